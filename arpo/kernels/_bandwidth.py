@@ -1,0 +1,91 @@
+"""Rules that choose a kernel's bandwidth from the data."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from arpo.errors import InputError, unknown
+from arpo.kernels import _formulas, _inputs, _plain
+from arpo.kernels._dispatch import Route, implementation, route
+
+RULES = ("median", "silverman", "scott")
+MEDIAN_ROWS = 1024
+_FLOOR = 1e-15  # 1 / sigma^2 must fit in float32
+
+
+def bandwidth(x: Tensor, rule: str = "median", *, mask: Tensor | None = None) -> Tensor:
+    """A bandwidth for each batch item: positive, and with no gradient.
+
+    Args:
+        x: (..., n, d), or (n,) for one feature.
+        rule: "median" gives sigma^2 = median distance^2 / ln 2. Where half of the distances or
+            more are 0, it takes the median of the others. It is exact up to 1,024 rows, and
+            beyond that uses 1,024 rows spread over the input. "scott" gives s n^(-1 / (d + 4)),
+            with s the root mean variance of the features, and "silverman" multiplies that by
+            (4 / (d + 2))^(1 / (d + 4)).
+        mask: (..., n), True for the rows that count.
+
+    Returns:
+        (...). Rows that are all equal give 1.
+    """
+    _inputs.check_tensor("x", x)
+    if rule not in RULES:
+        raise InputError(unknown("bandwidth rule", rule, RULES))
+    x = _inputs.cast(_inputs.with_features(x.detach()), _inputs.compute_dtype(x, x))
+    if mask is not None:
+        x, mask = _inputs.with_mask(x, mask)
+    if x.numel() == 0:
+        return x.new_ones(x.shape[:-2])
+    if rule == "median":
+        sigma = _median(x, mask) * (1 / math.sqrt(math.log(2)))
+    else:
+        sigma = _rule_of_thumb(x, mask, silverman=rule == "silverman")
+    return sigma.masked_fill(sigma == 0, 1).clamp_min(_FLOOR)
+
+
+def _median(x: Tensor, mask: Tensor | None) -> Tensor:
+    if x.shape[-2] > MEDIAN_ROWS:
+        x, mask = _spread_sample(x, mask)
+    way = route(x, mask)
+    if way is Route.PLAIN:
+        return _formulas.median_of(_plain.distances(x, None, squared=False), mask)
+    return _operator(x, mask) if way is Route.OPERATOR else implementation(x).median(x, mask)
+
+
+def _spread_sample(x: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor | None]:
+    """One kept row from each of MEDIAN_ROWS equal stretches.
+
+    The place within each stretch is a hash, since a fixed stride could fall in step with the data.
+    """
+    slots = torch.arange(MEDIAN_ROWS, device=x.device)
+    count = x.shape[-2] if mask is None else mask.sum(-1, keepdim=True)
+    first = slots * count // MEDIAN_ROWS
+    length = (slots + 1) * count // MEDIAN_ROWS - first
+    picks = first + ((slots * 2654435761 % 2**32 * length) >> 32)
+    if mask is None:
+        return x.index_select(-2, picks), None
+    rows = mask.logical_not().to(torch.uint8).argsort(dim=-1, stable=True).gather(-1, picks)
+    return x.take_along_dim(rows[..., None], -2), length > 0
+
+
+def _rule_of_thumb(x: Tensor, mask: Tensor | None, *, silverman: bool) -> Tensor:
+    kept = torch.ones_like(x[..., :1], dtype=torch.bool) if mask is None else mask[..., None]
+    n, d = kept.sum((-2, -1)).to(x.dtype).clamp_min(1), x.shape[-1]
+    # Measured from a real row, equal rows have a spread of exactly 0.
+    origin = x.take_along_dim(kept.to(torch.uint8).argmax(-2, keepdim=True), -2)
+    shifted = torch.where(kept, x - origin, 0)
+    deviations = (shifted - shifted.sum(-2, keepdim=True) / n[..., None, None]) * kept
+    spread = (deviations.square().sum((-2, -1)) / (d * (n - 1).clamp_min(1))).sqrt()
+    return spread * (n * (d + 2) / 4 if silverman else n) ** (-1 / (d + 4))
+
+
+@torch.library.custom_op("arpo::median_distance", mutates_args=())
+def _operator(x: Tensor, mask: Tensor | None) -> Tensor:
+    _inputs.check_operands(x, mask=mask)
+    return implementation(x).median(x, mask)
+
+
+@_operator.register_fake
+def _shape(x: Tensor, mask: Tensor | None) -> Tensor:
+    return x.new_empty(x.shape[:-2])

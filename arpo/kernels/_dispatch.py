@@ -1,0 +1,61 @@
+"""Chooses a back end for a tensor, and the way to reach it."""
+
+import enum
+import importlib.util
+import os
+from functools import cache
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from arpo.errors import ConfigError, unknown
+from arpo.kernels import _cpu, _gpu, _tiled
+from arpo.kernels._spec import Backend
+
+_BACKENDS: dict[str, Backend] = {"cpu": _cpu, "triton": _gpu, "torch": _tiled}
+_ORDINARY = (Tensor, torch.nn.Parameter)
+
+forced = os.environ.get("ARPO_BACKEND") or None
+if forced is not None and forced not in _BACKENDS:
+    raise ConfigError(unknown("ARPO_BACKEND", forced, _BACKENDS))
+
+
+def backend(x: Tensor) -> str:
+    """What would run for `x`: "cpu" (compiled), "triton", or "torch" (tiled PyTorch)."""
+    if x.is_cpu and _cpu.available and forced in (None, "cpu"):
+        return "cpu"
+    wants_triton = forced == "triton" or (forced is None and x.is_cuda)
+    if wants_triton and x.dtype != torch.float64 and _has_triton() and not _gpu.failed:
+        return "triton"
+    return "torch"
+
+
+def implementation(x: Tensor) -> Backend:
+    return _BACKENDS[backend(x)]
+
+
+@cache
+def _has_triton() -> bool:
+    return importlib.util.find_spec("triton") is not None
+
+
+class Route(enum.Enum):
+    DIRECT = enum.auto()  # straight to the back end: the dispatcher costs more than a small call
+    OPERATOR = enum.auto()  # through torch.ops.arpo, which tracers and tensor subclasses can see
+    PLAIN = enum.auto()  # through ordinary PyTorch, which every transform can differentiate
+
+
+def route(*tensors: object) -> Route:
+    if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
+        return Route.PLAIN
+    if (
+        torch.compiler.is_compiling()
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._is_tracing()
+    ):
+        return Route.OPERATOR
+    for tensor in tensors:
+        if isinstance(tensor, Tensor) and (type(tensor) not in _ORDINARY or tensor.is_meta):
+            return Route.OPERATOR
+    return Route.DIRECT

@@ -1,0 +1,87 @@
+"""Checks what callers pass, and brings it to the form that the back ends take."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from arpo.errors import InputError
+
+
+def check_tensor(name: str, x: Tensor) -> None:
+    if not isinstance(x, Tensor):
+        raise InputError(f"{name} must be a torch.Tensor, got {type(x).__name__}.")
+    if x.ndim == 0 or x.is_complex() or x.layout != torch.strided:
+        raise InputError(
+            f"{name} must be a dense, real tensor of shape (..., rows, features), "
+            f"got {x.dtype} of shape {tuple(x.shape)}."
+        )
+
+
+def with_features(x: Tensor, other: Tensor | None = None) -> Tensor:
+    """Adds the feature dimension to a 1-D tensor, or to labels shaped like `other`'s rows."""
+    if x.ndim == 1:
+        return x[:, None]
+    are_labels = other is not None and other.is_floating_point() and not x.is_floating_point()
+    return x[..., None] if are_labels and other is not None and x.ndim == other.ndim - 1 else x
+
+
+def compute_dtype(x: Tensor, y: Tensor) -> torch.dtype:
+    return torch.float64 if torch.float64 in (x.dtype, y.dtype) else torch.float32
+
+
+def cast(x: Tensor, dtype: torch.dtype) -> Tensor:
+    return x if x.dtype == dtype else x.to(dtype)
+
+
+def label_coordinates(labels: Tensor) -> Tensor:
+    """Points that coincide exactly where the labels do, even in float32."""
+    if labels.is_floating_point():
+        return labels.detach()
+    whole, low_bits = labels.long(), 2**22 - 1
+    return torch.cat([whole & low_bits, (whole >> 22) & low_bits, whole >> 44], -1)
+
+
+def align(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    """Broadcasts the leading dimensions of two sets of rows."""
+    if x.device != y.device:
+        raise InputError(f"x is on {x.device} but y is on {y.device}.")
+    if x.shape[:-2] == y.shape[:-2]:
+        return x, y
+    try:
+        leading = torch.broadcast_shapes(x.shape[:-2], y.shape[:-2])
+    except RuntimeError:
+        raise InputError(
+            f"The leading dimensions of x {tuple(x.shape)} and y {tuple(y.shape)} do not broadcast."
+        ) from None
+    return x.expand(*leading, -1, -1), y.expand(*leading, -1, -1)
+
+
+def with_mask(x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+    """Broadcasts rows and their mask against each other."""
+    if not isinstance(mask, Tensor) or mask.dtype != torch.bool or mask.device != x.device:
+        raise InputError(f"mask must be a boolean tensor on {x.device}, True for the rows to keep.")
+    if mask.shape[-1:] != x.shape[-2:-1]:
+        raise InputError(
+            f"mask {tuple(mask.shape)} needs one entry for each row of {tuple(x.shape)}."
+        )
+    x, column = align(x, mask[..., None])
+    return x, column[..., 0]
+
+
+def check_operands(
+    x: Tensor, *others: tuple[Tensor | None, Sequence[int]], mask: Tensor | None = None
+) -> None:
+    """Guards `torch.ops.arpo`, whose callers skip the checks above, from reading out of bounds."""
+    fits = x.ndim >= 2 and x.numel() > 0 and x.dtype in (torch.float32, torch.float64)
+    for other, shape in others:
+        if other is not None:
+            fits &= (other.shape, other.dtype, other.device) == (tuple(shape), x.dtype, x.device)
+            fits &= other.numel() > 0
+    if mask is not None:
+        fits &= (mask.shape, mask.dtype, mask.device) == (x.shape[:-1], torch.bool, x.device)
+    if not fits:
+        raise InputError(
+            "torch.ops.arpo takes float32 or float64 tensors that match in dtype, device and "
+            "shape. The functions of arpo.kernels convert and broadcast for you."
+        )

@@ -1,0 +1,60 @@
+// What the Python binding asks of the kernels. Every array is contiguous and row-major.
+#pragma once
+#include <cstdint>
+
+namespace arpo {
+
+// In the order of KERNELS in _spec.py.
+enum class Kernel { rbf, laplace, imq, linear, distance, label };
+
+struct Variable {
+  const void* rows;  // (batch, n, width)
+  int64_t width;
+  Kernel kernel;
+  const void* sigmas;  // (batch), or null where `sigma` serves the whole batch
+  double sigma;
+  void* grad;        // (batch, n, width), or null
+  void* sigma_grad;  // (batch), or null
+};
+
+struct HsicCall {
+  int64_t batch, n;
+  Variable side[2];
+  const bool* mask;  // (batch, n), or null
+  bool unbiased, normalize;
+  void* value;  // (batch)
+  int threads;
+};
+
+// A forward call where `grad` is null, and otherwise a backward call that reads `distances`.
+struct DistanceCall {
+  int64_t batch, n, m, width;
+  const void *x, *y;  // y is null for a set against itself
+  bool squared;
+  void* distances;  // (batch, n, m)
+  const void* grad;
+  bool uniform_grad;  // `grad` is one number, as sum() and mean() send
+  void *grad_x, *grad_y;
+  int threads;
+};
+
+struct MedianCall {
+  int64_t batch, n, width;
+  const void* rows;
+  const bool* mask;
+  void* median;  // (batch)
+  int threads;
+};
+
+struct Routines {
+  void (*hsic)(const HsicCall&);
+  void (*distances)(const DistanceCall&);
+  void (*median)(const MedianCall&);
+};
+
+// Each holds the float32 routines, then the float64 ones.
+namespace portable { extern const Routines routines[2]; }
+namespace avx2 { extern const Routines routines[2]; }
+namespace avx512 { extern const Routines routines[2]; }
+
+}  // namespace arpo

@@ -1,0 +1,96 @@
+"""Named components, from this package, from the user's code, or from other packages."""
+
+import inspect
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from importlib.metadata import EntryPoint, entry_points
+from typing import Any, Generic, TypeVar, overload
+
+from arpo.errors import ConfigError, unknown
+
+__all__ = ["Registry"]
+
+T = TypeVar("T")
+Factory = TypeVar("Factory", bound=Callable[..., Any])
+
+
+class Registry(Generic[T]):
+    """Maps names to classes or functions that build a `T`.
+
+    Installed packages add to it through the entry-point `group`. Their code is imported only
+    when its name is asked for.
+    """
+
+    def __init__(self, kind: str, group: str | None = None) -> None:
+        self._kind = kind
+        self._group = group
+        self._factories: dict[str, Callable[..., T]] = {}
+
+    @overload
+    def register(self, name: str) -> Callable[[Factory], Factory]: ...
+    @overload
+    def register(self, name: str, factory: Factory) -> Factory: ...
+    def register(self, name: str, factory: Callable[..., T] | None = None) -> Any:
+        """Adds `factory` under `name`. Without a factory, returns a decorator."""
+        if not isinstance(name, str):
+            raise ConfigError(
+                f"register() takes the name first, as in @register('my_{self._kind}')."
+            )
+        if factory is None:
+            return lambda decorated: self.register(name, decorated)
+        if name in self._factories:
+            raise ConfigError(
+                f"The {self._kind} {name!r} is already registered, as {self._factories[name]!r}."
+            )
+        self._factories[name] = factory
+        return factory
+
+    def get(self, name: str) -> Callable[..., T]:
+        """The class or function registered under `name`."""
+        if name not in self._factories:
+            if name not in self._entry_points:
+                raise ConfigError(unknown(self._kind, name, self.names()))
+            self._load(self._entry_points[name])
+        return self._factories[name]
+
+    def create(self, name: str, /, **options: Any) -> T:
+        """Builds the component. An option that it does not take is an error."""
+        factory = self.get(name)
+        self.check_options(name, options)
+        try:
+            inspect.signature(factory).bind(**options)
+        except TypeError as error:
+            raise ConfigError(f"The {self._kind} {name!r} is {error}.") from None
+        return factory(**options)
+
+    def names(self) -> list[str]:
+        return sorted({*self._factories, *self._entry_points})
+
+    def check_options(self, name: str, options: Iterable[str]) -> None:
+        """Raises `ConfigError` for an unknown name or option, without building anything."""
+        parameters = inspect.signature(self.get(name)).parameters
+        if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+            return
+        for option in options:
+            if option not in parameters:
+                raise ConfigError(
+                    f"The {self._kind} {name!r}: {unknown('option', option, parameters)}"
+                )
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._factories or name in self._entry_points
+
+    @cached_property
+    def _entry_points(self) -> dict[str, EntryPoint]:
+        found = entry_points(group=self._group) if self._group else ()
+        return {point.name: point for point in found}
+
+    def _load(self, point: EntryPoint) -> None:
+        try:
+            factory = point.load()
+        except Exception as error:
+            raise ConfigError(
+                f"The {self._kind} {point.name!r} failed to load from {point.value}: {error}"
+            ) from error
+        # Importing the plug-in may have registered it already, by the decorator.
+        self._factories.setdefault(point.name, factory)

@@ -1,0 +1,41 @@
+"""Runs each test on every back end. These tests need only torch, Triton and pytest."""
+
+import importlib.util
+import os
+
+import pytest
+import torch
+
+from arpo.kernels import _cpu, _dispatch, _gpu, _tiled
+
+HAS_GPU = torch.cuda.is_available()
+if not HAS_GPU:
+    os.environ["TRITON_INTERPRET"] = "1"
+
+BACK_ENDS = ["avx512", "avx2", "portable", "torch", "triton", *(["torch-cuda"] if HAS_GPU else [])]
+
+
+@pytest.fixture(params=BACK_ENDS)
+def device(request, monkeypatch):
+    """Forces one back end, and gives the device that its tensors belong on."""
+    name = request.param
+    if name.startswith("torch"):
+        monkeypatch.setattr(_dispatch, "forced", "torch")
+        monkeypatch.setattr(_tiled, "TILE", 96)
+    elif name == "triton":
+        if not importlib.util.find_spec("triton"):
+            pytest.skip("Triton is not installed")
+        monkeypatch.setattr(_dispatch, "forced", "triton")
+        monkeypatch.setattr(_gpu, "failed", False)
+    else:
+        if name not in _cpu.INSTRUCTION_SETS:
+            pytest.skip(f"{name} is not built, or this processor lacks it")
+        monkeypatch.setattr(_dispatch, "forced", "cpu")
+        monkeypatch.setattr(_cpu, "instruction_set", _cpu.INSTRUCTION_SETS.index(name))
+    yield "cuda" if HAS_GPU and name in ("triton", "torch-cuda") else "cpu"
+    assert not _gpu.failed, "the Triton kernels fell back to PyTorch"
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)

@@ -1,0 +1,144 @@
+"""Back-end choice, threads, forks, memory and fallbacks."""
+
+import importlib.util
+import os
+import subprocess
+import sys
+import textwrap
+
+import pytest
+import torch
+
+from arpo.errors import ArpoWarning
+from arpo.kernels import _cpu, _dispatch, _gpu, backend, bandwidth, hsic, pairwise_distances
+from tests.kernels import reference
+
+compiled = pytest.mark.skipif(not _cpu.available, reason="the CPU kernels are not built")
+linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+needs_triton = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="needs Triton")
+
+
+def python(code, **environment):
+    result = subprocess.run(
+        [sys.executable, "-c", textwrap.dedent(code)],
+        env={**os.environ, **environment},
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
+    assert result.returncode == 0, result.stderr
+    return result.stdout.strip()
+
+
+@pytest.mark.skipif(not os.environ.get("CI"), reason="only CI promises a compiler")
+def test_the_compiled_kernels_were_built():
+    assert backend(torch.ones(1)) == "cpu"
+
+
+def test_without_the_compiled_part_pytorch_takes_over():
+    code = """
+        import sys, torch
+        sys.modules["arpo.kernels._native"] = None
+        from arpo.kernels import backend, pairwise_distances
+        x = torch.tensor([[0.0, 0], [3, 4]])
+        print(backend(x), pairwise_distances(x)[0, 1].item())
+    """
+    assert python(code) == "torch 5.0"
+
+
+@compiled
+@pytest.mark.parametrize("threads", [1, 2, 3, 7])
+def test_any_thread_count_gives_the_right_result_and_repeats_it(threads, request):
+    request.addfinalizer(lambda before=torch.get_num_threads(): torch.set_num_threads(before))
+    torch.set_num_threads(threads)
+    x, y = torch.randn(600, 12), torch.randn(600, 12)
+
+    def total(distances, dependence):
+        return lambda a, b: (
+            dependence(a, b, 3.0, 3.0) * 1e4 + (distances(a) * distances(a, b)).mean()
+        )
+
+    ours = total(pairwise_distances, hsic)
+    reference.assert_matches(ours, total(reference.distances, reference.hsic), [x, y], 3e-5)
+    first, second = (torch.autograd.grad(ours(x.requires_grad_(), y), x)[0] for _ in range(2))
+    assert torch.equal(first, second)
+    assert bandwidth(x).item() == pytest.approx(
+        torch.pdist(x.detach()).quantile(0.5).item() * 1.2011224, rel=1e-5
+    )
+
+
+@compiled
+@linux
+def test_the_thread_count_follows_torch():
+    code = """
+        import os, torch
+        from arpo.kernels import hsic
+        torch.set_num_threads(1)
+        x = torch.randn(2000, 16)
+        for threads in (1, 5):
+            torch.set_num_threads(threads)
+            before = len(os.listdir("/proc/self/task"))
+            hsic(x, x)
+            print(len(os.listdir("/proc/self/task")) - before)
+    """
+    assert python(code).split() == ["0", "4"]
+
+
+@compiled
+@linux
+def test_a_forked_child_can_use_the_threads():
+    code = """
+        import os, signal, torch
+        from arpo.kernels import hsic
+        torch.set_num_threads(2)
+        x = torch.randn(1000, 16)
+        before = hsic(x, x).item()
+        if os.fork() == 0:
+            signal.alarm(60)
+            os._exit(0 if hsic(x, x).item() == before else 1)
+        print(os.wait()[1])
+    """
+    assert python(code) == "0"
+
+
+@linux
+@pytest.mark.parametrize(
+    ("name", "rows"), [pytest.param("cpu", 50_000, marks=compiled), ("torch", 10_000)]
+)
+def test_memory_is_linear_in_the_rows(name, rows):
+    code = f"""
+        import torch
+        from arpo.kernels import bandwidth, hsic
+        def megabytes(field):
+            return next(int(l.split()[1]) for l in open("/proc/self/status") if field in l) // 1024
+        x, y = (torch.randn({rows}, 64, requires_grad=True) for _ in range(2))
+        before = megabytes("VmRSS")
+        hsic(x, y, bandwidth(x), bandwidth(y)).backward()
+        print(megabytes("VmHWM") - before)
+    """
+    assert int(python(code, ARPO_BACKEND=name)) < 300
+
+
+@needs_triton
+def test_a_triton_failure_falls_back_with_one_warning(monkeypatch):
+    def refuse(*arguments, **constants):
+        raise RuntimeError("out of shared memory")
+
+    monkeypatch.setattr(_dispatch, "forced", "triton")
+    monkeypatch.setattr(_gpu, "failed", False)
+    monkeypatch.setattr(_gpu, "_launch", refuse)
+    x = torch.randn(10, 3)
+    with pytest.warns(ArpoWarning, match="out of shared memory") as caught:
+        results = [pairwise_distances(x) for _ in range(2)]
+    assert len(caught) == 1
+    assert backend(x) == "torch"
+    torch.testing.assert_close(results, [reference.distances(x).float()] * 2)
+
+
+@needs_triton
+@pytest.mark.parametrize(("capability", "shared_memory"), [(80, 163 * 1024), (90, 227 * 1024)])
+def test_the_triton_kernels_compile_for_real_gpus(capability, shared_memory, tmp_path):
+    code = f"from tests.kernels.ahead_of_time import main; main({capability})"
+    lines = python(code, TRITON_INTERPRET="0", TRITON_CACHE_DIR=str(tmp_path)).splitlines()
+    assert len(lines) == 8
+    assert all(int(line.split()[1]) <= shared_memory for line in lines)

@@ -1,0 +1,3 @@
+from arpo.cli import main
+
+main()

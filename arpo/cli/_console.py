@@ -1,0 +1,76 @@
+"""Everything that goes to stderr: progress, notices and errors."""
+
+import contextlib
+import re
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import typer
+from rich import progress as bars
+from rich.console import Console
+from rich.text import Text
+
+from arpo.errors import ArpoError, ArpoWarning
+
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+
+
+def literal(value: object, style: str = "") -> Text:
+    """Users' text as text: neither rich's markup nor the terminal's escape codes act."""
+    return Text(_CONTROL.sub(lambda match: repr(match[0])[1:-1], str(value)), style)
+
+
+class _Progress:
+    """A bar for each stage on a terminal, and otherwise a line as each stage starts."""
+
+    def __init__(self, console: Console) -> None:
+        columns = (
+            bars.TextColumn("{task.description}", markup=False),
+            bars.BarColumn(),
+            bars.MofNCompleteColumn(),
+            bars.TimeElapsedColumn(),
+        )
+        self._console, self._tasks = console, dict[str, bars.TaskID]()
+        self._bars = bars.Progress(
+            *columns, console=console, redirect_stdout=False, refresh_per_second=2
+        )
+
+    def __call__(self, stage: str, done: int, total: int) -> None:
+        if stage not in self._tasks:
+            self._tasks[stage] = self._bars.add_task(literal(stage).plain, total=total)
+            if self._console.is_terminal:
+                self._bars.start()
+            else:
+                self._console.print(literal(f"{stage} ..."))
+        self._bars.update(self._tasks[stage], completed=done)
+
+    def close(self) -> None:
+        if self._bars.live.is_started:
+            self._bars.stop()
+
+
+@contextlib.contextmanager
+def session(on_interrupt: str = "") -> Iterator[Callable[[str, int, int], None]]:
+    """Gives a progress callback, prints each notice once, and turns a mistake into exit status 2."""
+    console, said = Console(stderr=True, soft_wrap=True), set[str]()
+
+    def say(kind: str, style: str, message: object) -> None:
+        console.print(Text(f"{kind}: ", style) + literal(message))
+
+    def show(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
+        if str(message) not in said:
+            said.add(str(message))
+            say("note" if issubclass(category, ArpoWarning) else "warning", "yellow", message)
+
+    try:
+        with warnings.catch_warnings(), contextlib.closing(_Progress(console)) as progress:
+            warnings.simplefilter("always", ArpoWarning)
+            warnings.showwarning = show
+            yield progress
+    except ArpoError as error:
+        say("error", "bold red", error)
+        raise typer.Exit(2) from None
+    except KeyboardInterrupt:
+        say("stopped", "yellow", on_interrupt or "Interrupted.")
+        raise typer.Exit(130) from None

@@ -1,0 +1,139 @@
+"""Results for people to read, on stdout."""
+
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from arpo.cli._console import literal
+
+_FEATURES = {"invariant": "DI", "specific": "DS", "head": "Head's input"}
+
+
+def _print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    table = Table(
+        title=literal(title, "bold"),
+        title_justify="left",
+        box=box.SIMPLE_HEAD,
+        min_width=len(title),
+    )
+    for index, column in enumerate(columns):
+        table.add_column(column, justify="right" if index else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*map(literal, row))
+    Console().print(table)
+
+
+def _print_line(text: str) -> None:
+    Console(soft_wrap=True).print(literal(text))
+
+
+def _share(value: float, interval: Sequence[float]) -> str:
+    return f"{value:.3f} ({interval[0]:.2f}-{interval[1]:.2f})"
+
+
+def print_run(metrics: Mapping[str, Any], path: Path) -> None:
+    _print_table(
+        "Accuracy, with 95% intervals. Sources are scored on their validation rows.",
+        ("Domain", "Role", "Rows", "Clean", "Attacked"),
+        (
+            (
+                name,
+                role,
+                s["rows"],
+                _share(s["accuracy"], s["interval"]),
+                _share(s["robust_accuracy"], s["robust_interval"]),
+            )
+            for role in ("source", "target")
+            for name, s in metrics[role].items()
+        ),
+    )
+    _print_probes(metrics["probes"])
+    strategy = metrics["strategy"]
+    origin = (
+        f" (trial {metrics['trial'] + 1} of {metrics['trials']})" if metrics["trials"] > 1 else ""
+    )
+    if strategy["operators"]:
+        strengths = ", ".join(
+            f"{name} {value:.3g}" for name, value in strategy["operators"].items()
+        )
+        theta = "" if strategy["theta"] is None else f", theta {strategy['theta']:.2f}"
+        _print_line(f"Strategy{origin}: {strengths}; alpha {strategy['alpha']:.2f}{theta}")
+        opened = [event["step"] for event in metrics["gate"] if event["opened"]]
+        gate = f"opened at step {opened[0]}" if opened else "never opened, so nothing was perturbed"
+        _print_line(f"The gate {gate}. Cost: {metrics['objectives']['cost']:.2f} x clean training.")
+    else:
+        _print_line(f"Strategy{origin}: no perturbation")
+    _print_line(f"Saved. To use it: arpo predict {shlex.quote(str(path))} FILE")
+
+
+def _print_probes(probes: Mapping[str, Any] | None) -> None:
+    if not probes:
+        return
+    targets = [name for name in ("domain", "label") if name in probes]
+    columns = [f"{name.title()} (chance {probes[name]['head']['chance']:.2f})" for name in targets]
+    _print_table(
+        "What a fresh probe can read (linear / MLP)",
+        ("From", *columns),
+        (
+            (
+                _FEATURES[key],
+                *("{linear:.2f} / {mlp:.2f}".format(**probes[name][key]) for name in targets),
+            )
+            for key in probes["label"]
+        ),
+    )
+
+
+def print_scores(scores: Mapping[str, Any]) -> None:
+    def row(name: str, rows: int, result: Mapping[str, Any]) -> tuple[str, int, str]:
+        return name, rows, _share(result["accuracy"], result["interval"])
+
+    total, pgd = scores["rows"], scores["embedding_pgd"]
+    rows = [
+        row("none", total, scores),
+        (
+            f"all of {scores['suite']} (robust accuracy)",
+            total,
+            _share(scores["robust_accuracy"], scores["robust_interval"]),
+        ),
+        *(row(f"  {name}", total, result) for name, result in scores["attacks"].items()),
+        *(
+            row(f"embedding PGD, radius {radius}", pgd["rows"], result)
+            for radius, result in (pgd["radii"] if pgd else {}).items()
+        ),
+        *(
+            row(f"TextAttack {name}", result["rows"], result)
+            for name, result in scores["textattack"].items()
+        ),
+    ]
+    _print_table("Accuracy, with 95% intervals", ("Attack", "Rows", "Accuracy"), rows)
+    _print_probes(scores["probes"])
+    for name, result in scores["textattack"].items():
+        for flip in result["flipped"]:
+            _print_line(f"{name} turned {flip['label']} into {flip['predicted']}:")
+            _print_line(f"  - {flip['text']}")
+            _print_line(f"  + {flip['attacked']}")
+
+
+def print_fields(fields: Mapping[str, Any]) -> None:
+    table = Table(box=None, show_header=False)
+    table.add_column(style="bold", no_wrap=True)
+    table.add_column(overflow="fold")
+    for name, value in fields.items():
+        records = (
+            value if isinstance(value, list) and value and isinstance(value[0], dict) else [value]
+        )
+        for index, record in enumerate(records):
+            table.add_row("" if index else name.replace("_", " "), literal(_described(record)))
+    Console().print(table)
+
+
+def _described(value: object) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{key}: {str(item)[:120]}" for key, item in value.items())
+    return ", ".join(map(str, value)) if isinstance(value, list) else str(value)

@@ -1,0 +1,160 @@
+"""Delimited text: finds the delimiter, the quoting, any title lines and the header."""
+
+import csv
+import io
+import re
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+from arpo.data import _columns
+from arpo.data._table import ReadOptions, Table
+from arpo.errors import DataError, notify
+
+_DELIMITERS = "\t,;|"
+_MOST_TITLE_ROWS = 10
+_QUOTED = re.compile(r'"(?:[^"]|"")*+"')
+_SEPARATOR_LINE = re.compile(r'"?sep=(.)"?\n', re.IGNORECASE)
+
+Row = tuple[int, list[str]]  # its line number, and its cells
+
+
+@dataclass
+class _Reading:
+    """The file as one delimiter and quoting rule would have it."""
+
+    delimiter: str
+    quoting: bool
+    rows: list[Row]
+    width: int
+    titles: int
+    misfits: list[Row]
+
+
+def read_delimited(text: str, path: Path, options: ReadOptions, *, labelled: bool) -> Table:
+    delimiters = (options.delimiter or "").replace("\\t", "\t") or _DELIMITERS
+    if options.delimiter and len(delimiters) != 1:
+        raise DataError(f"data.delimiter must be one character, got {options.delimiter!r}.")
+    if hint := _SEPARATOR_LINE.match(text):
+        text, delimiters = "\n" + text[hint.end() :], hint[1]
+    readings = [
+        r
+        for delimiter in delimiters
+        if delimiter in text and (r := _read(text, delimiter, options))
+    ]
+    if not labelled and len(delimiters) > 1:
+        readings = [reading for reading in readings if not _is_prose(reading, options)]
+    if not readings:
+        return _with_header(_one_column(text, path), options, {"format": "lines"})
+
+    def merit(reading: _Reading) -> tuple[bool, bool, float]:
+        named = _columns.is_named_header(reading.rows[0][1], options)
+        return (
+            named,
+            reading.delimiter == "\t",
+            -(len(reading.misfits) + reading.titles) / len(reading.rows),
+        )
+
+    best = max(readings, key=merit)
+    if best.misfits:
+        line, cells = best.misfits[0]
+        raise DataError(
+            f"{path}, line {line}, has {len(cells)} fields split at {best.delimiter!r}, where other "
+            f"rows have {best.width} ({len(best.misfits)} such rows). Put a text that holds the "
+            "delimiter in double quotes and close every quote, or set data.delimiter."
+        )
+    if best.titles:
+        notify(f"{path}: skipped {best.titles} title line(s) above line {best.rows[0][0]}.")
+    how = {"format": "delimited", "delimiter": best.delimiter, "quoting": best.quoting}
+    return _with_header([cells for _, cells in best.rows], options, how)
+
+
+def _read(text: str, delimiter: str, options: ReadOptions) -> _Reading | None:
+    lines = [(number, line.split(delimiter)) for number, line in enumerate(text.split("\n"), 1)]
+    plain = _shape(lines, delimiter, False, options)
+    if '"' not in text:
+        return plain
+    # Tab-separated files often use no quoting. They show it by a quote that CSV would have doubled.
+    cells = (cell for _, row in lines for cell in row if '"' in cell)
+    if delimiter == "\t" and plain and not plain.misfits and not all(map(_QUOTED.fullmatch, cells)):
+        return plain
+    rows = _csv_rows(text, delimiter)
+    if rows is None:
+        return plain
+    quoted = _shape(rows, delimiter, True, options)
+    return plain if quoted and plain and len(plain.misfits) < len(quoted.misfits) else quoted
+
+
+def _csv_rows(text: str, delimiter: str) -> list[Row] | None:
+    limit = csv.field_size_limit(2**30)
+    try:
+        reader = csv.reader(
+            io.StringIO(text, newline="\n"), delimiter=delimiter, strict=True, skipinitialspace=True
+        )
+        return [(reader.line_num, cells) for cells in reader]
+    except csv.Error:
+        return None
+    finally:
+        csv.field_size_limit(limit)
+
+
+def _shape(rows: list[Row], delimiter: str, quoting: bool, options: ReadOptions) -> _Reading | None:
+    rows = [row for row in rows if any(map(str.strip, row[1]))]
+    if not rows:
+        return None
+    top = [cells for _, cells in rows[: _MOST_TITLE_ROWS + 1]]
+    headers = (
+        i
+        for i, cells in enumerate(top)
+        if len(cells) > 1 and _columns.is_named_header(cells, options)
+    )
+    header = next(headers, None)
+    # Only a header can vouch that what stands above it is no data.
+    if header is not None and all(_filled(cells) < _filled(top[header]) for cells in top[:header]):
+        titles, width = header, len(top[header])
+    else:
+        titles, width = 0, Counter(len(cells) for _, cells in rows).most_common(1)[0][0]
+        header = None
+    if width < 2:
+        return None
+    rows, misfits = rows[titles:], []
+    for line, cells in rows:
+        # Under a header, a short row has just left its last cells empty.
+        if any(map(str.strip, cells[width:])) or (
+            len(cells) < width and (header is None or _filled(rows[0][1][len(cells) :]) > 1)
+        ):
+            misfits.append((line, cells))
+        else:
+            cells[:] = cells[:width] + [""] * (width - len(cells))
+    return _Reading(delimiter, quoting, rows, width, titles, misfits)
+
+
+def _filled(cells: list[str]) -> int:
+    return sum(bool(cell.strip()) for cell in cells)
+
+
+def _is_prose(reading: _Reading, options: ReadOptions) -> bool:
+    """Whether the supposed delimiter is just the punctuation in one text a line."""
+    if reading.delimiter == "\t" or _columns.is_named_header(reading.rows[0][1], options):
+        return False
+    columns = zip(*(cells for _, cells in reading.rows), strict=False)
+    return bool(reading.misfits) or not any(map(_columns.holds_labels, columns))
+
+
+def _one_column(text: str, path: Path) -> list[list[str]]:
+    quoted = _csv_rows(text, "\0") if ".csv" in path.name.lower() else None
+    rows = [cells for _, cells in quoted] if quoted else [[line] for line in text.split("\n")]
+    return [cells for cells in rows if _filled(cells)]
+
+
+def _with_header(rows: list[list[str]], options: ReadOptions, how: dict[str, object]) -> Table:
+    if not rows:
+        return Table([], [], how)
+    header = _columns.has_header(rows, options) if options.header is None else options.header
+    how = how | {"header": header}
+    if header:
+        # Joined files repeat their header.
+        return Table(
+            [cell.strip() for cell in rows[0]], [row for row in rows if row != rows[0]], how
+        )
+    return Table([str(index) for index in range(len(rows[0]))], rows, how)

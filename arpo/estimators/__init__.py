@@ -1,0 +1,50 @@
+"""Mutual-information estimators and independence penalties: batched, and differentiable."""
+
+from arpo.estimators._independence.base import (
+    IndependencePenalty,
+    IndependenceTest,
+    independence_penalties,
+)
+from arpo.estimators._independence.block import BlockHSIC
+from arpo.estimators._independence.covariance import CrossCovariance
+from arpo.estimators._independence.hsic import CKA, HSIC, DistanceCorrelation
+from arpo.estimators._independence.two_sample import CORAL, MMD
+from arpo.estimators._mi.base import MIEstimator, MIOutput, mi_estimators
+from arpo.estimators._mi.dv import DV
+from arpo.estimators._mi.fgan import FGAN
+from arpo.estimators._mi.gaussian import Gaussian
+from arpo.estimators._mi.infonce import InfoNCE
+from arpo.estimators._mi.ksg import KSG
+from arpo.estimators._mi.nwj import NWJ
+from arpo.estimators._mi.penalty import MIPenalty
+from arpo.estimators._mi.scored import CriticEstimator, Scores
+from arpo.estimators._mi.smile import SMILE
+from arpo.estimators._mi.upper import CLUB, KLToPrior
+
+__all__ = [
+    "CKA",
+    "CLUB",
+    "CORAL",
+    "DV",
+    "FGAN",
+    "HSIC",
+    "KSG",
+    "MMD",
+    "NWJ",
+    "SMILE",
+    "BlockHSIC",
+    "CriticEstimator",
+    "CrossCovariance",
+    "DistanceCorrelation",
+    "Gaussian",
+    "IndependencePenalty",
+    "IndependenceTest",
+    "InfoNCE",
+    "KLToPrior",
+    "MIEstimator",
+    "MIOutput",
+    "MIPenalty",
+    "Scores",
+    "independence_penalties",
+    "mi_estimators",
+]

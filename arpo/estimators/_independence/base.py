@@ -1,0 +1,112 @@
+"""What every independence penalty has in common."""
+
+from typing import ClassVar, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from arpo.errors import InputError, require, unknown
+from arpo.estimators import _inputs
+from arpo.estimators._independence import nulls
+from arpo.registry import Registry
+
+_METHODS = ("permutation", "gamma", "wild")
+
+
+class IndependenceTest(NamedTuple):
+    statistic: float
+    pvalue: float
+
+
+class IndependencePenalty(nn.Module):
+    """A differentiable measure of dependence that is near 0 for independent variables.
+
+    A subclass writes `compute`. If it also writes `grams`, its permutation test is far faster,
+    and it gains the gamma and wild-bootstrap tests.
+    """
+
+    # What leaves the value as it is: "shift", "scale" (of x), "rotation", "row_order", "swap".
+    invariances: ClassVar[frozenset[str]] = frozenset()
+
+    def forward(self, x: Tensor, y: Tensor, given: Tensor | None = None) -> Tensor:
+        """Maps (..., n, dx) and (..., n, dy) to (...). Integers are labels.
+
+        `given` (n,) holds labels to condition on: the result is the mean within each label,
+        weighted by its share. Labels with fewer than 4 rows are skipped.
+        """
+        x, y = self._prepare(x, y)
+        with torch.autocast(x.device.type, enabled=False):
+            return self.compute(x, y) if given is None else self._compute_given(x, y, given)
+
+    def compute(self, x: Tensor, y: Tensor) -> Tensor:
+        """The formula, on checked (..., n, d) input. Labels come as (..., n, 1) integers."""
+        raise NotImplementedError
+
+    def grams(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor] | None:
+        """Matrices K and L, each (n, n), such that dependence shows as a large tr(KHLH)."""
+        return None
+
+    @torch.no_grad()
+    def test(
+        self,
+        x: Tensor,
+        y: Tensor,
+        *,
+        given: Tensor | None = None,
+        method: str = "permutation",
+        draws: int = 1000,
+        memory: float | None = None,
+        seed: int = 0,
+    ) -> IndependenceTest:
+        """Tests the hypothesis that `x` and `y` are independent.
+
+        Args:
+            x: (n, dx), or (n,).
+            y: (n, dy), or (n,).
+            given: (n,) labels, to test independence within each of them.
+            method: "permutation" is exact for independent rows. "gamma" approximates it with no
+                draws. "wild" is a bootstrap for rows in time order that depend on their past.
+            draws: How many permutations or bootstrap samples. The smallest p-value is
+                1 / (draws + 1).
+            memory: For "wild", about how many rows the dependence lasts. The default is sqrt(n).
+            seed: For the draws.
+        """
+        require(method in _METHODS, unknown("test method", method, _METHODS))
+        require(draws >= 1, f"draws must be at least 1, got {draws}.")
+        require(memory is None or method == "wild", 'memory applies to method="wild" alone.')
+        x, y = self._prepare(x, y)
+        require(x.ndim == 2, f"A test takes one pair of samples, got a batch {tuple(x.shape)}.")
+        require(len(x) >= 4, f"A test needs at least 4 rows, got shape {tuple(x.shape)}.")
+        require(bool(x.isfinite().all() & y.isfinite().all()), "x or y holds NaN or infinity.")
+        if given is not None:
+            _inputs.check_given(given, len(x))
+        labels = x.new_zeros(len(x), dtype=torch.long) if given is None else given
+        groups = [kept.nonzero()[:, 0] for kept in _inputs.groups(labels)]
+        statistic = float(self(x, y, given))
+        generator = torch.Generator().manual_seed(seed)
+
+        grams = [pair for rows in groups if (pair := self.grams(x[rows], y[rows])) is not None]
+        if len(grams) < len(groups):
+            if method != "permutation":
+                raise InputError(f'{type(self).__name__} has only the "permutation" test.')
+            orders = (nulls.shuffled_within(groups, len(x), generator) for _ in range(draws))
+            null = torch.stack([self(x, y[order], given) for order in orders])
+            return IndependenceTest(statistic, nulls.share_at_least(statistic, null))
+        if method == "gamma":
+            return IndependenceTest(statistic, nulls.gamma(grams))
+        if method == "wild":
+            span = len(x) ** 0.5 if memory is None else memory
+            return IndependenceTest(statistic, nulls.wild(grams, groups, draws, span, generator))
+        return IndependenceTest(statistic, nulls.permutation(grams, draws, generator))
+
+    def _prepare(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        return _inputs.paired_rows(x, y)
+
+    def _compute_given(self, x: Tensor, y: Tensor, given: Tensor) -> Tensor:
+        _inputs.check_given(given, x.shape[-2])
+        return _inputs.mean_over_groups(self.compute, x, y, given)
+
+
+independence_penalties: Registry[IndependencePenalty] = Registry(
+    "independence penalty", "arpo.independence_penalties"
+)

@@ -1,0 +1,132 @@
+"""What every mutual-information estimator has in common."""
+
+import inspect
+from collections.abc import Callable
+from typing import ClassVar, Literal, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from arpo.errors import InputError, require
+from arpo.estimators import _inputs
+from arpo.registry import Registry
+
+
+class MIOutput(NamedTuple):
+    """`estimate` is in nats. Minimising `loss` trains the estimator's own parameters."""
+
+    estimate: Tensor
+    loss: Tensor
+
+
+class MIEstimator(nn.Module):
+    """Estimates I(x; y), or I(x; y | given).
+
+    A subclass sets `bound` and `differentiable`, and writes `compute`.
+
+    Args:
+        dim_x: The number of features of x, or of classes where x holds labels.
+        dim_y: The same for y.
+    """
+
+    bound: ClassVar[Literal["lower", "upper", "neither"]] = "neither"
+    differentiable: ClassVar[bool] = True
+
+    def __init__(self, dim_x: int | None = None, dim_y: int | None = None) -> None:
+        super().__init__()
+        for name, dim in (("dim_x", dim_x), ("dim_y", dim_y)):
+            require(dim is None or dim >= 1, f"{name} must be at least 1, got {dim}.")
+        self.dim_x, self.dim_y = dim_x, dim_y
+
+    def forward(self, x: Tensor, y: Tensor, given: Tensor | None = None) -> MIOutput:
+        """Maps (..., n, dx) and (..., n, dy) to (...). Integers are labels, counted from 0.
+
+        `given` (n,) holds labels to condition on. Those with fewer than 4 rows are skipped.
+        """
+        x, y = _inputs.paired_rows(x, y)
+        _check_width("x", x, self.dim_x)
+        _check_width("y", y, self.dim_y)
+        with torch.autocast(x.device.type, enabled=False):
+            if given is None:
+                return self.compute(x, y)
+            _inputs.check_given(given, x.shape[-2])
+            return self._compute_given(x, y, given)
+
+    def compute(self, x: Tensor, y: Tensor) -> MIOutput:
+        """The formula, on checked (..., n, d) input. Labels come as (..., n, 1) integers."""
+        raise NotImplementedError
+
+    def _compute_given(self, x: Tensor, y: Tensor, given: Tensor) -> MIOutput:
+        return self._over_groups(self.compute, x, y, given)
+
+    def _over_groups(
+        self, compute: Callable[[Tensor, Tensor], MIOutput], x: Tensor, y: Tensor, given: Tensor
+    ) -> MIOutput:
+        mean = _inputs.mean_over_groups(lambda a, b: torch.stack(compute(a, b)), x, y, given)
+        return MIOutput(*mean.expand(2, *x.shape[:-2]))
+
+
+class LearnedEstimator(MIEstimator):
+    """An estimator with a network, which sees labels one-hot and `given` appended to x."""
+
+    dim_x: int
+    dim_y: int
+
+    def __init__(self, dim_x: int, dim_y: int, dim_given: int) -> None:
+        super().__init__(dim_x, dim_y)
+        self.dim_given = dim_given
+
+    def compute(self, x: Tensor, y: Tensor) -> MIOutput:
+        require(not self.dim_given, f"dim_given is {self.dim_given}, so the call needs `given`.")
+        return self._from_features(self._features(x, self.dim_x), y, None)
+
+    def _compute_given(self, x: Tensor, y: Tensor, given: Tensor) -> MIOutput:
+        require(self.dim_given > 0, "To condition, build the estimator with dim_given=<classes>.")
+        _check_classes("given", given, self.dim_given)
+        kept = _inputs.groups(given).any(0)
+        if not kept.any():
+            zero = _inputs.zero_like(x, y) + 0 * sum(p.sum() for p in self.parameters())
+            return MIOutput(zero, zero)
+        x, given = self._features(x[..., kept, :], self.dim_x), given[kept].long()
+        condition = self._features(given[:, None], self.dim_given).to(x).expand(*x.shape[:-1], -1)
+        return self._from_features(torch.cat([x, condition], -1), y[..., kept, :], given)
+
+    def _from_features(self, x: Tensor, y: Tensor, given: Tensor | None) -> MIOutput:
+        raise NotImplementedError
+
+    def _features(self, x: Tensor, classes: int) -> Tensor:
+        weight = next(self.parameters(), None)
+        if _inputs.is_labels(x):
+            x = nn.functional.one_hot(x[..., 0], classes).float()
+        return x if weight is None else x.to(weight.dtype)
+
+
+def _check_width(name: str, x: Tensor, dim: int | None) -> None:
+    if dim is None:
+        return
+    if _inputs.is_labels(x):
+        _check_classes(name, x, dim)
+    elif x.shape[-1] != dim:
+        raise InputError(f"dim_{name} is {dim}, but {name} has shape {tuple(x.shape)}.")
+
+
+def _check_classes(name: str, labels: Tensor, classes: int) -> None:
+    low, high = (int(end) for end in labels.long().aminmax())
+    if low < 0 or high >= classes:
+        raise InputError(
+            f"{name} holds labels from {low} to {high}, but dim_{name}={classes} allows only "
+            f"0 to {classes - 1}. Set dim_{name} to the number of classes."
+        )
+
+
+mi_estimators: Registry[MIEstimator] = Registry("MI estimator", "arpo.mi_estimators")
+
+
+def build_estimator(
+    factory: Callable[..., MIEstimator], dim_x: int, dim_y: int, **offered: int
+) -> MIEstimator:
+    """Builds any estimator, passing on those `offered` options that it has a use for."""
+    parameters = inspect.signature(factory).parameters
+    takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+    options = {name: value for name, value in offered.items() if takes_all or name in parameters}
+    return factory(dim_x=dim_x, dim_y=dim_y, **options)

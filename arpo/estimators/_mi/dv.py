@@ -1,0 +1,57 @@
+import math
+
+import torch
+from torch import Tensor, nn
+
+from arpo.errors import require
+from arpo.estimators._mi.base import MIOutput, mi_estimators
+from arpo.estimators._mi.scored import CriticEstimator, Scores
+
+
+@mi_estimators.register("dv")
+class DV(CriticEstimator):
+    """The Donsker-Varadhan bound, E[T] - log E[exp T], as MINE trains it (Eq. 21 to 24).
+
+    A batch's own partition function biases the gradient. While training, `loss` divides by a
+    moving average of it, with this `momentum` (0 turns that off). The estimate is never averaged.
+    """
+
+    bound = "lower"
+    log_average: Tensor
+
+    def __init__(
+        self,
+        dim_x: int,
+        dim_y: int,
+        *,
+        momentum: float = 0.9,
+        critic: str | nn.Module = "separable",
+        hidden: int = 128,
+        dim_given: int = 0,
+        clip: float | None = None,
+        seed: int = 0,
+    ) -> None:
+        super().__init__(
+            dim_x, dim_y, critic=critic, hidden=hidden, dim_given=dim_given, clip=clip, seed=seed
+        )
+        require(0 <= momentum < 1, f"momentum must be in [0, 1), got {momentum}.")
+        self.momentum = momentum
+        self.register_buffer("log_average", torch.tensor(-torch.inf))
+
+    def from_scores(self, scores: Scores) -> MIOutput:
+        positive = scores.positive.mean(-1)
+        log_partition = scores.log_negative_mean_exp(scores.matrix)
+        estimate = positive - log_partition
+        if not (self.training and self.momentum):
+            return MIOutput(estimate, -estimate)
+        surrogate = (log_partition - self._update_average(log_partition.detach())).exp() - positive
+        return MIOutput(estimate, surrogate - surrogate.detach() - estimate.detach())
+
+    def _update_average(self, log_partition: Tensor) -> Tensor:
+        latest = log_partition.flatten().logsumexp(0) - math.log(log_partition.numel())
+        mixed = torch.logaddexp(
+            self.log_average + math.log(self.momentum), latest + math.log1p(-self.momentum)
+        )
+        average = torch.where(self.log_average.isfinite(), mixed, latest)
+        self.log_average.copy_(torch.where(average.isfinite(), average, self.log_average))
+        return average

@@ -1,0 +1,50 @@
+import torch
+from torch import Tensor
+
+from arpo.errors import require
+from arpo.estimators import _inputs
+from arpo.estimators._mi.base import MIEstimator, MIOutput, mi_estimators
+
+_PAIRS_AT_ONCE = 2**21
+
+
+@mi_estimators.register("ksg")
+class KSG(MIEstimator):
+    """Kraskov, Stögbauer and Grassberger's nearest-neighbour estimate, in the maximum norm.
+
+    Nothing is trained. It is good up to a few dimensions of comparable scale. Where rows tie, as
+    labels do, all ties count as neighbours.
+    """
+
+    differentiable = False
+
+    def __init__(
+        self, dim_x: int | None = None, dim_y: int | None = None, *, neighbours: int = 5
+    ) -> None:
+        super().__init__(dim_x, dim_y)
+        require(neighbours >= 1, f"neighbours must be at least 1, got {neighbours}.")
+        self.neighbours = neighbours
+
+    @torch.no_grad()
+    def compute(self, x: Tensor, y: Tensor) -> MIOutput:
+        n = x.shape[-2]
+        step = max(1, _PAIRS_AT_ONCE // x[..., 0].numel())
+        rows = torch.cat([self._per_row(x, y, slice(i, i + step)) for i in range(0, n, step)], -1)
+        estimate = (rows.mean(-1) + rows.new_tensor(n).digamma()).to(_inputs.zero_like(x, y))
+        return MIOutput(estimate, torch.zeros_like(estimate))
+
+    def _per_row(self, x: Tensor, y: Tensor, rows: slice) -> Tensor:
+        in_x, in_y = _distances(x, rows), _distances(y, rows)
+        joint = torch.maximum(in_x, in_y)
+        # Each row is its own nearest neighbour. A rare label may offer fewer than were asked for.
+        nearest = joint.topk(min(self.neighbours + 1, joint.shape[-1]), largest=False).values
+        radius = nearest.nan_to_num(posinf=0).amax(-1, keepdim=True)
+        radius = radius.clamp_min(torch.finfo(radius.dtype).tiny)
+        inside = [(d < radius).sum(-1).double().digamma() for d in (joint, in_x, in_y)]
+        return inside[0] - inside[1] - inside[2]
+
+
+def _distances(x: Tensor, rows: slice) -> Tensor:
+    if _inputs.is_labels(x):
+        return torch.where(x[..., rows, :] == x.mT, 0.0, torch.inf)
+    return torch.cdist(x[..., rows, :], x, p=torch.inf)

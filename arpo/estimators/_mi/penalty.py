@@ -1,0 +1,67 @@
+"""Mutual information as a term of someone else's loss."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from arpo.errors import require
+from arpo.estimators._mi.base import MIEstimator
+
+
+class MIPenalty:
+    """Returns an MI estimate to add to a loss, and keeps the critic trained against it.
+
+    Each call first takes `steps` optimiser steps on the critic, with the inputs detached. The
+    estimate then has a gradient in the inputs alone. So whether the caller minimises or maximises
+    it, the critic only ever tightens its bound. This is not an `nn.Module`, so that the critic
+    cannot end up in the caller's optimiser.
+
+    Args:
+        estimator: Any differentiable estimator.
+        lr: The critic's learning rate, with Adam.
+        steps: Critic steps for each call. Under `torch.no_grad` there are none.
+        max_grad_norm: Clips the critic's gradient (appendix C.1).
+        weight_decay: On the critic, against overfitting small groups (appendix C.4).
+    """
+
+    def __init__(
+        self,
+        estimator: MIEstimator,
+        *,
+        lr: float = 3e-3,
+        steps: int = 3,
+        max_grad_norm: float = 5.0,
+        weight_decay: float = 0.01,
+    ) -> None:
+        require(estimator.differentiable, f"{type(estimator).__name__} has no gradient to follow.")
+        self.estimator, self.steps, self.max_grad_norm = estimator, steps, max_grad_norm
+        self._weights = [weight for weight in estimator.parameters() if weight.requires_grad]
+        self._optimiser = torch.optim.AdamW(
+            [{"params": self._weights}], lr, weight_decay=weight_decay
+        )
+
+    def __call__(self, x: Tensor, y: Tensor, given: Tensor | None = None) -> Tensor:
+        self.estimator.to(x.device)
+        if self._weights and torch.is_grad_enabled():
+            for _ in range(self.steps):
+                self._train_critic(x.detach(), y.detach(), given)
+        # Copies, because a later call changes the weights in place before the caller's backward.
+        frozen = {
+            name: weight.detach().clone() for name, weight in self.estimator.named_parameters()
+        }
+        self.estimator.eval()
+        return torch.func.functional_call(self.estimator, frozen, (x, y, given)).estimate
+
+    def _train_critic(self, x: Tensor, y: Tensor, given: Tensor | None) -> None:
+        self.estimator.train()(x, y, given).loss.mean().backward()
+        if torch.nn.utils.clip_grad_norm_(self._weights, self.max_grad_norm).isfinite():
+            self._optimiser.step()
+        self._optimiser.zero_grad()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"estimator": self.estimator.state_dict(), "optimiser": self._optimiser.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.estimator.load_state_dict(state["estimator"])
+        self._optimiser.load_state_dict(state["optimiser"])

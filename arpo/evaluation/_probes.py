@@ -1,0 +1,88 @@
+"""How much a fresh classifier can read from a set of features."""
+
+import random
+import warnings
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from torch import Tensor
+
+from arpo.errors import require
+from arpo.evaluation._classifier import Classifier
+from arpo.types import Example
+
+_FOLDS = 5
+_MOST_ROWS = 1000
+
+
+def probe(
+    features: Tensor, targets: Sequence[Hashable] | Tensor, *, seed: int = 0
+) -> dict[str, float]:
+    """How well a linear model and an MLP tell `targets` from (n, d) `features`.
+
+    Returns their balanced accuracies over five folds, as "linear" and "mlp", and that of "chance".
+    """
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.model_selection import StratifiedKFold, cross_val_score
+    from sklearn.neural_network import MLPClassifier
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
+    values = targets.tolist() if isinstance(targets, Tensor) else list(targets)
+    classes = {value: index for index, value in enumerate(dict.fromkeys(values))}
+    require(
+        features.ndim == 2 and len(features) == len(values),
+        f"Need one target for each row of {tuple(features.shape)}, got {len(values)}.",
+    )
+    require(
+        len(classes) > 1 and min(map(values.count, classes)) >= _FOLDS,
+        f"A probe needs two classes or more, with {_FOLDS} rows of each.",
+    )
+    x, y = features.detach().cpu().float().numpy(), [classes[value] for value in values]
+    folds = StratifiedKFold(_FOLDS, shuffle=True, random_state=seed)
+    models = {
+        "linear": LogisticRegression(max_iter=300),
+        "mlp": MLPClassifier((64,), learning_rate_init=3e-3, max_iter=150, random_state=seed),
+    }
+    with warnings.catch_warnings(action="ignore"):
+        scores = {
+            name: float(
+                cross_val_score(
+                    make_pipeline(StandardScaler(), model),
+                    x,
+                    y,
+                    cv=folds,
+                    scoring="balanced_accuracy",
+                ).mean()
+            )
+            for name, model in models.items()
+        }
+    return scores | {"chance": 1 / len(classes)}
+
+
+def probe_model(classifier: Classifier, examples: Sequence[Example]) -> dict[str, Any] | None:
+    """Probes for the domain and the label, or None where there are too few rows.
+
+    Each domain gives equally many rows of each label, so that neither stands in for the other.
+    """
+    cells: dict[tuple[str, str | None], list[Example]] = defaultdict(list)
+    for example in examples:
+        cells[example.domain, example.label].append(example)
+    domains, labels = ({key[part] for key in cells} for part in (0, 1))
+    each = min(_MOST_ROWS // len(cells), *map(len, cells.values()))
+    if each < _FOLDS or len(labels) < 2 or len(cells) < len(domains) * len(labels):
+        return None
+    rng = random.Random(0)
+    rows = [row for cell in cells.values() for row in rng.sample(cell, each)]
+    out = classifier.outputs(rows)
+    features = {"invariant": out.z_invariant, "specific": out.z_specific, "head": out.z_head}
+    targets = {
+        name: {
+            key: probe(z, [getattr(row, name) for row in rows])
+            for key, z in features.items()
+            if z is not None
+        }
+        for name in (("domain", "label") if len(domains) > 1 else ("label",))
+    }
+    return {"rows": len(rows), **targets}

@@ -1,0 +1,81 @@
+"""TextAttack's own recipes, run against a model."""
+
+import zlib
+from collections import OrderedDict
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+
+from arpo.errors import require, unknown
+from arpo.evaluation._scores import share
+from arpo.perturb import _textattack
+from arpo.types import Example, Progress
+
+RECIPES = {
+    "deepwordbug": ("DeepWordBugGao2018", ("stopwords",)),
+    "pruthi": ("Pruthi2019", ("stopwords",)),
+    "pwws": ("PWWSRen2019", ("stopwords", "wordnet")),
+}
+_EXAMPLES_SHOWN = 5
+
+
+class Victim(Protocol):
+    @property
+    def labels(self) -> list[str]: ...
+
+    def predict_proba(self, texts: Sequence[Any]) -> Tensor: ...
+
+
+def textattack_victim(model: Victim) -> Any:
+    """A model from `arpo.load` as a TextAttack `ModelWrapper`. Class i is `model.labels[i]`."""
+
+    class Wrapper(_textattack.load().models.wrappers.ModelWrapper):  # type: ignore[misc]
+        def __init__(self) -> None:
+            self.model = model
+
+        def __call__(self, texts: Sequence[Any], **_: Any) -> Any:
+            return model.predict_proba(texts).numpy()
+
+    return Wrapper()
+
+
+def recipe_scores(
+    model: Victim, examples: Sequence[Example], name: str, progress: Progress
+) -> dict[str, Any]:
+    require(name in RECIPES, unknown("attack", name, RECIPES))
+    recipe, corpora = RECIPES[name]
+    textattack = _textattack.load()
+    with _textattack.corpora(*corpora):
+        attack = _textattack.build_recipe(recipe, textattack_victim(model))
+    results = textattack.attack_results
+    survived, flipped, queries = [], [], 0
+    for done, row in enumerate(examples):
+        progress(f"TextAttack {name}", done, len(examples))
+        fields = OrderedDict(
+            (key, _textattack.harmless(text))
+            for key, text in (("text", row.text), ("pair", row.pair))
+            if text is not None
+        )
+        with _textattack.seeded(zlib.crc32(row.text.encode())):
+            result = attack.attack(fields, model.labels.index(row.label or ""))
+        survived.append(isinstance(result, results.FailedAttackResult))
+        queries += result.num_queries
+        if isinstance(result, results.SuccessfulAttackResult) and len(flipped) < _EXAMPLES_SHOWN:
+            after = result.perturbed_result
+            flipped.append(
+                {
+                    "text": result.original_result.attacked_text.text,
+                    "attacked": after.attacked_text.text,
+                    "label": row.label,
+                    "predicted": model.labels[int(after.output)],
+                }
+            )
+    progress(f"TextAttack {name}", len(examples), len(examples))
+    return {
+        "rows": len(examples),
+        **share(torch.tensor(survived)),
+        "queries": queries,
+        "flipped": flipped,
+    }

@@ -1,0 +1,93 @@
+"""What every gate has in common: its state, its record, and its handling of bad values."""
+
+import copy
+import math
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from arpo.errors import require
+from arpo.registry import Registry
+
+State = dict[str, Any]
+
+
+class GateEvent(NamedTuple):
+    """The gate of `task` opened or closed at its `step`th update."""
+
+    task: str
+    step: int
+    opened: bool
+    reason: str
+
+
+class Gate:
+    """Turns a stream of task losses into a weight for the adversarial loss.
+
+    A subclass writes `decide`.
+    """
+
+    def __init__(self) -> None:
+        self.events: list[GateEvent] = []
+        self._states: dict[str, State] = {}
+
+    def update(
+        self, loss: float | Tensor, gradient: Tensor | None = None, *, task: str = ""
+    ) -> float:
+        """Takes one step's clean loss, and returns a weight from 0 (closed) to 1.
+
+        Args:
+            loss: A NaN or infinite one is ignored, and the last weight stands.
+            gradient: Any cheap gradient of that loss, such as the head's.
+            task: Each task has a state of its own.
+
+        In a `torch.distributed` group, loss and gradient are averaged, so all processes agree.
+        """
+        state = self._states.setdefault(task, {"step": 0, "weight": 0.0, "changed": 0})
+        value = torch.as_tensor(loss, dtype=torch.float64).detach()
+        require(value.numel() == 1, f"loss must be one number, got shape {tuple(value.shape)}.")
+        number = float(_across_processes(value))
+        if gradient is not None:
+            gradient = _across_processes(gradient.detach()).flatten().cpu().double()
+            gradient = gradient if gradient.isfinite().all() else None
+        if not math.isfinite(number):
+            return state["weight"]
+
+        state["step"] += 1
+        weight, reason = self.decide(state, number, gradient)
+        if (weight > 0) != (state["weight"] > 0):
+            state["changed"] = state["step"]
+            self.events.append(GateEvent(task, state["step"], weight > 0, reason))
+        state["weight"] = float(weight)
+        return state["weight"]
+
+    def decide(self, state: State, loss: float, gradient: Tensor | None) -> tuple[float, str]:
+        """The weight, and the reason for it.
+
+        `state` is this task's, and is saved with the gate: keep numbers, lists and tensors in it.
+        It holds `step` (from 1), the last `weight`, and the step at which it last `changed` side.
+        """
+        raise NotImplementedError
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "tasks": copy.deepcopy(self._states),
+            "events": [list(event) for event in self.events],
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._states = copy.deepcopy(state["tasks"])
+        self.events = [GateEvent(*event) for event in state["events"]]
+
+
+def _across_processes(value: Tensor) -> Tensor:
+    group = torch.distributed
+    if not (group.is_available() and group.is_initialized()):
+        return value
+    total = value.to("cuda" if group.get_backend() == "nccl" else value.device, copy=True)
+    group.all_reduce(total)
+    return total / group.get_world_size()
+
+
+policies: Registry[Gate] = Registry("gate policy", "arpo.gate_policies")

@@ -1,0 +1,40 @@
+import torch
+from torch import Tensor, nn
+
+from arpo.errors import require
+from arpo.estimators import HSIC, IndependencePenalty
+
+_LINEAR_BEYOND = 0.9
+
+
+class AdaptiveHSIC(nn.Module):
+    """h / (1 - h) for a moving average h of normalised HSIC (Eq. 34 and 35).
+
+    It presses harder the longer dependence stays high, and is linear beyond h = 0.9. The gradient
+    passes straight through the average. In eval mode the average is not updated.
+
+    Args:
+        momentum: The average's. With 0, each batch stands alone.
+        penalty: Any measure from 0 to 1. The default is unbiased, normalised HSIC.
+    """
+
+    average: Tensor
+
+    def __init__(
+        self, *, momentum: float = 0.9, penalty: IndependencePenalty | None = None
+    ) -> None:
+        super().__init__()
+        require(0 <= momentum < 1, f"momentum must be in [0, 1), got {momentum}.")
+        self.momentum = momentum
+        self.penalty = HSIC(unbiased=True, normalize=True) if penalty is None else penalty
+        self.register_buffer("average", torch.tensor(torch.nan))
+
+    def forward(self, x: Tensor, y: Tensor) -> Tensor:
+        h = self.penalty(x, y)
+        past = self.average.to(h)
+        smooth = torch.where(past.isnan(), h, h.lerp(past.nan_to_num(), self.momentum)).detach()
+        if self.training:
+            self.average.copy_(torch.where(smooth.mean().isfinite(), smooth.mean(), past))
+        level = (smooth + h - h.detach()).clamp_min(0)
+        capped = level.clamp_max(_LINEAR_BEYOND)
+        return capped / (1 - capped) + (level - capped) / (1 - _LINEAR_BEYOND) ** 2

@@ -1,0 +1,164 @@
+"""The five terms that pull domain-invariant (DI) and domain-specific (DS) features apart."""
+
+import copy
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from arpo.errors import ConfigError, require, unknown
+from arpo.estimators import (
+    HSIC,
+    IndependencePenalty,
+    MIPenalty,
+    independence_penalties,
+    mi_estimators,
+)
+from arpo.estimators._mi.base import build_estimator
+from arpo.losses._adaptive_hsic import AdaptiveHSIC
+from arpo.losses._contrastive import ContrastiveLoss
+from arpo.losses._geometry import orthogonality
+
+Measure = str | IndependencePenalty | Callable[..., Any]
+
+
+class TermWeights(NamedTuple):
+    """The lambdas of Eq. 5. The defaults are the paper's."""
+
+    invariant: float = 0.5
+    specific: float = 0.5
+    orthogonality: float = 0.1
+    contrastive: float = 0.2
+    conditional: float = 0.05
+
+
+def check_measure(name: str) -> None:
+    if name not in independence_penalties and name not in mi_estimators:
+        known = [*independence_penalties.names(), *mi_estimators.names()]
+        raise ConfigError(unknown("estimator or penalty", name, known))
+
+
+class Disentanglement:
+    """Eq. 5, on per-example features. With I a measure of dependence, the terms are:
+
+    - invariant: I(DI; domain | label) - beta_invariant * I(DI; label)
+    - specific: beta_specific * I(DS; label) - I(DS; domain)
+    - orthogonality: the overlap of the two prefixes, plus `AdaptiveHSIC(DI, DS)`
+    - contrastive: DI gathers by label across domains, and DS gathers by domain
+    - conditional: I(DI; DS | label)
+
+    With one domain, the parts that need a second are left out. Critics train themselves, so
+    nothing here belongs in the caller's optimiser.
+
+    Args:
+        width: The number of DI features, and of DS features.
+        labels: The number of classes.
+        domains: The number of domains.
+        weights: A term of weight 0 is not computed.
+        beta_invariant: See above.
+        beta_specific: See above.
+        minimize_with: The measure for dependence that is pushed down: the name of an independence
+            penalty or MI estimator, a built penalty, or a function that builds an estimator from
+            `dim_x`, `dim_y`, `dim_given` and `seed`. "hsic" is unbiased and normalised.
+        maximize_with: The same, for dependence that is pushed up.
+        condition_with: The same, for the conditional term.
+        contrastive: Each of DI and DS gets a copy.
+        seed: For the critics.
+    """
+
+    def __init__(
+        self,
+        width: int,
+        labels: int,
+        domains: int,
+        *,
+        weights: TermWeights = TermWeights(),  # noqa: B008 (immutable)
+        beta_invariant: float = 0.1,
+        beta_specific: float = 0.5,
+        minimize_with: Measure = "hsic",
+        maximize_with: Measure = "hsic",
+        condition_with: Measure = "hsic",
+        contrastive: ContrastiveLoss | None = None,
+        seed: int = 0,
+    ) -> None:
+        require(min(weights) >= 0, f"Weights cannot be negative, got {weights}.")
+        self.weights, self.beta_invariant, self.beta_specific = (
+            weights,
+            beta_invariant,
+            beta_specific,
+        )
+        self._has_domains = domains > 1
+        contrastive = ContrastiveLoss() if contrastive is None else contrastive
+        self._parts: dict[str, Any] = {
+            "di_domain": _build(minimize_with, width, domains, labels, seed),
+            "di_label": _build(maximize_with, width, labels, 0, seed + 1),
+            "ds_domain": _build(maximize_with, width, domains, 0, seed + 2),
+            "ds_label": _build(minimize_with, width, labels, 0, seed + 3),
+            "di_ds_given_label": _build(condition_with, width, width, labels, seed + 4),
+            "di_ds": AdaptiveHSIC(),
+            "di_pairs": copy.deepcopy(contrastive),
+            "ds_pairs": copy.deepcopy(contrastive),
+        }
+
+    def __call__(
+        self,
+        z_invariant: Tensor,
+        z_specific: Tensor,
+        labels: Tensor,
+        domains: Tensor,
+        prefixes: tuple[Tensor, Tensor] | None = None,
+    ) -> dict[str, Tensor]:
+        """Each weighted term by name. Features are (n, width), and the rest (n,) integers.
+
+        `prefixes` are the DI and DS prompt vectors, where the model has them.
+        """
+        di, ds, part = z_invariant, z_specific, self._parts
+
+        def with_domains(term: Callable[[], Tensor]) -> Tensor | float:
+            return term() if self._has_domains else 0.0
+
+        terms: dict[str, Callable[[], Tensor]] = {
+            "invariant": lambda: (
+                with_domains(lambda: part["di_domain"](di, domains, labels))
+                - self.beta_invariant * part["di_label"](di, labels)
+            ),
+            "specific": lambda: (
+                self.beta_specific * part["ds_label"](ds, labels)
+                - with_domains(lambda: part["ds_domain"](ds, domains))
+            ),
+            "orthogonality": lambda: (
+                part["di_ds"](di, ds) + (orthogonality(*prefixes) if prefixes else 0.0)
+            ),
+            "contrastive": lambda: (
+                part["di_pairs"](di, labels, domains if self._has_domains else None)
+                + with_domains(lambda: part["ds_pairs"](ds, domains))
+            ),
+            "conditional": lambda: part["di_ds_given_label"](di, ds, labels),
+        }
+        return {
+            name: weight * terms[name]()
+            for name, weight in self.weights._asdict().items()
+            if weight
+        }
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: part.state_dict() for name, part in self._parts.items()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for name, part in self._parts.items():
+            part.load_state_dict(state[name])
+
+
+def _build(
+    measure: Measure, dim_x: int, dim_y: int, dim_given: int, seed: int
+) -> IndependencePenalty | MIPenalty:
+    if isinstance(measure, IndependencePenalty):
+        return copy.deepcopy(measure)
+    if isinstance(measure, str):
+        check_measure(measure)
+        if measure == "hsic":
+            return HSIC(unbiased=True, normalize=True)
+        if measure in independence_penalties:
+            return independence_penalties.create(measure)
+        measure = mi_estimators.get(measure)
+    return MIPenalty(build_estimator(measure, dim_x, dim_y, dim_given=dim_given, seed=seed))

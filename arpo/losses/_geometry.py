@@ -1,0 +1,64 @@
+"""Losses on the shape of a set of vectors. All are batched over leading dimensions."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from arpo.errors import InputError
+from arpo.kernels import pairwise_distances
+
+
+def unit_rows(z: Tensor, fewest: int = 1) -> Tensor:
+    """Rows of length 1, in float32 at least."""
+    if z.ndim < 2 or z.shape[-2] < fewest:
+        raise InputError(
+            f"Expected (..., rows, features) with {fewest} or more rows, got {tuple(z.shape)}."
+        )
+    return torch.nn.functional.normalize(z if z.dtype == torch.float64 else z.float(), dim=-1)
+
+
+def orthogonality(a: Tensor, b: Tensor) -> Tensor:
+    """The mean squared cosine between the rows of (..., n, d) and of (..., m, d) (Eq. 2)."""
+    if a.shape[-1:] != b.shape[-1:]:
+        raise InputError(f"Need equally many features, got {tuple(a.shape)} and {tuple(b.shape)}.")
+    return (unit_rows(a) @ unit_rows(b).mT).square().mean((-2, -1))
+
+
+def alignment(z: Tensor, positives: Tensor) -> Tensor:
+    """The mean squared distance between matching rows, on the unit sphere (Eq. 92)."""
+    if z.shape != positives.shape:
+        raise InputError(
+            f"Need matching shapes, got {tuple(z.shape)} and {tuple(positives.shape)}."
+        )
+    return (unit_rows(z) - unit_rows(positives)).square().sum(-1).mean(-1)
+
+
+def uniformity(z: Tensor, alpha: float = 2.0) -> Tensor:
+    """log mean exp(-alpha * squared distance) between rows on the unit sphere (Eq. 93)."""
+    energy = -alpha * pairwise_distances(unit_rows(z, fewest=2), squared=True)
+    n = z.shape[-2]
+    itself = torch.eye(n, dtype=torch.bool, device=z.device)
+    return energy.masked_fill(itself, -torch.inf).logsumexp((-2, -1)) - math.log(n * (n - 1))
+
+
+def spectral_penalty(z: Tensor, floor: float | None = None, dispersion: float = 1.0) -> Tensor:
+    """Penalises a collapsed or uneven spectrum of the unit rows' covariance (Eq. 41).
+
+    Only the top k = min(rows - 1, features) eigenvalues count, as the rest are always 0.
+
+    Args:
+        z: (..., rows, features).
+        floor: Eigenvalues below it are pushed up. The default, 1 / (2 k), is half of an even share.
+        dispersion: The weight of the eigenvalues' squared distances from their mean.
+    """
+    rows = unit_rows(z, fewest=2)
+    centred = rows - rows.mean(-2, keepdim=True)
+    n, d = z.shape[-2:]
+    with torch.autocast(z.device.type, enabled=False):
+        moments = (centred @ centred.mT if n <= d else centred.mT @ centred) / n
+        # With no eigenvectors in the loss, repeated eigenvalues leave the gradient finite.
+        spectrum = torch.linalg.eigvalsh(moments)[..., -min(n - 1, d) :]
+    lowest = 0.5 / spectrum.shape[-1] if floor is None else floor
+    uneven = (spectrum - spectrum.mean(-1, keepdim=True)).square().sum(-1)
+    return (lowest - spectrum).relu().square().sum(-1) + dispersion * uneven

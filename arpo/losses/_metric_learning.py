@@ -1,0 +1,78 @@
+"""Our distance and our miner, in the forms that pytorch-metric-learning takes."""
+
+import math
+
+import torch
+from pytorch_metric_learning.distances import BaseDistance
+from pytorch_metric_learning.miners import BaseMiner
+from torch import Tensor
+
+from arpo.errors import require, unknown
+from arpo.kernels import pairwise_distances
+
+Pairs = tuple[Tensor, Tensor, Tensor, Tensor]
+_METRICS = ("euclidean", "squared", "cosine")
+
+
+class FusedDistance(BaseDistance):
+    """`pairwise_distances` as the `distance=` of any loss or miner.
+
+    Args:
+        metric: "euclidean", "squared" or "cosine" (1 - cos).
+        normalize_embeddings: Scales rows to length 1 first, as the library's own distances do.
+    """
+
+    def __init__(self, metric: str = "euclidean", *, normalize_embeddings: bool = True) -> None:
+        require(metric in _METRICS, unknown("metric", metric, _METRICS))
+        super().__init__(normalize_embeddings=normalize_embeddings)
+        self.metric = metric
+
+    def forward(self, query_emb: Tensor, ref_emb: Tensor | None = None) -> Tensor:
+        # The library passes a set twice. As one set it costs half, and has an exact zero diagonal.
+        return super().forward(query_emb, None if ref_emb is query_emb else ref_emb)
+
+    def compute_mat(self, query_emb: Tensor, ref_emb: Tensor) -> Tensor:
+        if self.metric == "cosine":
+            return pairwise_distances(query_emb, ref_emb, metric="cosine")
+        return pairwise_distances(query_emb, ref_emb, squared=self.metric == "squared")
+
+    def pairwise_distance(self, query_emb: Tensor, ref_emb: Tensor) -> Tensor:
+        return self.compute_mat(query_emb[:, None], ref_emb[:, None])[:, 0, 0]
+
+
+class QuantileMiner(BaseMiner):
+    """Pairs by each anchor's own quantiles of cosine distance (Eq. 37 and 38).
+
+    Positives share the anchor's label and lie within its `positive` quantile. Negatives differ in
+    label and lie at or beyond its `negative` quantile.
+    """
+
+    def __init__(self, positive: float = 0.5, negative: float = 0.5) -> None:
+        require(
+            0 <= positive <= 1 and 0 <= negative <= 1,
+            f"Quantiles are from 0 to 1, got {positive} and {negative}.",
+        )
+        super().__init__(distance=FusedDistance("cosine"))
+        self.positive, self.negative = positive, negative
+
+    def mine(
+        self, embeddings: Tensor, labels: Tensor, ref_emb: Tensor, ref_labels: Tensor
+    ) -> Pairs:
+        distances = self.distance(embeddings, ref_emb)
+        others = torch.ones_like(distances, dtype=torch.bool)
+        count = len(ref_emb)
+        if ref_emb is embeddings:
+            others, count = others.fill_diagonal_(False), count - 1
+        ordered = distances.masked_fill(~others, torch.inf).sort(-1).values
+        near, far = (
+            ordered[:, max(0, math.ceil(q * count - 1e-9) - 1), None]
+            for q in (self.positive, self.negative)
+        )
+        same = labels[:, None] == ref_labels
+        return as_pairs(others & same & (distances <= near), others & ~same & (distances >= far))
+
+
+def as_pairs(positive: Tensor, negative: Tensor) -> Pairs:
+    """Two boolean matrices as the library's (anchors, positives, anchors, negatives)."""
+    (a, p), (b, n) = positive.nonzero(as_tuple=True), negative.nonzero(as_tuple=True)
+    return a, p, b, n

@@ -1,0 +1,46 @@
+"""Projected gradient ascent, for every attack on continuous input."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+NORMS = ("l2", "linf")
+Loss = Callable[[Tensor], Tensor]
+
+
+def loss_gradient(loss: Loss, point: Tensor) -> Tensor:
+    """The gradient at `point`, leaving the `.grad` of every parameter alone."""
+    with torch.enable_grad():
+        leaf = point.detach().requires_grad_()
+        return torch.autograd.grad(loss(leaf).sum(), leaf)[0]
+
+
+def _unit(vectors: Tensor) -> Tensor:
+    # Dividing by the peak first keeps a saturated model's tiny gradient from underflowing.
+    peak = vectors.abs().amax(-1, keepdim=True)
+    return torch.nn.functional.normalize(vectors / peak.masked_fill(peak == 0, 1), dim=-1)
+
+
+def ascend(offset: Tensor, gradient: Tensor, step: Tensor, radius: Tensor, norm: str) -> Tensor:
+    """One step, then back into the ball. "l2" balls are over the last dimension."""
+    gradient = gradient.nan_to_num(0)
+    if norm == "linf":
+        return (offset + step * gradient.sign()).clamp(-radius, radius)
+    moved = offset + step * _unit(gradient)
+    length = moved.norm(dim=-1, keepdim=True)
+    return torch.where(length > radius, moved * (radius / length), moved)
+
+
+def random_offset(like: Tensor, radius: Tensor, norm: str, generator: torch.Generator) -> Tensor:
+    """Uniform in an "linf" ball, or on an "l2" sphere."""
+    if norm == "linf":
+        return (2 * torch.rand(like.shape, generator=generator).to(like) - 1) * radius
+    return _unit(torch.randn(like.shape, generator=generator).to(like)) * radius
+
+
+def token_radius(embeddings: Tensor, mask: Tensor, share: float) -> Tensor:
+    """(..., tokens, 1): that share of the row's mean token norm, and 0 outside the mask."""
+    norms = embeddings.detach().norm(dim=-1) * mask
+    mean = norms.sum(-1, keepdim=True) / mask.sum(-1, keepdim=True).clamp_min(1)
+    return (share * mean * mask)[..., None]

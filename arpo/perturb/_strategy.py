@@ -1,0 +1,75 @@
+import random
+from collections.abc import Iterable, Sequence
+
+from torch import Tensor
+
+from arpo.errors import require, unknown
+from arpo.perturb._base import LEVELS, Operator
+from arpo.perturb._embedding import EmbeddingOperator
+from arpo.perturb._pgd import Loss
+from arpo.perturb._pool import Pool
+from arpo.perturb._text import Row, RowLoss, Saliency, TextOperator
+from arpo.types import Example
+
+
+class Strategy:
+    """Operators applied in turn: task, phrase and token edits, then those on embeddings (Eq. 10).
+
+    Args:
+        operators: Within a level they keep this order. Those of strength 0 are left out.
+        pool: Rows that cross-domain operators borrow from. The default is each call's own rows.
+    """
+
+    def __init__(
+        self, operators: Iterable[Operator] = (), *, pool: Iterable[Example] | None = None
+    ) -> None:
+        given = list(operators)
+        for operator in given:
+            require(
+                isinstance(operator, TextOperator | EmbeddingOperator),
+                f"{operator!r} is neither a TextOperator nor an EmbeddingOperator.",
+            )
+            require(operator.level in LEVELS, unknown("level", operator.level, LEVELS))
+        active = sorted(
+            (op for op in given if op.strength > 0), key=lambda op: LEVELS.index(op.level)
+        )
+        self.text_operators = [op for op in active if isinstance(op, TextOperator)]
+        self.embedding_operators = [op for op in active if isinstance(op, EmbeddingOperator)]
+        self._pool = None if pool is None else Pool(pool)
+
+    def __len__(self) -> int:
+        return len(self.text_operators) + len(self.embedding_operators)
+
+    def edit(
+        self,
+        rows: Sequence[Row],
+        *,
+        seed: int = 0,
+        loss: RowLoss | None = None,
+        saliency: Sequence[Saliency] | None = None,
+    ) -> list[Row]:
+        """Applies the text operators. The arguments are those of `TextOperator.__call__`."""
+        seeds = random.Random(f"edit {seed}")
+        for operator in self.text_operators:
+            rows = operator(
+                rows, seed=seeds.getrandbits(32), pool=self._pool, loss=loss, saliency=saliency
+            )
+        return list(rows)
+
+    def attack(
+        self,
+        embeddings: Tensor,
+        loss: Loss | None = None,
+        *,
+        mask: Tensor | None = None,
+        gradient: Tensor | None = None,
+        seed: int = 0,
+    ) -> Tensor:
+        """Applies the embedding operators. The arguments are those of `EmbeddingOperator.__call__`."""
+        seeds = random.Random(f"attack {seed}")
+        for operator in self.embedding_operators:
+            embeddings = operator(
+                embeddings, loss, mask=mask, gradient=gradient, seed=seeds.getrandbits(32)
+            )
+            gradient = None  # it held only where we started
+        return embeddings

@@ -1,0 +1,129 @@
+"""Loads TextAttack and contains its side effects. No other module imports it directly."""
+
+import contextlib
+import importlib
+import importlib.util
+import io
+import os
+import random
+import sys
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+from unittest import mock
+
+from arpo.errors import MissingDependencyError
+
+_INSTALL = 'pip install ".[textattack]" in the arpo folder'
+
+
+def load() -> Any:
+    """The `textattack` module. Importing it takes many seconds, so this waits for first use."""
+    if sys.modules.get("textattack") is not None:
+        return sys.modules["textattack"]
+    if importlib.util.find_spec("textattack") is None:
+        raise MissingDependencyError(f"TextAttack is not installed. Run {_INSTALL}.")
+    try:
+        with _contained_import():
+            return importlib.import_module("textattack")
+    except ImportError as error:
+        raise MissingDependencyError(
+            f"TextAttack does not import ({error}). Run {_INSTALL}."
+        ) from error
+
+
+@contextlib.contextmanager
+def _contained_import() -> Iterator[None]:
+    import nltk
+
+    cache = Path(os.environ.get("TA_CACHE_DIR", "~/.cache/textattack")).expanduser()
+    marker = cache / "post_install_check_3"
+    with contextlib.ExitStack() as stack:
+        if not marker.exists():
+            # The marker skips six downloads. It goes again, so the user's own import still makes them.
+            cache.mkdir(parents=True, exist_ok=True)
+            marker.touch()
+            stack.callback(marker.unlink, missing_ok=True)
+        stack.enter_context(mock.patch.dict(os.environ))  # it overwrites HF_HOME and XDG_CACHE_HOME
+        stack.enter_context(
+            mock.patch("logging.config.dictConfig")
+        )  # this closes every log handler
+        stack.enter_context(warnings.catch_warnings(action="ignore"))
+        stack.enter_context(seeded(0))
+        if not _has_corpus("stopwords"):
+            # The import reads stop words for augmenters that we never use, so any list will do.
+            from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
+
+            stand_in = SimpleNamespace(words=lambda language: sorted(ENGLISH_STOP_WORDS))
+            stack.callback(setattr, nltk.corpus, "stopwords", nltk.corpus.stopwords)
+            nltk.corpus.stopwords = stand_in
+        yield
+
+
+def _has_corpus(name: str) -> bool:
+    import nltk
+
+    try:
+        getattr(nltk.corpus, name).ensure_loaded()
+    except LookupError:
+        return False
+    return True
+
+
+@contextlib.contextmanager
+def corpora(*names: str) -> Iterator[None]:
+    """Checks for NLTK corpora, and stops TextAttack downloading them again inside the block."""
+    load()
+    if missing := [name for name in names if not _has_corpus(name)]:
+        packages = " ".join(missing).replace("wordnet", "wordnet omw-1.4")
+        raise MissingDependencyError(
+            f"NLTK's data is missing. Run: python -m nltk.downloader {packages} "
+            "(or install conda-forge's nltk_data, and set NLTK_DATA to its folder)."
+        )
+    with mock.patch("nltk.download"):
+        yield
+
+
+@contextlib.contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """TextAttack draws from the global generators, so they are seeded and then put back."""
+    import numpy as np
+
+    states = random.getstate(), np.random.get_state()
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    try:
+        yield
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])
+
+
+def homoglyph_swap() -> Any:
+    """The wheel lacks a file that the class opens, though its word swaps never use the contents."""
+    swap = load().transformations.WordSwapHomoglyphSwap
+    with mock.patch.object(
+        sys.modules[swap.__module__], "open", lambda *_, **__: io.StringIO(), create=True
+    ):
+        return swap()
+
+
+def harmless(text: str) -> str:
+    """TextAttack joins a row's fields by "<SPLIT>", and raises on a text that holds it."""
+    return text.replace("<SPLIT>", "< SPLIT >")
+
+
+def build_recipe(name: str, victim: Any) -> Any:
+    """One of TextAttack's attacks, with its candidates in an order that ignores the hash seed."""
+    textattack = load()
+    with mock.patch.object(
+        textattack.shared.logger, "disabled", True
+    ):  # it doubts unknown wrappers
+        attack = getattr(textattack.attack_recipes, name).build(victim)
+    unordered = attack.search_method.get_transformations
+    attack.search_method.get_transformations = lambda *args, **kwargs: sorted(
+        unordered(*args, **kwargs), key=lambda candidate: candidate.text
+    )
+    return attack

@@ -1,0 +1,179 @@
+"""The registered operators that come from TextAttack. Each loads it when it is built."""
+
+from dataclasses import replace
+from typing import Any, ClassVar
+
+from arpo.errors import InputError, MissingDependencyError
+from arpo.perturb import _textattack
+from arpo.perturb._base import operators
+from arpo.perturb._text import EditContext, TextOperator
+from arpo.perturb._textattack_operator import TextAttackOperator
+from arpo.types import Example
+
+
+class _Named(TextAttackOperator):
+    _window: ClassVar[int] = 1
+
+    def __init__(
+        self, strength: float = 0.1, *, choose: str = "random", candidates: int = 4
+    ) -> None:
+        transformation = self._build(_textattack.load().transformations)
+        super().__init__(
+            transformation,
+            strength,
+            level=self.level,
+            window=self._window,
+            choose=choose,
+            candidates=candidates,
+        )
+
+    def _build(self, transformations: Any) -> Any:
+        raise NotImplementedError
+
+
+@operators.register("char_insert")
+class CharInsert(_Named):
+    """Inserts a random letter."""
+
+    def _build(self, transformations: Any) -> Any:
+        return transformations.WordSwapRandomCharacterInsertion()
+
+
+@operators.register("char_delete")
+class CharDelete(_Named):
+    """Deletes a letter."""
+
+    def _build(self, transformations: Any) -> Any:
+        return transformations.WordSwapRandomCharacterDeletion()
+
+
+@operators.register("char_swap")
+class CharSwap(_Named):
+    """Exchanges two neighbouring letters."""
+
+    def _build(self, transformations: Any) -> Any:
+        return transformations.WordSwapNeighboringCharacterSwap()
+
+
+@operators.register("keyboard")
+class Keyboard(_Named):
+    """Replaces a letter by a neighbour on a QWERTY keyboard."""
+
+    def _build(self, transformations: Any) -> Any:
+        return transformations.WordSwapQWERTY()
+
+
+@operators.register("homoglyph")
+class Homoglyph(_Named):
+    """Replaces a letter by one of another script that looks like it."""
+
+    def _build(self, transformations: Any) -> Any:
+        return _textattack.homoglyph_swap()
+
+
+@operators.register("synonym")
+class Synonym(_Named):
+    """Replaces a word by a WordNet synonym."""
+
+    def _build(self, transformations: Any) -> Any:
+        with _textattack.corpora("wordnet"):
+            return transformations.WordSwapWordNet()
+
+
+@operators.register("word_order")
+class WordOrder(_Named):
+    """Exchanges a word with another of the same four."""
+
+    level = "phrase"
+    _window = 4
+
+    def _build(self, transformations: Any) -> Any:
+        return transformations.WordInnerSwapRandom()
+
+
+@operators.register("contraction")
+class Contraction(_Named):
+    """Turns "do not" into "don't", and the reverse."""
+
+    level = "phrase"
+    max_strength = 1.0
+    _window = 32
+
+    def _build(self, transformations: Any) -> Any:
+        self._extend = transformations.WordSwapExtend()
+        return transformations.WordSwapContract()
+
+    def _options(self, text: Any, index: int) -> list[Any]:
+        options = self._extend(text, [], [index])
+        if " ".join(text.words[index : index + 2]) in self.transformation.reverse_contraction_map:
+            # It finds a pair only among indices that count up from 0, and lists ours last.
+            options += self.transformation(text, [], range(index + 2))[-1:]
+        return options
+
+
+@operators.register("masked_lm")
+class MaskedLM(TextAttackOperator):
+    """Replaces a word by what the masked language model `model` would put there."""
+
+    level = "phrase"
+
+    def __init__(
+        self,
+        strength: float = 0.1,
+        *,
+        model: str = "distilbert/distilroberta-base",
+        choose: str = "random",
+        candidates: int = 4,
+    ) -> None:
+        swap = _textattack.load().transformations.WordSwapMaskedLM
+        from transformers import AutoModelForMaskedLM, AutoTokenizer
+
+        try:
+            network = AutoModelForMaskedLM.from_pretrained(model, use_safetensors=True)
+            tokenizer = AutoTokenizer.from_pretrained(model)
+        except OSError as error:
+            raise MissingDependencyError(
+                f"The model {model!r} did not load. Run: hf download {model}"
+            ) from error
+        # TextAttack pads every input to max_length.
+        transformation = swap("bae", network, tokenizer, max_length=48, max_candidates=8)
+        super().__init__(
+            transformation, strength, level=self.level, choose=choose, candidates=candidates
+        )
+
+
+@operators.register("synthetic_domain")
+class SyntheticDomain(TextOperator):
+    """Restyles whole texts, and gives them the domain "synthetic:<style>".
+
+    Args:
+        strength: The share of rows.
+        style: The name of a word operator, or a TextAttack transformation. It is applied to every
+            word.
+        choose: "random" or "worst".
+        candidates: For "worst".
+    """
+
+    level = "task"
+    max_strength = 0.5
+
+    def __init__(
+        self,
+        strength: float = 0.1,
+        *,
+        style: Any = "char_swap",
+        choose: str = "random",
+        candidates: int = 4,
+    ) -> None:
+        super().__init__(strength, choose=choose, candidates=candidates)
+        named = isinstance(style, str)
+        restyle = operators.create(style, strength=1.0) if named else TextAttackOperator(style, 1.0)
+        if not isinstance(restyle, TextOperator):
+            raise InputError(f"style must edit text, but {style!r} moves embeddings.")
+        self._restyle = restyle
+        self.domain = f"synthetic:{style if named else type(style).__name__}"
+
+    def edit(self, example: Example, context: EditContext) -> Example:
+        if context.rng.random() >= self.strength:
+            return example
+        return replace(self._restyle.edit(example, context), domain=self.domain)

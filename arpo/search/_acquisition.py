@@ -1,0 +1,54 @@
+"""What a study asks of an acquisition."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from arpo.registry import Registry
+
+Scorer = Callable[[Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class Observations:
+    """A study so far, in float64."""
+
+    points: Tensor  # (trials, parameters), in the unit cube
+    values: Tensor  # (trials, objectives), signed so that more is better
+    pending: Tensor  # (asked but not told, parameters)
+    categorical: list[int]  # the parameters that are choices
+    reference: Tensor  # (objectives,): hypervolume is measured from here
+
+
+class Acquisition:
+    """Says how much each candidate is worth trying. A subclass writes `scorer`."""
+
+    def scorer(self, observations: Observations) -> Scorer | None:
+        """A function from (k, parameters) candidates to (k,) scores, or None for a Sobol point.
+
+        The study searches for the best untried candidate. torch's global generator is seeded for
+        the purpose, and put back afterwards.
+        """
+        raise NotImplementedError
+
+
+acquisitions: Registry[Acquisition] = Registry("acquisition", "arpo.acquisitions")
+
+
+@acquisitions.register("sobol")
+class Sobol(Acquisition):
+    """The next point of a scrambled Sobol sequence."""
+
+    def scorer(self, observations: Observations) -> None:
+        return None
+
+
+@acquisitions.register("random")
+class Random(Acquisition):
+    """A uniformly random point."""
+
+    def scorer(self, observations: Observations) -> Scorer:
+        aim = torch.rand(observations.points.shape[-1], dtype=torch.float64)
+        return lambda candidates: -(candidates - aim).norm(dim=-1)

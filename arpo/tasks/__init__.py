@@ -1,0 +1,1 @@
+"""How an example becomes tokens, and its loss. Nothing here is public."""

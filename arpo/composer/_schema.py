@@ -42,7 +42,7 @@ class DataConfig:
 
 @dataclass
 class TrainConfig:
-    steps: int = key(400, "Optimiser steps in each trial", (1, _ANY))
+    steps: int = key(300, "Optimiser steps in each trial", (1, _ANY))
     batch_size: int = key(16, "Rows in each step", (4, _ANY))
     lr: float = key(0.01, "The peak learning rate", (0, _ANY))
     head_lr_factor: float = key(1.0, "The head's learning rate, as a multiple of that", (0, _ANY))

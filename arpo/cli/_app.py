@@ -46,7 +46,8 @@ def _options(
 
 
 @app.command(
-    epilog="Example: arpo fit --source books.tsv --source dvd.tsv --target kitchen.tsv --out runs/reviews search.trials=8"
+    epilog="Example: arpo fit --source books.tsv --source dvd.tsv --target kitchen.tsv "
+    "--out runs/reviews search.trials=8"
 )
 def fit(
     overrides: Annotated[

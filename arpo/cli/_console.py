@@ -52,7 +52,7 @@ class _Progress:
 
 @contextlib.contextmanager
 def session(on_interrupt: str = "") -> Iterator[Callable[[str, int, int], None]]:
-    """Gives a progress callback, prints each notice once, and turns a mistake into exit status 2."""
+    """Gives a progress callback, prints each notice once, and ends a mistake with status 2."""
     console, said = Console(stderr=True, soft_wrap=True), set[str]()
 
     def say(kind: str, style: str, message: object) -> None:

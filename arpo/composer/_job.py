@@ -116,7 +116,8 @@ class Job:
             new["data.source"]
         ):
             raise RunError(
-                f"{folder.path} holds a run on other data: the files or their contents differ. {advice}"
+                f"{folder.path} holds a run on other data: the files or their contents "
+                f"differ. {advice}"
             )
         return manifest
 
@@ -133,7 +134,8 @@ class Job:
             notify("There is no operator to search over, so the model is trained once.")
         if saved and self._folder.has(TRIALS) and saved["operators"] != list(usable):
             raise RunError(
-                f"{self._folder.path} began with the operators {saved['operators']}, but {list(usable)} "
+                f"{self._folder.path} began with the operators {saved['operators']}, but "
+                f"{list(usable)} "
                 "can run now. Resume where the same extras are installed, or choose another folder."
             )
         manifest = {

@@ -96,7 +96,7 @@ class TrainedModel:
             file: Every row of it is scored clean and under the text suite.
             overrides: "data.KEY=VALUE" strings, for how to read it.
             attacks: TextAttack recipes to run too: "deepwordbug", "pruthi" or "pwws".
-            sample: How many rows face the slow attacks: embedding PGD and those recipes. 0 skips them.
+            sample: How many rows face embedding PGD and those recipes. 0 skips PGD.
             progress: Called with the name of a stage, how much of it is done, and its total.
         """
         require(sample >= 0, f"sample cannot be negative, got {sample}.")

@@ -131,7 +131,8 @@ class Parts:
         room = backbone.positions - model.tuning.length
         if room < 8:
             raise ConfigError(
-                f"model.prefix_length={model.tuning.length} leaves no room for text in {backbone.positions} positions."
+                f"model.prefix_length={model.tuning.length} leaves no room for text in "
+                f"{backbone.positions} positions."
             )
         return Classification(
             backbone.tokenizer, labels, min(self.config.data.max_length, room), model.device
@@ -144,7 +145,7 @@ class Parts:
         chosen = [copy.copy(usable[name]) for name in plan.operators]
         for operator, strength in zip(chosen, plan.operators.values(), strict=True):
             operator.strength = strength
-        model = self.model(backbone)
+        model, strategy = self.model(backbone), Strategy(chosen, pool=corpus.train)
         return Trainer(
             model,
             self.task(backbone, model, corpus.labels),
@@ -154,7 +155,7 @@ class Parts:
                 train.weight_decay, train.warmup, config.loss.ramp, train.balanced, config.seed,
             ),
             self._disentanglement(backbone, corpus),
-            Adversary(self._gate(plan.theta), Strategy(chosen, pool=corpus.train), plan.alpha, config.loss.pair),
+            Adversary(self._gate(plan.theta), strategy, plan.alpha, config.loss.pair),
         )  # fmt: skip
 
     def term_weights(self) -> TermWeights:

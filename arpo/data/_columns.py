@@ -172,6 +172,7 @@ def guess_label_column(table: Table, taken: set[int], path: Path) -> int:
             else f"{path} has texts but no labels. Add a column for them, after a tab or a comma."
         )
     notify(
-        f"{path}: took column {table.columns[likely[0]]!r} as the label. Set data.label if that is wrong."
+        f"{path}: took column {table.columns[likely[0]]!r} as the label. Set data.label if "
+        "that is wrong."
     )
     return likely[0]

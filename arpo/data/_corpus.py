@@ -55,7 +55,8 @@ def read_corpus(
     for file in files[len(source) :]:
         if overlap := sum(_content(row) in known for row in file.examples):
             notify(
-                f"{overlap} of the {len(file.examples)} rows of {file.path} are also in the source, which flatters its score."
+                f"{overlap} of the {len(file.examples)} rows of {file.path} are also in "
+                "the source, which flatters its score."
             )
     train, held_out = _split(sources, validation, seed)
     domains = list(dict.fromkeys(row.domain for row in sources))
@@ -87,7 +88,8 @@ def _shared_labels(files: Sequence[DataFile]) -> list[str]:
         )
         if lacking:
             notify(
-                f"{file.path} has only the labels {brief(file.labels)}, and {widest.path} has {brief(widest.labels)}."
+                f"{file.path} has only the labels {brief(file.labels)}, and {widest.path} "
+                f"has {brief(widest.labels)}."
             )
     every = [row.label for file in files for row in file.examples if row.label]
     labels = list(spellings(every, "The sources").values())
@@ -95,7 +97,8 @@ def _shared_labels(files: Sequence[DataFile]) -> list[str]:
         raise DataError(f"Training needs two labels or more, but the source has only {labels}.")
     if 2 * len(labels) > len(every):
         raise DataError(
-            f"The source has {len(labels)} labels in {len(every)} rows, too few rows of each to learn "
+            f"The source has {len(labels)} labels in {len(every)} rows, too few rows of "
+            "each to learn "
             f"from: {brief(labels)}. If that is the wrong column, set data.label."
         )
     return labels

@@ -86,6 +86,7 @@ def _utf8_or_windows(content: bytes, path: Path) -> tuple[str, str]:
     if not strays:
         return text, "utf-8"
     notify(
-        f"{path} is not UTF-8, so it was read as Windows-1252 (cp1252). Set data.encoding if that is wrong."
+        f"{path} is not UTF-8, so it was read as Windows-1252 (cp1252). Set data.encoding "
+        "if that is wrong."
     )
     return text, "cp1252"

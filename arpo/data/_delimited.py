@@ -59,7 +59,8 @@ def read_delimited(text: str, path: Path, options: ReadOptions, *, labelled: boo
     if best.misfits:
         line, cells = best.misfits[0]
         raise DataError(
-            f"{path}, line {line}, has {len(cells)} fields split at {best.delimiter!r}, where other "
+            f"{path}, line {line}, has {len(cells)} fields split at {best.delimiter!r}, "
+            "where other "
             f"rows have {best.width} ({len(best.misfits)} such rows). Put a text that holds the "
             "delimiter in double quotes and close every quote, or set data.delimiter."
         )

@@ -96,7 +96,8 @@ def read_file(
     if pairs is not None and pairs != (examples[0].pair is not None):
         needed = "two texts" if pairs else "one text"
         raise DataError(
-            f"Each row needs {needed}, but {path} gave the column(s) {roles['text']}. Set data.text."
+            f"Each row needs {needed}, but {path} gave the column(s) {roles['text']}. Set "
+            "data.text."
         )
     how = {**table.how, "encoding": encoding, "columns": table.columns, **roles}
     return DataFile(path, examples, how, hashlib.sha256(content).hexdigest())

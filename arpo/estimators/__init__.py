@@ -11,9 +11,11 @@ from arpo.estimators._independence.hsic import CKA, HSIC, DistanceCorrelation
 from arpo.estimators._independence.two_sample import CORAL, MMD
 from arpo.estimators._mi.base import MIEstimator, MIOutput, mi_estimators
 from arpo.estimators._mi.dv import DV
+from arpo.estimators._mi.estimate import MIEstimate, estimate_mi
 from arpo.estimators._mi.fgan import FGAN
 from arpo.estimators._mi.gaussian import Gaussian
 from arpo.estimators._mi.infonce import InfoNCE
+from arpo.estimators._mi.known import KnownDistribution, known_distributions
 from arpo.estimators._mi.ksg import KSG
 from arpo.estimators._mi.nwj import NWJ
 from arpo.estimators._mi.penalty import MIPenalty
@@ -41,10 +43,14 @@ __all__ = [
     "IndependenceTest",
     "InfoNCE",
     "KLToPrior",
+    "KnownDistribution",
+    "MIEstimate",
     "MIEstimator",
     "MIOutput",
     "MIPenalty",
     "Scores",
+    "estimate_mi",
     "independence_penalties",
+    "known_distributions",
     "mi_estimators",
 ]

@@ -62,7 +62,7 @@ def text_scores(
 def embedding_scores(
     classifier: Classifier, examples: Sequence[Example], progress: Progress
 ) -> dict[str, Any]:
-    """Accuracy under PGD at each radius. A row that withstands one is not tried at a smaller one."""
+    """Accuracy at each radius. A row that withstands one is not tried at a smaller one."""
     standing = torch.zeros(len(examples), dtype=torch.bool)
     by_radius = {}
     for done, radius in enumerate(reversed(PGD_RADII)):

@@ -1,7 +1,5 @@
 """Rules that choose a kernel's bandwidth from the data."""
 
-import math
-
 import torch
 from torch import Tensor
 
@@ -11,7 +9,6 @@ from arpo.kernels._dispatch import Route, implementation, route
 
 RULES = ("median", "silverman", "scott")
 MEDIAN_ROWS = 1024
-_FLOOR = 1e-15  # 1 / sigma^2 must fit in float32
 
 
 def bandwidth(x: Tensor, rule: str = "median", *, mask: Tensor | None = None) -> Tensor:
@@ -38,10 +35,8 @@ def bandwidth(x: Tensor, rule: str = "median", *, mask: Tensor | None = None) ->
     if x.numel() == 0:
         return x.new_ones(x.shape[:-2])
     if rule == "median":
-        sigma = _median(x, mask) * (1 / math.sqrt(math.log(2)))
-    else:
-        sigma = _rule_of_thumb(x, mask, silverman=rule == "silverman")
-    return sigma.masked_fill(sigma == 0, 1).clamp_min(_FLOOR)
+        return _median(x, mask)
+    return _formulas.usable_sigma(_rule_of_thumb(x, mask, silverman=rule == "silverman"))
 
 
 def _median(x: Tensor, mask: Tensor | None) -> Tensor:
@@ -80,7 +75,7 @@ def _rule_of_thumb(x: Tensor, mask: Tensor | None, *, silverman: bool) -> Tensor
     return spread * (n * (d + 2) / 4 if silverman else n) ** (-1 / (d + 4))
 
 
-@torch.library.custom_op("arpo::median_distance", mutates_args=())
+@torch.library.custom_op("arpo::median_bandwidth", mutates_args=())
 def _operator(x: Tensor, mask: Tensor | None) -> Tensor:
     _inputs.check_operands(x, mask=mask)
     return implementation(x).median(x, mask)

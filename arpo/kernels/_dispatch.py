@@ -3,6 +3,7 @@
 import enum
 import importlib.util
 import os
+from collections.abc import Callable
 from functools import cache
 
 import torch
@@ -59,3 +60,8 @@ def route(*tensors: object) -> Route:
         if isinstance(tensor, Tensor) and (type(tensor) not in _ORDINARY or tensor.is_meta):
             return Route.OPERATOR
     return Route.DIRECT
+
+
+def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., Tensor]:
+    """`function.apply`, less its Python wrapper, which only looks for what `route` ruled out."""
+    return super(torch.autograd.Function, function).apply  # type: ignore[misc]

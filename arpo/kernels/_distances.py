@@ -7,7 +7,7 @@ from torch import Tensor
 
 from arpo.errors import InputError, unknown
 from arpo.kernels import _inputs, _plain
-from arpo.kernels._dispatch import Route, implementation, route
+from arpo.kernels._dispatch import Route, bare_apply, implementation, route
 
 _METRICS = ("euclidean", "cosine")
 
@@ -28,24 +28,29 @@ def pairwise_distances(
     Returns:
         (..., n, m), in float32 unless an input is float64. The gradient at distance 0 is 0.
     """
-    _inputs.check_tensor("x", x)
-    if y is None or y is x:
-        x, y = _inputs.cast(_inputs.with_features(x), _inputs.compute_dtype(x, x)), None
-    else:
-        _inputs.check_tensor("y", y)
-        x, y = _inputs.with_features(x), _inputs.with_features(y)
-        if x.shape[-1] != y.shape[-1]:
-            raise InputError(
-                f"x and y need equally many features, got shapes {tuple(x.shape)} and {tuple(y.shape)}."
-            )
-        dtype = _inputs.compute_dtype(x, y)
-        x, y = _inputs.align(_inputs.cast(x, dtype), _inputs.cast(y, dtype))
+    y = None if y is x else y
+    if not _inputs.are_ready(x, x if y is None else y):
+        x, y = _converted(x, y)
     if metric == "euclidean":
         return _euclidean(x, y, bool(squared))
     if metric not in _METRICS:
         raise InputError(unknown("metric", metric, _METRICS))
     cosine = _euclidean(_on_sphere(x), None if y is None else _on_sphere(y), squared=True)
     return cosine.square() if squared else cosine
+
+
+def _converted(x: Tensor, y: Tensor | None) -> tuple[Tensor, Tensor | None]:
+    _inputs.check_tensor("x", x)
+    if y is None:
+        return _inputs.cast(_inputs.with_features(x), _inputs.compute_dtype(x, x)), None
+    _inputs.check_tensor("y", y)
+    x, y = _inputs.with_features(x), _inputs.with_features(y)
+    if x.shape[-1] != y.shape[-1]:
+        raise InputError(
+            f"x and y need equally many features, got shapes {tuple(x.shape)} and {tuple(y.shape)}."
+        )
+    dtype = _inputs.compute_dtype(x, y)
+    return _inputs.align(_inputs.cast(x, dtype), _inputs.cast(y, dtype))
 
 
 def _on_sphere(x: Tensor) -> Tensor:
@@ -68,7 +73,7 @@ def _euclidean(x: Tensor, y: Tensor | None, squared: bool) -> Tensor:
     if way is Route.OPERATOR:
         return _operator(x, y, squared)
     if torch.is_grad_enabled() and (x.requires_grad or (y is not None and y.requires_grad)):
-        return _Direct.apply(x, y, squared)
+        return _apply(x, y, squared)
     return implementation(x).distances(x, y, squared)
 
 
@@ -104,6 +109,9 @@ class _Direct(torch.autograd.Function):
         return out
 
     backward = staticmethod(_backward)  # type: ignore[assignment]
+
+
+_apply = bare_apply(_Direct)
 
 
 def _result_shape(x: Tensor, y: Tensor | None) -> tuple[int, ...]:

@@ -1,12 +1,13 @@
 """The maths that the PyTorch and Triton back ends share. docs/kernels.md derives it."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from arpo.kernels._spec import HsicOptions
+from arpo.kernels._spec import SMALLEST_SIGMA, HsicOptions
 
 
 def widest_dtype(x: Tensor) -> torch.dtype:
@@ -141,7 +142,7 @@ def shaped_gradients(
     stretch: Tensor,
     wanted: Sequence[bool],
 ) -> list[Tensor | None]:
-    """The four gradients in the caller's shapes. `stretch` (2, b) sums weight * squared distance."""
+    """The four gradients in the caller's shapes. `stretch` (2, b) sums weight * distance^2."""
     sigma_grads = [-total / (2 * side.sigma) for total, side in zip(stretch, sides, strict=True)]
     shapes = (x.shape, y.shape, x.shape[:-2], x.shape[:-2])
     return [
@@ -154,7 +155,7 @@ def median_of(distances: Tensor, mask: Tensor | None) -> Tensor:
     """`Backend.median`, from the distances of a set to itself."""
     n = distances.shape[-1]
     if n < 2:
-        return distances.new_zeros(distances.shape[:-2])
+        return distances.new_ones(distances.shape[:-2])
     i, j = torch.tril_indices(n, n, -1, device=distances.device)
     pairs = distances[..., i, j]
     if mask is not None:
@@ -164,4 +165,8 @@ def median_of(distances: Tensor, mask: Tensor | None) -> Tensor:
     left = count - skipped
     ranks = torch.stack([(left - 1) // 2, left // 2], -1) + skipped[..., None]
     middle = pairs.sort(-1).values.gather(-1, ranks.clamp(0, pairs.shape[-1] - 1))
-    return torch.where(left > 0, middle.mean(-1), 0)
+    return usable_sigma(torch.where(left > 0, middle.mean(-1), 0) / math.sqrt(math.log(2)))
+
+
+def usable_sigma(sigma: Tensor) -> Tensor:
+    return sigma.masked_fill(sigma == 0, 1).clamp_min(SMALLEST_SIGMA)

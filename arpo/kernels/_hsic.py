@@ -13,7 +13,7 @@ from torch import Tensor
 
 from arpo.errors import InputError, unknown
 from arpo.kernels import _inputs, _plain
-from arpo.kernels._dispatch import Route, implementation, route
+from arpo.kernels._dispatch import Route, bare_apply, implementation, route
 from arpo.kernels._spec import KERNELS, SCALED_KERNELS, HsicOptions
 
 _NO_GRADIENTS = (False,) * 4
@@ -83,7 +83,7 @@ def hsic(
         wanted = [torch.is_grad_enabled() and item.requires_grad for item in (x, y, *sigmas)]
         return _operator(x, y, *sigmas, mask, *options, wanted)[0]
     if torch.is_grad_enabled():
-        return _Direct.apply(x, y, sigma_x, sigma_y, mask, options)
+        return _apply(x, y, sigma_x, sigma_y, mask, options)
     return implementation(x).hsic(x, y, sigma_x, sigma_y, mask, options, _NO_GRADIENTS)[0]
 
 
@@ -159,6 +159,9 @@ class _Direct(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         return *_gradients(ctx, upstream), None, None
+
+
+_apply = bare_apply(_Direct)
 
 
 @torch.library.custom_op("arpo::hsic", mutates_args=())

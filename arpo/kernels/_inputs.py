@@ -18,6 +18,20 @@ def check_tensor(name: str, x: Tensor) -> None:
         )
 
 
+def are_ready(x: Tensor, y: Tensor) -> bool:
+    """Whether two sets of rows need no conversion. Checking it at once keeps small calls cheap."""
+    if type(x) is not Tensor or type(y) is not Tensor or not (x.is_cpu and y.is_cpu):
+        return False
+    a, b = tuple(x.shape), tuple(y.shape)
+    return (
+        x.dtype is y.dtype is torch.float32
+        and x.layout is y.layout is torch.strided
+        and len(a) == len(b) > 1
+        and a[-1] == b[-1]
+        and a[:-2] == b[:-2]
+    )
+
+
 def with_features(x: Tensor, other: Tensor | None = None) -> Tensor:
     """Adds the feature dimension to a 1-D tensor, or to labels shaped like `other`'s rows."""
     if x.ndim == 1:

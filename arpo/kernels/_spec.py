@@ -17,6 +17,9 @@ SCALED_KERNELS = KERNELS[:3]
 # matrix-product form of the distance would lose over four bits.
 NEAR = 1 / 16
 
+# 1 / sigma^2 must fit in float32.
+SMALLEST_SIGMA = 1e-15
+
 
 class HsicOptions(NamedTuple):
     kernel_x: str
@@ -52,4 +55,7 @@ class Backend(Protocol):
         """The gradients in those of x and y that are `wanted`."""
 
     def median(self, x: Tensor, mask: Tensor | None) -> Tensor:
-        """The median distance between rows; of the non-zero ones where half or more are zero."""
+        """The median distance between rows over sqrt(ln 2), and at least SMALLEST_SIGMA.
+
+        Where half or more are zero it takes the others, and with no others it gives 1.
+        """

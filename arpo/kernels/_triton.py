@@ -207,7 +207,7 @@ def hsic_gradients(
     X_KERNEL: tl.constexpr, Y_KERNEL: tl.constexpr, X_WANTED: tl.constexpr, Y_WANTED: tl.constexpr,
     BLOCK: tl.constexpr, DEPTH: tl.constexpr,
 ) -> None:  # fmt: skip
-    """Adds to (splits, batch, n, width) gradients, and writes `stretch` as (splits, 2, batch, n)."""
+    """Adds to (splits, batch, n, width) gradients, and writes `stretch` (splits, 2, batch, n)."""
     item, i, exists = _my_rows(n, BLOCK)
     i_real = tl.load(kept + i, exists, 0) != 0
     plane = tl.cast(batch, tl.int64) * n

@@ -73,7 +73,7 @@ class ContrastiveLoss(losses.GenericPairLoss):
         self.register_buffer("calls", torch.tensor(0))
 
     def forward(self, z: Tensor, labels: Tensor, across: Tensor | None = None) -> Tensor:
-        """Takes (n, d) and (n,). With `across` (n,), such as domains, positives must differ in it."""
+        """Takes (n, d) and (n,). Positives must differ in `across` (n,), such as the domains."""
         z = unit_rows(z)
         anchors, positives, *negatives = _pairs(z, labels, self.miner)
         if across is not None:

@@ -59,7 +59,8 @@ class SplitPrefix(Prompt):
         require(
             0 < self.invariant_length < length,
             f"A split prefix needs a slot on each side, but length {length} with invariant_share "
-            f"{invariant_share} gives {self.invariant_length} and {length - self.invariant_length}.",
+            f"{invariant_share} gives {self.invariant_length} and "
+            f"{length - self.invariant_length}.",
         )
 
     def split(self, slots: Tensor) -> tuple[Tensor, Tensor]:

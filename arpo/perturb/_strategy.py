@@ -65,7 +65,7 @@ class Strategy:
         gradient: Tensor | None = None,
         seed: int = 0,
     ) -> Tensor:
-        """Applies the embedding operators. The arguments are those of `EmbeddingOperator.__call__`."""
+        """Applies the embedding operators, with the arguments of `EmbeddingOperator.__call__`."""
         seeds = random.Random(f"attack {seed}")
         for operator in self.embedding_operators:
             embeddings = operator(

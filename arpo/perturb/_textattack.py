@@ -42,7 +42,7 @@ def _contained_import() -> Iterator[None]:
     marker = cache / "post_install_check_3"
     with contextlib.ExitStack() as stack:
         if not marker.exists():
-            # The marker skips six downloads. It goes again, so the user's own import still makes them.
+            # The marker skips six downloads. It is removed, so a user's own import makes them.
             cache.mkdir(parents=True, exist_ok=True)
             marker.touch()
             stack.callback(marker.unlink, missing_ok=True)
@@ -67,7 +67,7 @@ def _has_corpus(name: str) -> bool:
 
     try:
         getattr(nltk.corpus, name).ensure_loaded()
-    except LookupError:
+    except (LookupError, OSError):  # NLTK also refuses hard-linked files, as conda installs them
         return False
     return True
 
@@ -80,7 +80,7 @@ def corpora(*names: str) -> Iterator[None]:
         packages = " ".join(missing).replace("wordnet", "wordnet omw-1.4")
         raise MissingDependencyError(
             f"NLTK's data is missing. Run: python -m nltk.downloader {packages} "
-            "(or install conda-forge's nltk_data, and set NLTK_DATA to its folder)."
+            "(or set NLTK_DATA to a folder that holds a copy of it)."
         )
     with mock.patch("nltk.download"):
         yield
@@ -105,7 +105,7 @@ def homoglyph_swap() -> Any:
     """The wheel lacks a file that the class opens, though its word swaps never use the contents."""
     swap = load().transformations.WordSwapHomoglyphSwap
     with mock.patch.object(
-        sys.modules[swap.__module__], "open", lambda *_, **__: io.StringIO(), create=True
+        sys.modules[swap.__module__], "open", return_value=io.StringIO(), create=True
     ):
         return swap()
 

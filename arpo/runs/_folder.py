@@ -64,7 +64,8 @@ class RunFolder:
             raise RunError(f"{self.path / MANIFEST} is not arpo's: it has no format_version.")
         if version > FORMAT_VERSION:
             raise RunError(
-                f"{self.path} has format version {version}, and this arpo reads up to {FORMAT_VERSION}. Upgrade arpo."
+                f"{self.path} has format version {version}, and this arpo reads up to "
+                f"{FORMAT_VERSION}. Upgrade arpo."
             )
         return manifest
 

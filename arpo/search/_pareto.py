@@ -14,7 +14,7 @@ def _ranges(values: Tensor) -> Tensor:
 
 
 def reference_point(values: Tensor) -> Tensor:
-    """The front's worst values, less a tenth of each range, so that every point of it has volume."""
+    """The front's worst values, less a tenth of each range, so all of its points have volume."""
     return values[non_dominated(values)].amin(0) - 0.1 * _ranges(values)
 
 

@@ -187,7 +187,8 @@ class Study:
             raise
         except Exception as error:  # BoTorch's and GPyTorch's failures share no base class
             notify(
-                f"The model failed on trial {len(self.trials)}, so it takes a Sobol point: {error!r}"
+                f"The model failed on trial {len(self.trials)}, so it takes a Sobol point: "
+                f"{error!r}"
             )
             return fresh[0]
 

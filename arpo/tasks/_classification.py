@@ -63,7 +63,8 @@ class Classification:
         )
         if cut := sum(sum(mask) > self.max_length for mask in masks):
             notify(
-                f"{cut} of {len(examples)} rows are cut to {self.max_length} tokens (data.max_length)."
+                f"{cut} of {len(examples)} rows are cut to {self.max_length} tokens "
+                "(data.max_length)."
             )
 
     def word_scores(

@@ -2,9 +2,8 @@
 
 import importlib.util
 import os
-import subprocess
 import sys
-import textwrap
+from functools import partial
 
 import pytest
 import torch
@@ -12,22 +11,11 @@ import torch
 from arpo.errors import ArpoWarning
 from arpo.kernels import _cpu, _dispatch, _gpu, backend, bandwidth, hsic, pairwise_distances
 from tests.kernels import reference
+from tests.support import python
 
 compiled = pytest.mark.skipif(not _cpu.available, reason="the CPU kernels are not built")
 linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 needs_triton = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="needs Triton")
-
-
-def python(code, **environment):
-    result = subprocess.run(
-        [sys.executable, "-c", textwrap.dedent(code)],
-        env={**os.environ, **environment},
-        capture_output=True,
-        text=True,
-        timeout=600,
-    )
-    assert result.returncode == 0, result.stderr
-    return result.stdout.strip()
 
 
 @pytest.mark.skipif(not os.environ.get("CI"), reason="only CI promises a compiler")
@@ -49,7 +37,7 @@ def test_without_the_compiled_part_pytorch_takes_over():
 @compiled
 @pytest.mark.parametrize("threads", [1, 2, 3, 7])
 def test_any_thread_count_gives_the_right_result_and_repeats_it(threads, request):
-    request.addfinalizer(lambda before=torch.get_num_threads(): torch.set_num_threads(before))
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
     torch.set_num_threads(threads)
     x, y = torch.randn(600, 12), torch.randn(600, 12)
 
@@ -109,8 +97,7 @@ def test_memory_is_linear_in_the_rows(name, rows):
     code = f"""
         import torch
         from arpo.kernels import bandwidth, hsic
-        def megabytes(field):
-            return next(int(l.split()[1]) for l in open("/proc/self/status") if field in l) // 1024
+        from tests.support import megabytes
         x, y = (torch.randn({rows}, 64, requires_grad=True) for _ in range(2))
         before = megabytes("VmRSS")
         hsic(x, y, bandwidth(x), bandwidth(y)).backward()

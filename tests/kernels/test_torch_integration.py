@@ -46,7 +46,7 @@ def test_opcheck(device):
         (ops.distances, (x, y, False)),
         (ops.distances, (x, None, True)),
         (ops.distances_backward, (square, square, x.detach(), y.detach(), False, [True, False])),
-        (ops.median_distance, (x.detach(), mask)),
+        (ops.median_bandwidth, (x.detach(), mask)),
     ]:
         assert set(torch.library.opcheck(operator, arguments).values()) == {"SUCCESS"}
 

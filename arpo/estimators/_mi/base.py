@@ -31,6 +31,8 @@ class MIEstimator(nn.Module):
 
     bound: ClassVar[Literal["lower", "upper", "neither"]] = "neither"
     differentiable: ClassVar[bool] = True
+    # What leaves the estimate as it is. `IndependencePenalty` lists the names.
+    invariances: ClassVar[frozenset[str]] = frozenset({"row_order"})
 
     def __init__(self, dim_x: int | None = None, dim_y: int | None = None) -> None:
         super().__init__()

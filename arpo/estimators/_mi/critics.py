@@ -19,7 +19,7 @@ def seeded(seed: int) -> Iterator[None]:
         yield
 
 
-def network(inputs: int, hidden: int, outputs: int) -> nn.Module:
+def network(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
     return nn.Sequential(
         nn.Linear(inputs, hidden),
         nn.SiLU(),

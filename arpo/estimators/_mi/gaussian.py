@@ -15,6 +15,8 @@ class Gaussian(MIEstimator):
     Nothing is trained, and only linear dependence is seen. Labels enter as indicator columns.
     """
 
+    invariances = frozenset({"shift", "scale", "rotation", "row_order", "swap"})
+
     def compute(self, x: Tensor, y: Tensor) -> MIOutput:
         a, b = _standardised(x), _standardised(y)
         n, p, q = a.shape[-2], a.shape[-1], b.shape[-1]

@@ -17,6 +17,7 @@ class KSG(MIEstimator):
     """
 
     differentiable = False
+    invariances = frozenset({"shift", "row_order", "swap"})
 
     def __init__(
         self, dim_x: int | None = None, dim_y: int | None = None, *, neighbours: int = 5

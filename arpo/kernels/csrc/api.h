@@ -42,7 +42,7 @@ struct MedianCall {
   int64_t batch, n, width;
   const void* rows;
   const bool* mask;
-  void* median;  // (batch)
+  void* sigma;  // (batch)
   int threads;
 };
 

@@ -1,4 +1,5 @@
-// The median distance between the rows of a set. Python passes at most MEDIAN_ROWS of them.
+// The bandwidth by the median rule, as `Backend.median` in _spec.py defines it.
+// Python passes at most MEDIAN_ROWS rows.
 
 template <class T>
 class Median {
@@ -17,8 +18,8 @@ class Median {
 
   void run(int64_t item) {
     const int64_t n = call.mask ? kept_rows(call.mask + item * call.n, call.n, kept) : call.n;
-    T& median = static_cast<T*>(call.median)[item];
-    median = 0;
+    T& sigma = static_cast<T*>(call.sigma)[item];
+    sigma = 1;
     if (n < 2) return;
     points.select(static_cast<const T*>(call.rows) + item * call.n * call.width, n, call.mask ? kept : nullptr);
     points.centre_on(points);
@@ -35,10 +36,12 @@ class Median {
     const int64_t lower = skipped + (count - skipped - 1) / 2, upper = skipped + (count - skipped) / 2;
     const T pivot = split_after(lower);
     const auto [below, above] = neighbours(pivot);
-    median = (std::sqrt(below) + std::sqrt(count_up_to(pivot) > upper ? below : above)) / 2;
+    const T median = (std::sqrt(below) + std::sqrt(count_up_to(pivot) > upper ? below : above)) / 2;
+    if (median > 0) sigma = most(median / T(std::sqrt(kLn2)), T(kSmallestSigma));
   }
 
  private:
+  static constexpr double kSmallestSigma = 1e-15;  // SMALLEST_SIGMA in _spec.py
   static constexpr T kInfinity = std::numeric_limits<T>::infinity();
 
   void collect(const TilePair<T>& pair) const {

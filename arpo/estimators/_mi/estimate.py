@@ -1,0 +1,127 @@
+"""`estimate_mi`: from raw data to a number."""
+
+import copy
+import functools
+import math
+from typing import Any, NamedTuple
+
+import torch
+
+from arpo.errors import notify, require
+from arpo.estimators import _inputs
+from arpo.estimators._mi import fitting
+from arpo.estimators._mi.base import MIEstimator, build_estimator, mi_estimators
+from arpo.estimators._mi.columns import prepare
+from arpo.estimators._mi.critics import seeded
+from arpo.estimators._mi.fitting import Sample
+from arpo.estimators._mi.infonce import InfoNCE
+from arpo.estimators._mi.warm_critic import WarmCritic
+
+_FEWEST_ROWS = 40
+_FEWEST_TO_TRAIN = 500
+_SHARES = (0.65, 0.1)  # train and validate; the rest is scored
+_CEILING_MARGIN = 1.5
+
+
+class MIEstimate(NamedTuple):
+    """`value` is in nats. `stderr` is its sampling error, and says nothing of bias."""
+
+    value: float
+    stderr: float
+    estimator: str
+    bound: str
+
+
+def estimate_mi(
+    x: Any,
+    y: Any,
+    estimator: str | MIEstimator | None = None,
+    *,
+    given: Any = None,
+    seed: int = 0,
+    **options: Any,
+) -> MIEstimate:
+    """The mutual information between two variables, from a sample of rows.
+
+    Each numeric column is mapped to normal scores, which leaves MI as it is. An estimator that
+    learns is trained on 65% of the rows, stopped early on 10%, and scored on the other 25%.
+
+    With no estimator named, the rule is:
+
+    1. Under 500 rows, "ksg".
+    2. Otherwise "infonce", with a critic that starts as the best Gaussian fit.
+    3. If neither variable is labels, and training did not improve on that start by two standard
+       errors, "gaussian" on all the rows. It has no ceiling.
+
+    Args:
+        x: A tensor, array, list, series or data frame, with a row for each observation. One
+            column of names, booleans or up to 100 distinct integers is labels.
+        y: The same.
+        estimator: A name from `mi_estimators`, or a built estimator, of which a copy is trained.
+        given: Labels to condition on.
+        seed: For the split and the training.
+        **options: For a named estimator.
+    """
+    require(
+        isinstance(estimator, str) or not options,
+        f"The options {list(options)} need a named estimator.",
+    )
+    (x, dim_x), (y, dim_y) = prepare("x", x), prepare("y", y)
+    _inputs.paired_rows(x, y, _FEWEST_ROWS)
+    dim_given = 0
+    if given is not None:
+        given, dim_given = prepare("given", given)
+        given = given.squeeze(-1)
+        _inputs.check_given(given, len(x))
+    generator = torch.Generator().manual_seed(seed)
+    sample = Sample(x, y, given).take(torch.randperm(len(x), generator=generator))
+    ends = [round(len(x) * share) for share in (_SHARES[0], sum(_SHARES))]
+    train, validation, test = (
+        sample.take(slice(*rows)) for rows in ((ends[0],), ends, (ends[1], None))
+    )
+
+    automatic = estimator is None
+    if estimator is None:
+        estimator = "infonce" if len(x) >= _FEWEST_TO_TRAIN else "ksg"
+    continuous = not (_inputs.is_labels(x) or _inputs.is_labels(y) or dim_given)
+    if isinstance(estimator, str):
+        name = estimator
+        mi_estimators.check_options(name, options)
+        if name == "infonce" and continuous and not options:
+            with seeded(seed):
+                options = {"critic": WarmCritic(train.x, train.y)}
+        factory = functools.partial(mi_estimators.get(name), **options)
+        model = build_estimator(factory, dim_x, dim_y, dim_given=dim_given, seed=seed)
+    else:
+        name, model = type(estimator).__name__, copy.deepcopy(estimator).cpu()
+    if not list(model.parameters()):
+        return _closed_form(model, name, sample, dim_x + dim_y)
+
+    start = copy.deepcopy(model)
+    with torch.enable_grad():
+        fitting.fit(model, train, validation, generator)
+    parts = fitting.spread_estimates(model, test, 32)
+    if automatic and continuous and len(x) >= 10 * (dim_x + dim_y):
+        gain = parts - fitting.spread_estimates(start, test, 32)
+        if gain.mean() <= 2 * fitting.standard_error(gain):
+            return _closed_form(mi_estimators.create("gaussian"), "gaussian", sample, dim_x + dim_y)
+    batches = math.ceil(len(test.x) / fitting.scoring_rows(model))
+    value = float(fitting.estimates(model, test, batches).mean())
+    if isinstance(model, InfoNCE):
+        _check_ceiling(value, len(test.x) // batches // max(1, dim_given))
+    return MIEstimate(value, fitting.standard_error(parts), name, model.bound)
+
+
+def _closed_form(model: MIEstimator, name: str, sample: Sample, width: int) -> MIEstimate:
+    value = float(fitting.estimates(model, sample, 1))
+    parts = fitting.spread_estimates(model, sample, max(20, 4 * width))
+    return MIEstimate(value, fitting.standard_error(parts), name, model.bound)
+
+
+def _check_ceiling(value: float, rows: int) -> None:
+    ceiling = math.log(max(rows, 1))
+    if value > ceiling - _CEILING_MARGIN:
+        notify(
+            f"InfoNCE gave {value:.2f} nats, near its ceiling of log({rows}) = {ceiling:.2f}. "
+            "The true value may be far higher."
+        )

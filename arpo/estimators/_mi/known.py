@@ -1,0 +1,107 @@
+"""Distributions whose mutual information is known exactly, for judging estimators."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import Tensor
+
+Draw = Callable[[int, torch.Generator], tuple[Tensor, Tensor]]
+_WIDTH = 10
+_FREEDOM = 3
+
+
+@dataclass(frozen=True)
+class KnownDistribution:
+    """`mi` is in nats."""
+
+    mi: float
+    _draw: Draw
+
+    def sample(self, rows: int, seed: int = 0) -> tuple[Tensor, Tensor]:
+        """x and y, each with so many rows. Labels are integers."""
+        return self._draw(rows, torch.Generator().manual_seed(seed))
+
+
+def known_distributions() -> dict[str, KnownDistribution]:
+    """The suite, by name.
+
+    For N in 2, 4, 6, 8 and 10 nats, in 10 + 10 dimensions:
+
+    - gaussian_N: each feature of y is correlated with one of x.
+    - cubic_N: the same, with y cubed.
+    - spiral_N: the same, with each point turned by an angle that grows with its norm.
+    - heavy_N: a multivariate Student's t with 3 degrees of freedom.
+
+    Then sparse_1 and sparse_2, where 2 of 25 dimensions depend and y is rotated; labels_2 and
+    labels_10, with that many classes; and independent.
+    """
+    suite = {}
+    for form in ("gaussian", "cubic", "spiral", "heavy"):
+        for nats in (2, 4, 6, 8, 10):
+            suite[f"{form}_{nats}"] = KnownDistribution(nats, partial(_FORMS[form], nats))
+    suite |= {f"sparse_{nats}": KnownDistribution(nats, partial(_sparse, nats)) for nats in (1, 2)}
+    for classes in (2, 10):
+        right, wrong = 0.9 + 0.1 / classes, 0.1 / classes
+        mi = math.log(classes) + right * math.log(right) + (classes - 1) * wrong * math.log(wrong)
+        suite[f"labels_{classes}"] = KnownDistribution(mi, partial(_labels, classes))
+    return suite | {"independent": KnownDistribution(0.0, partial(_gaussian, 0.0))}
+
+
+def _gaussian(
+    nats: float, rows: int, generator: torch.Generator, width: int = _WIDTH
+) -> tuple[Tensor, Tensor]:
+    x, noise = torch.randn(2, rows, width, generator=generator)
+    unexplained = math.exp(-2 * nats / width)
+    return x, math.sqrt(1 - unexplained) * x + math.sqrt(unexplained) * noise
+
+
+def _cubic(nats: float, rows: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+    x, y = _gaussian(nats, rows, generator)
+    return x, y**3
+
+
+def _spiral(nats: float, rows: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+    def turned(points: Tensor, speed: float) -> Tensor:
+        angle = speed * points.square().mean(-1, keepdim=True)
+        a, b = points.chunk(2, -1)
+        return torch.cat([a * angle.cos() - b * angle.sin(), a * angle.sin() + b * angle.cos()], -1)
+
+    x, y = _gaussian(nats, rows, generator)
+    return turned(x, 1.0), turned(y, -1.0)
+
+
+def _heavy(nats: float, rows: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+    def f(freedom: int) -> float:
+        half = torch.tensor(freedom / 2, dtype=torch.float64)
+        return float(half.lgamma() - half * half.digamma())
+
+    # The scale that x and y share carries this much information by itself.
+    shared = f(_FREEDOM) + f(_FREEDOM + 2 * _WIDTH) - 2 * f(_FREEDOM + _WIDTH)
+    x, y = _gaussian(nats - shared, rows, generator)
+    scale = torch.randn(rows, _FREEDOM, generator=generator).square().mean(-1, keepdim=True).rsqrt()
+    return x * scale, y * scale
+
+
+def _sparse(nats: float, rows: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+    signal, noise = _gaussian(nats, rows, generator, 2), _gaussian(0, rows, generator, 23)
+    x, y = (torch.cat(parts, -1) for parts in zip(signal, noise, strict=True))
+    return x, y @ torch.linalg.qr(torch.randn(25, 25, generator=torch.Generator().manual_seed(0))).Q
+
+
+def _labels(classes: int, rows: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+    """x's first feature falls in one of equally likely bins. One label in ten is drawn afresh."""
+    x = torch.randn(rows, 5, generator=generator)
+    bins = (torch.special.ndtr(x[:, 0]) * classes).long().clamp_max(classes - 1)
+    afresh = torch.rand(rows, generator=generator) < 0.1
+    return x, torch.where(afresh, torch.randint(classes, (rows,), generator=generator), bins)
+
+
+_FORMS: dict[str, Callable[[float, int, torch.Generator], tuple[Tensor, Tensor]]] = {
+    "gaussian": _gaussian,
+    "cubic": _cubic,
+    "spiral": _spiral,
+    "heavy": _heavy,
+}

@@ -1,0 +1,70 @@
+"""What perturbation costs, against one clean training step of the default model."""
+
+import itertools
+from functools import partial
+
+import pytest
+
+from benchmarks.timing import duration, interleaved
+from tests.support import DEMO
+
+pytest.importorskip("transformers")
+
+
+@pytest.fixture(scope="module")
+def trainer(tmp_path_factory):
+    import arpo
+    from arpo.training._strategies import Plan
+    from arpo.types import no_progress
+
+    sources = [DEMO / "gadgets.tsv", DEMO / "films.tsv"]
+    config = {
+        "data.source": sources,
+        "out": tmp_path_factory.mktemp("run"),
+        "gate.name": "always",
+        "train.steps": 1,
+    }
+    experiment = arpo.compose(config)._experiment(None, no_progress)
+    return lambda **strengths: experiment.build_trainer(Plan(strengths, 1.0, None))
+
+
+def step(trainer):
+    return partial(trainer.train, lambda _: None)
+
+
+def test_text_edits(trainer, record):
+    from arpo.errors import MissingDependencyError
+    from arpo.perturb import TextOperator, operators
+
+    clean = trainer()
+    rows, seeds = clean.corpus.train[::10][:16], itertools.count()
+    sentences = " ".join(row.text for row in rows)
+    for name in operators.names():
+        if not issubclass(operators.get(name), TextOperator):
+            continue
+        try:
+            operator = operators.create(name)
+        except MissingDependencyError:
+            continue
+
+        def edit(texts, operator=operator):
+            return lambda: operator(texts, seed=next(seeds))
+
+        calls = {"step": step(clean), "batch": edit(rows)}
+        if operator.level != "task":
+            calls |= {"short": edit([sentences, sentences]), "long": edit([sentences * 10] * 2)}
+        seconds = interleaved(calls, rounds=3)
+        growth = f"{seconds['long'] / seconds['short']:.0f}x" if "long" in seconds else ""
+        row = {"Operator": name, "Share of a step": f"{seconds['batch'] / seconds['step']:.2%}"}
+        record("Random edits of 16 rows at strength 0.1", row | {"Ten times the text": growth})
+
+
+def test_a_one_step_attack(trainer, race, record):
+    seconds = race({"clean": step(trainer()), "fgsm": step(trainer(fgsm=0.05))})
+    record(
+        "A training step",
+        {
+            "Clean": duration(seconds["clean"]),
+            "With FGSM": f"{seconds['fgsm'] / seconds['clean']:.2f}x",
+        },
+    )

@@ -1,0 +1,20 @@
+"""Prints the table of docs/config.md from the schema."""
+
+import json
+import operator
+
+from arpo.composer._config import KEYS
+from arpo.composer._schema import Config
+
+
+def table() -> str:
+    rows = [
+        f"| `{name}` | `{json.dumps(operator.attrgetter(name)(Config()))}` | "
+        f"{field.metadata['about']} |"
+        for name, field in KEYS.items()
+    ]
+    return "\n".join(["| Key | Default | Meaning |", "| --- | --- | --- |", *rows])
+
+
+if __name__ == "__main__":
+    print(table())

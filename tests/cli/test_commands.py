@@ -1,0 +1,90 @@
+import json
+
+import pytest
+from typer.testing import CliRunner
+
+from arpo.cli._app import app
+
+
+def arpo(*arguments):
+    return CliRunner().invoke(
+        app, list(map(str, arguments)), env={"COLUMNS": "120"}, catch_exceptions=False
+    )
+
+
+def test_the_demo_searches_and_prints_its_table(tiny_model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "short.yaml").write_text("train: {steps: 25, lr: 1e-2}")
+    result = arpo(
+        "fit", "--demo", "--model", tiny_model, "--config", "short.yaml", "search.trials=2"
+    )
+    scores = json.loads((tmp_path / "runs/demo/metrics.json").read_text())["target"]["hotels"]
+    (row,) = (line for line in result.stdout.splitlines() if "hotels" in line)
+    assert result.exit_code == 0
+    assert all(f"{scores[key]:.3f}" in row for key in ("accuracy", "robust_accuracy"))
+    assert "Strategy (trial" in result.stdout
+    assert "Trial 2 of 2" in result.stderr
+
+
+def test_evaluate_prints_json_alone_or_a_table(toy_run, toy_files):
+    scores = json.loads(
+        arpo("evaluate", toy_run.path, toy_files[2], "--json", "--sample", 20).stdout
+    )
+    assert (scores["rows"], scores["embedding_pgd"]["rows"]) == (160, 20)
+    assert scores["accuracy"] == toy_run.metrics["target"]["hotels"]["accuracy"]
+    by_radius = [result["accuracy"] for result in scores["embedding_pgd"]["radii"].values()]
+    assert by_radius == sorted(by_radius, reverse=True)
+    table = arpo("evaluate", toy_run.path, toy_files[2], "--sample", 20).stdout
+    assert all(
+        name in table
+        for name in (*scores["attacks"], "radius 0.05", f"{scores['robust_accuracy']:.3f}")
+    )
+
+
+def test_predict_gives_a_line_for_each_row_in_order(toy_run, toy_files, tmp_path):
+    texts = [
+        "plot cast script was great",
+        "cable screen router, laptop is dull",
+        "plot ending cast is lovely",
+    ]
+    (tmp_path / "new.txt").write_text("\n".join(texts))
+    lines = [
+        json.loads(line)
+        for line in arpo("predict", toy_run.path, tmp_path / "new.txt").stdout.splitlines()
+    ]
+    assert [(line["text"], line["label"]) for line in lines] == list(
+        zip(texts, ["Good", "Bad", "Good"], strict=True)
+    )
+    assert len(arpo("predict", toy_run.path, toy_files[0]).stdout.splitlines()) == 160
+
+
+def test_inspect_shows_how_a_file_was_read_and_its_text_stays_text(tmp_path):
+    (tmp_path / "a.csv").write_text("note;stars\n[bold]x[/nope] \x1b[2J;5\nfine;1\nso so;\n")
+    result = arpo("inspect", tmp_path / "a.csv", "data.label=stars", "--json")
+    summary = json.loads(result.stdout)
+    assert (summary["rows"], summary["labels"], summary["delimiter"]) == (2, {"1": 1, "5": 1}, ";")
+    assert "note: " in result.stderr
+    assert r"[bold]x[/nope] \x1b[2J" in arpo("inspect", tmp_path / "a.csv").stdout
+
+
+def test_list_names_the_components():
+    assert "qlognehvi" in json.loads(arpo("list", "--json").stdout)["acquisitions"]
+    assert "split_prefix" in arpo("list").stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["fit", "--source", "absent.tsv", "--out", "run"], "Cannot read absent.tsv"),
+        (["fit", "--demo", "serch.trials=2"], "Did you mean 'search.trials'"),
+        (["fit", "--demo", "--model", ".", "search.trials=0"], "did not load"),
+        (["evaluate", "nowhere", "a.tsv"], "not a run folder"),
+        (["inspect", ".", "data.lable=x"], "Did you mean 'data.label'"),
+    ],
+)
+def test_a_mistake_is_one_line_and_status_2(arguments, message, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    result = arpo(*arguments)
+    assert (result.exit_code, result.stdout) == (2, "")
+    assert result.stderr.splitlines()[-1].startswith("error: ")
+    assert message in result.stderr.splitlines()[-1]

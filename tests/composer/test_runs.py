@@ -1,0 +1,188 @@
+import json
+import shutil
+import sys
+
+import pytest
+import safetensors.torch
+
+import arpo
+from arpo.errors import ArpoWarning, InputError, RunError
+from arpo.estimators import CKA
+from arpo.gate import WarmupGate
+from arpo.perturb import operators
+from arpo.runs._folder import RunFolder
+
+SEARCH = {"search.trials": 4, "search.initial": 3}
+
+
+def contents(folder, *names):
+    return [
+        (folder / name).read_bytes()
+        for name in names or ("model.safetensors", "metrics.json", "trials.json")
+    ]
+
+
+@pytest.fixture
+def fit(toy_config, tmp_path):
+    return lambda settings, **options: arpo.compose(
+        toy_config | {"out": tmp_path / "run"} | settings
+    ).fit(**options)
+
+
+@pytest.fixture
+def copied(toy_run, tmp_path):
+    return shutil.copytree(toy_run, tmp_path / "run")
+
+
+def test_the_chosen_trial_is_on_the_front_and_becomes_the_model(toy_run, toy_files):
+    metrics, trials = (
+        toy_run.metrics,
+        json.loads((toy_run.path / "trials.json").read_text())["trials"],
+    )
+    scores = [
+        (t["values"]["accuracy"], t["values"]["robustness"], -t["values"]["cost"]) for t in trials
+    ]
+    chosen = scores[metrics["trial"]]
+    assert len({json.dumps(trial["params"]) for trial in trials}) == 4
+    assert not any(
+        other != chosen and all(a >= b for a, b in zip(other, chosen, strict=True))
+        for other in scores
+    )
+    assert (
+        len(
+            set(
+                contents(
+                    toy_run.path, "model.safetensors", f"trials/{metrics['trial']:03d}.safetensors"
+                )
+            )
+        )
+        == 1
+    )
+    assert len(safetensors.torch.load_file(toy_run.path / "model.safetensors")) == 3
+    assert metrics["source"]["films"]["accuracy"] > 0.9
+
+    loaded = arpo.load(toy_run)
+    assert loaded.predict(["plot cast script was great", "cable screen router is dull"]) == [
+        "Good",
+        "Bad",
+    ]
+    assert metrics["target"]["hotels"].items() <= loaded.evaluate(toy_files[2], sample=0).items()
+
+
+def test_an_interrupted_run_resumes_to_the_same_bytes(fit, toy_run):
+    class Stop(Exception):
+        pass
+
+    def stop_in_the_third(stage, done, total):
+        if stage.startswith("Trial 3") and done == 5:
+            raise Stop
+
+    with pytest.raises(Stop):
+        fit(SEARCH, progress=stop_in_the_third)
+    stages = set()
+    resumed = fit(SEARCH, progress=lambda stage, *_: stages.add(stage))
+    assert {stage for stage in stages if stage.startswith("Trial")} == {
+        "Trial 3 of 4",
+        "Trial 4 of 4",
+    }
+    assert contents(resumed.path) == contents(toy_run.path)
+
+
+def test_the_target_changes_nothing_but_its_own_score_and_the_seed_matters(fit, toy_run, tmp_path):
+    first = contents(toy_run.path, "trials/000.safetensors")
+    assert contents(fit({"data.target": []}).path, "model.safetensors") == first
+    assert contents(fit({"seed": 1, "out": tmp_path / "other"}).path, "model.safetensors") != first
+
+
+@pytest.mark.parametrize("method", ["prompt", "paper"])
+def test_other_methods_use_the_same_trainer(fit, method):
+    run = fit({"method": method, "train.steps": 45, "train.batch_size": 16})
+    terms = set(json.loads((run.path / "trials/000.json").read_text())["steps"][0])
+    assert terms == {"task", "gate"} if method == "prompt" else len(terms) == 7
+    assert arpo.load(run).labels == ["Bad", "Good"]
+
+
+def test_one_source_and_a_missing_extra_say_what_they_leave_out(fit, toy_files, monkeypatch):
+    monkeypatch.setitem(sys.modules, "textattack", None)
+    settings = {
+        "data.source": toy_files[0],
+        "search.trials": 2,
+        "search.operators": ["domain_swap", "char_swap"],
+    }
+    with pytest.warns(ArpoWarning) as caught:
+        run = fit(settings)
+    notices = "\n".join(str(warning.message) for warning in caught)
+    for notice in (
+        "domain_swap. The source has only one",
+        "char_swap. TextAttack is not",
+        "terms that compare domains",
+    ):
+        assert notice in notices
+    assert run.metrics["source"]["gadgets"]["accuracy"] > 0.9
+
+
+def test_built_objects_stand_in_for_names(fit):
+    built = {
+        "gate.name": WarmupGate(warmup=3),
+        "loss.minimize_with": CKA(),
+        "strategy.operators.mine": operators.create("pgd", steps=1),
+    }
+    run = fit(built | {"train.steps": 6})
+    assert run.metrics["gate"][0]["step"] == 4
+    assert run.metrics["strategy"]["operators"] == {"fgsm": 0.05, "mine": 0.05}
+    assert len(arpo.load(run).predict(["fine"])) == 1
+
+
+def test_a_finished_run_is_returned_and_any_other_is_refused(fit, copied, toy_run, toy_files):
+    with pytest.warns(ArpoWarning, match="finished"):
+        assert fit(SEARCH).metrics == toy_run.metrics
+    with pytest.raises(RunError, match=r"train\.steps was 100 and is now 7"):
+        fit(SEARCH | {"train.steps": 7})
+    with pytest.raises(RunError, match="other data"):
+        fit(SEARCH | {"data.source": toy_files[1::-1]})
+    with RunFolder(copied).locked(), pytest.raises(RunError, match="Another run"):
+        fit(SEARCH)
+    assert contents(copied) == contents(toy_run.path)
+
+
+def test_a_strangers_folder_is_left_alone(fit, tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    with pytest.raises(RunError, match="not empty"):
+        fit({"out": tmp_path})
+    assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
+
+
+def test_a_failed_write_keeps_the_old_file(tmp_path, monkeypatch):
+    def full(descriptor):
+        raise OSError(28, "No space left on device")
+
+    folder = RunFolder(tmp_path)
+    folder.write_json("a.json", 1)
+    monkeypatch.setattr("os.fsync", full)
+    with pytest.raises(RunError, match="No space left"):
+        folder.write_json("a.json", 2)
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("a.json", "1\n")]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("model.safetensors", "cut", "damaged"),
+        ("manifest.json", "{", "damaged"),
+        ("manifest.json", '{"format_version": 99}', "Upgrade arpo"),
+        ("manifest.json", None, "not a run folder"),
+        ("model.safetensors", None, "no model yet"),
+    ],
+)
+def test_a_broken_folder_is_named(copied, name, content, message):
+    (copied / name).unlink() if content is None else (copied / name).write_text(content)
+    with pytest.raises(RunError, match=message):
+        arpo.load(copied)
+
+
+def test_predict_takes_a_list(toy_run):
+    model = arpo.load(toy_run)
+    assert (model.predict([]), len(model.predict(["", "😀"]))) == ([], 2)
+    for bad in ("one text", [None]):
+        with pytest.raises(InputError):
+            model.predict(bad)

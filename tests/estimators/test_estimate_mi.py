@@ -1,0 +1,103 @@
+import math
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.stats
+import torch
+
+from arpo.errors import ArpoWarning, ConfigError, InputError
+from arpo.estimators import NWJ, estimate_mi, known_distributions
+
+SUITE = known_distributions()
+
+
+@pytest.mark.parametrize(
+    ("name", "chosen"),
+    [
+        ("gaussian_6", "gaussian"),
+        ("cubic_4", "gaussian"),
+        ("labels_10", "infonce"),
+        ("independent", "gaussian"),
+    ],
+)
+def test_the_default_is_within_a_tenth(name, chosen):
+    result = estimate_mi(*SUITE[name].sample(10_000, seed=1))
+    assert result.value == pytest.approx(SUITE[name].mi, rel=0.1, abs=0.05)
+    assert result.estimator == chosen
+
+
+def test_dependence_that_no_gaussian_sees_is_found():
+    x, noise = torch.randn(2, 3000, generator=torch.Generator().manual_seed(0))
+    y = x.abs() + 0.3 * noise
+    truth = scipy.stats.differential_entropy(y.numpy()) - scipy.stats.norm(scale=0.3).entropy()
+    result = estimate_mi(x, y)
+    assert (result.estimator, result.bound) == ("infonce", "lower")
+    assert result.value == pytest.approx(truth, abs=0.1)
+
+
+def test_the_suite_states_its_values_rightly():
+    """The heavy-tailed form against SciPy's densities, which would not fit another correlation."""
+    x, y = (t.double().numpy() for t in SUITE["heavy_4"].sample(100_000))
+    rho = math.sin(math.pi / 2 * np.mean(np.sign(x * y)))
+    joint = scipy.stats.multivariate_t(shape=np.kron([[1, rho], [rho, 1]], np.eye(10)), df=3)
+    alone = scipy.stats.multivariate_t(shape=np.eye(10), df=3)
+    assert np.mean(
+        joint.logpdf(np.hstack([x, y])) - alone.logpdf(x) - alone.logpdf(y)
+    ) == pytest.approx(4, abs=0.05)
+    torch.testing.assert_close(
+        *(SUITE[f"{form}_4"].sample(9)[0].norm(dim=1) for form in ("spiral", "gaussian"))
+    )
+
+
+def test_the_standard_error_matches_the_spread_over_samples():
+    results = [
+        estimate_mi(*SUITE["gaussian_2"].sample(2000, seed), "gaussian") for seed in range(40)
+    ]
+    assert np.mean([r.stderr for r in results]) == pytest.approx(
+        np.std([r.value for r in results]), rel=0.35
+    )
+
+
+def test_held_out_scoring_does_not_reward_memorising():
+    x, y = torch.randn(2, 300, 30, generator=torch.Generator().manual_seed(0))
+    assert estimate_mi(x, y, "infonce").value < 0.05
+
+
+def test_infonce_warns_near_its_ceiling():
+    with pytest.warns(ArpoWarning, match=r"ceiling of log\(150\)"):
+        estimate_mi(*SUITE["gaussian_10"].sample(600), "infonce")
+
+
+def test_frames_arrays_and_names_give_what_tensors_give():
+    x, labels = SUITE["labels_2"].sample(300)
+    want = estimate_mi(x, labels)
+    names = pd.Series(np.array(["no", "yes"])[labels])
+    assert want.estimator == "ksg"
+    assert estimate_mi(x.numpy(), labels.tolist()) == want
+    assert estimate_mi(pd.DataFrame(x.numpy()), names) == want
+    mixed = pd.DataFrame({"number": x[:, 1].numpy(), "name": names})
+    assert estimate_mi(mixed, names.astype("category")).value == pytest.approx(
+        math.log(2), abs=0.05
+    )
+
+
+def test_given_a_label_and_with_a_built_estimator():
+    label = torch.arange(600) % 2
+    x, y = torch.randn(2, 600, generator=torch.Generator().manual_seed(0)) + 4 * label
+    state, built = torch.get_rng_state(), NWJ(1, 1, hidden=16)
+    before = [weight.clone() for weight in built.parameters()]
+    assert estimate_mi(x, y, built).value > 0.4
+    assert estimate_mi(x, y, given=label).value < 0.05
+    torch.testing.assert_close(list(built.parameters()), before)
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+def test_bad_input_is_named():
+    x = torch.arange(50.0)
+    with pytest.raises(InputError, match="y has missing values"):
+        estimate_mi(x, pd.Series([None, *"a" * 49]))
+    with pytest.raises(InputError, match="equally many rows"):
+        estimate_mi(x, x[1:])
+    with pytest.raises(ConfigError, match="Did you mean 'divergence'"):
+        estimate_mi(x, x, "fgan", divergance="kl")

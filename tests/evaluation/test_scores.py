@@ -1,0 +1,157 @@
+import itertools
+import sys
+import zlib
+
+import pytest
+import scipy.stats
+import torch
+
+import arpo
+from arpo.data._reader import read_file
+from arpo.data._table import ReadOptions
+from arpo.errors import DataError, InputError
+from arpo.evaluation import _text_suite, probe, textattack_victim
+from arpo.evaluation._embedding_attack import survives_pgd
+from arpo.evaluation._probes import probe_model
+from arpo.evaluation._scores import share, text_scores
+from arpo.types import Example, ModelOutput, no_progress
+from tests.support import DEMO
+
+
+class Keyword:
+    """Right exactly while one of its words is intact."""
+
+    def __init__(self, *words):
+        self.words = set(words)
+
+    def margins(self, examples):
+        return torch.tensor([len(self.words & set(row.text.split())) - 0.5 for row in examples])
+
+
+@pytest.fixture(scope="module")
+def model(toy_run):
+    return arpo.load(toy_run)
+
+
+@pytest.fixture(scope="module")
+def rows(toy_files):
+    return read_file(toy_files[0], ReadOptions()).examples
+
+
+def test_the_attack_that_queries_the_model_finds_the_words_it_leans_on():
+    rows = [Example(f"this rather great little phone seems lovely {i}", "a") for i in range(60)]
+    scores = text_scores(Keyword("great", "lovely"), rows, no_progress, "")
+    assert (
+        scores["accuracy"],
+        scores["attacks"]["aimed"]["accuracy"],
+        scores["robust_accuracy"],
+    ) == (1, 0, 0)
+    assert scores["attacks"]["digits"]["accuracy"] > 0.8
+
+
+def test_robust_rows_are_right_when_clean_and_under_every_attack():
+    rows = [
+        Example(text, "a")
+        for text in ("ok nothing else matters", "great", "wrong from the start", "ok")
+    ]
+    scores = text_scores(
+        Keyword("ok", "great"), rows, no_progress, ""
+    )  # two letters are too few to edit
+    assert (scores["accuracy"], scores["robust_accuracy"]) == (0.75, 0.5)
+
+
+def test_this_version_of_the_suite_never_changes():
+    rows = read_file(DEMO / "hotels.tsv", ReadOptions()).examples
+    edits = [
+        row.text
+        for attack in _text_suite.ATTACKS.values()
+        for row in attack(rows, Keyword("room", "the").margins)
+    ]
+    assert (_text_suite.VERSION, zlib.crc32("\n".join(edits).encode())) == ("text-v1", 0)
+
+
+def test_scores_ignore_row_order_and_extras(model, rows, monkeypatch):
+    first = text_scores(model._classifier, rows, no_progress, "")
+    monkeypatch.setitem(sys.modules, "textattack", None)
+    assert text_scores(model._classifier, rows[::-1], no_progress, "") == first
+
+
+@pytest.mark.parametrize(("right", "rows"), [(0, 10), (87, 100), (5, 5)])
+def test_intervals_are_wilsons(right, rows):
+    want = scipy.stats.binomtest(right, rows).proportion_ci(method="wilson")
+    assert share(torch.arange(rows) < right)["interval"] == pytest.approx(list(want), abs=1e-4)
+
+
+def test_pgd_shows_no_sign_of_masked_gradients(model, rows):
+    def survivors(radius, steps=5, restarts=1):
+        return survives_pgd(model._classifier, rows, radius, steps=steps, restarts=restarts)
+
+    assert torch.equal(survivors(0), model._classifier.margins(rows) > 0)
+    efforts = [
+        survivors(0.12, steps, restarts) for steps, restarts in ((0, 1), (1, 1), (10, 1), (10, 2))
+    ]
+    assert all((more <= less).all() for less, more in itertools.pairwise(efforts))
+    assert efforts[-1].sum() < efforts[1].sum() < efforts[0].sum()
+    assert survivors(1.0, 10).float().mean() < 0.02
+
+
+def test_probes_tell_linear_from_hidden_from_absent():
+    z = torch.randn(400, 4, generator=torch.Generator().manual_seed(0))
+    plain, hidden, absent = (
+        probe(z, t) for t in (z[:, 0] > 0, z[:, 0] * z[:, 1] > 0, torch.arange(400) % 2)
+    )
+    assert plain["linear"] > 0.95
+    assert hidden["linear"] < 0.62 < 0.9 < hidden["mlp"]
+    assert max(absent.values()) < 0.58
+    with pytest.raises(InputError, match="5 rows of each"):
+        probe(z[:6], list("aabbcc"))
+
+
+def test_probes_are_balanced_so_that_the_label_does_not_stand_in_for_the_domain():
+    class LabelOnly:
+        def outputs(self, examples):
+            z = torch.tensor([[float(row.label)] for row in examples])
+            return ModelOutput(z, z, None, None)
+
+    sizes = {("a", "0"): 180, ("a", "1"): 20, ("b", "0"): 20, ("b", "1"): 180}
+    scores = probe_model(
+        LabelOnly(),
+        [Example("", label, domain) for (domain, label), n in sizes.items() for _ in range(n)],
+    )
+    assert scores["label"]["head"]["linear"] == 1
+    assert scores["domain"]["head"]["linear"] < 0.6
+
+
+@pytest.mark.parametrize("recipe", ["deepwordbug", "pruthi", "pwws"])
+def test_textattack_recipes_flip_rows_for_real(textattack, model, toy_files, recipe):
+    result = model.evaluate(toy_files[0], attacks=[recipe], sample=8)["textattack"][recipe]
+    assert result["rows"] == 8
+    assert result["accuracy"] <= 1 - len(result["flipped"]) / 8 < 1
+    for flip in result["flipped"]:
+        assert model.predict([flip["text"], flip["attacked"]]) == [flip["label"], flip["predicted"]]
+        assert flip["label"] != flip["predicted"]
+
+
+def test_a_run_is_a_textattack_victim(textattack, model):
+    victim = textattack_victim(model)
+    assert isinstance(victim, textattack.models.wrappers.ModelWrapper)
+    assert (
+        victim(["plot was great", "<SPLIT>"]).tolist()
+        == model.predict_proba(["plot was great", "<SPLIT>"]).tolist()
+    )
+
+
+def test_advglue_is_scored_on_the_matching_task(shared, toy_config, tmp_path):
+    config = toy_config | {"data.target": [], "train.steps": 2}
+    sentiment = arpo.compose(
+        config | {"data.source": DEMO / "films.tsv", "out": tmp_path / "a"}
+    ).fit()
+    assert arpo.load(sentiment).evaluate(shared / "advglue/dev.json", sample=0)["rows"] == 148
+    pairs = arpo.load(
+        arpo.compose(
+            config | {"data.source": shared / "rte/glue_layout_dev_half.tsv", "out": tmp_path / "b"}
+        ).fit()
+    )
+    with pytest.raises(DataError, match=r"data\.section"):
+        pairs.evaluate(shared / "advglue/dev.json")
+    assert pairs.evaluate(shared / "advglue/dev.json", ["data.section=rte"], sample=0)["rows"] == 81

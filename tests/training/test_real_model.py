@@ -1,0 +1,27 @@
+"""The default backbone, downloaded from Hugging Face."""
+
+import json
+
+import arpo
+from tests.support import DEMO
+
+
+def test_the_real_model_learns_and_transfers(tmp_path):
+    config = {
+        "data.source": [DEMO / "gadgets.tsv", DEMO / "films.tsv"],
+        "data.target": [DEMO / "hotels.tsv"],
+        "model.prefix_length": 8,
+        "train.steps": 70,
+        "out": tmp_path / "run",
+    }
+    run = arpo.compose(config).fit()
+    scores = run.metrics["target"]["hotels"]
+    assert scores["accuracy"] >= 0.8
+    assert 0 < scores["robust_accuracy"] < scores["accuracy"]
+    assert run.metrics["gate"][0]["opened"]
+    model = arpo.load(run)
+    assert model.predict(["A wonderful, friendly place.", "Broke after a week. Awful."]) == [
+        "positive",
+        "negative",
+    ]
+    assert len(json.loads((run.path / "manifest.json").read_text())["backbone"]["revision"]) == 40

@@ -1,0 +1,150 @@
+import dataclasses
+from unittest import mock
+
+import pytest
+import torch
+
+import arpo
+from arpo.errors import ArpoWarning, TrainingError
+from arpo.estimators import CKA
+from arpo.evaluation._classifier import Classifier
+from arpo.evaluation._embedding_attack import survives_pgd
+from arpo.kernels import _dispatch
+from arpo.losses import TermWeights
+from arpo.training._strategies import Plan
+from arpo.types import no_progress
+
+NO_TERMS = {f"loss.{name}": 0 for name in (*TermWeights._fields, "pair")}
+
+
+@pytest.fixture
+def build(toy_config, tmp_path_factory):
+    def trainer(settings):
+        job = arpo.compose(toy_config | {"out": tmp_path_factory.mktemp("run")} | settings)
+        experiment = job._experiment(None, no_progress)
+        return experiment.build_trainer(Plan.from_params(experiment.study.ask().params))
+
+    return trainer
+
+
+def train(trainer):
+    return trainer.train(lambda step: None)
+
+
+def test_every_term_is_in_the_loss_and_runs_on_the_kernels(build, monkeypatch):
+    backend = _dispatch.implementation(torch.ones(1))
+    spies = {
+        name: mock.Mock(wraps=getattr(backend, name))
+        for name in ("hsic", "distances", "distances_backward")
+    }
+    for name, spy in spies.items():
+        monkeypatch.setattr(backend, name, spy)
+    last = train(build({"train.steps": 2, "gate.name": "always"}))["steps"][-1]
+    assert set(last) == {"task", *TermWeights._fields, "perturbed", "pair", "gate"}
+    assert all(spy.called for spy in spies.values())
+
+
+def test_the_backbone_stays_frozen(build):
+    trainer = build({"train.steps": 5})
+    before = {name: weight.clone() for name, weight in trainer.model.state_dict().items()}
+    train(trainer)
+    changed = {
+        name
+        for name, weight in trainer.model.state_dict().items()
+        if not torch.equal(weight, before[name])
+    }
+    assert changed == set(trainer.model.trained_weights())
+
+
+@pytest.mark.parametrize(
+    ("gate", "operators", "cost"),
+    [
+        ("never", {"pgd": 0.1}, 1),
+        ("always", {}, 2),
+        ("always", {"fgsm": 0, "pgd": {"strength": 0.1, "steps": 3}}, 4),
+        (
+            "always",
+            {"fgsm": 0, "phrase_swap": {"strength": 0.5, "choose": "worst", "candidates": 2}},
+            3,
+        ),
+        ("always", {"fgsm": 0, "phrase_swap": {"strength": 0.5, "choose": "salient"}}, 2),
+    ],
+)
+def test_cost_counts_the_passes_through_the_backbone(build, gate, operators, cost):
+    history = train(build({"train.steps": 4, "gate.name": gate, "strategy.operators": operators}))
+    assert history["cost"] == pytest.approx(cost)
+
+
+def test_perturbation_starts_when_the_gate_opens(build):
+    history = train(build({"train.steps": 120}))
+    opened = history["gate"][0]["step"]
+    assert ["perturbed" in step for step in history["steps"][: opened + 1]] == [False] * (
+        opened - 1
+    ) + [True] * 2
+
+
+def test_training_on_an_attack_withstands_it_better(build):
+    def robust(gate):
+        trainer = build(
+            NO_TERMS | {"train.steps": 200, "gate.name": gate, "strategy.operators.fgsm": 0.2}
+        )
+        train(trainer)
+        return (
+            survives_pgd(
+                Classifier(trainer.model, trainer.task),
+                trainer.corpus.validation,
+                0.2,
+                steps=5,
+                restarts=1,
+            )
+            .float()
+            .mean()
+        )
+
+    assert robust("always") > robust("never") + 0.1
+
+
+@pytest.mark.parametrize("term", [*TermWeights._fields, "pair"])
+def test_each_term_reaches_the_prefix_through_the_backbone(build, term):
+    def statistic(weight):
+        trainer = build(
+            NO_TERMS
+            | {f"loss.{term}": weight, "loss.ramp": 0, "gate.name": "always", "train.steps": 40}
+        )
+        train(trainer)
+        rows = trainer.corpus.validation
+        out = Classifier(trainer.model, trainer.task).outputs(rows)
+        di, ds, labels, domains = (
+            out.z_invariant,
+            out.z_specific,
+            trainer.task.targets(rows),
+            trainer._domain_ids(rows),
+        )
+        cka = CKA(unbiased=True)
+        return {
+            "invariant": lambda: cka(di, domains),
+            "specific": lambda: 1 - cka(ds, domains),
+            "orthogonality": lambda: cka(di, ds),
+            "contrastive": lambda: 2 - cka(di, labels) - cka(ds, domains),
+            "conditional": lambda: cka(di, ds, labels),
+            "pair": lambda: 1 - cka(ds, domains),
+        }[term]()
+
+    assert statistic(5.0) < 0.9 * statistic(0.0)
+
+
+def test_a_bad_step_is_skipped_and_a_run_of_them_stops_with_advice(build):
+    def poisoned(steps):
+        count = iter(range(100))
+
+        def terms(di, *_):
+            return {"contrastive": di.sum() * (torch.nan if next(count) in steps else 0)}
+
+        return dataclasses.replace(build({"train.steps": 15}), disentanglement=terms)
+
+    trainer = poisoned({3})
+    with pytest.warns(ArpoWarning, match=r"Skipped 1 step\(s\) in which the contrastive term"):
+        train(trainer)
+    assert trainer.model.tuning.prefix().isfinite().all()
+    with pytest.raises(TrainingError, match=r"contrastive term .* Lower train\.lr"):
+        train(poisoned(range(100)))

@@ -103,10 +103,8 @@ def test_the_permutation_test_against_hyppo(record):
     peer = pytest.importorskip("hyppo.independence").Hsic()
 
     def both(x, y, draws, seed):
-        # hyppo's conventions: the unbiased statistic, and the median distance itself as sigma.
-        penalty = HSIC(
-            bandwidth=tuple(torch.pdist(rows).median() for rows in (x, y)), unbiased=True
-        )
+        # hyppo's conventions: the unbiased statistic, and x's median distance as both sigmas.
+        penalty = HSIC(bandwidth=torch.pdist(x).median(), unbiased=True)
         ours = timed(penalty.test, x, y, draws=draws, seed=seed)
         return ours, timed(
             peer.test, x.numpy(), y.numpy(), reps=draws, auto=False, workers=1, random_state=seed

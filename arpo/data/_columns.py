@@ -130,6 +130,7 @@ def text_columns(table: Table, options: ReadOptions, taken: set[int], path: Path
         return [find_column(table, name, "data.text", path) for name in names]
     sample = table.rows[:2000]
     free = [index for index in range(len(table.columns)) if index not in taken]
+    free = [i for i in free if not holds_labels([row[i] for row in sample])] or free
     letters = {i: sum(len(row[i]) for row in sample if not is_number(row[i])) for i in free}
     ranked = sorted(free, key=letters.__getitem__, reverse=True)
     wordy = [i for i in ranked if sum(len(row[i].split()) for row in sample) >= 3 * len(sample)]

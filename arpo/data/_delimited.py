@@ -29,6 +29,11 @@ class _Reading:
     width: int
     titles: int
     misfits: list[Row]
+    short: int  # rows that lack their last cell
+
+    @property
+    def faults(self) -> int:
+        return len(self.misfits) + self.short
 
 
 def read_delimited(text: str, path: Path, options: ReadOptions, *, labelled: bool) -> Table:
@@ -52,7 +57,7 @@ def read_delimited(text: str, path: Path, options: ReadOptions, *, labelled: boo
         return (
             named,
             reading.delimiter == "\t",
-            -(len(reading.misfits) + reading.titles) / len(reading.rows),
+            -(reading.faults + reading.titles) / len(reading.rows),
         )
 
     best = max(readings, key=merit)
@@ -77,13 +82,13 @@ def _read(text: str, delimiter: str, options: ReadOptions) -> _Reading | None:
         return plain
     # Tab-separated files often use no quoting. They show it by a quote that CSV would have doubled.
     cells = (cell for _, row in lines for cell in row if '"' in cell)
-    if delimiter == "\t" and plain and not plain.misfits and not all(map(_QUOTED.fullmatch, cells)):
+    if delimiter == "\t" and plain and not plain.faults and not all(map(_QUOTED.fullmatch, cells)):
         return plain
     rows = _csv_rows(text, delimiter)
     if rows is None:
         return plain
     quoted = _shape(rows, delimiter, True, options)
-    return plain if quoted and plain and len(plain.misfits) < len(quoted.misfits) else quoted
+    return plain if quoted and plain and plain.faults < quoted.faults else quoted
 
 
 def _csv_rows(text: str, delimiter: str) -> list[Row] | None:
@@ -118,7 +123,7 @@ def _shape(rows: list[Row], delimiter: str, quoting: bool, options: ReadOptions)
         header = None
     if width < 2:
         return None
-    rows, misfits = rows[titles:], []
+    rows, misfits, short = rows[titles:], [], 0
     for line, cells in rows:
         # Under a header, a short row has just left its last cells empty.
         if any(map(str.strip, cells[width:])) or (
@@ -126,8 +131,9 @@ def _shape(rows: list[Row], delimiter: str, quoting: bool, options: ReadOptions)
         ):
             misfits.append((line, cells))
         else:
+            short += len(cells) < width
             cells[:] = cells[:width] + [""] * (width - len(cells))
-    return _Reading(delimiter, quoting, rows, width, titles, misfits)
+    return _Reading(delimiter, quoting, rows, width, titles, misfits, short)
 
 
 def _filled(cells: list[str]) -> int:

@@ -50,7 +50,7 @@ def recipe_scores(
     with _textattack.corpora(*corpora):
         attack = _textattack.build_recipe(recipe, textattack_victim(model))
     results = textattack.attack_results
-    survived, flipped, queries = [], [], 0
+    survived, flipped, queries = [], list[dict[str, Any]](), 0
     for done, row in enumerate(examples):
         progress(f"TextAttack {name}", done, len(examples))
         fields = OrderedDict(

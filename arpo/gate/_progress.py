@@ -16,7 +16,8 @@ class ThresholdGate(Gate):
         window: How many steps the averages span.
         average: "ema" or "window".
         warmup: Closed for this many steps. The default is two windows.
-        hysteresis: An open gate closes only this far below the threshold.
+        hysteresis: An open gate closes only this far below the threshold, or at 0.3 of it if
+            that is higher: progress cannot fall below 0.
         dwell: The fewest steps between two changes. The default is one window.
         winsorize: Each loss is held within this many robust standard deviations of the window's
             median. None turns that off.
@@ -35,7 +36,7 @@ class ThresholdGate(Gate):
     ) -> None:
         super().__init__()
         require(0 <= threshold <= 1, f"threshold must be from 0 to 1, got {threshold}.")
-        require(hysteresis >= 0, f"hysteresis cannot be negative, got {hysteresis}.")
+        require(0 <= hysteresis <= 1, f"hysteresis must be from 0 to 1, got {hysteresis}.")
         self.threshold, self.hysteresis, self.winsorize = threshold, hysteresis, winsorize
         self.warmup = 2 * window if warmup is None else warmup
         self.dwell = window if dwell is None else dwell
@@ -50,7 +51,8 @@ class ThresholdGate(Gate):
             return state["weight"], "changed too recently"
         if state["weight"]:
             # Difficulty rises on a plateau. That must not shut a gate on a task that is learnt.
-            threshold = min(threshold, state["opened_at"]) - self.hysteresis
+            threshold = min(threshold, state["opened_at"])
+            threshold = max(threshold - self.hysteresis, 0.3 * threshold)
         else:
             state["opened_at"] = threshold
         is_open = progress >= threshold

@@ -1,7 +1,7 @@
 """The bases of operators that edit text."""
 
 import random
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -129,21 +129,19 @@ def _rendered(example: Example) -> str:
     return example.template.replace("{text}", example.text)
 
 
+def _without_each_word(row: Example) -> Iterator[tuple[str, Example]]:
+    for start, end, _ in editable_words(row.text, row.protected):
+        yield row.text[start:end], replace(row, text=row.text[:start] + row.text[end:])
+    pair = row.pair or ""
+    for start, end, _ in editable_words(pair, row.protected):
+        yield pair[start:end], replace(row, pair=pair[:start] + pair[end:])
+
+
 def _deletion_costs(
     examples: Sequence[Example], losses: Callable[[Sequence[Example]], list[float]]
 ) -> list[dict[str, float]]:
     """The loss of each row without each of its words, a word of every row at a time."""
-    versions = [
-        [
-            (
-                text[word.start : word.end],
-                replace(row, **{field: text[: word.start] + text[word.end :]}),
-            )  # type: ignore[arg-type]
-            for field, text in (("text", row.text), ("pair", row.pair or ""))
-            for word in editable_words(text, row.protected)
-        ]
-        for row in examples
-    ]
+    versions = [list(_without_each_word(row)) for row in examples]
     costs: list[dict[str, float]] = [{} for _ in examples]
     for index in range(max(map(len, versions))):
         turn = [

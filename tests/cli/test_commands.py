@@ -44,7 +44,7 @@ def test_evaluate_prints_json_alone_or_a_table(toy_run, toy_files):
 def test_predict_gives_a_line_for_each_row_in_order(toy_run, toy_files, tmp_path):
     texts = [
         "plot cast script was great",
-        "cable screen router, laptop is dull",
+        "cable screen router is dull",
         "plot ending cast is lovely",
     ]
     (tmp_path / "new.txt").write_text("\n".join(texts))

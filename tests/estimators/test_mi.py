@@ -76,13 +76,13 @@ def test_the_optimal_critic_gives_the_true_value(kind, shift):
 
 
 @pytest.mark.parametrize("divergence", DIVERGENCES)
-def test_each_divergence_is_least_at_the_true_ratio(divergence):
-    x, y = correlated(2000)
-
-    def loss(**spoilt):
-        return FGAN(1, 1, divergence=divergence, critic=TrueRatio(**spoilt))(x, y).loss
-
-    assert loss() < min(loss(shift=0.5), loss(shift=-0.5), loss(scale=0.3), loss(scale=2.0))
+def test_each_divergence_trains_the_critic_to_the_true_ratio(divergence):
+    """Two labels that agree in exactly eight rows of ten."""
+    x = torch.arange(200) % 2
+    y = torch.where(torch.arange(200) < 160, x, 1 - x)
+    estimator = train(FGAN(2, 2, divergence=divergence, hidden=16), lambda: (x, y))
+    mi = 0.8 * math.log(1.6) + 0.2 * math.log(0.4)
+    assert estimator(x, y).estimate.item() == pytest.approx(mi, abs=0.01)
 
 
 @pytest.mark.parametrize("critic", ["separable", "joint", "bilinear"])
@@ -120,7 +120,7 @@ def test_conditional_mi_ignores_a_common_cause_and_finds_a_link_whose_sign_it_se
         (False, 0),
         (True, RHO**2 / (1 - RHO**2) if kind is CLUB else TRUE_MI),
     ):
-        estimator = train(kind(1, 1, dim_given=2, hidden=32), lambda: draw(linked))  # noqa: B023
+        estimator = train(kind(1, 1, dim_given=2, hidden=32), lambda: draw(linked), 500)  # noqa: B023
         assert estimator(*draw(linked, 3000)).estimate.item() == pytest.approx(
             expected, abs=0.08, rel=0.15
         )
@@ -153,7 +153,7 @@ def test_extreme_scores_stay_finite(name, options, score):
 def test_clipping_bounds_the_scores():
     assert FGAN(1, 1, critic=TrueRatio(shift=100.0), clip=5)(
         *correlated(16)
-    ).estimate == pytest.approx(5)
+    ).estimate.item() == pytest.approx(5)
 
 
 def test_infonce_tops_out_at_the_log_of_the_batch():

@@ -37,10 +37,10 @@ def test_the_default_is_biased_rbf_with_the_median_rule(pair):
 
 @pytest.mark.parametrize("unbiased", [False, True])
 def test_hyppo(pair, unbiased):
-    """hyppo's sigma is the median distance, and it returns the normalised form's root."""
-    ours = HSIC(bandwidth=tuple(map(median, pair)), unbiased=unbiased, normalize=True)(*pair)
+    """hyppo's sigma is x's median distance, on both sides. It returns the biased form's root."""
+    ours = HSIC(bandwidth=median(pair[0]), unbiased=unbiased, normalize=True)(*pair)
     theirs = hyppo.independence.Hsic(bias=not unbiased).statistic(*(rows.numpy() for rows in pair))
-    close(ours.sqrt(), theirs)
+    close(ours if unbiased else ours.sqrt(), theirs)
 
 
 def test_dcor(pair):

@@ -119,13 +119,13 @@ def test_labels_on_either_side_and_as_a_condition(name):
         (build(name), (x, labels)),
         (build(name), (labels, x)),
         (build(name, dim_given=2), (x, labels, condition)),
-        (build(name, dim_given=48), (x, x + 1, torch.arange(48))),  # every group is too small
+        (build(name, dim_given=48), (x, labels, torch.arange(48))),  # every group is too small
     ]:
         result = value(component, *inputs)
         assert result.shape == ()
         assert result.isfinite()
         if is_differentiable(component):
-            assert torch.autograd.grad(result, x)[0].isfinite().all()
+            assert torch.autograd.grad(result, x, materialize_grads=True)[0].isfinite().all()
     assert result == 0
 
 

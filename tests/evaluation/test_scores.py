@@ -67,7 +67,7 @@ def test_this_version_of_the_suite_never_changes():
         for attack in _text_suite.ATTACKS.values()
         for row in attack(rows, Keyword("room", "the").margins)
     ]
-    assert (_text_suite.VERSION, zlib.crc32("\n".join(edits).encode())) == ("text-v1", 0)
+    assert (_text_suite.VERSION, zlib.crc32("\n".join(edits).encode())) == ("text-v1", 862225678)
 
 
 def test_scores_ignore_row_order_and_extras(model, rows, monkeypatch):

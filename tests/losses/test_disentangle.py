@@ -68,7 +68,7 @@ def before_and_after(term, **options):
         ("orthogonality", {}, ["DI and DS overlap"], []),
         ("contrastive", {}, [], ["DI gathers by label", "DS gathers by domain"]),
         ("conditional", {}, ["they overlap within a label"], []),
-        ("conditional", {"condition_with": "nwj"}, ["they overlap within a label"], []),
+        ("conditional", {"condition_with": "club"}, ["they overlap within a label"], []),
     ],
 )
 def test_a_term_moves_its_statistic(term, options, falls, rises):

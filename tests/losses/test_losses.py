@@ -72,7 +72,7 @@ def test_closed_forms_on_a_circle():
 
 def test_the_spectral_penalty_uses_only_the_eigenvalues_a_batch_can_have():
     simplex = torch.eye(4, 50, requires_grad=True)  # three equal eigenvalues of 1/4
-    assert spectral_penalty(simplex) == pytest.approx(0, abs=1e-9)
+    assert spectral_penalty(simplex).item() == pytest.approx(0, abs=1e-9)
     penalty = spectral_penalty(simplex, floor=0.35)
     assert penalty.item() == pytest.approx(3 * 0.1**2)
     assert torch.autograd.grad(penalty, simplex)[0].isfinite().all()

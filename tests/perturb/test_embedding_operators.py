@@ -56,10 +56,7 @@ def test_more_steps_do_better_on_a_curved_loss_and_stay_in_the_ball(norm):
     def loss(embeddings):
         return -(embeddings - EMBEDDINGS - 0.02 * DIRECTION).square().sum()
 
-    one, many = (
-        offset("pgd", loss, strength=0.1, steps=steps, norm=norm, random_start=True)
-        for steps in (1, 10)
-    )
+    one, many = (offset("pgd", loss, strength=0.1, steps=steps, norm=norm) for steps in (1, 10))
     assert loss(EMBEDDINGS + many) > loss(EMBEDDINGS + one)
     assert (many.norm(dim=-1) <= radius(0.1) + 1e-5).all()
 

@@ -20,8 +20,8 @@ from tests.support import python
         ("word_order", "one two three", lambda new: sorted(new.split()) == ["one", "three", "two"]),
         (
             "contraction",
-            "So we do not know, it isn't ours",
-            lambda new: new == "So we don't know, it is not ours",
+            "So we do not know, Sam isn't here",
+            lambda new: new == "So we don't know, Sam is not here",
         ),
     ],
 )

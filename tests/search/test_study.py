@@ -35,7 +35,7 @@ def run(study, trials, score=black_box):
 
 def test_the_model_finds_more_hypervolume_than_sobol():
     def volume(acquisition, seed):
-        front = run(Study(SPACE, GOALS, seed, acquisition=acquisition), 14).pareto_front()
+        front = run(Study(SPACE, GOALS, seed, acquisition=acquisition), 22).pareto_front()
         return Hypervolume(torch.tensor([0, -1.1])).compute(
             torch.tensor([[t.values["gain"], -t.values["cost"]] for t in front])
         )

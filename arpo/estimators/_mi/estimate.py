@@ -11,11 +11,12 @@ from arpo.errors import notify, require
 from arpo.estimators import _inputs
 from arpo.estimators._mi import fitting
 from arpo.estimators._mi.base import MIEstimator, build_estimator, mi_estimators
+from arpo.estimators._mi.classifier_start import ClassifierStart
 from arpo.estimators._mi.columns import prepare
 from arpo.estimators._mi.critics import seeded
 from arpo.estimators._mi.fitting import Sample
+from arpo.estimators._mi.gaussian_start import GaussianStart
 from arpo.estimators._mi.infonce import InfoNCE
-from arpo.estimators._mi.warm_critic import WarmCritic
 
 _FEWEST_ROWS = 40
 _FEWEST_TO_TRAIN = 500
@@ -49,7 +50,8 @@ def estimate_mi(
     With no estimator named, the rule is:
 
     1. Under 500 rows, "ksg".
-    2. Otherwise "infonce", with a critic that starts as the best Gaussian fit.
+    2. Otherwise "infonce", from a critic that starts as the best Gaussian fit, or for labels
+       as a linear classifier.
     3. If neither variable is labels, and training did not improve on that start by two standard
        errors, "gaussian" on all the rows. It has no ceiling.
 
@@ -68,6 +70,8 @@ def estimate_mi(
     )
     (x, dim_x), (y, dim_y) = prepare("x", x), prepare("y", y)
     _inputs.paired_rows(x, y, _FEWEST_ROWS)
+    if estimator in (None, "infonce") and not options and _inputs.is_labels(x):
+        x, y, dim_x, dim_y = y, x, dim_y, dim_x  # MI is symmetric, and the critic classifies y
     dim_given = 0
     if given is not None:
         given, dim_given = prepare("given", given)
@@ -87,9 +91,9 @@ def estimate_mi(
     if isinstance(estimator, str):
         name = estimator
         mi_estimators.check_options(name, options)
-        if name == "infonce" and continuous and not options:
-            with seeded(seed):
-                options = {"critic": WarmCritic(train.x, train.y)}
+        if name == "infonce" and not (options or dim_given or _inputs.is_labels(x)):
+            with seeded(seed), torch.enable_grad():
+                options = {"critic": _fitted_critic(train, validation, dim_y)}
         factory = functools.partial(mi_estimators.get(name), **options)
         model = build_estimator(factory, dim_x, dim_y, dim_given=dim_given, seed=seed)
     else:
@@ -110,6 +114,12 @@ def estimate_mi(
     if isinstance(model, InfoNCE):
         _check_ceiling(value, len(test.x) // batches // max(1, dim_given))
     return MIEstimate(value, fitting.standard_error(parts), name, model.bound)
+
+
+def _fitted_critic(train: Sample, validation: Sample, dim_y: int) -> torch.nn.Module:
+    if _inputs.is_labels(train.y):
+        return ClassifierStart((train.x, train.y), (validation.x, validation.y), dim_y)
+    return GaussianStart(train.x, train.y)
 
 
 def _closed_form(model: MIEstimator, name: str, sample: Sample, width: int) -> MIEstimate:

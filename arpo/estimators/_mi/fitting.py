@@ -14,7 +14,7 @@ from arpo.estimators._mi.critics import Joint
 
 _BATCH_ROWS = 256
 _STEPS_BETWEEN_CHECKS = 25
-_PATIENCE = 6
+_PATIENCE = 4
 _MOST_CHECKS = 200
 _LEARNING_RATES = (3e-3, 1e-3)
 _PARTS = 10
@@ -51,7 +51,7 @@ def fit(
     best_loss, best_state = validation_loss(), copy.deepcopy(estimator.state_dict())
     for lr in _LEARNING_RATES:
         optimiser = torch.optim.AdamW(estimator.parameters(), lr, weight_decay=0.05, fused=True)
-        stalled = 0
+        stalled, loss_before = 0, best_loss
         for _ in range(_MOST_CHECKS):
             for rows in itertools.islice(batches, _STEPS_BETWEEN_CHECKS):
                 optimiser.zero_grad()
@@ -65,6 +65,8 @@ def fit(
             if stalled == _PATIENCE:
                 break
         estimator.load_state_dict(best_state)
+        if best_loss == loss_before:
+            break
 
 
 def _batches(rows: int, generator: torch.Generator) -> Iterator[Tensor]:

@@ -20,7 +20,8 @@ class MIPenalty:
     Args:
         estimator: Any differentiable estimator.
         lr: The critic's learning rate, with Adam.
-        steps: Critic steps for each call. Under `torch.no_grad` there are none.
+        steps: Critic steps for each call. With too few, the features dodge the critic and the
+            dependence comes back. Under `torch.no_grad` there are none.
         max_grad_norm: Clips the critic's gradient (appendix C.1).
         weight_decay: On the critic, against overfitting small groups (appendix C.4).
     """
@@ -29,8 +30,8 @@ class MIPenalty:
         self,
         estimator: MIEstimator,
         *,
-        lr: float = 3e-3,
-        steps: int = 3,
+        lr: float = 1e-2,
+        steps: int = 5,
         max_grad_norm: float = 5.0,
         weight_decay: float = 0.01,
     ) -> None:

@@ -1,4 +1,4 @@
-"""The critic of `estimate_mi`: it starts as the best Gaussian fit, and learns what that misses."""
+"""`estimate_mi`'s critic for features: it starts as a Gaussian fit, and learns the rest."""
 
 import torch
 from torch import Tensor, nn
@@ -9,7 +9,7 @@ _HIDDEN = 128
 _FREE_FEATURES = 16
 
 
-class WarmCritic(nn.Module):
+class GaussianStart(nn.Module):
     """-sum_k p_k(x) (v_k(y) - m_k(x))^2 / 2 + h(y) + f(x) . g(y), less terms in x alone.
 
     At first v and m are the canonical variates of the rows given, and the score is the Gaussian
@@ -35,8 +35,9 @@ class WarmCritic(nn.Module):
         )
         with torch.no_grad():
             # g stays random: with f and g both zero, neither would get a gradient.
-            for last, zeroed in ((self.of_x[-1], sum(self.sizes[0])), (self.of_y[-1], k + 1)):
-                last.weight[:zeroed], last.bias[:zeroed] = 0, 0
+            for layers, zeroed in ((self.of_x, sum(self.sizes[0])), (self.of_y, k + 1)):
+                for weight in layers[-1].parameters():
+                    weight[:zeroed] = 0
 
     def forward(self, x: Tensor, y: Tensor) -> Tensor:
         shift_x, sharpen, f = self.of_x(x).split(self.sizes[0], -1)

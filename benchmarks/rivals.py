@@ -25,5 +25,5 @@ def eager_median(x):
 
 def with_backward(function, *inputs):
     """A call that runs forward and backward, with a dense upstream gradient."""
-    upstream = torch.rand_like(function(*inputs))
+    upstream = torch.ones_like(function(*inputs))
     return lambda: torch.autograd.grad(function(*inputs), inputs, upstream)

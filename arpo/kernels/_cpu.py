@@ -1,5 +1,6 @@
 """The compiled back end. This module hands the addresses of contiguous tensors to C++."""
 
+import math
 import os
 from collections.abc import Sequence
 
@@ -78,10 +79,10 @@ def hsic(
 def distances(x: Tensor, y: Tensor | None, squared: bool) -> Tensor:
     x, y = _dense(x), None if y is None else _dense(y)
     *leading, n, width = x.shape
-    m = n if y is None else y.shape[-2]
-    out = x.new_empty((*leading, n, m))
+    m = n if y is None else y.size(-2)
+    out = x.new_empty(*leading, n, m)
     _native.distances(
-        out.numel() // (n * m), n, m, width, x.data_ptr(), _address(y), squared, out.data_ptr(),
+        math.prod(leading), n, m, width, x.data_ptr(), _address(y), squared, out.data_ptr(),
         0, False, 0, 0, *_setting(x),
     )  # fmt: skip
     return out

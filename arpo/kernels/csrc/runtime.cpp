@@ -29,6 +29,14 @@ struct FlushSubnormals {
 #endif
 };
 
+struct Block {
+  void* memory = nullptr;
+  size_t bytes = 0;
+  void release() { free(memory), memory = nullptr, bytes = 0; }
+  ~Block() { release(); }
+};
+thread_local Block block;
+
 struct Job {
   int64_t count;
   void (*run)(void*, int64_t, int);
@@ -74,11 +82,19 @@ void run_tasks(int64_t count, int threads, void (*run)(void*, int64_t, int), voi
     work_on_fresh_threads(job, int(std::min<int64_t>(threads, count)));
 }
 
-void* allocate(size_t bytes) {
-  void* memory = nullptr;
-  if (posix_memalign(&memory, 64, std::max<size_t>(bytes, 64)) != 0) throw std::bad_alloc();
-  prefer_huge_pages(memory, bytes);
-  return memory;
+char* borrow_memory(size_t bytes) {
+  if (bytes > block.bytes) {
+    block.release();
+    if (posix_memalign(&block.memory, 64, bytes) != 0) throw std::bad_alloc();
+    block.bytes = bytes;
+    prefer_huge_pages(block.memory, bytes);
+  }
+  return static_cast<char*>(block.memory);
+}
+
+void return_memory() {
+  constexpr size_t kMostKept = 16 << 20;
+  if (block.bytes > kMostKept) block.release();
 }
 
 void prefer_huge_pages([[maybe_unused]] void* start, [[maybe_unused]] size_t bytes) {

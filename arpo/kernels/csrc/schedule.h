@@ -75,7 +75,7 @@ void run_batch(const typename Routine::Call& call) {
 
   Arena measure;
   Routine(call, inner, measure);
-  char* memory = static_cast<char*>(allocate(measure.used * outer));
+  char* memory = borrow_memory(measure.used * outer);
   const int64_t tasks = least<int64_t>(call.batch, 8 * outer);
   auto run = [&](int64_t task, int worker) {
     Arena arena{memory + worker * measure.used};
@@ -87,5 +87,5 @@ void run_batch(const typename Routine::Call& call) {
       tasks, outer,
       [](void* context, int64_t task, int worker) { (*static_cast<decltype(run)*>(context))(task, worker); },
       &run);
-  free(memory);
+  return_memory();
 }

@@ -38,7 +38,7 @@ def test_text_edits(trainer, record):
 
     clean = trainer()
     rows, seeds = clean.corpus.train[::10][:16], itertools.count()
-    sentences = " ".join(row.text for row in rows)
+    sentences = " ".join(row.text for row in rows[:8])
     for name in operators.names():
         if not issubclass(operators.get(name), TextOperator):
             continue
@@ -52,7 +52,10 @@ def test_text_edits(trainer, record):
 
         calls = {"step": step(clean), "batch": edit(rows)}
         if operator.level != "task":
-            calls |= {"short": edit([sentences, sentences]), "long": edit([sentences * 10] * 2)}
+            calls |= {
+                "short": edit([sentences, "Another domain."]),
+                "long": edit([sentences * 10, "Another domain."]),
+            }
         seconds = interleaved(calls, rounds=3)
         growth = f"{seconds['long'] / seconds['short']:.0f}x" if "long" in seconds else ""
         row = {"Operator": name, "Share of a step": f"{seconds['batch'] / seconds['step']:.2%}"}

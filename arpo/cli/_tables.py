@@ -19,13 +19,15 @@ def _print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[obj
         title=literal(title, "bold"),
         title_justify="left",
         box=box.SIMPLE_HEAD,
+        show_edge=False,
+        pad_edge=False,
         min_width=len(title),
     )
     for index, column in enumerate(columns):
         table.add_column(column, justify="right" if index else "left", overflow="fold")
     for row in rows:
         table.add_row(*map(literal, row))
-    Console().print(table)
+    Console().print(table, "")
 
 
 def _print_line(text: str) -> None:

@@ -65,7 +65,7 @@ def test_held_out_scoring_does_not_reward_memorising():
 
 
 def test_infonce_warns_near_its_ceiling():
-    with pytest.warns(ArpoWarning, match=r"ceiling of log\(150\)"):
+    with pytest.warns(ArpoWarning, match=r"ceiling of log\(600\)"):
         estimate_mi(*SUITE["gaussian_10"].sample(600), "infonce")
 
 

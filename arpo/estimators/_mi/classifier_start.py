@@ -8,7 +8,7 @@ from torch.nn.functional import logsigmoid
 
 from arpo.estimators._mi.critics import network
 
-_RIDGES = (1e-1, 1e-3, 1e-6)
+_RIDGES = (1e-1, 1e-3, 1e-6, 1e-8)
 
 
 class ClassifierStart(nn.Module):

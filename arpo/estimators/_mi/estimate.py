@@ -6,6 +6,7 @@ import math
 from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 
 from arpo.errors import notify, require
 from arpo.estimators import _inputs
@@ -22,6 +23,10 @@ _FEWEST_ROWS = 40
 _FEWEST_TO_TRAIN = 500
 _SHARES = (0.65, 0.1)  # train and validate; the rest is scored
 _CEILING_MARGIN = 1.5
+# Within this many nats of its ceiling InfoNCE loses more than it could gain from overfitting the
+# training rows' y, so those join the negatives.
+_CROWDED = 3.0
+_MOST_EXTRA_RIVALS = 16_384
 
 
 class MIEstimate(NamedTuple):
@@ -112,7 +117,11 @@ def estimate_mi(
     batches = math.ceil(len(test.x) / fitting.scoring_rows(model))
     value = float(fitting.estimates(model, test, batches).mean())
     if isinstance(model, InfoNCE):
-        _check_ceiling(value, len(test.x) // batches // max(1, dim_given))
+        rivals = max(1, len(test.x) // batches // max(1, dim_given))
+        if isinstance(model.critic, GaussianStart) and value > math.log(rivals) - _CROWDED:
+            others = torch.cat([validation.y, train.y])[:_MOST_EXTRA_RIVALS]
+            value, rivals = _with_more_rivals(model.critic, test, others)
+        _check_ceiling(value, rivals)
     return MIEstimate(value, fitting.standard_error(parts), name, model.bound)
 
 
@@ -128,8 +137,21 @@ def _closed_form(model: MIEstimator, name: str, sample: Sample, width: int) -> M
     return MIEstimate(value, fitting.standard_error(parts), name, model.bound)
 
 
+@torch.no_grad()
+def _with_more_rivals(critic: torch.nn.Module, test: Sample, others: Tensor) -> tuple[float, int]:
+    """InfoNCE on the held-out pairs, with more values of y as negatives, and their number."""
+    parts = test.split(math.ceil(len(test.x) / 4096))
+    terms = []
+    for x, y, _ in parts:
+        pool = torch.cat([y, others])
+        for start in range(0, len(x), 512):
+            scores = critic(x[start : start + 512], pool)
+            terms.append(scores.diagonal(start) - scores.logsumexp(-1) + math.log(len(pool)))
+    return float(torch.cat(terms).mean()), len(parts[-1].y) + len(others)
+
+
 def _check_ceiling(value: float, rows: int) -> None:
-    ceiling = math.log(max(rows, 1))
+    ceiling = math.log(rows)
     if value > ceiling - _CEILING_MARGIN:
         notify(
             f"InfoNCE gave {value:.2f} nats, near its ceiling of log({rows}) = {ceiling:.2f}. "

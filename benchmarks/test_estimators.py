@@ -117,7 +117,7 @@ def test_the_permutation_test_against_hyppo(record):
         both(*weakly_dependent(1000, 0), 1000, 0),
         strict=True,
     ):
-        power = statistics.mean(test.pvalue <= 0.05 for test, _ in runs)
+        power = sum(test.pvalue <= 0.05 for test, _ in runs) / len(runs)
         record(
             "HSIC permutation test",
             {

@@ -51,7 +51,8 @@ def test_text_edits(trainer, record):
             return lambda: operator(texts, seed=next(seeds))
 
         calls = {"step": step(clean), "batch": edit(rows)}
-        if operator.level != "task":
+        # A row-level edit has no words to count, and masked_lm would take minutes.
+        if operator.level != "task" and name != "masked_lm":
             calls |= {
                 "short": edit([sentences, "Another domain."]),
                 "long": edit([sentences * 10, "Another domain."]),

@@ -135,11 +135,8 @@ class MaskedLM(TextAttackOperator):
             raise MissingDependencyError(
                 f"The model {model!r} did not load. Run: hf download {model}"
             ) from error
-        # TextAttack pads every input to max_length, and with a floor on the confidence it may
-        # walk the whole vocabulary in Python.
-        transformation = swap(
-            "bae", network, tokenizer, max_length=48, max_candidates=8, min_confidence=0
-        )
+        # TextAttack pads every input to max_length.
+        transformation = swap("bae", network, tokenizer, max_length=48, max_candidates=8)
         super().__init__(
             transformation, strength, level=self.level, choose=choose, candidates=candidates
         )

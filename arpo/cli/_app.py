@@ -1,6 +1,8 @@
 """The commands. Each imports what it needs itself, so that `--help` is instant."""
 
+import io
 import json
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -146,4 +148,6 @@ def list_(as_json: AsJson = False) -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may not know every letter
     app(prog_name="arpo")

@@ -101,6 +101,8 @@ def _shared_labels(files: Sequence[DataFile]) -> list[str]:
             "each to learn "
             f"from: {brief(labels)}. If that is the wrong column, set data.label."
         )
+    if strays := [label for label, count in Counter(every).items() if count == 1]:
+        notify(f"The label(s) {brief(strays)} have one row each. Is that a typo, or a total row?")
     return labels
 
 

@@ -48,6 +48,13 @@ def test_label_sets_that_disagree_are_both_shown(tmp_path):
         corpus([write(tmp_path / "a.tsv", ["0", "1"]), write(tmp_path / "b.tsv", ["neg", "pos"])])
 
 
+def test_a_label_with_one_row_is_pointed_out(tmp_path):
+    path = write(tmp_path / "a.tsv", ["0", "1"])
+    path.write_text(path.read_text() + "Total\t8\n")
+    with pytest.warns(ArpoWarning, match=r"\['8'\] have one row"):
+        corpus([path])
+
+
 def test_target_rows_that_are_in_the_source_are_counted(shared):
     with pytest.warns(ArpoWarning, match="169 of the 400 rows"):
         corpus([shared / "fdu_mtl/magazines.task.train"], [shared / "fdu_mtl/magazines.task.test"])

@@ -133,9 +133,17 @@ def test_the_moving_average_changes_the_gradient_and_not_the_estimate():
     critic.shift.data += math.log(3)  # the partition function triples, so its average doubles
     out = averaged(x, y)
     assert out.estimate == plain(x, y).estimate == -out.loss
-    assert torch.autograd.grad(out.loss, critic.shift)[0].item() == pytest.approx(
-        3 / 2 - 1, abs=1e-4
-    )
+    slopes = [torch.autograd.grad(loss, critic.scale)[0] for loss in (out.loss, plain(x, y).loss)]
+    assert (slopes[0] / slopes[1]).item() == pytest.approx(3 / 2, rel=1e-3)
+
+
+def test_dv_does_not_run_away_when_the_mi_exceeds_the_log_of_the_batch():
+    def draw():
+        x, noise = torch.randn(2, 64, 10)
+        return x, x + 0.5 * noise  # 8 nats
+
+    estimator = train(DV(10, 10, hidden=32), draw, 600)
+    assert 1 < torch.stack([estimator(*draw()).estimate for _ in range(21)]).median() < 12
 
 
 @pytest.mark.parametrize("score", [100.0, -100.0])

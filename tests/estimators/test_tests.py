@@ -83,6 +83,14 @@ def test_blocked_permuted_products_equal_plain_indexing():
     )
 
 
+@pytest.mark.parametrize("unbiased", [False, True])
+def test_the_fast_permutation_test_ranks_the_penalty_itself(unbiased):
+    (x, y), penalty = noise(6, 3).double(), HSIC(unbiased=unbiased)
+    values = penalty(x, y[torch.tensor(list(itertools.permutations(range(6))))])
+    exact = (values >= values[0] - 1e-12).double().mean().item()
+    assert penalty.test(x, y, draws=50_000).pvalue == pytest.approx(exact, abs=0.007)
+
+
 def test_gamma_has_the_moments_of_all_permutations():
     a, b = (nulls.double_centred(gram) for gram in HSIC().grams(*noise(6, 2).double()))
     orders = torch.tensor(list(itertools.permutations(range(6))))

@@ -27,6 +27,8 @@ class IndependencePenalty(nn.Module):
 
     # What leaves the value as it is: "shift", "scale" (of x), "rotation", "row_order", "swap".
     invariances: ClassVar[frozenset[str]] = frozenset()
+    # Whether the value leaves out the diagonals of `grams`, so that its test does too.
+    unbiased = False
 
     def forward(self, x: Tensor, y: Tensor, given: Tensor | None = None) -> Tensor:
         """Maps (..., n, dx) and (..., n, dy) to (...). Integers are labels.
@@ -97,7 +99,8 @@ class IndependencePenalty(nn.Module):
         if method == "wild":
             span = len(x) ** 0.5 if memory is None else memory
             return IndependenceTest(statistic, nulls.wild(grams, groups, draws, span, generator))
-        return IndependenceTest(statistic, nulls.permutation(grams, draws, generator))
+        pvalue = nulls.permutation(grams, draws, generator, unbiased=self.unbiased)
+        return IndependenceTest(statistic, pvalue)
 
     def _prepare(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         return _inputs.paired_rows(x, y)

@@ -36,11 +36,11 @@ def shuffled_within(groups: Sequence[Tensor], n: int, generator: torch.Generator
     return order
 
 
-def permutation(grams: Grams, draws: int, generator: torch.Generator) -> float:
+def permutation(grams: Grams, draws: int, generator: torch.Generator, *, unbiased: bool) -> float:
     """Centring commutes with a permutation, so the matrices are built once and only re-indexed."""
-    totals = torch.zeros(draws + 1)
+    totals, centred = torch.zeros(draws + 1), _u_centred if unbiased else double_centred
     for pair in grams:
-        a, b = (double_centred(gram.double()).float() for gram in pair)
+        a, b = (centred(gram.double()).float() for gram in pair)
         n = len(a)
         shuffles = torch.rand(draws, n, generator=generator, dtype=torch.float64).argsort(-1)
         orders = torch.cat([torch.arange(n)[None], shuffles]).to(a.device)

@@ -47,11 +47,11 @@ class MMD(_TwoSample):
         self, kernel: str = "rbf", bandwidth: Bandwidth = "median", unbiased: bool = False
     ) -> None:
         super().__init__()
-        self.hsic = HSIC(kernel, bandwidth, unbiased)
+        self.hsic, self.unbiased = HSIC(kernel, bandwidth, unbiased), unbiased
 
     def compute(self, x: Tensor, y: Tensor) -> Tensor:
         as_wide = (y == y.unique()).to(x.dtype)
-        contrast = kernels.hsic(as_wide, y, unbiased=self.hsic.unbiased, kernel_x="label")
+        contrast = kernels.hsic(as_wide, y, unbiased=self.unbiased, kernel_x="label")
         return 2 * self.hsic.compute(x, y) / contrast.masked_fill(contrast < 1e-12, torch.inf)
 
     def grams(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:

@@ -44,8 +44,10 @@ class DV(CriticEstimator):
         estimate = positive - log_partition
         if not (self.training and self.momentum):
             return MIOutput(estimate, -estimate)
-        surrogate = (log_partition - self._update_average(log_partition.detach())).exp() - positive
-        return MIOutput(estimate, surrogate - surrogate.detach() - estimate.detach())
+        # MINE scales only the partition's gradient by this ratio, whose mean is 1. At high MI it
+        # is below 1 in most batches, and the scores run away. Scaling both terms has the same mean.
+        ratio = (log_partition.detach() - self._update_average(log_partition.detach())).exp()
+        return MIOutput(estimate, -estimate.detach() - ratio * (estimate - estimate.detach()))
 
     def _update_average(self, log_partition: Tensor) -> Tensor:
         latest = log_partition.flatten().logsumexp(0) - math.log(log_partition.numel())
@@ -53,5 +55,7 @@ class DV(CriticEstimator):
             self.log_average + math.log(self.momentum), latest + math.log1p(-self.momentum)
         )
         average = torch.where(self.log_average.isfinite(), mixed, latest)
+        # Without this cap, one spike would scale the gradient to nothing for many steps.
+        average = torch.minimum(average, latest - math.log1p(-self.momentum))
         self.log_average.copy_(torch.where(average.isfinite(), average, self.log_average))
         return average

@@ -138,12 +138,17 @@ def test_the_moving_average_changes_the_gradient_and_not_the_estimate():
 
 
 def test_dv_does_not_run_away_when_the_mi_exceeds_the_log_of_the_batch():
-    def draw():
-        x, noise = torch.randn(2, 64, 10)
-        return x, x + 0.5 * noise  # 8 nats
-
-    estimator = train(DV(10, 10, hidden=32), draw, 600)
-    assert 1 < torch.stack([estimator(*draw()).estimate for _ in range(21)]).median() < 12
+    estimator, estimates = DV(20, 20), []
+    optimiser = torch.optim.Adam(estimator.parameters(), 1e-3)
+    for _ in range(700):
+        x, noise = torch.randn(2, 128, 20)
+        out = estimator(x, 0.8 * x + 0.6 * noise)  # 10.2 nats
+        optimiser.zero_grad()
+        out.loss.backward()
+        nn.utils.clip_grad_norm_(estimator.parameters(), 5.0)
+        optimiser.step()
+        estimates.append(out.estimate.item())
+    assert 5 < torch.tensor(estimates[-100:]).median() < 11
 
 
 @pytest.mark.parametrize("score", [100.0, -100.0])

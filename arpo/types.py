@@ -8,7 +8,7 @@ from torch import Tensor
 
 from arpo.errors import require
 
-__all__ = ["Batch", "Example", "ModelOutput"]
+__all__ = ["Example"]
 
 
 @dataclass(frozen=True, slots=True)

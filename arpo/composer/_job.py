@@ -43,6 +43,7 @@ def compose_layers(*layers: Settings) -> "Job":
     parts = Parts(*resolve(*layers))
     config, data = parts.config, parts.config.data
     parts.check_names()
+    parts.record_built_tuning()
     if not data.source:
         raise ConfigError("There is nothing to train on. Pass --source FILE, or set data.source.")
     if not config.out:

@@ -69,6 +69,18 @@ class Parts:
             if name not in OBJECTIVES:
                 raise ConfigError(unknown("objective in search.prefer", name, OBJECTIVES))
 
+    def record_built_tuning(self) -> None:
+        """Puts a built tuning's name and length in the config, from which `load` rebuilds it."""
+        if (built := self.objects.get("model.tuning")) is None:
+            return
+        names = [name for name in tunings.names() if tunings.get(name) is type(built)]
+        if not names:
+            raise ConfigError(
+                f"Register {type(built).__name__} in arpo.models.tunings first, or the run could "
+                "not be loaded."
+            )
+        self.config.model.tuning, self.config.model.prefix_length = names[0], built.length
+
     def usable_operators(self, corpus: Corpus) -> dict[str, Operator]:
         """Those of the default strategy and of the search, less any that cannot run here."""
         config = self.config

@@ -4,11 +4,13 @@ import sys
 
 import pytest
 import safetensors.torch
+import transformers
 
 import arpo
 from arpo.errors import ArpoWarning, InputError, RunError
 from arpo.estimators import CKA
 from arpo.gate import WarmupGate
+from arpo.models import tunings
 from arpo.perturb import operators
 from arpo.runs._folder import RunFolder
 
@@ -121,8 +123,10 @@ def test_one_source_and_a_missing_extra_say_what_they_leave_out(fit, toy_files, 
     assert run.metrics["source"]["gadgets"]["accuracy"] > 0.9
 
 
-def test_built_objects_stand_in_for_names(fit):
+def test_built_objects_stand_in_for_names(fit, tiny_model):
+    backbone = transformers.AutoModel.from_pretrained(tiny_model)
     built = {
+        "model.tuning": tunings.create("split_prefix", backbone=backbone, length=4),
         "gate.name": WarmupGate(warmup=3),
         "loss.minimize_with": CKA(),
         "strategy.operators.mine": operators.create("pgd", steps=1),

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -46,7 +47,12 @@ def make(request):
     options = (
         {"model": request.getfixturevalue("make_encoder")("bert")} if name == "masked_lm" else {}
     )
-    return lambda strength, **more: operators.create(name, strength=strength, **options, **more)
+
+    def build(strength, **more):
+        torch.manual_seed(0)  # the tiny model's language head is drawn as it loads
+        return operators.create(name, strength=strength, **options, **more)
+
+    return build
 
 
 def test_strength_zero_is_the_identity(make):

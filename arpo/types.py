@@ -1,5 +1,6 @@
 """The records that cross packages."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -9,6 +10,9 @@ from torch import Tensor
 from arpo.errors import require
 
 __all__ = ["Example"]
+
+# Tasks key saliency by word and operators look it up, so both must split a text alike.
+WORD = re.compile(r"[^\W\d_]++(?:['\u2019][^\W\d_]++)*+")
 
 
 @dataclass(frozen=True, slots=True)

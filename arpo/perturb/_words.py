@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from arpo.types import WORD
+
 # Every repeat is bounded or cannot backtrack, so a scan is linear in the text.
 _FIXED = re.compile(
     r"""
@@ -16,7 +18,6 @@ _FIXED = re.compile(
     """,
     re.VERBOSE | re.DOTALL,
 )
-_WORD = re.compile(r"[^\W\d_]++(?:['\u2019][^\W\d_]++)*+")
 
 
 class Word(NamedTuple):
@@ -30,7 +31,7 @@ def editable_words(text: str, protected: Sequence[str] = ()) -> list[Word]:
     fixed += [m.span() for part in protected if part for m in re.finditer(re.escape(part), text)]
     fixed.sort()
     words, passed, fixed_until = [], 0, 0
-    for match in _WORD.finditer(text):
+    for match in WORD.finditer(text):
         while passed < len(fixed) and fixed[passed][0] < match.end():
             fixed_until, passed = max(fixed_until, fixed[passed][1]), passed + 1
         if match.start() >= fixed_until:

@@ -1,4 +1,3 @@
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -6,9 +5,7 @@ import torch
 from torch import Tensor
 
 from arpo.errors import notify
-from arpo.types import Batch, Example
-
-_LETTERS = re.compile(r"[^\W\d_]+(?:['\u2019][^\W\d_]+)*")
+from arpo.types import WORD, Batch, Example
 
 
 class Classification:
@@ -76,7 +73,7 @@ class Classification:
         for row, encoding, scores in zip(examples, encodings, token_scores.tolist(), strict=True):
             words: dict[str, float] = {}
             for part, text in enumerate(_segments(row)):
-                for word in _LETTERS.finditer(text):
+                for word in WORD.finditer(text):
                     tokens = {encoding.char_to_token(at, part) for at in range(*word.span())} - {
                         None
                     }

@@ -1,9 +1,11 @@
 """Multi-objective Bayesian optimisation of any black box."""
 
-from arpo.search import _nehvi  # noqa: F401 (it registers an acquisition)
-from arpo.search._acquisition import Acquisition, Observations, acquisitions
+from arpo.search import _ehvi, _hvkg, _nehvi, _parego  # noqa: F401 (each registers itself)
+from arpo.search._acquisition import Acquisition, acquisitions
+from arpo.search._observations import Observations
 from arpo.search._space import Choice, Float, Int
-from arpo.search._study import Study, Trial
+from arpo.search._study import Study
+from arpo.search._trial import Trial
 
 __all__ = [
     "Acquisition",

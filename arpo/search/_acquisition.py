@@ -1,25 +1,14 @@
 """What a study asks of an acquisition."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from arpo.registry import Registry
+from arpo.search._observations import Observations
 
 Scorer = Callable[[Tensor], Tensor]
-
-
-@dataclass(frozen=True)
-class Observations:
-    """A study so far, in float64."""
-
-    points: Tensor  # (trials, parameters), in the unit cube
-    values: Tensor  # (trials, objectives), signed so that more is better
-    pending: Tensor  # (asked but not told, parameters)
-    categorical: list[int]  # the parameters that are choices
-    reference: Tensor  # (objectives,): hypervolume is measured from here
 
 
 class Acquisition:

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
+from numbers import Real
 from typing import Any
 
 import torch
@@ -12,8 +13,10 @@ from torch import Tensor
 from arpo.errors import InputError, require, unknown
 
 Params = dict[str, Any]
+Point = tuple[float, ...]
 # Where a parameter is inactive, every point has this value for it.
 _INACTIVE = 0.0
+_POINTS_TO_AVERAGE = 256
 
 
 @dataclass(frozen=True)
@@ -36,21 +39,30 @@ class Float:
         )
         require(not self.log or self.low > 0, f"A log scale needs low > 0, got {self.low}.")
 
+    def _read(self, value: Any) -> Any:
+        require(
+            isinstance(value, Real) and self.low <= float(value) <= self.high,
+            f"{value!r} is outside {self.low} to {self.high}.",
+        )
+        return float(value)
+
+    def _describe(self) -> dict[str, Any]:
+        return {"low": self.low, "high": self.high, "log": self.log}
+
     def _ends(self) -> tuple[float, float]:
         return self.low, self.high
 
     def _to_unit(self, value: Any) -> float:
-        require(self.low <= value <= self.high, f"{value!r} is outside {self.low} to {self.high}.")
         low, high, value = (math.log(v) if self.log else v for v in (*self._ends(), value))
         return (value - low) / (high - low)
 
     def _from_unit(self, unit: float) -> Any:
         low, high = self._ends()
         value = low * (high / low) ** unit if self.log else low + unit * (high - low)
-        return min(max(value, self.low), self.high)
+        return float(min(max(value, self.low), self.high))
 
-    def _values(self) -> Sequence[Any] | None:
-        return None
+    def _values(self) -> Sequence[Any]:
+        return ()
 
 
 @dataclass(frozen=True)
@@ -63,6 +75,10 @@ class Int(Float):
             self.low % 1 == self.high % 1 == 0,
             f"Int needs whole ends, got {self.low} and {self.high}.",
         )
+
+    def _read(self, value: Any) -> int:
+        require(super()._read(value) % 1 == 0, f"{value!r} is not a whole number.")
+        return int(value)
 
     def _ends(self) -> tuple[float, float]:
         return self.low - 0.5, self.high + 0.5
@@ -88,8 +104,14 @@ class Choice:
             "Choice needs a list of options.",
         )
 
-    def _to_unit(self, value: Any) -> float:
+    def _read(self, value: Any) -> Any:
         require(value in self.options, f"{value!r} is not one of {list(self.options)}.")
+        return self.options[self.options.index(value)]
+
+    def _describe(self) -> dict[str, Any]:
+        return {"options": list(self.options)}
+
+    def _to_unit(self, value: Any) -> float:
         return (self.options.index(value) + 0.5) / len(self.options)
 
     def _from_unit(self, unit: float) -> Any:
@@ -115,11 +137,29 @@ class Space:
                 require(
                     parent in earlier, f"{name!r}: {unknown('earlier parameter', parent, earlier)}"
                 )
-                parameters[parent]._to_unit(value)
+                parameters[parent]._read(value)
         self.categorical = [i for i, p in enumerate(parameters.values()) if isinstance(p, Choice)]
 
     def __len__(self) -> int:
         return len(self.parameters)
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            name: {"type": type(p).__name__, **p._describe(), "when": dict(p.when or {})}
+            for name, p in self.parameters.items()
+        }
+
+    def read(self, params: Mapping[str, Any]) -> Params:
+        """A user's point, checked, in plain Python values."""
+        active = [name for name, p in self.parameters.items() if _is_active(p, params)]
+        require(set(params) == set(active), f"Expected values for {active}, got {list(params)}.")
+        checked = {}
+        for name in active:
+            try:
+                checked[name] = self.parameters[name]._read(params[name])
+            except InputError as error:
+                raise InputError(f"{name!r}: {error}") from None
+        return checked
 
     def decode(self, point: Sequence[float]) -> Params:
         params: Params = {}
@@ -128,47 +168,82 @@ class Space:
                 params[name] = parameter._from_unit(unit)
         return params
 
-    def encode(self, params: Mapping[str, Any]) -> tuple[float, ...]:
-        active = [
-            name for name, parameter in self.parameters.items() if _is_active(parameter, params)
-        ]
-        if set(params) != set(active):
-            raise InputError(f"Expected values for {active}, got {list(params)}.")
+    def encode(self, params: Mapping[str, Any]) -> Point:
+        # Rounded, so that a point equals itself after a trip through `decode`.
         return tuple(
             round(parameter._to_unit(params[name]), 9) if name in params else _INACTIVE
             for name, parameter in self.parameters.items()
         )
 
-    def snap(self, points: Tensor) -> list[tuple[float, ...]]:
+    def stack(self, points: Sequence[Point]) -> Tensor:
+        return torch.tensor(points, dtype=torch.float64).view(-1, len(self))
+
+    def untried(self, tried: set[Point], *, count: int, seed: int) -> list[Point]:
+        """The next Sobol points. Where those have all been tried, what a finite space has left."""
+        drawn = self._snap(self._sobol(len(tried) + count, seed))
+        fresh = [point for point in dict.fromkeys(drawn) if point not in tried]
+        remaining = (point for point in self._every_point() if point not in tried)
+        return fresh or list(itertools.islice(remaining, count))
+
+    def neighbours(self, points: Tensor, count: int, spread: float) -> list[Point]:
+        """Random small moves from `points`, each of which may also redraw a parameter."""
+        start = points[torch.randint(len(points), (count,))]
+        chance, redrawn = torch.rand_like(start), torch.rand_like(start)
+        moved = start + spread * torch.randn_like(start) * (chance < 0.5)
+        moved[:, self.categorical] = start[:, self.categorical]
+        # What a redrawn choice brings to life has no earlier value to stay near.
+        for row, point in enumerate(start.tolist()):
+            params = self.decode(point)
+            chance[row, [name not in params for name in self.parameters]] = 1
+        return self._snap(torch.where(chance > 1 - 1 / len(self), redrawn, moved))
+
+    def switches(self) -> list[str]:
+        return [
+            name
+            for name, parameter in self.parameters.items()
+            if isinstance(parameter, Choice)
+            and all(isinstance(option, bool) for option in parameter.options)
+            and set(parameter.options) == {False, True}
+        ]
+
+    def off_and_on(self, switch: str) -> tuple[Tensor, Tensor]:
+        """The same spread of points where `switch` exists, with it off and with it on."""
+        cube = self._sobol(_POINTS_TO_AVERAGE, seed=0)
+
+        def fix(name: str, value: Any) -> None:
+            parameter = self.parameters[name]
+            cube[:, list(self.parameters).index(name)] = parameter._to_unit(value)
+            for parent, needed in (parameter.when or {}).items():
+                fix(parent, needed)
+
+        fix(switch, False)
+        off = self.stack(self._snap(cube))
+        fix(switch, True)
+        return off, self.stack(self._snap(cube))
+
+    def _sobol(self, count: int, seed: int) -> Tensor:
+        engine = torch.quasirandom.SobolEngine(len(self), scramble=True, seed=seed)
+        return engine.draw(count, dtype=torch.float64)
+
+    def _snap(self, points: Tensor) -> list[Point]:
         """The real points nearest to any in the unit cube."""
         return [self.encode(self.decode(point)) for point in points.clamp(0, 1).tolist()]
 
-    def every_point(self) -> Iterator[tuple[float, ...]]:
-        """All the points of a finite space, and none of one that has a `Float`."""
-        values = [parameter._values() for parameter in self.parameters.values()]
-        if any(options is None for options in values):
+    def _every_point(self, head: Point = ()) -> Iterator[Point]:
+        """The points that begin with `head`, but for those in which a `Float` is active."""
+        if len(head) == len(self):
+            yield head
             return
-        axes = [
-            [p._to_unit(v) for v in options or ()]
-            for p, options in zip(self.parameters.values(), values, strict=True)
-        ]
-        for point in itertools.product(*axes):
-            yield self.encode(self.decode(point))
-
-    def neighbours(
-        self, points: Tensor, count: int, spread: float, generator: torch.Generator
-    ) -> Tensor:
-        """Random small moves from `points`, each of which may also redraw a choice."""
-        start = points[torch.randint(len(points), (count,), generator=generator)]
-        chance, redrawn = torch.rand(2, *start.shape, generator=generator, dtype=start.dtype)
-        moved = start + spread * torch.randn(
-            start.shape, generator=generator, dtype=start.dtype
-        ) * (chance < 0.5)
-        moved[:, self.categorical] = start[:, self.categorical]
-        return torch.where(chance > 1 - 0.7 / len(self), redrawn, moved)
+        parameter = list(self.parameters.values())[len(head)]
+        params = self.decode(head + (_INACTIVE,) * (len(self) - len(head)))
+        if not _is_active(parameter, params):
+            yield from self._every_point((*head, _INACTIVE))
+            return
+        for value in parameter._values():
+            yield from self._every_point((*head, round(parameter._to_unit(value), 9)))
 
 
 def _is_active(parameter: Parameter, params: Mapping[str, Any]) -> bool:
-    return all(
-        name in params and params[name] == value for name, value in (parameter.when or {}).items()
+    return not parameter.when or all(
+        name in params and params[name] == value for name, value in parameter.when.items()
     )

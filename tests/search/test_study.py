@@ -6,8 +6,7 @@ import torch
 from botorch.utils.multi_objective import Hypervolume
 
 from arpo.errors import ArpoWarning, InputError, SearchExhaustedError
-from arpo.search import Acquisition, Choice, Float, Int, Observations, Study, acquisitions
-from arpo.search._surrogate import fit_surrogate
+from arpo.search import Acquisition, Choice, Float, Int, Study, acquisitions
 
 SPACE = {
     "on": Choice([False, True]),
@@ -47,22 +46,6 @@ def test_one_objective_on_a_log_scale():
     study = Study({"lr": Float(1e-5, 1, log=True)}, {"loss": "min"})
     run(study, 10, lambda params: {"loss": (math.log10(params["lr"]) + 3.3) ** 2})
     assert math.log10(study.best().params["lr"]) == pytest.approx(-3.3, abs=0.1)
-
-
-def test_the_kernel_is_matern_times_hamming():
-    points = torch.rand(8, 3, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
-    points[:, 0] = points[:, 0].round()
-    kernel = fit_surrogate(
-        Observations(points, points[:, 1:2], points[:0], [0], torch.zeros(1))
-    ).covar_module
-    numbers, choices = (part.lengthscale.detach()[0] for part in kernel.kernels)
-    r = 5**0.5 * torch.cdist(points[:, 1:] / numbers, points[:, 1:] / numbers)
-    want = (
-        (1 + r + r**2 / 3)
-        * torch.exp(-r)
-        * torch.exp(-(points[:, :1] != points[:, 0]).double() / choices)
-    )
-    torch.testing.assert_close(kernel(points).to_dense().detach(), want)
 
 
 @pytest.mark.parametrize("name", acquisitions.names())

@@ -1,0 +1,56 @@
+import torch
+from torch import Tensor
+
+from arpo.errors import require
+from arpo.search import _pareto
+from arpo.search._acquisition import acquisitions
+from arpo.search._monte_carlo import BoTorchFunction, MonteCarlo, believe_pending
+from arpo.search._observations import Observations
+
+_CONSTRAINT_SOFTNESS = 0.02
+
+
+@acquisitions.register("hvkg")
+class HypervolumeKnowledgeGradient(MonteCarlo):
+    """The hypervolume that the model expects `front` points to have once a candidate is scored.
+
+    The points are the candidate and the best tried ones, not optimised anew for each of the
+    `samples` imagined scores, so this is a lower bound. Time doubles with each one.
+    """
+
+    def __init__(self, *, samples: int = 8, front: int = 6) -> None:
+        super().__init__(samples=samples)
+        require(front >= 2, f"front must be at least 2, got {front}.")
+        self.front = front
+
+    def function(self, observations: Observations) -> BoTorchFunction:
+        from botorch.acquisition.multi_objective import qHypervolumeKnowledgeGradient
+        from botorch.acquisition.multi_objective.objective import GenericMCMultiOutputObjective
+
+        reference = observations.reference
+
+        def feasible_gains(outcomes: Tensor, X: Tensor | None = None) -> Tensor:
+            above = outcomes[..., : observations.objectives] - reference
+            for constraint in observations.constraints:
+                above = (
+                    above * torch.sigmoid(-constraint(outcomes) / _CONSTRAINT_SOFTNESS)[..., None]
+                )
+            return reference + above
+
+        model, points, means = believe_pending(observations)
+        gains = feasible_gains(means)
+        largest = int((gains - reference).clamp_min(0).prod(-1).argmax())
+        kept = points[_pareto.greedy_cover(gains, reference, first=largest, count=self.front - 1)]
+        gradient = qHypervolumeKnowledgeGradient(
+            model,
+            reference,
+            num_fantasies=self.samples,
+            num_pareto=len(kept) + 1,
+            objective=GenericMCMultiOutputObjective(feasible_gains),
+        )
+
+        def score(candidates: Tensor) -> Tensor:
+            fronts = torch.cat([candidates, kept.expand(len(candidates), -1, -1)], dim=1)
+            return gradient(torch.cat([candidates, fronts.repeat(1, self.samples, 1)], dim=1))
+
+        return score

@@ -1,0 +1,40 @@
+"""The search for the candidate that an acquisition likes best."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from arpo.search._space import Point, Space
+
+_NEIGHBOURS = 96
+_LEADERS = 4
+_SPREADS = (0.3, 0.2, 0.1, 0.03)
+
+
+def maximise(
+    scorer: Callable[[Tensor], Tensor],
+    space: Space,
+    *,
+    fresh: list[Point],
+    front: Tensor,
+    tried: set[Point],
+) -> Point:
+    """Scores `fresh` points and some near the `front`, then ever closer neighbours of the best.
+
+    Unlike gradient ascent, this treats every kind of parameter alike and can skip tried points.
+    """
+    scores: dict[Point, float] = {}
+
+    def leaders_with(points: list[Point]) -> list[Point]:
+        if new := [p for p in dict.fromkeys(points) if p not in tried and p not in scores]:
+            with torch.no_grad():
+                values = scorer(space.stack(new)).nan_to_num(-math.inf)
+            scores.update(zip(new, values.tolist(), strict=True))
+        return sorted(scores, key=scores.__getitem__, reverse=True)[:_LEADERS]
+
+    leaders = leaders_with(fresh + space.neighbours(front, 2 * _NEIGHBOURS, _SPREADS[0]))
+    for spread in _SPREADS:
+        leaders = leaders_with(space.neighbours(space.stack(leaders), _NEIGHBOURS, spread))
+    return leaders[0]

@@ -1,0 +1,52 @@
+"""A study's trials, as models and acquisitions see them."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+if TYPE_CHECKING:
+    from botorch.models import ModelListGP
+
+
+@dataclass(frozen=True, kw_only=True)
+class Observations:
+    """A study so far, in float64.
+
+    Outcomes are standardised, since BoTorch's tolerances are absolute. The objectives come first,
+    signed so that more is better.
+    """
+
+    points: Tensor  # (trials, parameters), in the unit cube
+    outcomes: Tensor  # (trials, outcomes)
+    pending: Tensor  # (asked but not told, parameters)
+    reference: Tensor  # (objectives,): hypervolume is measured from here
+    constraints: list[Callable[[Tensor], Tensor]]  # (..., outcomes) -> (...), at most 0 where met
+    fit: Callable[[], "ModelListGP"]  # a Gaussian process for each outcome
+
+    @property
+    def objectives(self) -> int:
+        return len(self.reference)
+
+    def feasible(self, outcomes: Tensor) -> Tensor:
+        met = torch.ones(outcomes.shape[:-1], dtype=torch.bool)
+        for constraint in self.constraints:
+            met &= constraint(outcomes) <= 0
+        return met
+
+
+@contextmanager
+def isolated(seed: int) -> Iterator[None]:
+    """Runs BoTorch apart from the caller's random state, gradient mode and warnings."""
+    with (
+        torch.random.fork_rng(devices=[]),
+        torch.inference_mode(False),
+        torch.enable_grad(),
+        warnings.catch_warnings(action="ignore"),
+    ):
+        torch.default_generator.manual_seed(seed % 2**63)
+        yield

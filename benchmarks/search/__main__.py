@@ -1,0 +1,83 @@
+"""Hypervolume against Sobol and Optuna: `python -m benchmarks.search [PROBLEM or METHOD ...]`.
+
+Runs whatever results.json lacks, saving as it goes, and prints the tables of docs/search.md.
+"""
+
+import itertools
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+from botorch.utils.multi_objective.box_decompositions import DominatedPartitioning
+
+from benchmarks.search.methods import METHODS
+from benchmarks.search.problems import PROBLEMS
+
+RESULTS = Path(__file__).with_name("results.json")
+SEEDS = range(10)
+
+
+def hypervolumes(problem, points):
+    """After each trial, of the noiseless values, so that luck with the noise earns nothing."""
+    gains = -torch.tensor([problem.truth(params) for params in points], dtype=torch.float64)
+    reference = -torch.tensor(problem.reference, dtype=torch.float64)
+    return [
+        float(f"{DominatedPartitioning(reference, gains[:count]).compute_hypervolume():.4g}")
+        for count in range(1, len(gains) + 1)
+    ]
+
+
+def measure(results, problems, methods):
+    for name, method, seed in itertools.product(problems, methods, SEEDS):
+        problem, key = PROBLEMS[name], f"{name}/{method}/{seed}"
+        conditional = any(parameter.when for parameter in problem.space.values())
+        if key in results or (method.endswith("_flat") and not conditional):
+            continue
+        results[key] = hypervolumes(problem, METHODS[method](problem, seed))
+        print(key, results[key][-1], file=sys.stderr)
+        lines = (f'"{k}":{json.dumps(v, separators=(",", ":"))}' for k, v in results.items())
+        partial = RESULTS.with_suffix(".partial")
+        partial.write_text("{\n" + ",\n".join(sorted(lines)) + "\n}\n")
+        partial.replace(RESULTS)
+
+
+def report(results):
+    def curves(problem, method):
+        keys = [f"{problem}/{method}/{seed}" for seed in SEEDS]
+        return np.array([results[key] for key in keys]) if set(keys) <= set(results) else None
+
+    def cell(runs):
+        if runs is None:
+            return ""
+        return f"{runs[:, -1].mean():.4g} ± {runs[:, -1].std(ddof=1) / len(runs) ** 0.5:.2g}"
+
+    def trials_to_match_sobol(method):
+        runs, sobol = curves("switched", method), curves("switched", "sobol")
+        if runs is None or sobol is None:
+            return ""
+        matched = runs.mean(0) >= sobol.mean(0)[-1]
+        return str(matched.argmax() + 1) if matched.any() else "never"
+
+    columns = ["Method", *PROBLEMS, "Trials to match Sobol's 35 on switched"]
+    rows = [
+        [method, *(cell(curves(name, method)) for name in PROBLEMS), trials_to_match_sobol(method)]
+        for method in METHODS
+    ]
+    for row in [columns, ["---"] * len(columns), *rows]:
+        print("| " + " | ".join(row) + " |")
+
+
+def main(names):
+    if unknown := set(names) - {*PROBLEMS, *METHODS}:
+        sys.exit(f"Unknown: {sorted(unknown)}. Known: {[*PROBLEMS, *METHODS]}.")
+    torch.set_num_threads(1)
+    results = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
+    problems = [name for name in PROBLEMS if name in names] or PROBLEMS
+    measure(results, problems, [name for name in METHODS if name in names] or METHODS)
+    report(results)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -14,6 +14,9 @@ Scorer = Callable[[Tensor], Tensor]
 class Acquisition:
     """Says how much each candidate is worth trying. A subclass writes `scorer`."""
 
+    # Whether it fits a model, so that a study's first trials should be laid out to teach one.
+    learns = True
+
     def scorer(self, observations: Observations) -> Scorer | None:
         """A function from (k, parameters) candidates to (k,) scores, or None for a Sobol point.
 
@@ -30,6 +33,8 @@ acquisitions: Registry[Acquisition] = Registry("acquisition", "arpo.acquisitions
 class Sobol(Acquisition):
     """The next point of a scrambled Sobol sequence."""
 
+    learns = False
+
     def scorer(self, observations: Observations) -> None:
         return None
 
@@ -37,6 +42,8 @@ class Sobol(Acquisition):
 @acquisitions.register("random")
 class Random(Acquisition):
     """A uniformly random point."""
+
+    learns = False
 
     def scorer(self, observations: Observations) -> Scorer:
         aim = torch.rand(observations.points.shape[-1], dtype=torch.float64)

@@ -1,5 +1,6 @@
 import torch
 from torch import Tensor
+from torch.nn.functional import logsigmoid
 
 from arpo.errors import require
 from arpo.search import _pareto
@@ -7,7 +8,7 @@ from arpo.search._acquisition import acquisitions
 from arpo.search._monte_carlo import BoTorchFunction, MonteCarlo, believe_pending
 from arpo.search._observations import Observations
 
-_CONSTRAINT_SOFTNESS = 0.02
+_SOFTNESS = 0.02
 
 
 @acquisitions.register("hvkg")
@@ -29,15 +30,20 @@ class HypervolumeKnowledgeGradient(MonteCarlo):
 
         reference = observations.reference
 
+        def log_feasibility(outcomes: Tensor) -> Tensor:
+            return sum(
+                (logsigmoid(-excess(outcomes) / _SOFTNESS) for excess in observations.constraints),
+                start=torch.zeros_like(outcomes[..., 0]),
+            )
+
         def feasible_gains(outcomes: Tensor, X: Tensor | None = None) -> Tensor:
-            above = outcomes[..., : observations.objectives] - reference
-            for constraint in observations.constraints:
-                above = (
-                    above * torch.sigmoid(-constraint(outcomes) / _CONSTRAINT_SOFTNESS)[..., None]
-                )
-            return reference + above
+            above = (outcomes[..., : observations.objectives] - reference).clamp_min(0)
+            return reference + above * log_feasibility(outcomes).exp()[..., None]
 
         model, points, means = believe_pending(observations)
+        if not observations.feasible(means).any():
+            # No front has any volume yet, so make for the constraints.
+            return lambda candidates: log_feasibility(model.posterior(candidates).mean)[:, 0]
         gains = feasible_gains(means)
         largest = int((gains - reference).clamp_min(0).prod(-1).argmax())
         kept = points[_pareto.greedy_cover(gains, reference, first=largest, count=self.front - 1)]
@@ -51,6 +57,8 @@ class HypervolumeKnowledgeGradient(MonteCarlo):
 
         def score(candidates: Tensor) -> Tensor:
             fronts = torch.cat([candidates, kept.expand(len(candidates), -1, -1)], dim=1)
-            return gradient(torch.cat([candidates, fronts.repeat(1, self.samples, 1)], dim=1))
+            # BoTorch reshapes these to (samples, candidates, front, parameters), with no transpose.
+            imagined = fronts.repeat(self.samples, 1, 1).view(len(fronts), -1, fronts.shape[-1])
+            return gradient(torch.cat([candidates, imagined], dim=1))
 
         return score

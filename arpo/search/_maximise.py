@@ -8,7 +8,7 @@ from torch import Tensor
 
 from arpo.search._space import Point, Space
 
-_NEIGHBOURS = 96
+_NEIGHBOURS = 64
 _LEADERS = 4
 _SPREADS = (0.3, 0.2, 0.1, 0.03)
 

@@ -23,7 +23,7 @@ class MonteCarlo(Acquisition):
     improvement. BoTorch takes seconds to import, so they import it only when they are called.
     """
 
-    def __init__(self, *, samples: int = 32) -> None:
+    def __init__(self, *, samples: int = 16) -> None:
         require(samples >= 1, f"samples must be at least 1, got {samples}.")
         self.samples = samples
 

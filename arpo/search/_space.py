@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from numbers import Real
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -14,8 +14,6 @@ from arpo.errors import InputError, require, unknown
 
 Params = dict[str, Any]
 Point = tuple[float, ...]
-# Where a parameter is inactive, every point has this value for it.
-_INACTIVE = 0.0
 _POINTS_TO_AVERAGE = 256
 
 
@@ -31,6 +29,8 @@ class Float:
     log: bool = False
     _: KW_ONLY
     when: Mapping[str, Any] | None = None
+    # What a model sees where this is inactive. At an end, "off" would pass for an extreme value.
+    _inactive: ClassVar[float] = 0.5
 
     def __post_init__(self) -> None:
         require(
@@ -97,6 +97,7 @@ class Choice:
     options: Sequence[Any]
     _: KW_ONLY
     when: Mapping[str, Any] | None = None
+    _inactive: ClassVar[float] = 0.0  # which is no option's place
 
     def __post_init__(self) -> None:
         require(
@@ -171,16 +172,20 @@ class Space:
     def encode(self, params: Mapping[str, Any]) -> Point:
         # Rounded, so that a point equals itself after a trip through `decode`.
         return tuple(
-            round(parameter._to_unit(params[name]), 9) if name in params else _INACTIVE
+            round(parameter._to_unit(params[name]), 9) if name in params else parameter._inactive
             for name, parameter in self.parameters.items()
         )
 
     def stack(self, points: Sequence[Point]) -> Tensor:
         return torch.tensor(points, dtype=torch.float64).view(-1, len(self))
 
+    def snap(self, points: Tensor) -> list[Point]:
+        """The real points nearest to any in the unit cube."""
+        return [self.encode(self.decode(point)) for point in points.clamp(0, 1).tolist()]
+
     def untried(self, tried: set[Point], *, count: int, seed: int) -> list[Point]:
         """The next Sobol points. Where those have all been tried, what a finite space has left."""
-        drawn = self._snap(self._sobol(len(tried) + count, seed))
+        drawn = self.snap(self._sobol(len(tried) + count, seed))
         fresh = [point for point in dict.fromkeys(drawn) if point not in tried]
         remaining = (point for point in self._every_point() if point not in tried)
         return fresh or list(itertools.islice(remaining, count))
@@ -195,7 +200,7 @@ class Space:
         for row, point in enumerate(start.tolist()):
             params = self.decode(point)
             chance[row, [name not in params for name in self.parameters]] = 1
-        return self._snap(torch.where(chance > 1 - 1 / len(self), redrawn, moved))
+        return self.snap(torch.where(chance > 1 - 1 / len(self), redrawn, moved))
 
     def switches(self) -> list[str]:
         return [
@@ -217,17 +222,13 @@ class Space:
                 fix(parent, needed)
 
         fix(switch, False)
-        off = self.stack(self._snap(cube))
+        off = self.stack(self.snap(cube))
         fix(switch, True)
-        return off, self.stack(self._snap(cube))
+        return off, self.stack(self.snap(cube))
 
     def _sobol(self, count: int, seed: int) -> Tensor:
         engine = torch.quasirandom.SobolEngine(len(self), scramble=True, seed=seed)
         return engine.draw(count, dtype=torch.float64)
-
-    def _snap(self, points: Tensor) -> list[Point]:
-        """The real points nearest to any in the unit cube."""
-        return [self.encode(self.decode(point)) for point in points.clamp(0, 1).tolist()]
 
     def _every_point(self, head: Point = ()) -> Iterator[Point]:
         """The points that begin with `head`, but for those in which a `Float` is active."""
@@ -235,9 +236,9 @@ class Space:
             yield head
             return
         parameter = list(self.parameters.values())[len(head)]
-        params = self.decode(head + (_INACTIVE,) * (len(self) - len(head)))
+        params = self.decode(head + (0.0,) * (len(self) - len(head)))
         if not _is_active(parameter, params):
-            yield from self._every_point((*head, _INACTIVE))
+            yield from self._every_point((*head, parameter._inactive))
             return
         for value in parameter._values():
             yield from self._every_point((*head, round(parameter._to_unit(value), 9)))

@@ -13,6 +13,7 @@ from torch import Tensor
 from arpo.errors import SearchExhaustedError, notify, require, unknown
 from arpo.search import _pareto
 from arpo.search._acquisition import Acquisition, acquisitions
+from arpo.search._design import first_points
 from arpo.search._maximise import maximise
 from arpo.search._observations import Observations, isolated
 from arpo.search._outcomes import Bounds, Outcomes
@@ -22,7 +23,7 @@ from arpo.search._storage import Storage
 from arpo.search._trial import Trial
 
 _REFERENCE_RULES = ("worst", "nadir", "percentile")
-_FRESH_CANDIDATES = 192
+_FRESH_CANDIDATES = 128
 
 
 class Study(Results):
@@ -173,7 +174,11 @@ class Study(Results):
         if not fresh:
             raise SearchExhaustedError(f"All {len(tried)} points of the space have been tried.")
         scored, _ = self._scored()
-        if len(self.trials) < self.initial or len(scored) < 2:
+        starting = len(self.trials) < self.initial
+        if starting and self._acquisition.learns:
+            design = first_points(self._space, count=self.initial, seed=self.seed)
+            return next((point for point in design if point not in tried), fresh[0])
+        if starting or len(scored) < 2:
             return fresh[0]
         try:
             with isolated(seed=self.seed * 1_000_003 + len(self.trials)):

@@ -6,15 +6,17 @@ import torch
 from botorch.fit import fit_gpytorch_mll
 from botorch.models import ModelListGP, SingleTaskGP
 from botorch.models.kernels import CategoricalKernel
-from botorch.models.utils.gpytorch_modules import get_covar_module_with_dim_scaled_prior
+from gpytorch import Module
 from gpytorch.constraints import GreaterThan
-from gpytorch.kernels import Kernel, ProductKernel
+from gpytorch.kernels import Kernel, MaternKernel, ProductKernel, RBFKernel, ScaleKernel
 from gpytorch.likelihoods import GaussianLikelihood
 from gpytorch.mlls import ExactMarginalLogLikelihood
-from gpytorch.priors import LogNormalPrior
+from gpytorch.priors import NormalPrior
 from torch import Tensor
 
 _LEAST_VARIANCE = 1e-4
+# A tighter fit takes longer and predicts no better.
+_STOPPING = {"options": {"ftol": 1e-3, "maxiter": 30}}
 
 
 def fit_surrogate(
@@ -26,18 +28,23 @@ def fit_surrogate(
         model = SingleTaskGP(
             points,
             column[:, None],
-            likelihood=None if math.isnan(deviation) else _known_noise(deviation),
+            likelihood=_likelihood(deviation),
             covar_module=_kernel(kernel, points.shape[1], categorical),
             outcome_transform=None,
         )
-        fit_gpytorch_mll(ExactMarginalLogLikelihood(model.likelihood, model))
+        fit_gpytorch_mll(
+            ExactMarginalLogLikelihood(model.likelihood, model), optimizer_kwargs=_STOPPING
+        )
         models.append(model)
     return ModelListGP(*models)
 
 
-def _known_noise(deviation: float) -> GaussianLikelihood:
-    likelihood = GaussianLikelihood(noise_constraint=GreaterThan(0.0)).double()
-    likelihood.noise = torch.tensor(max(deviation**2, _LEAST_VARIANCE), dtype=torch.float64)
+def _likelihood(deviation: float) -> GaussianLikelihood:
+    likelihood = GaussianLikelihood(noise_constraint=_log_scale(_LEAST_VARIANCE))
+    if math.isnan(deviation):
+        _expect(likelihood.noise_covar, "raw_noise", about=0.02, spread=2.0)
+        return likelihood
+    likelihood.noise = 2 * _LEAST_VARIANCE + deviation**2  # clear of the bound
     return likelihood.requires_grad_(False)
 
 
@@ -46,23 +53,25 @@ def _kernel(name: str, columns: int, choices: list[int]) -> Kernel:
     numbers = [column for column in range(columns) if column not in choices]
     factors = []
     if numbers:
-        factors.append(
-            get_covar_module_with_dim_scaled_prior(
-                len(numbers), use_rbf_kernel=smooth == "rbf", active_dims=numbers
-            )
+        factor = (MaternKernel if smooth == "matern" else RBFKernel)(
+            ard_num_dims=len(numbers), active_dims=numbers, lengthscale_constraint=_log_scale(0.02)
         )
-    if choices and discrete == "delta":
-        factors.append(_delta(choices))
-    elif choices:
-        factors.append(
-            CategoricalKernel(
-                ard_num_dims=len(choices),
-                active_dims=choices,
-                lengthscale_prior=LogNormalPrior(0.0, 1.0),
-                lengthscale_constraint=GreaterThan(0.02),
-            )
-        )
-    return ProductKernel(*factors)
+        # Distances grow as the root of the dimension, so the expected lengthscale does too.
+        _expect(factor, "raw_lengthscale", about=0.35 * columns**0.5, spread=0.75)
+        factors.append(factor)
+    if choices:
+        factors.append(_delta(choices) if discrete == "delta" else _hamming(choices))
+    kernel = ScaleKernel(ProductKernel(*factors), outputscale_constraint=_log_scale(1e-3))
+    _expect(kernel, "raw_outputscale", about=2.0, spread=1.0)
+    return kernel
+
+
+def _hamming(choices: list[int]) -> Kernel:
+    kernel = CategoricalKernel(
+        ard_num_dims=len(choices), active_dims=choices, lengthscale_constraint=_log_scale(0.02)
+    )
+    _expect(kernel, "raw_lengthscale", about=3.0, spread=0.75)
+    return kernel
 
 
 def _delta(choices: list[int]) -> Kernel:
@@ -70,3 +79,15 @@ def _delta(choices: list[int]) -> Kernel:
     kernel = CategoricalKernel(active_dims=choices)
     kernel.lengthscale = 1e-3 / len(choices)
     return kernel.requires_grad_(False)
+
+
+def _log_scale(least: float) -> GreaterThan:
+    """L-BFGS needs far fewer steps to fit a logarithm than the number itself."""
+    return GreaterThan(least, transform=torch.exp, inv_transform=torch.log)
+
+
+def _expect(module: Module, logarithm: str, *, about: float, spread: float) -> None:
+    """Starts a parameter at `about`, under a log-normal prior with that median."""
+    prior = NormalPrior(math.log(about), spread)
+    module.register_prior(f"{logarithm}_prior", prior, logarithm)
+    module.initialize(**{logarithm: torch.tensor(math.log(about))})

@@ -51,7 +51,7 @@ OPERATORS = {
 
 
 def _switched(params):
-    """Error, error under attack, and cost. Guards against one threat overlap, and harms compound."""
+    """Error, error under attack, and cost. Guards of one threat overlap, and harms compound."""
     guard, harm, cost = {"text": 0.0, "embedding": 0.0}, 0.0, 1.0
     for name, (threat, worth, ideal, damage, passes) in OPERATORS.items():
         if params[name]:

@@ -200,7 +200,7 @@ class Space:
         for row, point in enumerate(start.tolist()):
             params = self.decode(point)
             chance[row, [name not in params for name in self.parameters]] = 1
-        return self.snap(torch.where(chance > 1 - 1 / len(self), redrawn, moved))
+        return self.snap(torch.where(chance > 1 - 1 / max(len(self), 4), redrawn, moved))
 
     def switches(self) -> list[str]:
         return [

@@ -1,0 +1,69 @@
+"""The command that trains an image-text model."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from arpo.cli import _console
+from arpo.cli._arguments import ConfigFile, Out
+from arpo.cli._tables import _print_line, _print_table
+from arpo.cli._training import RESUME
+
+EXAMPLE = "distill --source photos/train --teacher runs/teacher --out runs/student model.tower=conv"
+EPILOG = f"Example: arpo {EXAMPLE}"
+
+
+def distill(
+    overrides: Annotated[
+        list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Config keys. See --keys.")
+    ] = None,
+    source: Annotated[
+        str | None, Option(metavar="PATH", help="Class folders, or a table of images, to train on.")
+    ] = None,
+    target: Annotated[
+        list[str] | None, Option(metavar="PATH", help="Images that are only scored. May repeat.")
+    ] = None,
+    model: Annotated[
+        str | None, Option(metavar="NAME", help="The student: a CLIP or SigLIP, or a folder.")
+    ] = None,
+    teacher: Annotated[
+        str | None, Option(metavar="NAME", help="A CLIP or SigLIP, or a finished run's folder.")
+    ] = None,
+    method: Annotated[
+        str | None,
+        Option(metavar="NAME", help="moo_ad, pgd_distillation, distillation, tecoa or fare."),
+    ] = None,
+    config: ConfigFile = None,
+    out: Out = None,
+    export: Annotated[
+        Path | None, Option(metavar="DIR", help="Also save the student for from_pretrained.")
+    ] = None,
+    keys: Annotated[bool, Option("--keys", help="List the config keys, and stop.")] = False,
+) -> None:
+    """Distil a robust image-text model. Running the same command again resumes."""
+    with _console.session(on_interrupt=RESUME) as progress:
+        from arpo.composer._distill_command import key_rows, run_command
+
+        if keys:
+            for name, default, about in key_rows():
+                _print_line(f"{name}={default}  # {about}")
+            return
+        flags = {"data.source": source, "data.target": target, "method": method, "out": out}
+        flags |= {"model.name": model, "teacher.name": teacher}
+        run = run_command(flags, config, overrides or [], export, progress)
+    _print_run(run.metrics, run.path)
+
+
+def _print_run(metrics: Mapping[str, Any], path: Path) -> None:
+    from arpo.report._distill import described, score_rows
+    from arpo.runs._folder import REPORT
+
+    if rows := score_rows(metrics):
+        _print_table(
+            f"Scores. Attacked is after {described(metrics['attack'])}.",
+            ("Images", "Rows", "Metric", "Clean", "Attacked"),
+            ((*row, f"{clean:.3f}", f"{attacked:.3f}") for *row, clean, attacked in rows),
+        )
+    _print_line(f"Report: {path / REPORT}")

@@ -1,0 +1,121 @@
+"""The student and the teacher that a config names, and a finished run's student."""
+
+import copy
+import hashlib
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+from torch import nn
+
+from arpo.composer._claim import saved_config
+from arpo.composer._distill_schema import DISTILL, DistillConfig, StudentConfig
+from arpo.distill import ConvTower, open_pretrained
+from arpo.distill._modes import seeded
+from arpo.distill._pretrained import Pretrained, PretrainedModel
+from arpo.errors import ConfigError, InputError, RunError, unknown
+from arpo.runs._folder import MANIFEST, WEIGHTS, RunFolder
+
+_TOWERS = ("pretrained", "conv")
+
+
+def load_student(
+    path: str | os.PathLike[str], *, tower: nn.Module | None = None
+) -> PretrainedModel:
+    """The trained student of a run of `arpo distill`. It runs no code from the folder.
+
+    Args:
+        path: The run folder.
+        tower: If the run trained a module of your own, one like it, to load the weights into.
+    """
+    folder = RunFolder(path)
+    manifest = folder.manifest()
+    if manifest.get("kind") != "distill":
+        raise RunError(f"{folder.path} holds no image model. Open it with arpo.load.")
+    if not folder.has(WEIGHTS):
+        raise RunError(f"{folder.path} has no model yet. Run its command again to finish it.")
+    settings = saved_config(folder, DISTILL).model
+    if tower is None and settings.tower not in _TOWERS:
+        raise RunError(
+            f"{folder.path} trained a tower of your own, {settings.tower}. Pass one like it, as "
+            "tower= to load_student or as teacher.tower."
+        )
+    try:
+        student = build_student(reopen(manifest["student"]), settings, tower)
+        student.load_tuned_state(folder.read_weights(WEIGHTS))
+    except InputError as error:
+        raise RunError(f"{folder.path / WEIGHTS}: {error}") from None
+    except KeyError as error:
+        raise RunError(f"{folder.path / MANIFEST} is damaged: it has no {error}.") from None
+    return student
+
+
+def check_towers(config: DistillConfig, objects: Mapping[str, Any]) -> None:
+    for name in ("model.tower", "teacher.tower"):
+        if name in objects and not isinstance(objects[name], nn.Module):
+            raise ConfigError(f"{name} must be an nn.Module, got {objects[name]!r}.")
+    if "model.tower" not in objects and config.model.tower not in _TOWERS:
+        raise ConfigError(unknown("value of model.tower", config.model.tower, _TOWERS))
+    if "teacher.tower" not in objects and config.teacher.tower:
+        raise ConfigError(
+            "teacher.tower takes a module, from Python. For a trained `conv` tower, set "
+            "teacher.name to its run folder."
+        )
+    if config.model.tuning == "prompt" and config.model.tower != "pretrained":
+        raise ConfigError("model.tuning=prompt needs the model's own tower: unset model.tower.")
+
+
+def build_student(
+    source: Pretrained, settings: StudentConfig, tower: nn.Module | None, seed: int = 0
+) -> PretrainedModel:
+    with seeded(seed):
+        if tower is None and settings.tower == "conv":
+            tower = ConvTower(source.dimension, width=settings.width)
+        prompts = settings.prefix_length if settings.tuning == "prompt" else 0
+        return source.load(tower=tower, prompts=prompts)
+
+
+class Teacher:
+    """A Hugging Face model or a finished run, found now and loaded later."""
+
+    def __init__(self, name: str, revision: str | None, tower: nn.Module | None) -> None:
+        self._run, self._tower = RunFolder(name), copy.deepcopy(tower)
+        self._source = None
+        if not self._run.has(MANIFEST):
+            self._source = open_pretrained(name, revision=revision)
+            self.identity = identity(self._source)
+            if tower is not None:
+                self.identity["sha256"] = _digest(tower)
+        elif self._run.has(WEIGHTS):
+            self.identity = {"name": name, "revision": None, "sha256": self._run.digest()}
+        else:
+            raise RunError(f"The teacher's run, {name}, has no model yet. Finish it first.")
+
+    def load(self) -> PretrainedModel:
+        if self._source is None:
+            return load_student(self._run.path, tower=self._tower).requires_grad_(False)
+        return self._source.load(tower=self._tower).requires_grad_(False)
+
+
+def identity(source: Pretrained) -> dict[str, str | None]:
+    """What a run records, to find the same weights again. A folder has no revision."""
+    digest = hashlib.sha256()
+    for path in sorted(Path(source.name).glob("*.safetensors")):
+        with path.open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    contents = digest.hexdigest() if source.revision is None else None
+    return {"name": source.name, "revision": source.revision, "sha256": contents}
+
+
+def reopen(recorded: Mapping[str, Any]) -> Pretrained:
+    source = open_pretrained(recorded["name"], revision=recorded["revision"])
+    if identity(source)["sha256"] != recorded["sha256"]:
+        raise RunError(f"The weights in {source.name} have changed since the run. Put them back.")
+    return source
+
+
+def _digest(tower: nn.Module) -> str:
+    state = {name: value.cpu().flatten().clone() for name, value in tower.state_dict().items()}
+    return hashlib.sha256(safetensors.torch.save(state)).hexdigest()

@@ -1,0 +1,45 @@
+"""Scores a model, clean and under attack."""
+
+from collections.abc import Collection
+
+import torch
+
+from arpo.distill._adversaries import Attack
+from arpo.distill._model import ImageTextModel
+from arpo.distill._modes import evaluating, seeded
+from arpo.distill._tasks import ImageTask, Scores
+from arpo.errors import require
+
+
+@torch.no_grad()
+def evaluate(
+    model: ImageTextModel,
+    task: ImageTask,
+    attack: Attack,
+    *,
+    seen: Collection[str] | None = None,
+    batch_size: int = 64,
+    seed: int = 0,
+) -> Scores:
+    """Accuracy and risks for classes, AUC for labels, or recall at 1 for captions.
+
+    Args:
+        model: The model to score.
+        task: The images, and what is asked of them.
+        attack: An adversary, or any function that is called as one.
+        seen: The classes that it was trained on. Images of the others are also scored apart.
+        batch_size: Images attacked at once.
+        seed: Of the attack's random start.
+    """
+    require(batch_size >= 1, f"batch_size must be at least 1, got {batch_size}.")
+    classifier = task.classifier(model, task.names)
+    victim, clean, attacked = task.under_attack(classifier), [], []
+    with evaluating(classifier), seeded(seed):
+        for batch in torch.arange(len(task.images)).split(batch_size):
+            rows = batch.tolist()
+            images, labels = task.images.load(rows).to(model.device), task.labels(rows)
+            clean.append(classifier(images).cpu())
+            with torch.enable_grad():
+                moved = attack(images, labels.to(model.device), student=victim)
+            attacked.append(classifier(moved).cpu())
+    return task.scores(torch.cat(clean), torch.cat(attacked), task.names if seen is None else seen)

@@ -1,0 +1,87 @@
+"""Image towers. Each takes pixels from 0 to 1 and normalises them itself."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from arpo.errors import require
+
+
+class ConvTower(nn.Sequential):
+    """A small convolutional network, quick enough to train adversarially on a CPU.
+
+    It is made for images of about 32 pixels, and takes any of 4 or more.
+
+    Args:
+        dimension: The width of the text embeddings.
+        width: The channels of its first layer. Parameters grow about as the square of it.
+    """
+
+    def __init__(self, dimension: int, *, width: int = 32) -> None:
+        require(width >= 1, f"width must be at least 1, got {width}.")
+        super().__init__(
+            *_block(3, width, kernel=4, stride=4),
+            *_block(width, width, kernel=3, stride=1),
+            *_block(width, 2 * width, kernel=3, stride=2),
+            _Grid(4),
+            nn.Flatten(),
+            nn.Linear(32 * width, width),
+            nn.Linear(width, dimension),
+        )
+        # A large shared offset starts every cosine near 0. Without it, a scale of 100 makes the
+        # first logits huge.
+        nn.init.normal_(self[-1].bias)  # type: ignore[arg-type]
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(self, images: Tensor) -> Tensor:
+        return super().forward((images - 0.5).contiguous(memory_format=torch.channels_last))
+
+
+class _Grid(nn.AdaptiveAvgPool2d):
+    def forward(self, features: Tensor) -> Tensor:
+        fits = features.shape[-2:] == (self.output_size, self.output_size)
+        return features if fits else super().forward(features)
+
+
+def _block(inputs: int, outputs: int, *, kernel: int, stride: int) -> list[nn.Module]:
+    padding = 0 if kernel == stride else kernel // 2
+    convolution = nn.Conv2d(inputs, outputs, kernel, stride, padding, bias=False)
+    return [convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)]
+
+
+class PretrainedTower(nn.Module):
+    """The vision half of a CLIP or SigLIP: tuned whole, or frozen behind visual prompts."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(
+        self, network: Any, *, mean: Sequence[float], std: Sequence[float], prompts: int
+    ) -> None:
+        super().__init__()
+        require(prompts >= 0, f"prompts cannot be negative, got {prompts}.")
+        self.vision = network.vision_model
+        self.projection = getattr(network, "visual_projection", nn.Identity())
+        self.size: int = network.config.vision_config.image_size
+        self.register_buffer("mean", torch.tensor(mean).view(-1, 1, 1), persistent=False)
+        self.register_buffer("std", torch.tensor(std).view(-1, 1, 1), persistent=False)
+        self.requires_grad_(not prompts)
+        self.prompts = None
+        if prompts:
+            width = network.config.vision_config.hidden_size
+            self.prompts = nn.Parameter(0.02 * torch.randn(prompts, width))
+            self.vision.embeddings.register_forward_hook(self._append_prompts)
+
+    def forward(self, images: Tensor) -> Tensor:
+        if images.shape[-2:] != (self.size, self.size):
+            images = functional.interpolate(images, self.size, mode="bicubic", antialias=True)
+        pooled = self.vision(pixel_values=(images - self.mean) / self.std).pooler_output
+        return self.projection(pooled)
+
+    def _append_prompts(self, module: nn.Module, inputs: object, patches: Tensor) -> Tensor:
+        # They go last, as CLIP reads its answer from the first token.
+        assert self.prompts is not None
+        return torch.cat([patches, self.prompts.to(patches).expand(len(patches), -1, -1)], 1)

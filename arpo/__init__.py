@@ -4,15 +4,16 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from arpo.composer import compose, load
+    from arpo.composer import compare, compose, load
     from arpo.types import Example
 
 __version__ = "0.1.0"
-__all__ = ["Example", "compose", "load"]
+__all__ = ["Example", "compare", "compose", "load"]
 
 # Resolved at first use, so that `import arpo.estimators` does not load transformers.
-_HOMES = {"compose": "arpo.composer", "load": "arpo.composer", "Example": "arpo.types"}
+_HOMES = dict.fromkeys(__all__, "arpo.composer") | {"Example": "arpo.types"}
 _PACKAGES = (
+    "distill",
     "errors",
     "estimators",
     "evaluation",
@@ -22,6 +23,7 @@ _PACKAGES = (
     "models",
     "perturb",
     "search",
+    "tasks",
 )
 
 

@@ -9,6 +9,7 @@ __all__ = [
     "ArpoWarning",
     "ConfigError",
     "DataError",
+    "ExportError",
     "InputError",
     "MissingDependencyError",
     "RunError",
@@ -35,6 +36,10 @@ class DataError(ArpoError, ValueError):
 
 class RunError(ArpoError):
     """A run folder cannot be opened, written or resumed."""
+
+
+class ExportError(ArpoError):
+    """A model cannot be expressed in the format asked for. The message says why."""
 
 
 class TrainingError(ArpoError):

@@ -14,6 +14,12 @@ T = TypeVar("T")
 Factory = TypeVar("Factory", bound=Callable[..., Any])
 
 
+def accepted(factory: Callable[..., Any], /, **offers: Any) -> dict[str, Any]:
+    """Those of `offers` that the factory has a parameter for."""
+    parameters = inspect.signature(factory).parameters
+    return {name: value for name, value in offers.items() if name in parameters}
+
+
 class Registry(Generic[T]):
     """Maps names to classes or functions that build a `T`.
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from torch import Tensor
 
@@ -13,6 +13,11 @@ __all__ = ["Example"]
 
 # Tasks key saliency by word and operators look it up, so both must split a text alike.
 WORD = re.compile(r"[^\W\d_]++(?:['\u2019][^\W\d_]++)*+")
+
+
+def occurrences(part: str, text: str) -> list[int]:
+    """Where `part` starts in `text`. Readers and tasks must count `Example.occurrence` alike."""
+    return [match.start() for match in re.finditer(f"(?={re.escape(part)})", text)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +31,10 @@ class Example:
         pair: A second text, for tasks on pairs.
         template: Wraps `text` when the model reads it, as in "Review: {text}". Never edited.
         protected: Parts of the texts that no operator may touch, such as an answer span.
+        choices: For multiple choice. `label` is then the right one's position, from "0".
+        answers: Every answer that counts as right, where there are several.
+        occurrence: Which occurrence of `label` in the passage `pair` is the answer, from 0.
+        tests: A program that fails unless the code before it is right.
     """
 
     text: str
@@ -34,6 +43,10 @@ class Example:
     pair: str | None = None
     template: str = "{text}"
     protected: tuple[str, ...] = ()
+    choices: tuple[str, ...] = ()
+    answers: tuple[str, ...] = ()
+    occurrence: int = 0
+    tests: str = ""
 
     def __post_init__(self) -> None:
         require(
@@ -45,18 +58,45 @@ class Example:
         )
 
 
+Family = Literal["encoder", "encoder_decoder", "causal"]
+NO_TOKEN = -100  # pads `Batch.answers`
+
+
+class Head(NamedTuple):
+    """What a task reads from the model. For each sequence, the logits of each kind are:
+
+    - "sequence": `outputs` numbers from a trained layer.
+    - "span": (tokens, 2) from a trained layer, for where an answer starts and ends.
+    - "words": the language model's logits for the tokens `words`.
+    - "tokens": the language model's log-probability of each of the batch's answer tokens.
+    """
+
+    kind: Literal["sequence", "span", "words", "tokens"]
+    outputs: int = 2
+    words: tuple[int, ...] = ()
+
+    @property
+    def is_trained(self) -> bool:
+        return self.kind in ("sequence", "span")
+
+
 class Batch(NamedTuple):
-    """Tokenised rows, padded on the right. The first four are (rows, tokens)."""
+    """Tokenised rows. One row may be several sequences: its choices, or its passage's windows.
+
+    The first four fields are (sequences, tokens), and padded on the right.
+    """
 
     input_ids: Tensor
     attention_mask: Tensor
     token_type_ids: Tensor | None
     editable: Tensor  # True on the user's own text: not a template, special token or padding
-    labels: Tensor  # (rows,), -1 where there is none
+    owner: Tensor  # (sequences,): the row of each, in rising order
+    targets: Tensor  # whatever the task's loss needs
+    answers: Tensor | None = None  # (sequences, answer tokens), for a "tokens" head
 
 
 class ModelOutput(NamedTuple):
-    """The features are (rows, hidden). A tuning with no split has no DI and DS features."""
+    """Logits are by sequence, and features (rows, width). Only a split model has DI and DS."""
 
     logits: Tensor
     z_head: Tensor  # what the head reads

@@ -1,35 +1,28 @@
 """What perturbation costs, against one clean training step of the default model."""
 
 import itertools
-from functools import partial
 
 import pytest
 
 from benchmarks.timing import duration, interleaved
-from tests.support import DEMO
+from tests.support import DEMO, experiment_of
 
 pytest.importorskip("transformers")
 
 
 @pytest.fixture(scope="module")
 def trainer(tmp_path_factory):
-    import arpo
     from arpo.training._strategies import Plan
-    from arpo.types import no_progress
 
     sources = [DEMO / "gadgets.tsv", DEMO / "films.tsv"]
     config = {
         "data.source": sources,
         "out": tmp_path_factory.mktemp("run"),
         "gate.name": "always",
-        "train.steps": 1,
+        "train.steps": 10**6,
     }
-    experiment = arpo.compose(config)._experiment(None, no_progress)
-    return lambda **strengths: experiment.build_trainer(Plan(strengths, 1.0, None))
-
-
-def step(trainer):
-    return partial(trainer.train, lambda _: None)
+    experiment = experiment_of(config)
+    return lambda **strengths: experiment.runner.build_trainer(Plan(strengths, 1.0, None))
 
 
 def test_text_edits(trainer, record):
@@ -37,7 +30,7 @@ def test_text_edits(trainer, record):
     from arpo.perturb import TextOperator, operators
 
     clean = trainer()
-    rows, seeds = clean.corpus.train[::10][:16], itertools.count()
+    rows, seeds = clean.objectives["main"].corpus.train[::10][:16], itertools.count()
     sentences = " ".join(row.text for row in rows[:8])
     for name in operators.names():
         if not issubclass(operators.get(name), TextOperator):
@@ -50,7 +43,7 @@ def test_text_edits(trainer, record):
         def edit(texts, operator=operator):
             return lambda: operator(texts, seed=next(seeds))
 
-        calls = {"step": step(clean), "batch": edit(rows)}
+        calls = {"step": clean.advance, "batch": edit(rows)}
         # A row-level edit has no words to count, and masked_lm would take minutes.
         if operator.level != "task" and name != "masked_lm":
             calls |= {
@@ -64,7 +57,7 @@ def test_text_edits(trainer, record):
 
 
 def test_a_one_step_attack(trainer, race, record):
-    seconds = race({"clean": step(trainer()), "fgsm": step(trainer(fgsm=0.05))})
+    seconds = race({"clean": trainer().advance, "fgsm": trainer(fgsm=0.05).advance})
     record(
         "A training step",
         {

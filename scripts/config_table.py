@@ -3,7 +3,7 @@
 import json
 import operator
 
-from arpo.composer._config import KEYS
+from arpo.composer._fit_schema import FIT
 from arpo.composer._schema import Config
 
 
@@ -11,7 +11,7 @@ def table() -> str:
     rows = [
         f"| `{name}` | `{json.dumps(operator.attrgetter(name)(Config()))}` | "
         f"{field.metadata['about']} |"
-        for name, field in KEYS.items()
+        for name, field in FIT.keys.items()
     ]
     return "\n".join(["| Key | Default | Meaning |", "| --- | --- | --- |", *rows])
 

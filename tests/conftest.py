@@ -1,14 +1,13 @@
 """Shared fixtures. Imports stay inside them, so the kernel tests run with torch alone."""
 
+import functools
 import importlib.util
 import random
-import re
-import string
 from pathlib import Path
 
 import pytest
 
-from tests.support import DEMO, SHARED
+from tests.support import SHARED, TOY_SEARCH
 
 
 @pytest.fixture
@@ -36,55 +35,16 @@ def textattack(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def make_encoder(tmp_path_factory):
-    """Saves a tiny, randomly initialised encoder of any family, and returns its folder."""
-    import tokenizers
-    import torch
-    import transformers
+def make_model(tmp_path_factory):
+    """Saves a tiny, randomly initialised model of any family, and returns its folder."""
+    from tests.tiny_models import save_tiny_model
 
-    words = {
-        word
-        for file in DEMO.glob("*.tsv")
-        for word in re.findall("[a-z]+", file.read_text().lower())
-    }
-    characters = string.ascii_lowercase + string.digits + string.punctuation
-    special = {
-        f"{name}_token": f"[{name.upper()}]" for name in ("pad", "unk", "cls", "sep", "mask")
-    }
-    vocabulary = [
-        *special.values(),
-        *sorted(words | set(characters)),
-        *(f"##{c}" for c in characters),
-    ]
-    core = tokenizers.BertWordPieceTokenizer({token: i for i, token in enumerate(vocabulary)})
-
-    def make(family):
-        folder = tmp_path_factory.mktemp(family)
-        sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
-        sizes["hidden_dim" if family == "distilbert" else "intermediate_size"] = 64
-        config = transformers.AutoConfig.for_model(
-            family,
-            vocab_size=len(vocabulary),
-            max_position_embeddings=96,
-            pad_token_id=0,
-            initializer_range=0.15,
-            **sizes,
-        )
-        with torch.random.fork_rng():
-            torch.manual_seed(0)
-            transformers.AutoModel.from_config(config).save_pretrained(folder)
-        inputs = ["input_ids", "attention_mask", *(["token_type_ids"] if family == "bert" else [])]
-        transformers.PreTrainedTokenizerFast(
-            tokenizer_object=core._tokenizer, model_input_names=inputs, **special
-        ).save_pretrained(folder)
-        return str(folder)
-
-    return make
+    return functools.cache(lambda family: save_tiny_model(family, tmp_path_factory.mktemp(family)))
 
 
 @pytest.fixture(scope="session")
-def tiny_model(make_encoder):
-    return make_encoder("bert")
+def tiny_model(make_model):
+    return make_model("bert")
 
 
 @pytest.fixture(scope="session")
@@ -126,4 +86,40 @@ def toy_run(toy_config, tmp_path_factory):
     import arpo
 
     out = tmp_path_factory.mktemp("runs") / "toy"
-    return arpo.compose(toy_config | {"out": out, "search.trials": 4, "search.initial": 3}).fit()
+    return arpo.compose(toy_config | TOY_SEARCH | {"out": out}).fit()
+
+
+@pytest.fixture
+def fit(toy_config, tmp_path):
+    """Fits the toy config with these settings on top. It holds out too few rows for probes."""
+    import arpo
+
+    usual = toy_config | {"out": tmp_path / "run", "data.validation": 0.04, "search.holdout": 0.04}
+
+    def run(settings, **options):
+        return arpo.compose(usual | settings).fit(**options)
+
+    return run
+
+
+@pytest.fixture
+def build(make_model):
+    """A predictor whose every trained weight has been moved, as training would."""
+    import torch
+
+    from arpo.composer._assembly import Assembly
+    from arpo.composer._fit_schema import FIT
+    from arpo.models._backbone import open_backbone
+
+    def predictor(family, task="classification", settings=None, *, moved=True):
+        config, _ = FIT.resolve({"model.prefix_length": 6}, settings or {})
+        facts = {"labels": ["great", "dull", "fine"]} if task == "classification" else {}
+        assembly = Assembly(
+            config, open_backbone(make_model(family)), {"main": {"task": task, "facts": facts}}
+        )
+        model, generator = assembly.model(), torch.Generator().manual_seed(0)
+        for weight in model.trained_parameters().values():
+            weight.data += moved * 0.1 * torch.randn(weight.shape, generator=generator)
+        return assembly.predictors(model)["main"]
+
+    return predictor

@@ -7,6 +7,20 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared" / "data"
 DEMO = ROOT / "arpo" / "data" / "demo"
+TOY_SEARCH = {"search.trials": 5, "search.initial": 4, "search.finalists": 2}
+
+
+def experiment_of(settings):
+    """A run that is ready to train."""
+    import arpo
+    from arpo.types import no_progress
+
+    return arpo.compose(settings)._experiment(None, no_progress)
+
+
+def trainer_of(settings):
+    experiment = experiment_of(settings)
+    return experiment.runner.build_trainer(experiment.plan)
 
 
 def python(code, **environment):

@@ -5,7 +5,7 @@ import runpy
 
 import pytest
 
-from arpo.composer._config import KEYS
+from arpo.composer._fit_schema import FIT
 from arpo.estimators import mi_estimators
 from tests.support import ROOT
 
@@ -26,7 +26,7 @@ def test_code_blocks_run(page, request):
 
 def test_the_config_page_matches_the_schema():
     table = runpy.run_path(str(ROOT / "scripts" / "config_table.py"))["table"]()
-    assert len(table.splitlines()) == len(KEYS) + 2
+    assert len(table.splitlines()) == len(FIT.keys) + 2
     assert table in (ROOT / "docs" / "config.md").read_text(), (
         "paste in `python scripts/config_table.py`"
     )

@@ -24,7 +24,7 @@ def _print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[obj
         min_width=len(title),
     )
     for index, column in enumerate(columns):
-        table.add_column(column, justify="right" if index else "left", overflow="fold")
+        table.add_column(literal(column), justify="right" if index else "left", overflow="fold")
     for row in rows:
         table.add_row(*map(literal, row))
     Console().print(table, "")
@@ -34,21 +34,23 @@ def _print_line(text: str) -> None:
     Console(soft_wrap=True).print(literal(text))
 
 
-def _share(value: float, interval: Sequence[float]) -> str:
-    return f"{value:.3f} ({interval[0]:.2f}-{interval[1]:.2f})"
+def _figure(scores: Mapping[str, Any], name: str = "accuracy", prefix: str = "") -> str:
+    ends = scores.get(f"{prefix}interval")
+    return f"{scores[prefix + name]:.3f}" + (f" ({ends[0]:.2f}-{ends[1]:.2f})" if ends else "")
 
 
 def print_run(metrics: Mapping[str, Any], path: Path) -> None:
     _print_table(
-        "Accuracy, with 95% intervals. Sources are scored on their validation rows.",
-        ("Domain", "Role", "Rows", "Clean", "Attacked"),
+        "Scores, with 95% intervals. Sources are scored on rows that were held out.",
+        ("Domain", "Role", "Rows", "Metric", "Clean", "Attacked"),
         (
             (
                 name,
                 role,
                 s["rows"],
-                _share(s["accuracy"], s["interval"]),
-                _share(s["robust_accuracy"], s["robust_interval"]),
+                s["metric"],
+                _figure(s, s["metric"]),
+                _figure(s, s["metric"], "robust_"),
             )
             for role in ("source", "target")
             for name, s in metrics[role].items()
@@ -70,6 +72,7 @@ def print_run(metrics: Mapping[str, Any], path: Path) -> None:
         _print_line(f"The gate {gate}. Cost: {metrics['objectives']['cost']:.2f} x clean training.")
     else:
         _print_line(f"Strategy{origin}: no perturbation")
+    _print_line(f"Report: {path / 'report.html'}")
     _print_line(f"Saved. To use it: arpo predict {shlex.quote(str(path))} FILE")
 
 
@@ -86,40 +89,60 @@ def _print_probes(probes: Mapping[str, Any] | None) -> None:
                 _FEATURES[key],
                 *("{linear:.2f} / {mlp:.2f}".format(**probes[name][key]) for name in targets),
             )
-            for key in probes["label"]
+            for key in probes[targets[0]]
         ),
     )
 
 
 def print_scores(scores: Mapping[str, Any]) -> None:
-    def row(name: str, rows: int, result: Mapping[str, Any]) -> tuple[str, int, str]:
-        return name, rows, _share(result["accuracy"], result["interval"])
-
-    total, pgd = scores["rows"], scores["embedding_pgd"]
+    total, metric, pgd = scores["rows"], scores["metric"], scores["embedding_pgd"]
     rows = [
-        row("none", total, scores),
-        (
-            f"all of {scores['suite']} (robust accuracy)",
-            total,
-            _share(scores["robust_accuracy"], scores["robust_interval"]),
-        ),
-        *(row(f"  {name}", total, result) for name, result in scores["attacks"].items()),
+        ("none", total, _figure(scores, metric)),
+        (f"all of {scores['suite']} (robust {metric})", total, _figure(scores, metric, "robust_")),
+        *((f"  {name}", total, _figure(own, metric)) for name, own in scores["attacks"].items()),
         *(
-            row(f"embedding PGD, radius {radius}", pgd["rows"], result)
-            for radius, result in (pgd["radii"] if pgd else {}).items()
+            (f"embedding PGD, radius {radius}", pgd["rows"], _figure(own))
+            for radius, own in (pgd["radii"] if pgd else {}).items()
         ),
         *(
-            row(f"TextAttack {name}", result["rows"], result)
-            for name, result in scores["textattack"].items()
+            (f"TextAttack {name}", own["rows"], _figure(own))
+            for name, own in scores["textattack"].items()
         ),
     ]
-    _print_table("Accuracy, with 95% intervals", ("Attack", "Rows", "Accuracy"), rows)
+    _print_table("Scores, with 95% intervals", ("Attack", "Rows", metric.capitalize()), rows)
+    others = [
+        name for name in scores if f"robust_{name}" in scores and name not in (metric, "interval")
+    ]
+    for name in others:
+        _print_line(f"{name}: {scores[name]:.3f} clean, {scores[f'robust_{name}']:.3f} attacked")
     _print_probes(scores["probes"])
     for name, result in scores["textattack"].items():
         for flip in result["flipped"]:
             _print_line(f"{name} turned {flip['label']} into {flip['predicted']}:")
             _print_line(f"  - {flip['text']}")
             _print_line(f"  + {flip['attacked']}")
+
+
+def print_comparison(results: Mapping[str, Any]) -> None:
+    def cell(method: str, figure: Mapping[str, Any]) -> str:
+        if method == results["baseline"]:
+            return f"{figure['mean']:.3f}"
+        ends = " ({:+.3f}, {:+.3f})".format(*figure["interval"]) if figure["interval"] else ""
+        return f"{figure['mean']:.3f} {figure['difference']:+.3f}{ends}"
+
+    table = results["table"]
+    _print_table(
+        f"Means on held-out domains, and differences from {results['baseline']} with paired 95% intervals",
+        ("Method", *table[results["baseline"]]["figures"], "Cost"),
+        (
+            (
+                method,
+                *(cell(method, figure) for figure in own["figures"].values()),
+                f"{own['cost']:.2f}x",
+            )
+            for method, own in table.items()
+        ),
+    )
 
 
 def print_fields(fields: Mapping[str, Any]) -> None:

@@ -1,56 +1,62 @@
-"""What the command line asks for, beyond `compose` and `load`."""
+"""What the command line asks for, beyond `compose`, `compare` and `load`."""
 
+import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from arpo.composer._config import KEYS, parse_overrides, read_settings
-from arpo.composer._job import Job, compose_layers
-from arpo.composer._model import File, file_options, load
+from arpo.composer._claim import saved_config
+from arpo.composer._fit_schema import FIT
+from arpo.composer._job import Job
+from arpo.composer._model import File, load
+from arpo.composer._new_rows import file_options
 from arpo.composer._presets import DEMO, METHODS
+from arpo.composer._yaml import read_settings
 from arpo.data._reader import read_file
 from arpo.estimators import independence_penalties, mi_estimators
 from arpo.gate import policies
 from arpo.models import tunings
 from arpo.perturb import operators
+from arpo.runs._folder import RunFolder
 from arpo.search import acquisitions
+from arpo.tasks import tasks
 
-_PREDICT_ROWS = 512
 
-
-def compose_command(
-    flags: dict[str, Any], config: File | None, overrides: Sequence[str], *, demo: bool
-) -> Job:
-    given = {name: value for name, value in flags.items() if value}
-    return compose_layers(
+def command_settings(
+    flags: dict[str, Any], config: File | None, overrides: Sequence[str], *, demo: bool = False
+) -> dict[str, Any]:
+    """The demo's settings, then the file's, the flags and the overrides. A later one wins."""
+    layers = (
         DEMO if demo else {},
         read_settings(config) if config else {},
-        given,
-        parse_overrides(overrides),
+        {name: value for name, value in flags.items() if value},
+        FIT.parse_overrides(overrides),
+    )
+    return {name: value for layer in layers for name, value in FIT.flatten(layer).items()}
+
+
+def saved_job(run: File, overrides: Iterable[str], *, run_code: bool) -> Job:
+    """The job of a run folder, which reads its files again."""
+    folder = RunFolder(run)
+    folder.manifest()
+    settings = dataclasses.asdict(saved_config(folder, FIT))
+    return Job(
+        settings,
+        FIT.parse_overrides(overrides),
+        {"out": run, "task.run_code": run_code, "train.trackers": []},
     )
 
 
-def predict_file(run: File, file: File, overrides: Iterable[str]) -> Iterator[dict[str, Any]]:
-    model = load(run)
-    rows, labels = model._read(file, overrides, labelled=False).examples, model.labels
-    for start in range(0, len(rows), _PREDICT_ROWS):
-        chunk = rows[start : start + _PREDICT_ROWS]
-        scores = model.predict_proba(
-            row.text if row.pair is None else (row.text, row.pair) for row in chunk
-        )
-        for row, shares in zip(chunk, scores.tolist(), strict=True):
-            yield {
-                "label": labels[shares.index(max(shares))],
-                "probabilities": {
-                    label: round(share, 6) for label, share in zip(labels, shares, strict=True)
-                },
-                "text": row.text,
-            } | ({} if row.pair is None else {"pair": row.pair})
+def predict_file(
+    run: File, file: File, overrides: Iterable[str], task: str | None
+) -> Iterator[dict[str, Any]]:
+    return load(run, task=task)._predict_file(file, overrides)
 
 
 def inspect_file(file: File, overrides: Iterable[str]) -> dict[str, Any]:
     data = read_file(file, file_options(overrides))
     first = [
-        {"text": row.text, "label": row.label} | ({} if row.pair is None else {"pair": row.pair})
+        {"text": row.text, "label": row.label}
+        | {name: value for name, value in (("pair", row.pair), ("choices", row.choices)) if value}
         for row in data.examples[:3]
     ]
     return data.summary() | {"first_rows": first}
@@ -59,11 +65,12 @@ def inspect_file(file: File, overrides: Iterable[str]) -> dict[str, Any]:
 def component_names() -> dict[str, list[str]]:
     return {
         "methods": list(METHODS),
+        "tasks": tasks.names(),
         "tunings": tunings.names(),
         "mi_estimators": mi_estimators.names(),
         "independence_penalties": independence_penalties.names(),
         "operators": operators.names(),
         "gate_policies": policies.names(),
         "acquisitions": acquisitions.names(),
-        "config_keys": list(KEYS),
+        "config_keys": list(FIT.keys),
     }

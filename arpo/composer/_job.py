@@ -1,6 +1,5 @@
 """`compose`: a checked config and its data, ready to fit."""
 
-import dataclasses
 import functools
 import os
 from collections.abc import Iterable, Mapping
@@ -8,22 +7,24 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import arpo
-from arpo.composer._config import (
-    Settings,
-    flatten,
-    parse_overrides,
-    read_settings,
-    resolve,
-    to_yaml,
-)
-from arpo.composer._model import saved_config
-from arpo.composer._parts import Parts, read_options
-from arpo.data._corpus import Corpus, read_corpus
+from arpo.composer._assembly import Assembly
+from arpo.composer._claim import begin, claim
+from arpo.composer._corpora import read_corpora, task_records
+from arpo.composer._fit_schema import FIT
+from arpo.composer._model import reopen_backbone
+from arpo.composer._parts import Parts
+from arpo.composer._searching import build_search, check_search, default_plan, forks
+from arpo.composer._yaml import Settings, read_settings
 from arpo.errors import ConfigError, RunError, notify
-from arpo.models._backbone import Backbone, load_backbone
-from arpo.runs._folder import CONFIG, FORMAT_VERSION, MANIFEST, METRICS, TRIALS, RunFolder
+from arpo.evaluation._scores import Scoring
+from arpo.models._backbone import Backbone, open_backbone
+from arpo.perturb import Operator
+from arpo.report import write_report
+from arpo.runs._folder import METRICS, REPORT, TRIALS, RunFolder
 from arpo.training._experiment import Experiment
+from arpo.training._runner import Runner
+from arpo.training._team import Team
+from arpo.training._trackers import Trackers
 from arpo.types import Progress, no_progress
 
 
@@ -34,29 +35,8 @@ def compose(config: Settings | str | os.PathLike[str], overrides: Iterable[str] 
         config: Nested or dotted keys, or the path of a YAML file.
         overrides: "KEY=VALUE" strings, as on the command line.
     """
-    return compose_layers(
-        config if isinstance(config, Mapping) else read_settings(config), parse_overrides(overrides)
-    )
-
-
-def compose_layers(*layers: Settings) -> "Job":
-    parts = Parts(*resolve(*layers))
-    config, data = parts.config, parts.config.data
-    parts.check_names()
-    parts.record_built_tuning()
-    if not data.source:
-        raise ConfigError("There is nothing to train on. Pass --source FILE, or set data.source.")
-    if not config.out:
-        raise ConfigError("The run needs a folder. Pass --out DIR, or set out.")
-    corpus = read_corpus(
-        data.source,
-        data.target,
-        read_options(data),
-        validation=data.validation,
-        template=data.template,
-        seed=config.seed,
-    )
-    return Job(parts, corpus, RunFolder(Path(config.out).expanduser()))
+    settings = config if isinstance(config, Mapping) else read_settings(config)
+    return Job(settings, FIT.parse_overrides(overrides))
 
 
 @dataclass(frozen=True)
@@ -71,99 +51,121 @@ class Run:
 
 
 class Job:
-    def __init__(self, parts: Parts, corpus: Corpus, folder: RunFolder) -> None:
-        self._parts, self._corpus, self._folder = parts, corpus, folder
+    def __init__(self, *layers: Settings) -> None:
+        self._parts = parts = Parts(*FIT.resolve(*layers))
+        self._config = config = parts.config
+        parts.record_built_tuning()
+        parts.check()
+        check_search(parts)
+        evaluation = config.evaluation
+        self._scoring = Scoring(evaluation.rows, evaluation.sample, evaluation.attacks)
+        self._inherited = parts.inherited_weights()
+        self._corpora = read_corpora(config, parts.objects)
+        self._records = task_records(config, self._corpora)
+        if not config.out:
+            raise ConfigError("The run needs a folder. Pass --out DIR, or set out.")
+        self._folder = RunFolder(config.out)
+        self._data = [digest for own in self._corpora.values() for digest in own.fingerprints]
+        if config.transfer.run:
+            self._data.append(RunFolder(config.transfer.run).digest())
 
     def fit(self, progress: Progress = no_progress) -> Run:
         """Trains, searches and scores. In a folder that holds this run already, it resumes.
 
         `progress` is called with the name of a stage, how much of it is done, and its total.
+        Under `accelerate launch`, only the first process gets the metrics.
+        """
+        folder, team = self._folder, Team()
+        if team.size > 1 and self._config.search.workers:
+            raise ConfigError("Use search.workers or `accelerate launch`, but not both.")
+        if team.rank:
+            if identity := team.from_leader():
+                usable = self._parts.usable_operators(self._corpora)
+                self._runner(usable, identity).follow()
+            return Run(folder.path, {})
+        with claim(folder, FIT, self._config, self._data) as saved:
+            if folder.has(METRICS):
+                team.from_leader(None)
+                notify(f"{folder.path} holds this run, finished. Nothing was trained.")
+            else:
+                self._experiment(saved, progress).run(progress)
+                (folder.path / REPORT).unlink(missing_ok=True)
+            if not folder.has(REPORT):
+                write_report(folder)
+            return Run(folder.path, folder.read_json(METRICS))
+
+    def select(self, trial: int, progress: Progress = no_progress) -> Run:
+        """Makes another trial the model of this finished run, and scores it. Nothing is trained.
+
+        Trials count from 1, as in the report, which lists those that have a model.
         """
         folder = self._folder
-        self._saved_manifest()  # before the lock, whose file must not land in a stranger's folder
-        with folder.locked():
-            saved = self._saved_manifest()
-            if folder.has(METRICS):
-                notify(f"{folder.path} holds this run, finished. Nothing was trained.")
-                return Run(folder.path, folder.read_json(METRICS))
-            return Run(folder.path, self._experiment(saved, progress).run(progress))
-
-    def _saved_manifest(self) -> dict[str, Any] | None:
-        """The manifest of an earlier start of this same run. Anything else there is an error."""
-        folder, advice = self._folder, "Choose another folder with --out, or remove this one."
-        if folder.is_unused():
-            return None
-        if not folder.has(MANIFEST):
-            raise RunError(f"{folder.path} is not empty, and is not a run. {advice}")
-        manifest = folder.manifest()
-        if not folder.has(CONFIG):
-            return None
-        old, new = (
-            flatten(dataclasses.asdict(config))
-            for config in (saved_config(folder), self._parts.config)
-        )
-        # Files are compared by their contents, so they may move.
-        changed = [
-            key
-            for key in old | new
-            if old.get(key) != new.get(key) and key not in ("out", "data.source", "data.target")
-        ]
-        if changed:
-            details = "; ".join(
-                f"{key} was {old.get(key)!r} and is now {new.get(key)!r}" for key in changed[:4]
-            )
-            raise RunError(f"{folder.path} holds a run with another config: {details}. {advice}")
-        if manifest.get("data") != self._corpus.fingerprints or len(old["data.source"]) != len(
-            new["data.source"]
-        ):
-            raise RunError(
-                f"{folder.path} holds a run on other data: the files or their contents "
-                f"differ. {advice}"
-            )
-        return manifest
+        if not folder.has(METRICS):
+            raise RunError(f"{folder.path} is not finished. Run its `arpo fit` command again.")
+        with claim(folder, FIT, self._config, self._data) as saved:
+            metrics = self._experiment(saved, progress).finish(trial - 1, progress)
+            write_report(folder)
+            return Run(folder.path, metrics)
 
     def _experiment(self, saved: dict[str, Any] | None, progress: Progress) -> Experiment:
-        parts, corpus, config = self._parts, self._corpus, self._parts.config
-        progress("Loading", 0, 2)
-        usable = parts.usable_operators(corpus)
-        progress("Loading", 1, 2)
-        revision = saved["backbone"]["revision"] if saved else config.model.revision
-        backbone = load_backbone(config.model.name, revision, len(corpus.labels), config.seed)
-        self._give_notices(backbone)
-        trials = config.search.trials if usable else 0
-        if trials != config.search.trials:
-            notify("There is no operator to search over, so the model is trained once.")
-        if saved and self._folder.has(TRIALS) and saved["operators"] != list(usable):
+        parts, config, folder = self._parts, self._config, self._folder
+        progress("Loading", 0, 1)
+        usable = parts.usable_operators(self._corpora)
+        if saved and folder.has(TRIALS) and saved["operators"] != list(usable):
             raise RunError(
-                f"{self._folder.path} began with the operators {saved['operators']}, but "
-                f"{list(usable)} "
+                f"{folder.path} began with the operators {saved['operators']}, but {list(usable)} "
                 "can run now. Resume where the same extras are installed, or choose another folder."
             )
-        manifest = {
-            "format_version": FORMAT_VERSION,
-            "arpo_version": arpo.__version__,
-            "backbone": {"name": backbone.name, "revision": backbone.revision},
-            "labels": corpus.labels,
-            "domains": corpus.domains,
-            "pairs": corpus.has_pairs,
-            "operators": list(usable),
-            "data": corpus.fingerprints,
-        }
-        self._folder.write_json(MANIFEST, manifest)
-        self._folder.write(CONFIG, to_yaml(config).encode())
-        progress("Loading", 2, 2)
-        build_trainer = functools.partial(parts.trainer, backbone, corpus, usable)
+        settings = config.model
+        backbone = (
+            reopen_backbone(saved["backbone"])
+            if saved
+            else open_backbone(settings.name, settings.revision)
+        )
+        identity = saved["backbone"] if saved else backbone.identity()
+        Team().from_leader(identity)
+        runner, plan = self._runner(usable, backbone), default_plan(parts, usable)
+        # A mistake that shows only in building must not leave a claim on the folder.
+        for name, objective in runner.build_trainer(plan).objectives.items():
+            self._give_notices(name, objective.predictor.task)
+        if not saved:
+            facts = {"backbone": identity, "tasks": self._records, "operators": list(usable)}
+            begin(folder, config, self._data, "fit", facts)
+        progress("Loading", 1, 1)
         return Experiment(
-            self._folder, corpus, build_trainer, parts.study(usable), trials, config.search.prefer
+            folder,
+            plan,
+            build_search(parts, usable, folder),
+            runner,
+            functools.partial(self._runner, usable, identity),
+            config.search.workers,
+            config.train.steps,
+            config.train.save_every,
+            self._scoring,
+            Trackers(config.train.trackers, folder.path),
         )
 
-    def _give_notices(self, backbone: Backbone) -> None:
-        corpus, model = self._corpus, self._parts.model(backbone)
-        task = self._parts.task(backbone, model, corpus.labels)
+    def _runner(
+        self, usable: Mapping[str, Operator], backbone: Backbone | dict[str, Any]
+    ) -> Runner:
+        parts = self._parts
+        opened = backbone if isinstance(backbone, Backbone) else reopen_backbone(backbone)
+        assembly = Assembly(self._config, opened, self._records, parts.objects.get("model.tuning"))
+        build = functools.partial(parts.trainer, assembly, self._corpora, usable, self._inherited)
+        return Runner(build, forks(parts), self._config.search.trials > 0, Team())
+
+    def _give_notices(self, name: str, task: Any) -> None:
+        corpus, config = self._corpora[name], self._config
+        self._scoring.check(task)
         task.notify_of_cuts([*corpus.train, *corpus.validation, *corpus.target])
-        if not any(self._parts.term_weights()):
-            return
-        if model.tuning.split(model.tuning.prefix()) is None:
-            notify("This tuning has no DI and DS parts, so the disentanglement terms are left out.")
-        elif len(corpus.domains) == 1:
-            notify("The source has one domain, so the terms that compare domains are left out.")
+        if self._parts.has_terms and len(corpus.domains) == 1:
+            notify(
+                "The source has one domain, so the terms that compare domains are left out. "
+                "data.unlabelled or data.pseudo_domains would give them more."
+            )
+        if corpus.unlabelled and not self._parts.has_terms:
+            notify(f"method={config.method} has no term that would use data.unlabelled.")
+        if config.method == "spot" and not config.transfer.run:
+            notify("Without transfer.run, this trains a source prompt for a later SPoT run.")
+        if corpus.layout == "code" and not config.task.run_code:
+            notify("Generated code is only parsed. For pass@k, task.run_code=true runs it.")

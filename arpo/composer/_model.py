@@ -1,158 +1,140 @@
 """`load`: the chosen model of a run."""
 
-import dataclasses
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from torch import Tensor
 
-from arpo.composer._config import parse_overrides, parse_yaml, resolve
-from arpo.composer._parts import Parts, read_options
-from arpo.composer._schema import Config
-from arpo.data._reader import DataFile, read_file
-from arpo.data._table import ReadOptions
-from arpo.errors import ConfigError, DataError, InputError, RunError, require, unknown
-from arpo.evaluation._classifier import Classifier
+from arpo.composer._assembly import Assembly
+from arpo.composer._claim import saved_config
+from arpo.composer._export import write_adapter
+from arpo.composer._fit_schema import FIT, task_configs
+from arpo.composer._new_rows import NewRows
+from arpo.errors import ExportError, RunError, require, unknown
+from arpo.evaluation._predictor import Predictor
 from arpo.evaluation._probes import probe_model
-from arpo.evaluation._scores import embedding_scores, fixed_sample, text_scores
-from arpo.evaluation._textattack import RECIPES, recipe_scores
-from arpo.models._backbone import load_backbone
-from arpo.runs._folder import CONFIG, MANIFEST, WEIGHTS, RunFolder
-from arpo.types import Example, Progress, no_progress
+from arpo.evaluation._scores import Scoring
+from arpo.models._backbone import Backbone, open_backbone
+from arpo.runs._folder import MANIFEST, METRICS, WEIGHTS, RunFolder
+from arpo.types import Progress, no_progress
 
-Text = str | tuple[str, str]
 File = str | os.PathLike[str]
 
 
-def saved_config(folder: RunFolder) -> Config:
-    settings = parse_yaml(folder.read_text(CONFIG), folder.path / CONFIG)
-    if not isinstance(settings, dict):
-        raise RunError(f"{folder.path / CONFIG} is damaged: it holds no keys.")
-    return resolve(settings)[0]
+def reopen_backbone(identity: Mapping[str, Any]) -> Backbone:
+    backbone = open_backbone(identity["name"], identity["revision"])
+    if identity["sha256"] != backbone.identity()["sha256"]:
+        raise RunError(f"The weights in {backbone.name} have changed since the run. Put them back.")
+    return backbone
 
 
-def file_options(overrides: Iterable[str]) -> ReadOptions:
-    """The reading options in "data.KEY=VALUE" strings."""
-    settings = parse_overrides(overrides)
-    allowed = [f"data.{field.name}" for field in dataclasses.fields(ReadOptions)]
-    for name in settings:
-        if name not in allowed:
-            raise ConfigError(unknown("reading option", name, allowed))
-    return read_options(resolve(settings)[0].data)
+def load(path: File, *, task: str | None = None, run_code: bool = False) -> "TrainedModel":
+    """The chosen model of a run. It runs no code from the folder, and loads no pickle.
 
-
-def load(path: File) -> "TrainedModel":
-    """The chosen model of a run. It runs no code from the folder, and loads no pickle."""
+    Args:
+        path: The run folder.
+        task: Which task, in a run of several. The default is the first.
+        run_code: Lets `evaluate` run generated code, whatever the run's config says.
+    """
     folder = RunFolder(path)
     manifest = folder.manifest()
+    if manifest.get("kind") == "distill":
+        raise RunError(f"{folder.path} holds an image model. Open it with arpo.load_student.")
     if not folder.has(WEIGHTS):
         raise RunError(
             f"{folder.path} has no model yet. Run its `arpo fit` command again to finish it."
         )
-    config, weights = saved_config(folder), folder.read_weights(WEIGHTS)
+    config, weights = saved_config(folder, FIT), folder.read_weights(WEIGHTS)
+    config.task.run_code = run_code
     try:
-        name, revision = manifest["backbone"]["name"], manifest["backbone"]["revision"]
-        labels, pairs = list(manifest["labels"]), bool(manifest["pairs"])
-    except (KeyError, TypeError) as error:
+        records = manifest["tasks"]
+        name = next(iter(records)) if task is None else task
+        if name not in records:
+            raise RunError(f"{folder.path}: {unknown('task', name, records)}")
+        assembly = Assembly(config, reopen_backbone(manifest["backbone"]), records)
+        searched = folder.read_json(METRICS)["strategy"]["settings"] if folder.has(METRICS) else {}
+        own, pairs = task_configs(config)[name], records[name]["pairs"]
+        layout = assembly.tasks[name].layout
+    except (KeyError, TypeError, StopIteration) as error:
         raise RunError(f"{folder.path / MANIFEST} is damaged: {error!r}") from None
-    parts, backbone = Parts(config, {}), load_backbone(name, revision, len(labels), config.seed)
-    model = parts.model(backbone)
+    model = assembly.model(searched.get("invariant_share"))
     model.load_trained_weights(weights)
-    return TrainedModel(Classifier(model, parts.task(backbone, model, labels)), config, pairs)
+    predictor = assembly.predictors(model)[name]
+    return TrainedModel(predictor, NewRows(own, layout, pairs), records[name])
 
 
 class TrainedModel:
-    def __init__(self, classifier: Classifier, config: Config, pairs: bool) -> None:
-        self._classifier, self._config, self._pairs = classifier, config, pairs
+    def __init__(self, predictor: Predictor, rows: NewRows, record: Mapping[str, Any]) -> None:
+        self._predictor, self._rows, self._record = predictor, rows, record
 
     @property
     def labels(self) -> list[str]:
         """As the training file spells them, in the order of `predict_proba`'s columns."""
-        return list(self._classifier.task.labels)
+        return list(self._predictor.task.labels)
 
-    def predict(self, texts: Iterable[Text]) -> list[str]:
-        """A label for each text, or for each pair of texts if the run was trained on pairs."""
-        labels = self.labels
-        return [labels[index] for index in self.predict_proba(texts).argmax(-1).tolist()]
+    def predict(self, texts: Iterable[Any]) -> list[Any]:
+        """A label, number, choice, answer or list of completions for each row, as the task has it.
 
-    def predict_proba(self, texts: Iterable[Text]) -> Tensor:
-        """(texts, labels)."""
-        require(not isinstance(texts, str), "Pass a list of texts, as in predict([text]).")
-        return self._classifier.logits([self._example(text) for text in texts]).softmax(-1)
+        A row is a text, or a pair of them, such as (question, passage). For multiple choice it is
+        (question, choices). It may also be an `Example`.
+        """
+        return self._predictor.predict(self._rows.given(texts))
+
+    def predict_proba(self, texts: Iterable[Any]) -> Tensor:
+        """(texts, labels), for classification."""
+        require(bool(self.labels), f"A {self._record['task']} run has no labels. Call predict.")
+        return self._predictor.logits(self._rows.given(texts)).softmax(-1)
 
     def evaluate(
         self,
-        file: File,
+        file: Any,
         overrides: Iterable[str] = (),
         *,
         attacks: Sequence[str] = (),
         sample: int = 100,
+        rows: int = 0,
         progress: Progress = no_progress,
     ) -> dict[str, Any]:
-        """Scores a labelled file, as `arpo evaluate --json` does.
+        """Scores labelled rows, as `arpo evaluate --json` does.
 
         Args:
-            file: Every row of it is scored clean and under the text suite.
+            file: A path, or rows in memory. They are scored clean and under the text suite.
             overrides: "data.KEY=VALUE" strings, for how to read it.
             attacks: TextAttack recipes to run too: "deepwordbug", "pruthi" or "pwws".
             sample: How many rows face embedding PGD and those recipes. 0 skips PGD.
+            rows: Scores a fixed sample of this many rows. 0 scores all.
             progress: Called with the name of a stage, how much of it is done, and its total.
         """
-        require(sample >= 0, f"sample cannot be negative, got {sample}.")
-        require(sample > 0 or not attacks, "An attack needs a sample of at least 1 row.")
-        for name in attacks:
-            require(name in RECIPES, unknown("attack", name, RECIPES))
-        rows = (
-            self._read(file, overrides, labelled=True).relabelled(self.labels, "the run").examples
-        )
-        few = fixed_sample(rows, sample)
-        # The recipes come first, so that a missing extra is reported at once.
-        recipes = {name: recipe_scores(self, few, name, progress) for name in attacks}
-        scores = text_scores(self._classifier, rows, progress, "Text attacks")
-        return scores | {
-            "embedding_pgd": embedding_scores(self._classifier, few, progress) if few else None,
-            "textattack": recipes,
-            "probes": probe_model(self._classifier, rows)
-            if len({row.domain for row in rows}) > 1
-            else None,
-        }
+        scoring, predictor = Scoring(rows, sample, attacks), self._predictor
+        examples = self._rows.labelled(file, overrides, self.labels)
+        predictor.task.notify_of_cuts(examples)
+        several = len({row.domain for row in examples}) > 1
+        scores = scoring(predictor, examples, progress, "Text attacks")
+        return scores | {"probes": probe_model(predictor, examples) if several else None}
 
-    def _read(self, file: File, overrides: Iterable[str], *, labelled: bool) -> DataFile:
-        """Reads as the run did where that fits the file, and otherwise by detection alone."""
-        given, trained = file_options(overrides), read_options(self._config.data)
-        stated = {
-            name: value
-            for name, value in vars(given).items()
-            if value != getattr(ReadOptions, name)
-        }
-        # These describe the training files themselves, and would misread another without a word.
-        inherited = dataclasses.replace(
-            trained, header=None, delimiter=None, encoding=None, section=None
-        )
-        for options in (inherited, dataclasses.replace(inherited, domain=None), given):
-            try:
-                data = read_file(
-                    file,
-                    dataclasses.replace(options, **stated),
-                    labelled=labelled,
-                    pairs=self._pairs,
-                )
-                break
-            except DataError:
-                if options is given:
-                    raise
-        rows = [
-            dataclasses.replace(row, template=self._config.data.template) for row in data.examples
-        ]
-        self._classifier.task.notify_of_cuts(rows)
-        return dataclasses.replace(data, examples=rows)
+    def export(self, out: File, *, format: str = "peft") -> None:
+        """Writes an adapter that stock PEFT loads. Raises `ExportError` where there can be none."""
+        if format != "peft":
+            raise ExportError(unknown("format", format, ["peft"]))
+        write_adapter(self._predictor, self._rows, self._record, Path(out).expanduser())
 
-    def _example(self, text: Text) -> Example:
-        if not self._pairs:
-            return Example(text, template=self._config.data.template)  # type: ignore[arg-type]
-        if not (isinstance(text, tuple | list) and len(text) == 2 and isinstance(text[1], str)):
-            raise InputError(
-                f"This run was trained on pairs, so each row needs two texts. Got {text!r}."
-            )
-        return Example(text[0], pair=text[1], template=self._config.data.template)
+    def _predict_file(self, file: File, overrides: Iterable[str]) -> Iterator[dict[str, Any]]:
+        predictor, labels = self._predictor, self.labels
+        for rows in self._rows.streamed(file, overrides, predictor.task.notify_of_cuts):
+            answers: list[dict[str, Any]]
+            if labels:
+                answers = [
+                    {
+                        "label": labels[shares.index(max(shares))],
+                        "probabilities": {
+                            k: round(p, 6) for k, p in zip(labels, shares, strict=True)
+                        },
+                    }
+                    for shares in predictor.logits(rows).softmax(-1).tolist()
+                ]
+            else:
+                answers = [{"prediction": answer} for answer in predictor.predict(rows)]
+            for row, answer in zip(rows, answers, strict=True):
+                yield answer | {"text": row.text} | ({} if row.pair is None else {"pair": row.pair})

@@ -1,15 +1,16 @@
-"""Builds each part of a run from the config, by its registered name."""
+"""Builds the parts of a training from the config, by their registered names."""
 
 import copy
-import inspect
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
-from arpo.composer._schema import Config, DataConfig
+import torch
+
+from arpo.composer._assembly import Assembly
+from arpo.composer._schema import Config, LossConfig
 from arpo.data._corpus import Corpus
-from arpo.data._table import ReadOptions
-from arpo.errors import ConfigError, InputError, MissingDependencyError, notify, unknown
+from arpo.errors import ConfigError, InputError, MissingDependencyError, RunError, notify
 from arpo.gate import Gate, policies
 from arpo.losses import (
     AdaptiveTemperature,
@@ -20,29 +21,20 @@ from arpo.losses import (
 )
 from arpo.losses._disentangle import check_measure
 from arpo.models import tunings
-from arpo.models._backbone import Backbone
+from arpo.models._layers import recompute_layers
 from arpo.models._prompted import PromptedModel
+from arpo.models._transfer import inherit_all, inherit_invariant
 from arpo.perturb import Operator, Strategy, operators
-from arpo.search import Study, acquisitions
-from arpo.tasks._classification import Classification
-from arpo.training._strategies import OBJECTIVES, Plan, strategy_space
-from arpo.training._trainer import Adversary, Schedule, Trainer
+from arpo.runs._folder import WEIGHTS, RunFolder
+from arpo.training._objective import Objective
+from arpo.training._strategies import Plan
+from arpo.training._team import Team
+from arpo.training._trackers import check_trackers
+from arpo.training._trainer import Trainer
+from arpo.training._updates import Schedule, Updates
 
 _MEASURES = ("minimize_with", "maximize_with", "condition_with")
-
-
-def read_options(data: DataConfig) -> ReadOptions:
-    no_label = None if data.no_label is None else tuple(data.no_label)
-    return ReadOptions(
-        tuple(data.text),
-        data.label,
-        data.domain,
-        data.header,
-        data.delimiter,
-        data.encoding,
-        data.section,
-        no_label,
-    )
+_FEWEST_ROWS_FOR_TERMS = 4
 
 
 @dataclass(frozen=True)
@@ -50,24 +42,28 @@ class Parts:
     config: Config
     objects: Mapping[str, Any]  # built by the caller, in place of a name
 
-    def check_names(self) -> None:
+    @property
+    def has_terms(self) -> bool:
+        return any(_term_weights(self.config.loss)) or self.config.search.losses
+
+    def check(self) -> None:
         """Finds a mistyped name or option before anything slow is loaded."""
         config = self.config
-        self._gate(None)
-        self._contrastive()
+        self.gate(None)
+        _contrastive(config.loss)
+        check_trackers(config.train.trackers)
         for name in {*config.strategy.operators, *config.search.operators}:
             if f"strategy.operators.{name}" not in self.objects:
                 operators.check_options(name, config.strategy.operators.get(name, ()))
-        for key, name, check in (
-            ("model.tuning", config.model.tuning, tunings.get),
-            ("search.acquisition", config.search.acquisition, acquisitions.get),
-            *((f"loss.{role}", getattr(config.loss, role), check_measure) for role in _MEASURES),
-        ):
-            if key not in self.objects:
-                check(name)
-        for name in config.search.prefer:
-            if name not in OBJECTIVES:
-                raise ConfigError(unknown("objective in search.prefer", name, OBJECTIVES))
+        for role in _MEASURES:
+            if f"loss.{role}" not in self.objects:
+                check_measure(getattr(config.loss, role))
+        tunings.check_options(config.model.tuning, config.model.options)
+        if self.has_terms and config.train.batch_size < _FEWEST_ROWS_FOR_TERMS:
+            raise ConfigError(
+                "The disentanglement terms compare rows, so train.batch_size must be "
+                f"{_FEWEST_ROWS_FOR_TERMS} or more, got {config.train.batch_size}."
+            )
 
     def record_built_tuning(self) -> None:
         """Puts a built tuning's name and length in the config, from which `load` rebuilds it."""
@@ -79,20 +75,29 @@ class Parts:
                 f"Register {type(built).__name__} in arpo.models.tunings first, or the run could "
                 "not be loaded."
             )
-        self.config.model.tuning, self.config.model.prefix_length = names[0], built.length
+        self.config.model.tuning = names[0]
+        self.config.model.prefix_length = built.length or self.config.model.prefix_length
 
-    def usable_operators(self, corpus: Corpus) -> dict[str, Operator]:
+    def inherited_weights(self) -> dict[str, torch.Tensor] | None:
+        if self.config.transfer.run is None:
+            return None
+        folder = RunFolder(self.config.transfer.run)
+        folder.manifest()
+        if not folder.has(WEIGHTS):
+            raise RunError(f"transfer.run: {folder.path} has no model yet. Finish that run first.")
+        return folder.read_weights(WEIGHTS)
+
+    def usable_operators(self, corpora: Mapping[str, Corpus]) -> dict[str, Operator]:
         """Those of the default strategy and of the search, less any that cannot run here."""
         config = self.config
-        names = [
-            name
-            for name, options in config.strategy.operators.items()
-            if options.get("strength") != 0
+        named = [
+            name for name, own in config.strategy.operators.items() if own.get("strength") != 0
         ]
+        one_domain = all(len({row.domain for row in own.train}) < 2 for own in corpora.values())
         usable: dict[str, Operator] = {}
         left_out: dict[str, list[str]] = {}
         for name in dict.fromkeys(
-            [*(config.search.operators if config.search.trials else ()), *names]
+            [*(config.search.operators if config.search.trials else ()), *named]
         ):
             try:
                 built = self.objects.get(f"strategy.operators.{name}") or operators.create(
@@ -103,7 +108,7 @@ class Parts:
             except (InputError, TypeError) as error:
                 raise ConfigError(f"strategy.operators.{name}: {error}") from error
             else:
-                if built.cross_domain and len(corpus.domains) < 2:
+                if built.cross_domain and one_domain:
                     left_out.setdefault("The source has only one domain.", []).append(name)
                 else:
                     usable[name] = built
@@ -111,69 +116,7 @@ class Parts:
             notify(f"Left out the operator(s) {', '.join(missing)}. {reason}")
         return usable
 
-    def study(self, usable: Mapping[str, Operator]) -> Study:
-        """A study whose first trial is the default strategy."""
-        config = self.config
-        on = {
-            name: op.strength
-            for name, op in usable.items()
-            if name in config.strategy.operators and op.strength
-        }
-        default = Plan(on, config.strategy.alpha, getattr(self._gate(None), "threshold", None))
-        space = strategy_space({name: op.max_strength for name, op in usable.items()}, default)
-        acquisition = self.objects.get("search.acquisition", config.search.acquisition)
-        study = Study(
-            space, OBJECTIVES, config.seed, acquisition=acquisition, initial=config.search.initial
-        )
-        study.enqueue(default.as_params(space))
-        return study
-
-    def model(self, backbone: Backbone) -> PromptedModel:
-        settings = self.config.model
-        if "model.tuning" in self.objects:
-            return PromptedModel(backbone, copy.deepcopy(self.objects["model.tuning"]))
-        options: dict[str, Any] = {"length": settings.prefix_length, "seed": self.config.seed}
-        if "invariant_share" in inspect.signature(tunings.get(settings.tuning)).parameters:
-            options["invariant_share"] = settings.invariant_share
-        return PromptedModel(
-            backbone, tunings.create(settings.tuning, backbone=backbone.network, **options)
-        )
-
-    def task(self, backbone: Backbone, model: PromptedModel, labels: list[str]) -> Classification:
-        room = backbone.positions - model.tuning.length
-        if room < 8:
-            raise ConfigError(
-                f"model.prefix_length={model.tuning.length} leaves no room for text in "
-                f"{backbone.positions} positions."
-            )
-        return Classification(
-            backbone.tokenizer, labels, min(self.config.data.max_length, room), model.device
-        )
-
-    def trainer(
-        self, backbone: Backbone, corpus: Corpus, usable: Mapping[str, Operator], plan: Plan
-    ) -> Trainer:
-        config, train = self.config, self.config.train
-        chosen = [copy.copy(usable[name]) for name in plan.operators]
-        for operator, strength in zip(chosen, plan.operators.values(), strict=True):
-            operator.strength = strength
-        model, strategy = self.model(backbone), Strategy(chosen, pool=corpus.train)
-        return Trainer(
-            model,
-            self.task(backbone, model, corpus.labels),
-            corpus,
-            Schedule(
-                train.steps, train.batch_size, train.lr, train.lr * train.head_lr_factor,
-                train.weight_decay, train.warmup, config.loss.ramp, train.balanced, config.seed,
-            ),
-            self._disentanglement(backbone, corpus),
-            Adversary(self._gate(plan.theta), strategy, plan.alpha, config.loss.pair),
-        )  # fmt: skip
-
-    def term_weights(self) -> TermWeights:
-        return TermWeights(*(getattr(self.config.loss, name) for name in TermWeights._fields))
-
-    def _gate(self, theta: float | None) -> Gate:
+    def gate(self, theta: float | None) -> Gate:
         try:
             gate = copy.deepcopy(self.objects.get("gate.name")) or policies.create(
                 self.config.gate.name, **self.config.gate.options
@@ -184,25 +127,93 @@ class Parts:
             gate.threshold = theta  # type: ignore[union-attr]
         return gate
 
-    def _contrastive(self) -> ContrastiveLoss:
-        loss = self.config.loss
-        return ContrastiveLoss(
-            AdaptiveTemperature(loss.temperature) if loss.adapt_temperature else loss.temperature,
-            miner=QuantileMiner(*loss.quantiles) if loss.quantiles else None,
+    def trainer(
+        self,
+        assembly: Assembly,
+        corpora: Mapping[str, Corpus],
+        usable: Mapping[str, Operator],
+        inherited: Mapping[str, torch.Tensor] | None,
+        plan: Plan,
+    ) -> Trainer:
+        config, train, team = self.config, self.config.train, Team()
+        if train.batch_size % team.size:
+            raise ConfigError(
+                f"train.batch_size={train.batch_size} does not divide among {team.size} processes."
+            )
+        model = assembly.model(plan.settings.get("invariant_share"), split=self.has_terms)
+        if train.checkpointing:
+            recompute_layers(model.body)
+        chosen = [copy.copy(usable[name]) for name in plan.operators]
+        for operator, strength in zip(chosen, plan.operators.values(), strict=True):
+            operator.strength = strength
+        objectives = {
+            name: Objective(
+                predictor,
+                corpora[name],
+                self._disentanglement(plan, model, predictor.task.classes, corpora[name]),
+                Strategy(chosen, pool=corpora[name].train),
+                config.loss.pair,
+                getattr(torch, train.mixed_precision, None),
+                team,
+            )
+            for name, predictor in assembly.predictors(model).items()
+        }
+        schedule = Schedule(
+            train.steps, train.batch_size, train.accumulate, train.lr, train.lr * train.head_lr_factor,
+            train.weight_decay, train.warmup, config.loss.ramp, train.balanced, config.seed,
+        )  # fmt: skip
+        float16 = "float16" in (train.mixed_precision, config.model.dtype)
+        updates = Updates(
+            model, schedule, team, float16=float16, after=self._inherit(model, inherited)
+        )
+        return Trainer(
+            model, objectives, schedule, updates, self.gate(plan.theta), plan.alpha, team
         )
 
-    def _disentanglement(self, backbone: Backbone, corpus: Corpus) -> Disentanglement | None:
-        loss = self.config.loss
-        if not any(self.term_weights()):
+    def _inherit(
+        self, model: PromptedModel, weights: Mapping[str, torch.Tensor] | None
+    ) -> Callable[[], None] | None:
+        """Returns what holds the kept weights still, if anything does."""
+        if weights is None:
             return None
+        if self.config.transfer.keep == "all":
+            inherit_all(model, weights)
+            return None
+        put_back = inherit_invariant(model, weights)
+        return put_back if self.config.transfer.freeze else None
+
+    def _disentanglement(
+        self, plan: Plan, model: PromptedModel, classes: int, corpus: Corpus
+    ) -> Disentanglement | None:
+        if not self.has_terms:
+            return None
+        loss, searched = self.config.loss, plan.settings
+        if searched:
+            same = {name: searched[name] for name in (*TermWeights._fields, "temperature")}
+            loss = replace(
+                loss,
+                **same,
+                quantiles=[searched["positive_quantile"], searched["negative_quantile"]],
+            )  # type: ignore[arg-type]
         return Disentanglement(
-            backbone.network.config.hidden_size,
-            len(corpus.labels),
+            model.feature_width,
+            classes,
             len(corpus.domains),
-            weights=self.term_weights(),
+            weights=_term_weights(loss),
             beta_invariant=loss.beta_invariant,
             beta_specific=loss.beta_specific,
-            contrastive=self._contrastive(),
+            contrastive=_contrastive(loss),
             seed=self.config.seed,
             **{role: self.objects.get(f"loss.{role}", getattr(loss, role)) for role in _MEASURES},
         )
+
+
+def _term_weights(loss: LossConfig) -> TermWeights:
+    return TermWeights(*(getattr(loss, name) for name in TermWeights._fields))
+
+
+def _contrastive(loss: LossConfig) -> ContrastiveLoss:
+    return ContrastiveLoss(
+        AdaptiveTemperature(loss.temperature) if loss.adapt_temperature else loss.temperature,
+        miner=QuantileMiner(*loss.quantiles) if loss.quantiles else None,
+    )

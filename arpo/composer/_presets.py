@@ -5,14 +5,32 @@ from typing import Any
 from arpo.data._corpus import DEMO_FOLDER
 from arpo.losses import TermWeights
 
-METHODS: dict[str, dict[str, Any]] = {
-    "arpo": {},
-    "prompt": {
-        "model": {"tuning": "prompt"},
+# Tunings that change the body need smaller steps than a prompt does. Their heads do not.
+TUNING_RATES: dict[str, dict[str, Any]] = {
+    "lora": {"train.lr": 1e-3, "train.head_lr_factor": 3.0},
+    "adapter": {"train.lr": 1e-3, "train.head_lr_factor": 3.0},
+    "bitfit": {"train.lr": 3e-3},
+    "full": {"train.lr": 5e-5, "train.head_lr_factor": 20.0},
+}
+
+
+def _baseline(tuning: str) -> dict[str, Any]:
+    return {
+        "model": {"tuning": tuning},
         "loss": dict.fromkeys([*TermWeights._fields, "pair"], 0.0),
         "strategy": {"operators": {"fgsm": 0.0}},
         "search": {"operators": []},
+    }
+
+
+METHODS: dict[str, dict[str, Any]] = {
+    "arpo": {},
+    **{
+        name: _baseline(name)
+        for name in ("prompt", "deep_prompt", "dept", "lora", "adapter", "bitfit", "full")
     },
+    "spot": _baseline("prompt") | {"transfer": {"keep": "all"}},
+    "pgd": _baseline("prompt") | {"gate.name": "always", "strategy.operators.pgd": 0.05},
     "paper": {
         "model": {"prefix_length": 60},
         "train": {"batch_size": 32, "lr": 1e-4, "head_lr_factor": 1.0},
@@ -36,9 +54,9 @@ DEMO: dict[str, Any] = {
     "data": {
         "source": [str(DEMO_FOLDER / "gadgets.tsv"), str(DEMO_FOLDER / "films.tsv")],
         "target": [str(DEMO_FOLDER / "hotels.tsv")],
-        "validation": 0.25,
+        "validation": 0.2,
     },
     "train": {"steps": 120},
     "gate": {"options": {"window": 10}},
-    "search": {"trials": 4, "initial": 3},
+    "search": {"trials": 6, "initial": 4, "finalists": 1, "holdout": 0.15},
 }

@@ -7,8 +7,15 @@ from typing import Any
 _ANY = float("inf")
 
 
-def key(default: Any, about: str, within: tuple[float, float] | None = None) -> Any:
-    metadata = {"about": about, "within": within}
+def key(
+    default: Any,
+    about: str,
+    within: tuple[float, float] | tuple[str, ...] | None = None,
+    *,
+    built: bool = False,
+) -> Any:
+    """`within` is a range, or the allowed words. With `built`, Python callers may pass an object."""
+    metadata = {"about": about, "within": within, "built": built}
     if isinstance(default, list | dict):
         return field(default_factory=lambda: copy.deepcopy(default), metadata=metadata)
     return field(default=default, metadata=metadata)
@@ -16,24 +23,45 @@ def key(default: Any, about: str, within: tuple[float, float] | None = None) -> 
 
 @dataclass
 class ModelConfig:
-    name: str = key("sentence-transformers/all-MiniLM-L6-v2", "A Hugging Face encoder, or a folder")
+    name: str = key("sentence-transformers/all-MiniLM-L6-v2", "A Hugging Face model, or a folder")
     revision: str | None = key(None, "Its branch, tag or commit")
-    tuning: str = key("split_prefix", "What is trained beside the head")
+    tuning: str = key("split_prefix", "What is trained beside the head", built=True)
+    options: dict[str, Any] = key({}, "That tuning's options, such as `rank`")
     prefix_length: int = key(20, "Prompt vectors", (1, _ANY))
     invariant_share: float = key(0.5, "The share of them that is DI", (0, 1))
+    dtype: str = key("float32", "Of the frozen weights", ("float32", "bfloat16", "float16"))
+
+
+@dataclass
+class TaskConfig:
+    name: str | None = key(None, "The task. Unless it is set, the first source's columns decide")
+    label_words: dict[str, str] = key({}, "A word for each label, in place of a trained head")
+    options: dict[str, Any] = key({}, "That task's options, such as `max_new_tokens`")
+    run_code: bool = key(False, "Runs generated code to score it. This is no sandbox")
+
+
+@dataclass
+class TransferConfig:
+    run: str | None = key(None, "A run folder whose weights are the start")
+    keep: str = key("invariant", "Its DI slots, or all of its tuning", ("invariant", "all"))
+    freeze: bool = key(True, "Holds the kept DI slots still")
 
 
 @dataclass
 class DataConfig:
     source: list[str] = key([], "Labelled files to train on. Each is a domain")
     target: list[str] = key([], "Labelled files that are only scored")
+    hold_out: list[str] = key([], "Domains of the source that become targets")
+    unlabelled: list[str] = key([], "Texts from other domains, for the disentanglement terms")
+    pseudo_domains: int = key(0, "Clusters the training rows into this many domains", (0, 64))
+    shots: int = key(0, "Trains on this many rows of each label. 0 is all", (0, _ANY))
     text: list[str] = key([], "The text column, or the two of a pair")
     label: str | None = key(None, "The label column")
     domain: str | None = key(None, "A column that names each row's domain")
     header: bool | None = key(None, "Whether the first row names the columns")
     delimiter: str | None = key(None, "The character between cells")
     encoding: str | None = key(None, "The text encoding")
-    section: str | None = key(None, "Which list to read, in a JSON file that holds several")
+    section: str | None = key(None, "Which sheet, or which list of a JSON file, to read")
     no_label: list[str] | None = key(None, "Values that mark a row with no label")
     template: str = key("{text}", "Wraps each text, and is never perturbed")
     max_length: int = key(128, "Tokens kept from each row", (8, _ANY))
@@ -43,12 +71,17 @@ class DataConfig:
 @dataclass
 class TrainConfig:
     steps: int = key(300, "Optimiser steps in each trial", (1, _ANY))
-    batch_size: int = key(16, "Rows in each step", (4, _ANY))
+    batch_size: int = key(16, "Rows in each batch, over all processes", (1, _ANY))
+    accumulate: int = key(1, "Batches in each step", (1, _ANY))
     lr: float = key(0.01, "The peak learning rate", (0, _ANY))
     head_lr_factor: float = key(1.0, "The head's learning rate, as a multiple of that", (0, _ANY))
     weight_decay: float = key(0.01, "AdamW's", (0, _ANY))
     warmup: float = key(0.1, "The share of the steps over which the rate rises", (0, 1))
     balanced: bool = key(True, "Draws evenly from every domain and label")
+    mixed_precision: str = key("none", "Of training's products", ("none", "bfloat16", "float16"))
+    checkpointing: bool = key(False, "Recomputes each layer in the backward pass, to save memory")
+    save_every: float = key(30.0, "Seconds between checkpoints", (0, _ANY))
+    trackers: list[str] = key([], "Accelerate's trackers, such as `tensorboard`")
 
 
 @dataclass
@@ -61,9 +94,11 @@ class LossConfig:
     pair: float = key(0.05, "Weight: perturbed rows' DS gathers by domain", (0, _ANY))
     beta_invariant: float = key(0.1, "The label's part in the invariant term", (0, _ANY))
     beta_specific: float = key(0.5, "The label's part in the specific term", (0, _ANY))
-    minimize_with: str = key("hsic", "The penalty or MI estimator for dependence pushed down")
-    maximize_with: str = key("hsic", "The same for dependence pushed up")
-    condition_with: str = key("hsic", "The same for the conditional term")
+    minimize_with: str = key(
+        "hsic", "The penalty or MI estimator for dependence pushed down", built=True
+    )
+    maximize_with: str = key("hsic", "The same for dependence pushed up", built=True)
+    condition_with: str = key("hsic", "The same for the conditional term", built=True)
     temperature: float = key(0.2, "Of the contrastive term", (0.01, 0.2))
     adapt_temperature: bool = key(False, "Lets the temperature follow the batches")
     quantiles: list[float] | None = key(
@@ -74,7 +109,7 @@ class LossConfig:
 
 @dataclass
 class GateConfig:
-    name: str = key("dynamic", "The policy that turns perturbation on")
+    name: str = key("dynamic", "The policy that turns perturbation on", built=True)
     options: dict[str, Any] = key({}, "That policy's options. The search sets `threshold`")
 
 
@@ -93,7 +128,7 @@ class SearchConfig:
         0, "Trainings to choose from. 0 trains once, with the default strategy", (0, _ANY)
     )
     initial: int = key(5, "Trials before the first model is fitted", (1, _ANY))
-    acquisition: str = key("qlognehvi", "How the next trial is chosen")
+    acquisition: str = key("qlognehvi", "How the next trial is chosen", built=True)
     operators: list[str] = key(
         ["domain_swap", "phrase_swap", "char_swap", "fgsm", "pgd"],
         "Those to switch on and off, beside the default strategy's",
@@ -101,6 +136,23 @@ class SearchConfig:
     prefer: dict[str, float] = key(
         {}, "Weights on accuracy, robustness and cost. Without any, the knee is chosen"
     )
+    limits: dict[str, float] = key({}, "The worst acceptable accuracy, robustness or cost")
+    fidelity: float = key(0.15, "A trial's share of the steps after its gate opens", (0.01, 1))
+    finalists: int = key(3, "The best short trials, which are then trained in full", (1, _ANY))
+    fork: bool = key(True, "Trains the steps before the gate opens once. Short trials need it")
+    losses: bool = key(False, "Also searches the loss's settings. Such trials cannot fork")
+    holdout: float = key(
+        0.1, "The share of each source kept from the search, and reported", (0, 0.5)
+    )
+    warm_start: str | None = key(None, "A run folder whose best strategies are tried early")
+    workers: int = key(0, "Trials that run at once on Ray. 0 needs no Ray", (0, _ANY))
+
+
+@dataclass
+class EvaluationConfig:
+    rows: int = key(0, "The most rows of each domain that `fit` scores. 0 is all", (0, _ANY))
+    sample: int = key(0, "Rows of each target that face embedding PGD and `attacks`", (0, _ANY))
+    attacks: list[str] = key([], "TextAttack recipes, such as `deepwordbug`")
 
 
 @dataclass
@@ -110,8 +162,12 @@ class Config:
     method: str = key("arpo", "A preset, which any other key overrides")
     model: ModelConfig = field(default_factory=ModelConfig)
     data: DataConfig = field(default_factory=DataConfig)
+    task: TaskConfig = field(default_factory=TaskConfig)
+    tasks: dict[str, Any] = key({}, "More tasks by name, each with `data.*` and `task.*` keys")
+    transfer: TransferConfig = field(default_factory=TransferConfig)
     train: TrainConfig = field(default_factory=TrainConfig)
     loss: LossConfig = field(default_factory=LossConfig)
     gate: GateConfig = field(default_factory=GateConfig)
     strategy: StrategyConfig = field(default_factory=StrategyConfig)
     search: SearchConfig = field(default_factory=SearchConfig)
+    evaluation: EvaluationConfig = field(default_factory=EvaluationConfig)

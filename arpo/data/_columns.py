@@ -44,7 +44,7 @@ _LABELS = (
     "category",
     "answer",
 )
-_KNOWN = {*_LABELS, *(name for names in _TEXTS for name in names)}
+_KNOWN = {*_LABELS, *(name for names in _TEXTS for name in names), "prompt", "input", "context"}
 _USUAL_LABELS = {
     "0",
     "1",
@@ -63,14 +63,20 @@ _USUAL_LABELS = {
 }
 
 
-def _plain(name: str) -> str:
+def plain(name: str) -> str:
     return re.sub(r"[\s_-]", "", name).casefold()
+
+
+def first_named(table: Table, names: Sequence[str]) -> int | None:
+    """The column with the first of these plain names that the table has."""
+    present = list(map(plain, table.columns))
+    return next((present.index(name) for name in names if name in present), None)
 
 
 def is_named_header(cells: Sequence[str], options: ReadOptions) -> bool:
     """Whether the row names a column that we know, or that the user asked for."""
     asked = {
-        _plain(name)
+        plain(name)
         for name in (*options.text, options.label, options.domain)
         if name and not name.isdigit()
     }
@@ -78,7 +84,7 @@ def is_named_header(cells: Sequence[str], options: ReadOptions) -> bool:
         is_number(cell) or label_key(cell) in _USUAL_LABELS for cell in cells
     ):
         return False
-    named = [_plain(cell) in _KNOWN or _plain(cell) in asked for cell in cells]
+    named = [plain(cell) in _KNOWN or plain(cell) in asked for cell in cells]
     return sum(named) > 1 or (any(named) and all(len(cell.split()) <= 4 for cell in cells))
 
 
@@ -108,7 +114,7 @@ def holds_labels(cells: Sequence[str]) -> bool:
 
 
 def find_column(table: Table, name: str, key: str, path: Path) -> int:
-    for same in (str.strip, _plain):
+    for same in (str.strip, plain):
         matches = [
             index for index, column in enumerate(table.columns) if same(column) == same(name)
         ]
@@ -124,7 +130,7 @@ def find_column(table: Table, name: str, key: str, path: Path) -> int:
 
 
 def text_columns(table: Table, options: ReadOptions, taken: set[int], path: Path) -> list[int]:
-    present = {_plain(column) for index, column in enumerate(table.columns) if index not in taken}
+    present = {plain(column) for index, column in enumerate(table.columns) if index not in taken}
     names = options.text or next((names for names in _TEXTS if present.issuperset(names)), ())
     if names:
         return [find_column(table, name, "data.text", path) for name in names]
@@ -143,13 +149,13 @@ def text_columns(table: Table, options: ReadOptions, taken: set[int], path: Path
 
 
 def names_a_pair(table: Table) -> bool:
-    present = set(map(_plain, table.columns))
+    present = set(map(plain, table.columns))
     return any(len(names) == 2 and present.issuperset(names) for names in _TEXTS)
 
 
 def named_label_column(table: Table, options: ReadOptions, path: Path) -> int | None:
-    present = set(map(_plain, table.columns))
-    name = options.label or next((name for name in _LABELS if name in present), None)
+    column = first_named(table, _LABELS)
+    name = options.label or (None if column is None else table.columns[column])
     return None if name is None else find_column(table, name, "data.label", path)
 
 

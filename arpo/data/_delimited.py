@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from arpo.data import _columns
+from arpo.data._limits import check_shape
 from arpo.data._table import ReadOptions, Table
 from arpo.errors import DataError, notify
 
@@ -36,7 +37,9 @@ class _Reading:
         return len(self.misfits) + self.short
 
 
-def read_delimited(text: str, path: Path, options: ReadOptions, *, labelled: bool) -> Table:
+def read_delimited(
+    text: str, path: Path, options: ReadOptions, *, labelled: bool, first_line: int = 1
+) -> Table:
     delimiters = (options.delimiter or "").replace("\\t", "\t") or _DELIMITERS
     if options.delimiter and len(delimiters) != 1:
         raise DataError(f"data.delimiter must be one character, got {options.delimiter!r}.")
@@ -45,12 +48,12 @@ def read_delimited(text: str, path: Path, options: ReadOptions, *, labelled: boo
     readings = [
         r
         for delimiter in delimiters
-        if delimiter in text and (r := _read(text, delimiter, options))
+        if delimiter in text and (r := _read(text, delimiter, options, path))
     ]
     if not labelled and len(delimiters) > 1:
         readings = [reading for reading in readings if not _is_prose(reading, options)]
     if not readings:
-        return _with_header(_one_column(text, path), options, {"format": "lines"})
+        return _with_header(read_lines(text, path), options, {"format": "lines"})
 
     def merit(reading: _Reading) -> tuple[bool, bool, float]:
         named = _columns.is_named_header(reading.rows[0][1], options)
@@ -64,10 +67,10 @@ def read_delimited(text: str, path: Path, options: ReadOptions, *, labelled: boo
     if best.misfits:
         line, cells = best.misfits[0]
         raise DataError(
-            f"{path}, line {line}, has {len(cells)} fields split at {best.delimiter!r}, "
-            "where other "
-            f"rows have {best.width} ({len(best.misfits)} such rows). Put a text that holds the "
-            "delimiter in double quotes and close every quote, or set data.delimiter."
+            f"{path}, line {line + first_line - 1}, has {len(cells)} fields split at "
+            f"{best.delimiter!r}, where other rows have {best.width} ({len(best.misfits)} such "
+            "rows). Put a text that holds the delimiter in double quotes and close every quote, "
+            "or set data.delimiter."
         )
     if best.titles:
         notify(f"{path}: skipped {best.titles} title line(s) above line {best.rows[0][0]}.")
@@ -75,9 +78,31 @@ def read_delimited(text: str, path: Path, options: ReadOptions, *, labelled: boo
     return _with_header([cells for _, cells in best.rows], options, how)
 
 
-def _read(text: str, delimiter: str, options: ReadOptions) -> _Reading | None:
+def table_of_cells(
+    rows: list[list[str]], path: Path, options: ReadOptions, how: dict[str, object]
+) -> Table:
+    """For a sheet, whose cells are split already. Empty rows and columns are no part of it."""
+    rows = [row for row in rows if _filled(row)]
+    used = sorted({index for row in rows for index, cell in enumerate(row) if cell.strip()})
+    check_shape(len(rows), len(used), path)
+    rows = [[row[index] if index < len(row) else "" for index in used] for row in rows]
+    if titles := _header_line(rows, options):
+        notify(f"{path}: skipped {titles} title line(s).")
+    return _with_header(rows[titles:], options, how)
+
+
+def _header_line(rows: list[list[str]], options: ReadOptions) -> int | None:
+    """Where a header with known names is. Only it can vouch that what stands above is no data."""
+    for index, cells in enumerate(rows[: _MOST_TITLE_ROWS + 1]):
+        named = len(cells) > 1 and _columns.is_named_header(cells, options)
+        if named and all(_filled(above) < _filled(cells) for above in rows[:index]):
+            return index
+    return None
+
+
+def _read(text: str, delimiter: str, options: ReadOptions, path: Path) -> _Reading | None:
     lines = [(number, line.split(delimiter)) for number, line in enumerate(text.split("\n"), 1)]
-    plain = _shape(lines, delimiter, False, options)
+    plain = _shape(lines, delimiter, False, options, path)
     if '"' not in text:
         return plain
     # Tab-separated files often use no quoting. They show it by a quote that CSV would have doubled.
@@ -87,7 +112,7 @@ def _read(text: str, delimiter: str, options: ReadOptions) -> _Reading | None:
     rows = _csv_rows(text, delimiter)
     if rows is None:
         return plain
-    quoted = _shape(rows, delimiter, True, options)
+    quoted = _shape(rows, delimiter, True, options, path)
     return plain if quoted and plain and plain.faults < quoted.faults else quoted
 
 
@@ -104,26 +129,20 @@ def _csv_rows(text: str, delimiter: str) -> list[Row] | None:
         csv.field_size_limit(limit)
 
 
-def _shape(rows: list[Row], delimiter: str, quoting: bool, options: ReadOptions) -> _Reading | None:
+def _shape(
+    rows: list[Row], delimiter: str, quoting: bool, options: ReadOptions, path: Path
+) -> _Reading | None:
     rows = [row for row in rows if any(map(str.strip, row[1]))]
     if not rows:
         return None
-    top = [cells for _, cells in rows[: _MOST_TITLE_ROWS + 1]]
-    headers = (
-        i
-        for i, cells in enumerate(top)
-        if len(cells) > 1 and _columns.is_named_header(cells, options)
-    )
-    header = next(headers, None)
-    # Only a header can vouch that what stands above it is no data.
-    if header is not None and all(_filled(cells) < _filled(top[header]) for cells in top[:header]):
-        titles, width = header, len(top[header])
-    else:
-        titles, width = 0, Counter(len(cells) for _, cells in rows).most_common(1)[0][0]
-        header = None
+    header = _header_line([cells for _, cells in rows[: _MOST_TITLE_ROWS + 1]], options)
+    titles, usual = header or 0, Counter(len(cells) for _, cells in rows).most_common(1)[0][0]
+    width = usual if header is None else len(rows[header][1])
     if width < 2:
         return None
     rows, misfits, short = rows[titles:], [], 0
+    if header is not None:
+        check_shape(len(rows), width, path)
     for line, cells in rows:
         # Under a header, a short row has just left its last cells empty.
         if any(map(str.strip, cells[width:])) or (
@@ -148,7 +167,7 @@ def _is_prose(reading: _Reading, options: ReadOptions) -> bool:
     return bool(reading.misfits) or not any(map(_columns.holds_labels, columns))
 
 
-def _one_column(text: str, path: Path) -> list[list[str]]:
+def read_lines(text: str, path: Path) -> list[list[str]]:
     quoted = _csv_rows(text, "\0") if ".csv" in path.name.lower() else None
     rows = [cells for _, cells in quoted] if quoted else [[line] for line in text.split("\n")]
     return [cells for cells in rows if _filled(cells)]

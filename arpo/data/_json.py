@@ -4,98 +4,73 @@ import json
 from pathlib import Path
 from typing import Any
 
+from arpo.data._records import from_columns, is_nest, table_of
 from arpo.data._table import Table
-from arpo.errors import DataError, unknown
+from arpo.errors import DataError
 
 _SUFFIXES = {".json", ".jsonl", ".ndjson"}
+# Numbers stay as they are spelled.
+_DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None)
 
 
 def read_json(text: str, path: Path) -> dict[str, Table] | None:
     """Each section's table, where a plain list is the one section "". None if this is not JSON."""
-    promised = not _SUFFIXES.isdisjoint(suffix.lower() for suffix in path.suffixes)
-    if not promised and text.lstrip()[:1] not in ("{", "["):
+    if not _may_be_json(text, path):
         return None
     try:
-        document, kind = _parse(text), "json"
-    except (ValueError, RecursionError) as error:
-        first = text.lstrip().partition("\n")[0]
-        try:
-            _parse(first)
-        except (ValueError, RecursionError):
-            if promised:
-                raise DataError(f"{path} is not valid JSON: {error}.") from None
-            return None
-        document, kind = _parse_lines(text, path), "jsonl"
-    if isinstance(document, dict):
+        document = _parse(text)
+    except ValueError as error:
+        if not is_one_document(text, path):
+            return {"": read_json_lines(text, path)}
+        if _is_promised(path):
+            raise DataError(f"{path} is not valid JSON: {error}.") from None
+        return None
+    if isinstance(document, dict) and not is_nest(document, "qas"):
         lists = {
             name: value for name, value in document.items() if isinstance(value, list) and value
         }
         if sections := {name: rows for name, rows in lists.items() if isinstance(rows[0], dict)}:
             return {
-                name: _table(rows, path, {"format": kind, "section": name})
+                name: table_of(rows, path, {"format": "json", "section": name})
                 for name, rows in sections.items()
             }
-        if len(lists) == len(document) > 0 and len({len(column) for column in lists.values()}) == 1:
-            document = [
-                dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)
-            ]
-    return {
-        "": _table(document if isinstance(document, list) else [document], path, {"format": kind})
-    }
+        if len(lists) == len(document) > 0:
+            document = from_columns(lists, path)
+    records = document if isinstance(document, list) else [document]
+    return {"": table_of(records, path, {"format": "json"})}
 
 
-def pick_section(sections: dict[str, Table], wanted: str | None, path: Path) -> Table:
-    if wanted is not None and "" not in sections:
-        if wanted not in sections:
-            raise DataError(f"{path}: {unknown('section', wanted, sections)}")
-        return sections[wanted]
-    if len(sections) > 1:
-        sizes = ", ".join(f"{name} ({len(table.rows)} rows)" for name, table in sections.items())
-        raise DataError(f"{path} holds several lists: {sizes}. Choose one with data.section=NAME.")
-    return next(iter(sections.values()))
+def is_one_document(start: str, path: Path) -> bool:
+    """Whether a file that starts so can only be read whole: it is JSON, but not a record a line."""
+    first, _, rest = start.lstrip().partition("\n")
+    try:
+        _parse(first)
+    except ValueError:
+        return _may_be_json(start, path)
+    return _may_be_json(start, path) and not rest.strip()
+
+
+def read_json_lines(text: str, path: Path, lines_before: int = 0) -> Table:
+    records = []
+    for number, line in enumerate(text.split("\n"), lines_before + 1):
+        try:
+            records += [_parse(line)] if line.strip() else []
+        except ValueError as error:
+            cause = getattr(error, "msg", error)
+            raise DataError(f"{path}, line {number}, is not valid JSON: {cause}.") from None
+    return table_of(records, path, {"format": "jsonl"})
+
+
+def _is_promised(path: Path) -> bool:
+    return not _SUFFIXES.isdisjoint(suffix.lower() for suffix in path.suffixes)
+
+
+def _may_be_json(text: str, path: Path) -> bool:
+    return _is_promised(path) or text.lstrip()[:1] in ("{", "[")
 
 
 def _parse(text: str) -> Any:
-    # Numbers stay as they are spelled.
-    return json.loads(text, parse_int=str, parse_float=str, parse_constant=lambda _: None)
-
-
-def _parse_lines(text: str, path: Path) -> list[Any]:
-    records = []
-    for number, line in enumerate(text.split("\n"), 1):
-        try:
-            records += [_parse(line)] if line.strip() else []
-        except (ValueError, RecursionError) as error:
-            raise DataError(
-                f"{path}, line {number}, is not valid JSON: {getattr(error, 'msg', error)}."
-            ) from None
-    return records
-
-
-def _table(records: list[Any], path: Path, how: dict[str, object]) -> Table:
-    records = [{"text": record} if isinstance(record, str) else record for record in records]
-    for number, record in enumerate(records, 1):
-        if not isinstance(record, dict):
-            raise DataError(f"{path}: record {number} is not an object with named fields.")
-    columns = list(dict.fromkeys(key for record in records for key in record))
-    return Table(
-        columns,
-        [[_cell(record.get(key)) for key in columns] for record in records],
-        how | {"header": True},
-    )
-
-
-def _cell(value: Any) -> str:
-    text = (
-        ""
-        if value is None
-        else value
-        if isinstance(value, str)
-        else json.dumps(value, ensure_ascii=False)
-    )
-    # JSON can spell half of a surrogate pair, which no tokenizer accepts.
-    return (
-        text
-        if text.isascii()
-        else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-    )
+    try:
+        return _DECODER.decode(text)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None

@@ -38,7 +38,9 @@ def placeholders(cells: Sequence[str], given: Sequence[str] | None, path: Path) 
     """The keys that stand for "no label" in this column."""
     if given is not None:
         return {"", *map(label_key, given)}
-    counts = Counter(map(label_key, cells))
+    counts = Counter[str]()
+    for cell, count in Counter(cells).items():
+        counts[label_key(cell)] += count
     others = set(counts) - {"", "-", "-1"}
     marks = {""} if "+" in others else {"", "-"}
     if others == {"1"} or any(key.startswith("-") for key in others):

@@ -1,6 +1,8 @@
 """From a file to examples."""
 
+import functools
 import hashlib
+import json
 import os
 from collections import Counter
 from collections.abc import Sequence
@@ -8,13 +10,19 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from arpo.data import _columns, _labels
-from arpo.data._decode import decode, read_bytes
+from arpo.data import _labels
+from arpo.data._binary import read_binary
+from arpo.data._columns import names_a_pair
+from arpo.data._decode import TextFile, opened, read_all
 from arpo.data._delimited import read_delimited
-from arpo.data._json import pick_section, read_json
+from arpo.data._examples import examples_of
+from arpo.data._json import read_json
+from arpo.data._records import InMemory, table_in_memory
 from arpo.data._table import ReadOptions, Table
-from arpo.errors import DataError, notify
+from arpo.errors import DataError, unknown
 from arpo.types import Example
+
+Source = str | os.PathLike[str] | InMemory
 
 
 @dataclass(frozen=True)
@@ -25,10 +33,16 @@ class DataFile:
     sha256: str
 
     @property
+    def layout(self) -> str:
+        return self.how["task"]
+
+    @functools.cached_property
     def labels(self) -> list[str]:
-        return list(
-            _labels.spellings((row.label for row in self.examples if row.label), self.path).values()
+        """Empty unless its rows are classified."""
+        every = (
+            row.label for row in self.examples if row.label and self.layout == "classification"
         )
+        return list(_labels.spellings(every, self.path).values())
 
     @property
     def has_pairs(self) -> bool:
@@ -51,10 +65,10 @@ class DataFile:
             raise DataError(
                 f"{self.path} has the labels {brief(self.labels)}, but {owner} has {brief(known)}."
             )
-        return replace(
-            self,
-            examples=[replace(row, label=renamed.get(row.label or "")) for row in self.examples],
-        )
+        if all(old == new for old, new in renamed.items()):
+            return self
+        rows = [replace(row, label=renamed.get(row.label or "")) for row in self.examples]
+        return replace(self, examples=rows)
 
 
 def brief(labels: Sequence[str]) -> str:
@@ -66,94 +80,83 @@ def brief(labels: Sequence[str]) -> str:
 
 
 def read_file(
-    file: str | os.PathLike[str],
-    options: ReadOptions,
-    *,
-    labelled: bool = True,
-    pairs: bool | None = None,
+    source: Source, options: ReadOptions, *, labelled: bool = True, pairs: bool | None = None
 ) -> DataFile:
-    """Reads a file of texts.
+    """Reads a file of texts, or rows in memory.
 
     Args:
-        file: Its path.
+        source: Its path, or the rows.
         options: What the user has said of it.
         labelled: Rows with no label or no text are left out. Otherwise all are kept, unlabelled.
         pairs: Whether each row must have two texts, if that is known. It can settle the section.
     """
+    if isinstance(source, InMemory):
+        path, table = Path(source.name), table_in_memory(source)
+        content = json.dumps([table.columns, table.rows]).encode()
+        if isinstance(source.rows, list) and getattr(source.rows[0], "domain", ""):
+            options = replace(options, domain="domain")
+    else:
+        path = Path(source).expanduser()
+        with opened(path) as stream:
+            content = read_all(stream, path)
+        table = chosen_table(
+            sections_of(content, path, options, labelled=labelled), options, pairs, path
+        )
+    return DataFile(
+        path,
+        *examples_and_how(table, options, path, labelled, pairs),
+        hashlib.sha256(content).hexdigest(),
+    )
+
+
+def read_table(file: str | os.PathLike[str], options: ReadOptions) -> Table:
+    """Any file's cells, with no meaning given to its columns."""
     path = Path(file).expanduser()
-    content = read_bytes(path)
-    text, encoding = decode(content, path, options.encoding)
-    sections = read_json(text, path) or {"": read_delimited(text, path, options, labelled=labelled)}
-    if len(sections) > 1 and options.section is None and pairs is not None:
-        fitting = {
-            name: table for name, table in sections.items() if _columns.names_a_pair(table) == pairs
-        }
-        sections = fitting or sections
-    table = pick_section(sections, options.section, path)
-    if not table.rows:
-        raise DataError(f"{path} has no rows.")
-    examples, roles = _examples(table, options, path, labelled)
-    if pairs is not None and pairs != (examples[0].pair is not None):
-        needed = "two texts" if pairs else "one text"
-        raise DataError(
-            f"Each row needs {needed}, but {path} gave the column(s) {roles['text']}. Set "
-            "data.text."
-        )
-    how = {**table.how, "encoding": encoding, "columns": table.columns, **roles}
-    return DataFile(path, examples, how, hashlib.sha256(content).hexdigest())
+    with opened(path) as stream:
+        sections = sections_of(read_all(stream, path), path, options, labelled=True)
+    return chosen_table(sections, options, None, path)
 
 
-def _examples(
-    table: Table, options: ReadOptions, path: Path, labelled: bool
+def examples_and_how(
+    table: Table, options: ReadOptions, path: Path, labelled: bool, pairs: bool | None
 ) -> tuple[list[Example], dict[str, Any]]:
-    label = _columns.named_label_column(table, options, path) if labelled else None
-    domain = (
-        _columns.find_column(table, options.domain, "data.domain", path) if options.domain else None
-    )
-    taken = {index for index in (label, domain) if index is not None}
-    texts = _columns.text_columns(table, options, taken, path)
-    if labelled and label is None:
-        label = _columns.guess_label_column(table, taken | set(texts), path)
-
-    rows, unlabelled, empty = table.rows, 0, 0
-    names: dict[str, str] = {}
-    if label is not None:
-        missing = _labels.placeholders([row[label] for row in rows], options.no_label, path)
-        rows = [row for row in rows if _labels.label_key(row[label]) not in missing]
-        unlabelled = len(table.rows) - len(rows)
-        rows = [row for row in rows if any(row[index].strip() for index in texts)]
-        empty = len(table.rows) - unlabelled - len(rows)
-        if not rows:
-            raise DataError(
-                f"No row of {path} has both a text and a label in column {table.columns[label]!r}."
-            )
-        for count, what in ((unlabelled, "label"), (empty, "text")):
-            if count:
-                notify(f"{path}: left out {count} row(s) with no {what}.")
-        names = _labels.spellings((row[label] for row in rows), path)
-
-    own_domain = domain_name(path)
-    examples = [
-        Example(
-            text=row[texts[0]].strip(),
-            label=None if label is None else names[_labels.label_key(row[label])],
-            domain=own_domain if domain is None else row[domain].strip() or own_domain,
-            pair=row[texts[1]].strip() if len(texts) == 2 else None,
+    examples, roles = examples_of(table, options, path, labelled=labelled)
+    if pairs is not None and pairs != (examples[0].pair is not None):
+        raise DataError(
+            f"Each row needs {'two texts' if pairs else 'one text'}, but {path} gave the column(s) "
+            f"{roles['text']}. Set data.text."
         )
-        for row in rows
-    ]
-    return examples, {
-        "text": [table.columns[index] for index in texts],
-        "label": None if label is None else table.columns[label],
-        "rows_without_label": unlabelled,
-        "rows_without_text": empty,
-    }
+    return examples, {**table.how, "columns": table.columns, **roles}
 
 
-def domain_name(path: Path) -> str:
-    name = path.name.removesuffix(".gz")
-    return (
-        Path(name).stem
-        if Path(name).suffix.lower() in (".txt", ".csv", ".tsv", ".json", ".jsonl")
-        else name
-    )
+def sections_of(
+    content: bytes, path: Path, options: ReadOptions, *, labelled: bool
+) -> dict[str, Table]:
+    if sections := read_binary(content, path, options):
+        return sections
+    file = TextFile.of(content, path, options.encoding)
+    sections = sections_of_text(file.read(), path, options, labelled=labelled)
+    for table in sections.values():
+        table.how["encoding"] = file.encoding
+    return sections
+
+
+def sections_of_text(
+    text: str, path: Path, options: ReadOptions, *, labelled: bool
+) -> dict[str, Table]:
+    return read_json(text, path) or {"": read_delimited(text, path, options, labelled=labelled)}
+
+
+def chosen_table(
+    sections: dict[str, Table], options: ReadOptions, pairs: bool | None, path: Path
+) -> Table:
+    if options.section is not None and "" not in sections:
+        if options.section not in sections:
+            raise DataError(f"{path}: {unknown('section', options.section, sections)}")
+        return sections[options.section]
+    fitting = {name: table for name, table in sections.items() if names_a_pair(table) == pairs}
+    sections = fitting or sections
+    if len(sections) > 1:
+        sizes = ", ".join(f"{name} ({len(table.rows)} rows)" for name, table in sections.items())
+        raise DataError(f"{path} holds several tables: {sizes}. Choose one with data.section=NAME.")
+    return next(iter(sections.values()))

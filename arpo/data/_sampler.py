@@ -9,7 +9,7 @@ T = TypeVar("T")
 
 
 def batches(
-    examples: Sequence[Example], size: int, *, balanced: bool, seed: int
+    examples: Sequence[Example], size: int, *, balanced: bool, by_label: bool = True, seed: int
 ) -> Iterator[list[Example]]:
     """Endless batches. Balanced ones draw evenly from every pairing of a domain and a label.
 
@@ -18,7 +18,7 @@ def batches(
     rng = random.Random(seed)
     cells: dict[object, list[Example]] = defaultdict(list)
     for example in examples:
-        cells[(example.domain, example.label) if balanced else None].append(example)
+        cells[(example.domain, by_label and example.label) if balanced else None].append(example)
     streams = _reshuffled([_reshuffled(rows, rng) for rows in cells.values()], rng)
     while True:
         yield [next(next(streams)) for _ in range(size)]

@@ -13,6 +13,7 @@ class ReadOptions:
     encoding: str | None = None
     section: str | None = None
     no_label: tuple[str, ...] | None = None
+    layout: str | None = None  # the built-in task whose rows these look like
 
 
 @dataclass

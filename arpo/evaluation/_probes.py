@@ -6,14 +6,17 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from arpo.errors import require
-from arpo.evaluation._classifier import Classifier
+from arpo.evaluation._predictor import Predictor
 from arpo.types import Example
 
 _FOLDS = 5
 _MOST_ROWS = 1000
+_MOST_POINTS = 240
+_TARGETS = ("domain", "label")
 
 
 def probe(
@@ -61,28 +64,39 @@ def probe(
     return scores | {"chance": 1 / len(classes)}
 
 
-def probe_model(classifier: Classifier, examples: Sequence[Example]) -> dict[str, Any] | None:
+def probe_model(predictor: Predictor, examples: Sequence[Example]) -> dict[str, Any] | None:
     """Probes for the domain and the label, or None where there are too few rows.
 
     Each domain gives equally many rows of each label, so that neither stands in for the other.
     """
-    cells: dict[tuple[str, str | None], list[Example]] = defaultdict(list)
+    cells: dict[tuple[str, str], list[Example]] = defaultdict(list)
     for example in examples:
-        cells[example.domain, example.label].append(example)
-    domains, labels = ({key[part] for key in cells} for part in (0, 1))
+        cells[example.domain, _label(predictor, example)].append(example)
+    counts = {name: len({key[part] for key in cells}) for part, name in enumerate(_TARGETS)}
     each = min(_MOST_ROWS // len(cells), *map(len, cells.values()))
-    if each < _FOLDS or len(labels) < 2 or len(cells) < len(domains) * len(labels):
+    if each < _FOLDS or len(cells) < max(2, counts["domain"] * counts["label"]):
         return None
     rng = random.Random(0)
     rows = [row for cell in cells.values() for row in rng.sample(cell, each)]
-    out = classifier.outputs(rows)
-    features = {"invariant": out.z_invariant, "specific": out.z_specific, "head": out.z_head}
-    targets = {
-        name: {
-            key: probe(z, [getattr(row, name) for row in rows])
-            for key, z in features.items()
-            if z is not None
-        }
-        for name in (("domain", "label") if len(domains) > 1 else ("label",))
+    features = predictor.features(rows)
+    return {"rows": len(rows)} | {
+        name: {key: probe(z, [getattr(row, name) for row in rows]) for key, z in features.items()}
+        for name, count in counts.items()
+        if count > 1
     }
-    return {"rows": len(rows), **targets}
+
+
+def projection(predictor: Predictor, examples: Sequence[Example]) -> dict[str, Any]:
+    """Some rows' domains and labels, and the two leading principal components of their features."""
+    rows = random.Random(0).sample(examples, min(_MOST_POINTS, len(examples)))
+    points = {}
+    for name, z in predictor.features(rows).items():
+        left, spread, _ = torch.linalg.svd((z - z.mean(0)).double(), full_matrices=False)
+        leading = torch.nn.functional.pad(left * spread, (0, 1))[:, :2]  # one row has only one
+        points[name] = leading.round(decimals=3).tolist()
+    labels = [_label(predictor, row) for row in rows]
+    return {"domain": [row.domain for row in rows], "label": labels, "points": points}
+
+
+def _label(predictor: Predictor, row: Example) -> str:
+    return (row.label or "") if predictor.task.labels else ""

@@ -1,31 +1,66 @@
 """The figures that a run reports, and those that its search steers by."""
 
-import math
 import random
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor
 
+from arpo.errors import require, unknown
 from arpo.evaluation import _text_suite
-from arpo.evaluation._classifier import Classifier
-from arpo.evaluation._embedding_attack import survives_pgd
+from arpo.evaluation._embedding_attack import merits_under_pgd
+from arpo.evaluation._intervals import share
+from arpo.evaluation._predictor import Predictor
+from arpo.evaluation._textattack import RECIPES, recipe_scores
+from arpo.tasks import Task
+from arpo.tasks._classification import Decision
 from arpo.types import Example, Progress
 
 PGD_RADII = (0.02, 0.05, 0.1)
 _PGD_STEPS, _PGD_RESTARTS = 10, 2
 _SEARCH_ROWS = 400
-_CHUNK_ROWS = 256
+_CHUNK_ROWS = 192
+_FLIPS_SHOWN = 4
 
 
-def share(right: Tensor) -> dict[str, Any]:
-    """The accuracy, and its 95% Wilson interval."""
-    n, z = len(right), 1.959964
-    p = int(right.sum()) / n
-    centre, half = p + z * z / (2 * n), z * math.sqrt(p * (1 - p) / n + z * z / (4 * n * n))
-    ends = [(centre + side * half) / (1 + z * z / n) for side in (-1, 1)]
-    return {"accuracy": p, "interval": [round(abs(end), 4) for end in ends]}
+@dataclass(frozen=True)
+class Scoring:
+    """How thoroughly to score.
+
+    Attributes:
+        rows: The most rows that are scored at all. 0 is every row.
+        sample: How many face embedding PGD and the recipes. 0 is none.
+        recipes: TextAttack's.
+    """
+
+    rows: int = 0
+    sample: int = 0
+    recipes: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        require(min(self.rows, self.sample) >= 0, "A number of rows cannot be negative.")
+        require(self.sample > 0 or not self.recipes, "An attack needs a sample of at least 1 row.")
+        for name in self.recipes:
+            require(name in RECIPES, unknown("attack", name, RECIPES))
+
+    def check(self, task: Task) -> None:
+        require(
+            bool(task.labels) or not self.recipes, "TextAttack's recipes attack classifiers only."
+        )
+
+    def __call__(
+        self, predictor: Predictor, examples: Sequence[Example], progress: Progress, stage: str
+    ) -> dict[str, Any]:
+        self.check(predictor.task)
+        rows = fixed_sample(examples, self.rows) if self.rows else examples
+        few = fixed_sample(rows, self.sample)
+        # The recipes come first, so that a missing extra is reported at once.
+        recipes = {name: recipe_scores(predictor, few, name, progress) for name in self.recipes}
+        scores = text_scores(predictor, rows, progress, stage)
+        decides = few and isinstance(predictor.task, Decision)
+        pgd = embedding_scores(predictor, few, progress) if decides else None
+        return scores | {"embedding_pgd": pgd, "textattack": recipes}
 
 
 def fixed_sample(examples: Sequence[Example], rows: int) -> list[Example]:
@@ -34,48 +69,71 @@ def fixed_sample(examples: Sequence[Example], rows: int) -> list[Example]:
 
 
 def text_scores(
-    classifier: Classifier, examples: Sequence[Example], progress: Progress, stage: str
+    predictor: Predictor, examples: Sequence[Example], progress: Progress, stage: str
 ) -> dict[str, Any]:
-    """Clean accuracy, that under each attack, and the share of rows that survive them all."""
-    clean = classifier.margins(examples) > 0
-    survived = {name: clean.clone() for name in _text_suite.ATTACKS}
-    candidates = clean.nonzero()[:, 0]
-    for start in range(0, len(candidates), _CHUNK_ROWS):
-        progress(stage, start, len(candidates))
-        rows = candidates[start : start + _CHUNK_ROWS]
+    """The task's metrics: clean, under each attack, and with each row's worst prediction."""
+    task, clean = predictor.task, list[Any]()
+    attacked: dict[str, list[Any]] = {name: [] for name in _text_suite.ATTACKS}
+    flips = []
+    for start in range(0, len(examples), _CHUNK_ROWS):
+        progress(stage, start, len(examples))
+        rows = examples[start : start + _CHUNK_ROWS]
+        said = predictor.predict(rows)
+        scores = list(map(task.score, said, rows))
+        worth = [i for i, score in enumerate(scores) if score > task.lowest_score]
         for name, attack in _text_suite.ATTACKS.items():
-            survived[name][rows] = (
-                classifier.margins(attack([examples[i] for i in rows], classifier.margins)) > 0
-            )
-    progress(stage, len(candidates), len(candidates))
-    robust = share(torch.stack(list(survived.values())).all(0))
+            edited, worse = attack([rows[i] for i in worth], predictor.margins), list(said)
+            for i, row, answer in zip(worth, edited, predictor.predict(edited), strict=True):
+                if task.score(answer, rows[i]) < scores[i]:
+                    worse[i] = answer
+                    flips.append(_flip(name, rows[i], row, said[i], answer))
+            attacked[name] += worse
+        clean += said
+    progress(stage, len(examples), len(examples))
+    worst = [
+        min(answers, key=lambda answer: task.score(answer, row))
+        for row, *answers in zip(examples, *attacked.values(), strict=True)
+    ]
     return {
         "rows": len(examples),
-        **share(clean),
-        "robust_accuracy": robust["accuracy"],
-        "robust_interval": robust["interval"],
+        "metric": task.metric,
+        **_metrics(task, clean, examples),
+        **{f"robust_{name}": value for name, value in _metrics(task, worst, examples).items()},
         "suite": _text_suite.VERSION,
-        "attacks": {name: share(right) for name, right in survived.items()},
+        "attacks": {name: _metrics(task, said, examples) for name, said in attacked.items()},
+        "flipped": _few_flips(flips),
     }
 
 
+def _metrics(task: Task, predictions: Sequence[Any], examples: Sequence[Example]) -> dict[str, Any]:
+    metrics = task.metrics(predictions, examples)
+    counted = task.metric == "accuracy"
+    return metrics | (share(list(map(task.score, predictions, examples))) if counted else {})
+
+
+def _flip(attack: str, row: Example, edited: Example, was: Any, now: Any) -> dict[str, Any]:
+    before, after = (" / ".join(filter(None, (r.text, r.pair))) for r in (row, edited))
+    return {"attack": attack, "text": before, "attacked": after, "was": was, "predicted": now}
+
+
+def _few_flips(flips: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Those nearest to a line in length, and no text twice."""
+    flips.sort(key=lambda flip: (abs(len(flip["text"]) - 70), flip["text"], flip["attack"]))
+    return list({flip["text"]: flip for flip in flips}.values())[:_FLIPS_SHOWN]
+
+
 def embedding_scores(
-    classifier: Classifier, examples: Sequence[Example], progress: Progress
+    predictor: Predictor, examples: Sequence[Example], progress: Progress
 ) -> dict[str, Any]:
     """Accuracy at each radius. A row that withstands one is not tried at a smaller one."""
-    standing = torch.zeros(len(examples), dtype=torch.bool)
-    by_radius = {}
+    standing, by_radius = torch.zeros(len(examples)), {}
     for done, radius in enumerate(reversed(PGD_RADII)):
         progress("Embedding PGD", done, len(PGD_RADII))
-        rows = (~standing).nonzero()[:, 0]
-        standing[rows] = survives_pgd(
-            classifier,
-            [examples[i] for i in rows],
-            radius,
-            steps=_PGD_STEPS,
-            restarts=_PGD_RESTARTS,
+        rows = (standing == 0).nonzero()[:, 0]
+        standing[rows] = merits_under_pgd(
+            predictor, [examples[i] for i in rows], radius, steps=_PGD_STEPS, restarts=_PGD_RESTARTS
         )
-        by_radius[str(radius)] = share(standing)
+        by_radius[str(radius)] = share(standing.tolist())
     progress("Embedding PGD", len(PGD_RADII), len(PGD_RADII))
     return {
         "rows": len(examples),
@@ -90,20 +148,18 @@ def _mistyped(word: str, rng: random.Random) -> str:
     return word[:at] + chr(ord("a") + int(rng.random() * 26)) + word[at + 1 :]
 
 
-def search_scores(classifier: Classifier, examples: Sequence[Example]) -> dict[str, float]:
-    """Robustness is the mean accuracy under random wrong letters and under two steps of PGD.
+def search_scores(predictor: Predictor, examples: Sequence[Example]) -> dict[str, float]:
+    """Robustness is the mean merit under random wrong letters and under two steps of PGD.
 
     The reporting suite has neither, so the search cannot fit itself to the reported figure.
     """
-    sample = fixed_sample(examples, _SEARCH_ROWS)
-    mistyped = _text_suite.at_random("search", _mistyped)(sample, classifier.margins)
-    survived = torch.cat(
-        [
-            classifier.margins(mistyped) > 0,
-            survives_pgd(classifier, sample, 0.05, steps=2, restarts=1),
-        ]
-    )
+    sample, merits = fixed_sample(examples, _SEARCH_ROWS), predictor.task.merits
+    mistyped = _text_suite.at_random("search", _mistyped)(sample, predictor.margins)
+    attacked = [
+        merits(predictor.margins(mistyped)),
+        merits_under_pgd(predictor, sample, 0.05, steps=2, restarts=1),
+    ]
     return {
-        "accuracy": share(classifier.margins(examples) > 0)["accuracy"],
-        "robustness": share(survived)["accuracy"],
+        "accuracy": float(merits(predictor.margins(sample)).double().mean()),
+        "robustness": float(torch.cat(attacked).double().mean()),
     }

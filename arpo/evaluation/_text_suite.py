@@ -14,7 +14,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
-from arpo.types import Example
+from arpo.types import Example, occurrences
 
 VERSION = "text-v1"
 T = TypeVar("T")
@@ -70,7 +70,16 @@ def _shuffled_places(example: Example, rng: random.Random) -> list[Place]:
     places = [
         (part, *match.span()) for part, text in enumerate(texts) for match in _WORD.finditer(text)
     ]
-    return sorted(places, key=lambda _: rng.random())
+    kept = [
+        (part, at, at + len(span))
+        for part, text in enumerate(texts)
+        for span in filter(None, example.protected)
+        for at in occurrences(span, text)
+    ]
+    free = [
+        p for p in places if not any(p[0] == k[0] and p[1] < k[2] and k[1] < p[2] for k in kept)
+    ]
+    return sorted(free, key=lambda _: rng.random())
 
 
 def _budget(places: Sequence[Place]) -> int:

@@ -3,13 +3,13 @@
 import zlib
 from collections import OrderedDict
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, Protocol
 
-import torch
 from torch import Tensor
 
-from arpo.errors import require, unknown
-from arpo.evaluation._scores import share
+from arpo.evaluation._intervals import share
+from arpo.evaluation._predictor import Predictor
 from arpo.perturb import _textattack
 from arpo.types import Example, Progress
 
@@ -41,10 +41,22 @@ def textattack_victim(model: Victim) -> Any:
     return Wrapper()
 
 
+@dataclass(frozen=True)
+class _Classifier:
+    predictor: Predictor
+    labels: list[str]
+    template: str
+
+    def predict_proba(self, texts: Sequence[Any]) -> Tensor:
+        pairs = ((text, None) if isinstance(text, str) else text for text in texts)
+        rows = [Example(text, pair=pair, template=self.template) for text, pair in pairs]
+        return self.predictor.logits(rows).softmax(-1)
+
+
 def recipe_scores(
-    model: Victim, examples: Sequence[Example], name: str, progress: Progress
+    predictor: Predictor, examples: Sequence[Example], name: str, progress: Progress
 ) -> dict[str, Any]:
-    require(name in RECIPES, unknown("attack", name, RECIPES))
+    model = _Classifier(predictor, list(predictor.task.labels), examples[0].template)
     recipe, corpora = RECIPES[name]
     textattack = _textattack.load()
     with _textattack.corpora(*corpora):
@@ -75,7 +87,7 @@ def recipe_scores(
     progress(f"TextAttack {name}", len(examples), len(examples))
     return {
         "rows": len(examples),
-        **share(torch.tensor(survived)),
+        **share(survived),
         "queries": queries,
         "flipped": flipped,
     }

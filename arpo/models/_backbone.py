@@ -1,109 +1,189 @@
-"""Loads a Hugging Face encoder with a sequence-classification head, and freezes it."""
+"""Loads any Hugging Face encoder, encoder-decoder or causal model, and freezes it."""
 
 import contextlib
-from collections.abc import Iterator
+import copy
+import hashlib
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import nn
 
 from arpo.errors import ConfigError
 from arpo.models._frozen_linear import speed_up
+from arpo.types import Family, Head
+
+_ENCODER_CLASSES = {
+    "sequence": "AutoModelForSequenceClassification",
+    "span": "AutoModelForQuestionAnswering",
+    "words": "AutoModelForMaskedLM",
+}
+_LANGUAGE_CLASSES = {"causal": "AutoModelForCausalLM", "encoder_decoder": "AutoModelForSeq2SeqLM"}
 
 
 @dataclass(frozen=True)
 class Backbone:
-    network: Any
-    tokenizer: Any
+    """All that is known of a model before its weights are read."""
+
     name: str
     revision: str | None
-    fresh_head: dict[str, Tensor]  # the first values of every weight that is trained
+    config: Any
+    tokenizer: Any
+    family: Family
+    positions: int  # how many tokens it can read at once, the prefix included
 
-    @property
-    def positions(self) -> int:
-        """How many tokens it can read at once, the prefix included."""
-        limit = getattr(self.network.config, "max_position_embeddings", None) or 10**9
-        table = getattr(
-            getattr(self.network.base_model, "embeddings", None), "position_embeddings", None
-        )
-        # RoBERTa's positions start after its padding index.
-        unused = getattr(table, "padding_idx", None)
-        return limit if unused is None else limit - unused - 1
-
-
-def load_backbone(name: str, revision: str | None, labels: int, seed: int) -> Backbone:
-    import transformers
-    from accelerate import PartialState
-
-    with _quiet(transformers.logging), torch.random.fork_rng(devices=[]), _explained(name):
-        torch.default_generator.manual_seed(seed)
-        options: dict[str, Any] = {"revision": revision, "trust_remote_code": False}
-        config = transformers.AutoConfig.from_pretrained(name, **options)
-        if (
-            config.is_encoder_decoder
-            or getattr(config, "is_decoder", False)
-            or type(config) not in transformers.MODEL_FOR_MASKED_LM_MAPPING
+    def identity(self) -> dict[str, str | None]:
+        """What a run records, to find the same weights again. A folder has no revision."""
+        digest = hashlib.sha256()
+        for path in (
+            sorted(Path(self.name).glob("*.safetensors")) if Path(self.name).is_dir() else ()
         ):
-            raise ConfigError(
-                f"{name} is a {config.model_type} model. Only encoders such as BERT, RoBERTa and "
-                "MiniLM are supported."
+            with path.open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+        contents = digest.hexdigest() if self.revision is None else None
+        return {"name": self.name, "revision": self.revision, "sha256": contents}
+
+    def load(self, heads: Sequence[Head], seed: int, dtype: torch.dtype) -> nn.ModuleList:
+        """A network for each head, all on one frozen body. Only new layers have a gradient."""
+        from accelerate import PartialState
+
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            if self.family == "encoder":
+                networks = self._encoders(heads, dtype)
+            else:
+                network, _ = self.read(_LANGUAGE_CLASSES[self.family], dtype)
+                networks = [network.requires_grad_(False)] * len(heads)
+        speed_up(networks[0])
+        # Dropout stays off: attacks need a model that does not change between passes.
+        return nn.ModuleList(networks).to(PartialState().device).eval()
+
+    def read(self, auto_class: str, dtype: torch.dtype, outputs: int = 2) -> tuple[Any, set[str]]:
+        """The model as that class of transformers, and the weights that its files lack."""
+        import transformers
+
+        config = copy.deepcopy(self.config)
+        config.num_labels = outputs
+        with loading(self.name):
+            network, report = getattr(transformers, auto_class).from_pretrained(
+                self.name,
+                config=config,
+                revision=self.revision,
+                dtype=dtype,
+                trust_remote_code=False,
+                use_safetensors=True,
+                ignore_mismatched_sizes=True,
+                output_loading_info=True,
             )
-        config.num_labels = labels
+        return network, set(report["missing_keys"])
+
+    def _encoders(self, heads: Sequence[Head], dtype: torch.dtype) -> list[Any]:
+        networks = []
+        for head in heads:
+            network, missing = self.read(_ENCODER_CLASSES[head.kind], dtype, head.outputs)
+            if missing and not head.is_trained:
+                raise ConfigError(
+                    f"{self.name} was saved without its masked-language head, so it cannot score "
+                    "label words. Leave task.label_words unset, or choose another model."
+                )
+            body = set(network.base_model.parameters())
+            for key, weight in network.named_parameters():
+                weight.requires_grad_(key in missing or (head.is_trained and weight not in body))
+            networks.append(network)
+        # A sequence head's body may have a pooler, which the others' lack.
+        shared = max((network.base_model for network in networks), key=_size)
+        for network in networks:
+            setattr(network, network.base_model_prefix, shared)
+        return networks
+
+
+def open_backbone(name: str, revision: str | None = None) -> Backbone:
+    import transformers
+
+    options: dict[str, Any] = {"revision": revision, "trust_remote_code": False}
+    with loading(name):
+        config = transformers.AutoConfig.from_pretrained(name, **options)
+        family = _family(config, name)
         tokenizer = transformers.AutoTokenizer.from_pretrained(name, **options)
-        network, loaded = transformers.AutoModelForSequenceClassification.from_pretrained(
-            name,
-            config=config,
-            dtype=torch.float32,
-            use_safetensors=True,
-            ignore_mismatched_sizes=True,
-            output_loading_info=True,
-            **options,
-        )
-    # Dropout stays off: the backbone is frozen, and attacks need a model that does not change.
-    network.to(PartialState().device).eval()
-    body = {id(weight) for weight in network.base_model.parameters()}
-    for key, weight in network.named_parameters():
-        weight.requires_grad_(id(weight) not in body or key in loaded["missing_keys"])
-    speed_up(network.base_model)
-    head = {
-        key: weight.detach().clone()
-        for key, weight in network.named_parameters()
-        if weight.requires_grad
-    }
-    if Path(name).is_dir():
-        return Backbone(network, tokenizer, str(Path(name).resolve()), None, head)
-    return Backbone(network, tokenizer, name, _commit(name, revision), head)
+    if not tokenizer.is_fast:
+        raise ConfigError(f"{name} has no fast tokenizer, which is needed to map words to tokens.")
+    return Backbone(*pinned(name, revision), config, tokenizer, family, _positions(config, family))
 
 
-def _commit(name: str, revision: str | None) -> str | None:
+def pinned(name: str, revision: str | None) -> tuple[str, str | None]:
+    """A name and revision that will find the same model from anywhere, and later."""
     from huggingface_hub import try_to_load_from_cache
 
+    if Path(name).is_dir():
+        return str(Path(name).resolve()), None
     cached = try_to_load_from_cache(name, "config.json", revision=revision)
-    return Path(cached).parent.name if isinstance(cached, str) else revision
+    return name, Path(cached).parent.name if isinstance(cached, str) else revision
+
+
+def light_copy(networks: nn.ModuleList) -> nn.ModuleList:
+    """A copy that a tuning may rewire freely. It shares the memory of the frozen weights."""
+    frozen = {
+        id(weight): nn.Parameter(weight.data, requires_grad=False)
+        for weight in networks.parameters()
+        if not weight.requires_grad
+    }
+    return copy.deepcopy(networks, frozen)
+
+
+def _size(module: nn.Module) -> int:
+    return sum(weight.numel() for weight in module.parameters())
+
+
+def _family(config: Any, name: str) -> Family:
+    import transformers
+
+    kind = type(config)
+    if config.is_encoder_decoder and kind in transformers.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING:
+        return "encoder_decoder"
+    if kind in transformers.MODEL_FOR_MASKED_LM_MAPPING and not getattr(config, "is_decoder", 0):
+        return "encoder"
+    if kind in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
+        return "causal"
+    if kind in transformers.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING:
+        return "encoder"
+    raise ConfigError(f"{name} is a {config.model_type} model, which is not a language model.")
+
+
+def _positions(config: Any, family: Family) -> int:
+    import transformers
+
+    limit = getattr(config, "max_position_embeddings", None) or 10**9
+    if family != "encoder":
+        return limit
+    with torch.device("meta"):
+        embeddings = getattr(transformers.AutoModel.from_config(config), "embeddings", None)
+    # RoBERTa's positions start after its padding index.
+    unused = getattr(getattr(embeddings, "position_embeddings", None), "padding_idx", None)
+    return limit if unused is None else limit - unused - 1
 
 
 @contextlib.contextmanager
-def _quiet(logging: Any) -> Iterator[None]:
-    """transformers warns that the head is untrained, which is the point."""
-    verbosity = logging.get_verbosity()
+def loading(name: str) -> Iterator[None]:
+    """Explains a failure, and hides transformers' warning that a new head is untrained."""
+    from safetensors import SafetensorError
+    from transformers import logging
+
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
-    try:
-        yield
-    finally:
-        logging.set_verbosity(verbosity)
-
-
-@contextlib.contextmanager
-def _explained(name: str) -> Iterator[None]:
+    logging.disable_progress_bar()
     try:
         yield
     except ConfigError:
         raise
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, SafetensorError) as error:
         cause = str(error).strip().partition("\n")[0]
         raise ConfigError(
             f"The model {name!r} did not load. It must be a Hugging Face model that this machine "
             f"can reach, or a folder, with safetensors weights. ({cause})"
         ) from error
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()

@@ -3,6 +3,7 @@
 PyTorch sends float32 products to MKL, which on AMD processors reaches half of oneDNN's speed.
 """
 
+import functools
 import platform
 from typing import Any
 
@@ -26,15 +27,31 @@ class _Product(torch.autograd.Function):
         return _product(grad, ctx.weight.T, None), None, None
 
 
+def _linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    if (
+        not (x.is_cpu and x.dtype == weight.dtype == torch.float32)
+        or weight.requires_grad
+        or torch.is_autocast_enabled("cpu")
+    ):
+        return nn.functional.linear(x, weight, bias)
+    if bias is not None and bias.requires_grad:
+        return _Product.apply(x, weight, None) + bias
+    return _Product.apply(x, weight, bias)
+
+
 class _FrozenLinear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
-        if (
-            input.is_cpu
-            and input.dtype == self.weight.dtype == torch.float32
-            and not self.weight.requires_grad
-        ):
-            return _Product.apply(input, self.weight, self.bias)
-        return super().forward(input)
+        return _linear(input, self.weight, self.bias)
+
+
+@functools.cache
+def _replacements() -> dict[type, type]:
+    from transformers.pytorch_utils import Conv1D
+
+    def forward(self: Any, x: Tensor) -> Tensor:
+        return _linear(x, self.weight.T, self.bias)
+
+    return {nn.Linear: _FrozenLinear, Conv1D: type("Conv1D", (Conv1D,), {"forward": forward})}
 
 
 def speed_up(model: nn.Module) -> None:
@@ -45,5 +62,4 @@ def speed_up(model: nn.Module) -> None:
         and hasattr(torch.ops.mkldnn, "_linear_pointwise")
     ):
         for module in model.modules():
-            if type(module) is nn.Linear:
-                module.__class__ = _FrozenLinear
+            module.__class__ = _replacements().get(type(module), type(module))

@@ -1,48 +1,77 @@
-"""A frozen backbone with a prefix before the text."""
+"""A frozen backbone with a tuning, and a head for each task."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from arpo.errors import RunError
-from arpo.models._backbone import Backbone
+from arpo.models._backbone import Backbone, light_copy
+from arpo.models._causal import CausalPasses
+from arpo.models._encoders import EncoderDecoderPasses, EncoderPasses
+from arpo.models._passes import Passes, Rows
 from arpo.models._tunings import Tuning
-from arpo.types import Batch, ModelOutput
-
-# On a CPU, one more call to the backbone costs about as much as this many tokens.
-_CALL_COST = 96
+from arpo.types import NO_TOKEN, Batch, Head, ModelOutput
 
 
 class PromptedModel(nn.Module):
-    """Lays out its input as PEFT's prompt tuning does, so the backbone's head reads slot 0.
+    """Works on a light copy of `networks`, which stay as they were for the next model.
 
-    Building one puts the backbone's head back to its first values.
+    Args:
+        split: Gives DI and DS features even where the tuning has no slots for them.
+        pack_limit: For a causal model, from `pack_limit`.
 
     Attributes:
         tokens_seen: Real tokens pushed through the backbone. A pass with no gradient counts half.
     """
 
-    def __init__(self, backbone: Backbone, tuning: Tuning) -> None:
+    def __init__(
+        self,
+        backbone: Backbone,
+        networks: nn.ModuleList,
+        heads: Sequence[Head],
+        tuning: Tuning,
+        *,
+        split: bool = False,
+        pack_limit: int = 0,
+    ) -> None:
         super().__init__()
-        self.network, self.tuning = backbone.network, tuning.to(backbone.network.device)
-        self.network.load_state_dict(backbone.fresh_head, strict=False)
-        self.tokens_seen = 0.0
+        self.backbone, self.heads, self.tokens_seen = backbone, list(heads), 0.0
+        self.networks, self.tuning = light_copy(networks), tuning
+        self.device, self._dtype = self.body.device, self.body.get_input_embeddings().weight.dtype
+        self.linears = nn.ModuleDict(
+            {
+                str(index): _linear(head, backbone)
+                for index, head in enumerate(heads)
+                if head.is_trained and backbone.family != "encoder"
+            }
+        )
+        self.head_parameters = [*self.linears.parameters(), *_trained(self.networks).values()]
+        tuning.adapt(self.body)
+        self.to(self.device).eval()
+        for weight in _trained(self).values():
+            weight.data = weight.data.float()
+        self._passes = [self._passes_for(index, pack_limit) for index in range(len(heads))]
+        self.is_split = split or self._passes[0].has_slot_features
 
     @property
-    def device(self) -> torch.device:
-        return self.network.device
+    def body(self) -> Any:
+        return self.networks[0].base_model
 
-    def head_parameters(self) -> list[nn.Parameter]:
-        return [weight for weight in self.network.parameters() if weight.requires_grad]
+    @property
+    def feature_width(self) -> int:
+        return self.backbone.config.hidden_size // (1 if self._passes[0].has_slot_features else 2)
+
+    def trained_parameters(self) -> dict[str, nn.Parameter]:
+        return _trained(self)
 
     def trained_weights(self) -> dict[str, Tensor]:
-        return {
-            name: w.detach().cpu().clone() for name, w in self.named_parameters() if w.requires_grad
-        }
+        return {name: weight.detach().cpu().clone() for name, weight in _trained(self).items()}
 
     def load_trained_weights(self, weights: Mapping[str, Tensor]) -> None:
-        wanted = {name: weight.shape for name, weight in self.trained_weights().items()}
+        wanted = {name: weight.shape for name, weight in _trained(self).items()}
         if wanted != {name: weight.shape for name, weight in weights.items()}:
             raise RunError(
                 "The saved weights do not fit this backbone. Has it changed since the run?"
@@ -50,46 +79,105 @@ class PromptedModel(nn.Module):
         self.load_state_dict(weights, strict=False)
 
     def embed(self, batch: Batch) -> Tensor:
-        return self.network.get_input_embeddings()(batch.input_ids)
+        """In float32, so that an attack's small steps are not rounded away."""
+        return self.body.get_input_embeddings()(batch.input_ids).float()
 
-    def forward(self, batch: Batch, embeddings: Tensor | None = None) -> ModelOutput:
+    def forward(self, batch: Batch, embeddings: Tensor | None = None, head: int = 0) -> ModelOutput:
         """`embeddings` stand in for `embed(batch)`."""
-        embeddings = self.embed(batch) if embeddings is None else embeddings
-        lengths, order = batch.attention_mask.sum(-1).sort(stable=True)
-        sizes = lengths.tolist()
-        self.tokens_seen += (sum(sizes) + len(sizes) * self.tuning.length) / (
-            1 if torch.is_grad_enabled() else 2
+        passes, rows = self._passes[head], self._rows(batch, embeddings)
+        sizes = rows.mask.sum(1)
+        if rows.answers is not None:
+            sizes = sizes + (rows.answers != NO_TOKEN).sum(1)
+        sizes, order = sizes.sort(stable=True)
+        outputs = []
+        for group in passes.groups(sizes.tolist()):
+            work = passes.work(sizes[group].tolist())
+            self.tokens_seen += work if torch.is_grad_enabled() else work / 2
+            with self._precision():
+                out = passes.run(_some(rows, order[group]))
+            if passes.head.kind == "span":
+                missing = rows.ids.shape[1] - out.logits.shape[1]
+                out = out._replace(logits=nn.functional.pad(out.logits, (0, 0, 0, missing)))
+            outputs.append(out)
+        logits, *features = (
+            torch.cat(parts)[order.argsort()].float() for parts in zip(*outputs, strict=True)
         )
-        groups = _length_groups(sizes, 0, len(sizes)) if embeddings.is_cpu else [(0, len(sizes))]
-        results = [self._run(batch, embeddings, order[a:b], sizes[b - 1]) for a, b in groups]
-        logits, slots = (torch.cat(parts)[order.argsort()] for parts in zip(*results, strict=True))
-        parts = self.tuning.split(slots)
-        invariant, specific = (part.mean(1) for part in parts) if parts else (None, None)
-        return ModelOutput(logits, slots[:, 0], invariant, specific)
+        read, invariant, specific = (_by_row(z, batch.owner) for z in features)
+        return ModelOutput(
+            logits, read, *((invariant, specific) if self.is_split else (None, None))
+        )
 
-    def _run(
-        self, batch: Batch, embeddings: Tensor, rows: Tensor, width: int
-    ) -> tuple[Tensor, Tensor]:
-        def after_prefix(values: Tensor, fill: int) -> Tensor:
-            return nn.functional.pad(values[rows, :width], (self.tuning.length, 0), value=fill)
+    @torch.no_grad()
+    def generate(self, batch: Batch, head: int = 0, **options: Any) -> list[str]:
+        """The continuation of each sequence. `options` are those of transformers' `generate`."""
+        tokenizer = self.backbone.tokenizer
+        filler = (
+            tokenizer.eos_token_id if tokenizer.pad_token_id is None else tokenizer.pad_token_id
+        )
+        plain = {"do_sample": False, "num_beams": 1, "repetition_penalty": 1.0}
+        ends = {"pad_token_id": filler, "eos_token_id": tokenizer.eos_token_id}
+        with self._precision():
+            tokens = self._passes[head].generate(self._rows(batch, None), plain | ends | options)
+        return tokenizer.batch_decode(
+            tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False
+        )
 
-        prefix = self.tuning.prefix().to(embeddings.dtype).expand(len(rows), -1, -1)
-        inputs = {"attention_mask": after_prefix(batch.attention_mask, 1)}
-        if batch.token_type_ids is not None:
-            inputs["token_type_ids"] = after_prefix(batch.token_type_ids, 0)
-        joined = torch.cat([prefix, embeddings[rows, :width]], 1)
-        out = self.network(inputs_embeds=joined, output_hidden_states=True, **inputs)
-        return out.logits, out.hidden_states[-1][:, : self.tuning.length]
+    def _rows(self, batch: Batch, embeddings: Tensor | None) -> Rows:
+        embeddings = self.tuning.shift(self.embed(batch) if embeddings is None else embeddings)
+        return Rows(
+            batch.input_ids,
+            embeddings.to(self._dtype),
+            batch.attention_mask,
+            batch.token_type_ids,
+            batch.answers,
+        )
+
+    def _precision(self) -> AbstractContextManager[Any]:
+        """Lets the trained float32 weights meet frozen ones of half the width."""
+        if self._dtype == torch.float32:
+            return nullcontext()
+        return torch.autocast(self.device.type, self._dtype)
+
+    def _passes_for(self, index: int, pack_limit: int) -> Passes:
+        linear = getattr(self.linears, str(index), None)
+        parts = (
+            self.networks[index],
+            self.heads[index],
+            linear,
+            self.tuning,
+            self.backbone.tokenizer,
+        )
+        if self.backbone.family == "causal":
+            return CausalPasses(*parts, pack_limit)
+        return (EncoderPasses if self.backbone.family == "encoder" else EncoderDecoderPasses)(
+            *parts
+        )
 
 
-def _length_groups(sizes: Sequence[int], start: int, end: int) -> Iterator[tuple[int, int]]:
-    """Splits rows, sorted by length, wherever that saves more padding than another call costs."""
-    saved, cut = max(
-        ((cut - start) * (sizes[end - 1] - sizes[cut - 1]), cut)
-        for cut in range(start + 1, end + 1)
+def _trained(module: nn.Module) -> dict[str, nn.Parameter]:
+    return {name: weight for name, weight in module.named_parameters() if weight.requires_grad}
+
+
+def _linear(head: Head, backbone: Backbone) -> nn.Linear:
+    """Starts at zero, since the states' scale is unknown. As in transformers, it has no bias."""
+    linear = nn.utils.skip_init(nn.Linear, backbone.config.hidden_size, head.outputs, bias=False)
+    nn.init.zeros_(linear.weight)
+    return linear
+
+
+def _some(rows: Rows, chosen: Tensor) -> Rows:
+    width = int(rows.mask[chosen].sum(1).max())
+    ids, embeddings, mask = (field[chosen, :width] for field in rows[:3])
+    types = None if rows.types is None else rows.types[chosen, :width]
+    return Rows(
+        ids, embeddings, mask, types, None if rows.answers is None else rows.answers[chosen]
     )
-    if saved <= _CALL_COST:
-        yield start, end
-    else:
-        yield from _length_groups(sizes, start, cut)
-        yield from _length_groups(sizes, cut, end)
+
+
+def _by_row(features: Tensor, owner: Tensor) -> Tensor:
+    """The mean over each row's sequences."""
+    counts = owner.bincount()
+    if len(counts) == len(owner):
+        return features
+    totals = features.new_zeros(len(counts), features.shape[1]).index_add(0, owner, features)
+    return totals / counts[:, None]

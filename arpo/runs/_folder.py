@@ -1,4 +1,5 @@
 import contextlib
+import hashlib
 import json
 import os
 from collections.abc import Iterator, Mapping
@@ -11,6 +12,7 @@ import safetensors.torch
 from torch import Tensor
 
 from arpo.errors import RunError
+from arpo.runs._state import loads
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
@@ -18,15 +20,21 @@ CONFIG = "config.yaml"
 WEIGHTS = "model.safetensors"
 METRICS = "metrics.json"
 TRIALS = "trials.json"
+REPORT = "report.html"
+FULL, SHORT = "json", "short.json"  # the suffixes of a trial's history
 _LOCK = ".lock"
 _PARTIAL = ".partial"
+
+
+def trial_file(number: int, suffix: str) -> str:
+    return f"trials/{number:03d}.{suffix}"
 
 
 class RunFolder:
     """Reads and writes a run's files. A file is either whole or absent."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path)
+        self.path = Path(path).expanduser()
 
     def has(self, name: str) -> bool:
         return (self.path / name).is_file()
@@ -69,6 +77,11 @@ class RunFolder:
             )
         return manifest
 
+    def digest(self) -> str:
+        """Of the chosen weights."""
+        with self._explained("read", WEIGHTS):
+            return hashlib.sha256((self.path / WEIGHTS).read_bytes()).hexdigest()
+
     def read_text(self, name: str) -> str:
         with self._explained("read", name):
             return (self.path / name).read_text(encoding="utf-8")
@@ -80,6 +93,10 @@ class RunFolder:
     def read_weights(self, name: str) -> dict[str, Tensor]:
         with self._explained("read", name):
             return safetensors.torch.load((self.path / name).read_bytes())
+
+    def read_state(self, name: str) -> Any:
+        with self._explained("read", name):
+            return loads((self.path / name).read_bytes())
 
     def write_json(self, name: str, content: object) -> None:
         self.write(name, (json.dumps(content, indent=2, allow_nan=False) + "\n").encode())
@@ -109,5 +126,5 @@ class RunFolder:
             raise RunError(
                 f"Cannot {verb} {self.path / name}: {error.strerror or error}."
             ) from error
-        except (ValueError, safetensors.SafetensorError) as error:
-            raise RunError(f"{self.path / name} is damaged: {error}") from error
+        except (ValueError, KeyError, RecursionError, safetensors.SafetensorError) as error:
+            raise RunError(f"{self.path / name} is damaged: {error}.") from error

@@ -1,111 +1,117 @@
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from arpo.errors import notify
-from arpo.types import WORD, Batch, Example
+from arpo.errors import ConfigError, unknown
+from arpo.tasks._metrics import f1_and_matthews
+from arpo.tasks._task import Model, Task, tasks
+from arpo.tasks._tokeniser import Tokeniser, Tokens
+from arpo.types import Batch, Example, Head
 
 
-class Classification:
-    """One label for a text, or for a pair of texts."""
+class Decision(Task):
+    """A task with one right option in each row. Its targets are that option's index, or -1."""
 
-    def __init__(
-        self, tokenizer: Any, labels: Sequence[str], max_length: int, device: torch.device
-    ) -> None:
-        self.labels, self.max_length = list(labels), max_length
-        self._tokenizer, self._device = tokenizer, device
-        self._label_ids: dict[str | None, int] = {
-            label: index for index, label in enumerate(labels)
-        }
-        self._special = torch.tensor(
-            [i for i in tokenizer.all_special_ids if i != tokenizer.unk_token_id]
-        )
-
-    def encode(self, examples: Sequence[Example]) -> Batch:
-        tokens = self._tokenize(examples, self.max_length)
-        editable = [
-            [
-                _is_editable(row, part, span)
-                for part, span in zip(encoding.sequence_ids, encoding.offsets, strict=True)
-            ]
-            for row, encoding in zip(examples, tokens.encodings, strict=True)
-        ]
-        ids = torch.tensor(tokens["input_ids"])
-        types = tokens.get("token_type_ids")
-        return Batch(
-            ids.to(self._device),
-            torch.tensor(tokens["attention_mask"], device=self._device),
-            None if types is None else torch.tensor(types, device=self._device),
-            (torch.tensor(editable) & ~torch.isin(ids, self._special)).to(self._device),
-            self.targets(examples),
-        )
-
-    def targets(self, examples: Sequence[Example]) -> Tensor:
-        return torch.tensor(
-            [self._label_ids.get(row.label, -1) for row in examples], device=self._device
-        )
+    def options(self, logits: Tensor, batch: Batch) -> Tensor:
+        """(rows, options)."""
+        return logits
 
     def losses(self, logits: Tensor, batch: Batch) -> Tensor:
-        """(rows,)."""
-        return torch.nn.functional.cross_entropy(logits, batch.labels, reduction="none")
+        scores = self.options(logits, batch)
+        return torch.nn.functional.cross_entropy(scores, batch.targets, reduction="none")
 
-    def notify_of_cuts(self, examples: Sequence[Example]) -> None:
-        chunks = (examples[start : start + 1024] for start in range(0, len(examples), 1024))
-        masks = (
-            mask
-            for chunk in chunks
-            for mask in self._tokenize(chunk, self.max_length + 1)["attention_mask"]
-        )
-        if cut := sum(sum(mask) > self.max_length for mask in masks):
-            notify(
-                f"{cut} of {len(examples)} rows are cut to {self.max_length} tokens "
-                "(data.max_length)."
-            )
+    def margins(self, logits: Tensor, batch: Batch) -> Tensor:
+        """The right option's logit less the best other one's: positive where the model is right."""
+        scores, right = self.options(logits, batch), batch.targets[:, None]
+        return scores.gather(-1, right)[:, 0] - scores.scatter(-1, right, -torch.inf).amax(-1)
 
-    def word_scores(
-        self, examples: Sequence[Example], token_scores: Tensor
-    ) -> list[dict[str, float]]:
-        """For each row, its words with the highest of their tokens' (rows, tokens) scores."""
-        encodings = self._tokenize(examples, self.max_length).encodings
-        result = []
-        for row, encoding, scores in zip(examples, encodings, token_scores.tolist(), strict=True):
-            words: dict[str, float] = {}
-            for part, text in enumerate(_segments(row)):
-                for word in WORD.finditer(text):
-                    tokens = {encoding.char_to_token(at, part) for at in range(*word.span())} - {
-                        None
-                    }
-                    words[word[0]] = max(
-                        [words.get(word[0], 0.0), *(scores[token] for token in tokens)]
-                    )
-            result.append(words)
-        return result
+    def merits(self, margins: Tensor) -> Tensor:
+        return (margins > 0).float()
 
-    def _tokenize(self, examples: Sequence[Example], max_length: int) -> Any:
-        inputs = [parts if len(parts) == 2 else parts[0] for parts in map(_segments, examples)]
-        return self._tokenizer(
-            inputs, padding=True, padding_side="right", truncation=True, max_length=max_length
-        )
+    def _decide(self, model: Model, examples: Sequence[Example]) -> list[int]:
+        batch = self.encode(examples)
+        return self.options(model(batch).logits, batch).argmax(-1).tolist()
 
 
-def _segments(example: Example) -> tuple[str, ...]:
-    first = example.template.replace("{text}", example.text)
-    return (first,) if example.pair is None else (first, example.pair)
+@tasks.register("classification")
+class Classification(Decision):
+    """One label for a text, or for a pair of texts.
 
+    Args:
+        label_words: The word that the language model says for each label, in place of a trained
+            head. A label that is left out is its own word. An encoder-decoder always uses words,
+            since PEFT cannot put a prompt before its head.
+    """
 
-def _is_editable(example: Example, part: int | None, span: tuple[int, int]) -> bool:
-    if part is None:
-        return False
-    text, shift = (
-        (example.text, example.template.index("{text}")) if part == 0 else (example.pair or "", 0)
-    )
-    start, end = span[0] - shift, span[1] - shift
-    if end <= 0 or start >= len(text):
-        return False
-    # An occurrence overlaps the token if it fits in this window around it.
-    return not any(
-        kept and kept in text[max(0, start - len(kept) + 1) : end + len(kept) - 1]
-        for kept in example.protected
-    )
+    layout = "classification"
+
+    def __init__(
+        self,
+        tokeniser: Tokeniser,
+        *,
+        labels: Sequence[str],
+        label_words: Mapping[str, str] | None = None,
+    ) -> None:
+        super().__init__(tokeniser)
+        self.labels, self.classes = list(labels), len(labels)
+        self._indices: dict[str | None, int] = {label: i for i, label in enumerate(labels)}
+        self.head = Head("sequence", len(labels))
+        if label_words or tokeniser.family == "encoder_decoder":
+            self.head = Head("words", words=self._word_tokens(label_words or {}))
+
+    @classmethod
+    def facts(cls, examples: Sequence[Example], labels: Sequence[str]) -> dict[str, Any]:
+        return {"labels": list(labels)}
+
+    def sequences(self, examples: Sequence[Example]) -> list[list[Tokens]]:
+        if self.head.kind == "words" and self.tokeniser.family == "encoder":
+            mask = self.tokeniser.tokenizer.mask_token
+            examples = [
+                row if mask in row.template else replace(row, template=f"{mask}: {row.template}")
+                for row in examples
+            ]
+        return super().sequences(examples)
+
+    def targets(self, examples: Sequence[Example]) -> Tensor:
+        return torch.tensor([self._indices.get(row.label, -1) for row in examples])
+
+    def classes_of(self, logits: Tensor, batch: Batch) -> Tensor:
+        return torch.where(batch.targets < 0, logits.argmax(-1), batch.targets)
+
+    def predict(self, model: Model, examples: Sequence[Example]) -> list[str]:
+        return [self.labels[index] for index in self._decide(model, examples)]
+
+    def score(self, prediction: str, example: Example) -> float:
+        return float(prediction == example.label)
+
+    def metrics(self, predictions: Sequence[str], examples: Sequence[Example]) -> dict[str, float]:
+        f1, matthews = f1_and_matthews([row.label for row in examples], predictions)
+        return super().metrics(predictions, examples) | {"f1": f1, "matthews": matthews}
+
+    def _word_tokens(self, words: Mapping[str, str]) -> tuple[int, ...]:
+        """Each label's first token that is not blank, and that no other label's word has."""
+        for label in words:
+            if label not in self.labels:
+                raise ConfigError(f"task.label_words: {unknown('label', label, self.labels)}")
+        tokenizer = self.tokeniser.tokenizer
+        spelled = {label: str(words.get(label, label)) for label in self.labels}
+        pieces = {
+            label: tokenizer.encode(f" {word}", add_special_tokens=False)
+            for label, word in spelled.items()
+        }
+        chosen = []
+        for label, own in pieces.items():
+            taken = {token for other in pieces if other != label for token in pieces[other]}
+            free = [
+                token for token in own if token not in taken and tokenizer.decode(token).strip()
+            ]
+            if not free:
+                raise ConfigError(
+                    f"Every token of the label word {spelled[label]!r} is also in another label's "
+                    f"word. Give it another, as in task.label_words.{label}=WORD."
+                )
+            chosen.append(free[0])
+        return tuple(chosen)

@@ -1,100 +1,134 @@
-"""A whole run: its trials, the choice among them, and the scores of the chosen model."""
+"""A whole run: its search, and the scores of the chosen model."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass
+import contextlib
+import functools
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
-from arpo.data._corpus import Corpus
-from arpo.errors import TrainingError, notify
-from arpo.evaluation._classifier import Classifier
-from arpo.evaluation._probes import probe_model
-from arpo.evaluation._scores import search_scores, text_scores
-from arpo.runs._folder import METRICS, TRIALS, WEIGHTS, RunFolder
-from arpo.search import Study
+from arpo.errors import RunError
+from arpo.evaluation._probes import probe_model, projection
+from arpo.evaluation._scores import Scoring
+from arpo.runs._checkpoint import Checkpoint
+from arpo.runs._folder import FULL, METRICS, WEIGHTS, RunFolder, trial_file
+from arpo.training._objective import Objective
+from arpo.training._ray import ray_workers
+from arpo.training._runner import Outcome, Request, Results, Runner
+from arpo.training._search import RunAll, Search
 from arpo.training._strategies import Plan
-from arpo.training._trainer import Trainer
+from arpo.training._trackers import Trackers
 from arpo.types import Progress
 
 
 @dataclass(frozen=True)
 class Experiment:
-    """Saves each trial as it ends, and picks up after the last one that was saved.
+    """Picks up wherever the folder shows that it stopped.
 
     Attributes:
-        build_trainer: Gives a trainer in the same fresh state each time, but for the plan.
-        study: Its queue holds the default plan. With `trials` 0, that plan alone is trained.
-        preferences: Weights for choosing from the front. Without any, its knee is chosen.
+        plan: What is trained where there is no `search`.
+        build_runner: Makes another `runner`, in a Ray worker.
+        workers: How many of those there are. With 0, trials run here.
+        save_every: Seconds between checkpoints.
     """
 
     folder: RunFolder
-    corpus: Corpus
-    build_trainer: Callable[[Plan], Trainer]
-    study: Study
-    trials: int
-    preferences: Mapping[str, float]
+    plan: Plan
+    search: Search | None
+    runner: Runner
+    build_runner: Callable[[], Runner]
+    workers: int
+    steps: int
+    save_every: float
+    scoring: Scoring
+    trackers: Trackers
 
     def run(self, progress: Progress) -> dict[str, Any]:
-        """Returns the metrics, which are also the last file written."""
-        if self.folder.has(TRIALS):
-            self.study.load_state_dict(self.folder.read_json(TRIALS))
-        while len(self.study.trials) < max(1, self.trials):
-            self._run_trial(progress)
-        if not self.study.pareto_front():
-            raise TrainingError(f"Every trial failed. The last: {self.study.trials[-1].error}")
+        """Returns the metrics, whose file marks the run as finished."""
+        with contextlib.closing(self.trackers):
+            with self._workers(progress) as run_all:
+                tracked = functools.partial(self._tracked, run_all, progress)
+                if self.search:
+                    self.search.run(tracked)
+                elif not self.folder.has(trial_file(0, FULL)):
+                    [(_, result)] = tracked([Request(0, self.plan, 1.0, "Training")])
+                    if isinstance(result, Exception):
+                        raise result
+                    result.save(self.folder, 0)
+            self.runner.dismiss()
+            Checkpoint(self.folder, "").clear()
+            return self.finish(self.search.choose() if self.search else 0, progress)
 
-        chosen = self.study.best(self.preferences)
-        plan, weights = (
-            Plan.from_params(chosen.params),
-            self.folder.read_weights(_trial_file(chosen.number, "safetensors")),
-        )
-        trainer = self.build_trainer(plan)
+    def finish(self, number: int, progress: Progress) -> dict[str, Any]:
+        """Makes that trial the run's model, and scores it."""
+        weights = _trial_weights(self.folder, number)
+        history = self.folder.read_json(trial_file(number, FULL))
+        trainer = self.runner.build_trainer(Plan(**history["strategy"]))
         trainer.model.load_trained_weights(weights)
-        self.folder.write_weights(WEIGHTS, weights)
+        first = next(iter(trainer.objectives.values()))
         metrics = {
-            "trial": chosen.number,
-            "trials": len(self.study.trials),
-            "strategy": asdict(plan),
-            "objectives": chosen.values,
-            "gate": self.folder.read_json(_trial_file(chosen.number, "json"))["gate"],
-            **self._final_scores(Classifier(trainer.model, trainer.task), progress),
+            "trial": number,
+            "trials": self.search.trials if self.search else 1,
+            "strategy": history["strategy"],
+            "objectives": history["scores"],
+            "training_tokens": history["training_tokens"],
+            "gate": history["gate"],
+            **self._domain_scores(trainer.objectives, progress),
+            "probes": probe_model(first.predictor, first.corpus.holdout),
+            "projection": projection(
+                first.predictor, [*first.corpus.holdout, *first.corpus.target]
+            ),
+            "search": self.search.summary() if self.search else None,
         }
+        # Without its metrics a run is unfinished, so they never describe another model.
+        (self.folder.path / METRICS).unlink(missing_ok=True)
+        self.folder.write_weights(WEIGHTS, weights)
         self.folder.write_json(METRICS, metrics)
         return metrics
 
-    def _run_trial(self, progress: Progress) -> None:
-        trial = self.study.ask()
-        trainer = self.build_trainer(Plan.from_params(trial.params))
-        stage = f"Trial {trial.number + 1} of {self.trials}" if self.trials else "Training"
-        try:
-            history = trainer.train(lambda step: progress(stage, step, trainer.schedule.steps))
-        except TrainingError as error:
-            if not self.trials:
-                raise
-            notify(f"{stage} failed: {error}")
-            self.study.tell(trial, error=error)
-        else:
-            scores = search_scores(Classifier(trainer.model, trainer.task), self.corpus.validation)
-            self.folder.write_weights(
-                _trial_file(trial.number, "safetensors"), trainer.model.trained_weights()
-            )
-            self.folder.write_json(_trial_file(trial.number, "json"), history)
-            self.study.tell(trial, scores | {"cost": history["cost"]})
-        self.folder.write_json(TRIALS, self.study.state_dict())
+    def _workers(self, progress: Progress) -> contextlib.AbstractContextManager[RunAll]:
+        if self.workers and self.search:
+            return ray_workers(self.build_runner, self.workers)
+        return contextlib.nullcontext(functools.partial(self._run_here, progress))
 
-    def _final_scores(self, classifier: Classifier, progress: Progress) -> dict[str, Any]:
-        scores: dict[str, Any] = {}
-        for role, examples in (("source", self.corpus.validation), ("target", self.corpus.target)):
-            scores[role] = {
-                domain: text_scores(
-                    classifier,
-                    [row for row in examples if row.domain == domain],
-                    progress,
-                    f"Attacking {role} {domain}",
-                )
-                for domain in dict.fromkeys(row.domain for row in examples)
-            }
-        return scores | {"probes": probe_model(classifier, self.corpus.validation)}
+    def _run_here(self, progress: Progress, requests: Iterable[Request]) -> Results:
+        def on_step(request: Request, done: int, steps: list[dict[str, float]]) -> None:
+            progress(request.stage, done, self.steps)
+            self.trackers.catch_up(request.stage, steps)
+
+        def checkpoint(request: Request) -> Checkpoint:
+            return Checkpoint(self.folder, f"{request.number} {request.share}", self.save_every)
+
+        return self.runner.run_all(requests, on_step, checkpoint)
+
+    def _tracked(self, run_all: RunAll, progress: Progress, requests: Iterable[Request]) -> Results:
+        for request, result in run_all(requests):
+            if isinstance(result, Outcome):
+                self.trackers.catch_up(request.stage, result.history["steps"])
+                self.trackers.log("trials", result.history["scores"], request.number)
+            yield request, result
+            progress(request.stage, self.steps, self.steps)
+
+    def _domain_scores(
+        self, objectives: Mapping[str, Objective], progress: Progress
+    ) -> dict[str, Any]:
+        scores: dict[str, Any] = {"source": {}, "target": {}}
+        scorings = {"source": replace(self.scoring, sample=0, recipes=()), "target": self.scoring}
+        for task, own in objectives.items():
+            for role, examples in (("source", own.corpus.holdout), ("target", own.corpus.target)):
+                for domain in dict.fromkeys(row.domain for row in examples):
+                    name = f"{task}: {domain}" if len(objectives) > 1 else domain
+                    rows = [row for row in examples if row.domain == domain]
+                    scores[role][name] = scorings[role](
+                        own.predictor, rows, progress, f"Scoring {role} {name}"
+                    )
+                    self.trackers.log(f"{role}/{name}", scores[role][name], self.steps)
+        return scores
 
 
-def _trial_file(number: int, suffix: str) -> str:
-    return f"trials/{number:03d}.{suffix}"
+def _trial_weights(folder: RunFolder, number: int) -> dict[str, Any]:
+    if not folder.has(trial_file(number, "safetensors")):
+        saved = sorted(int(path.stem) + 1 for path in folder.path.glob("trials/[0-9]*.safetensors"))
+        raise RunError(
+            f"{folder.path} has no model from trial {number + 1}. Trained in full: {saved}."
+        )
+    return folder.read_weights(trial_file(number, "safetensors"))

@@ -1,12 +1,13 @@
 """A strategy as a point of the search space (Eq. 11)."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from arpo.search import Choice, Float
 
 OBJECTIVES = {"accuracy": "max", "robustness": "max", "cost": "min"}
+_ON, _STRENGTH, _SETTING = ".on", ".strength", "set."
 
 
 @dataclass(frozen=True)
@@ -16,35 +17,41 @@ class Plan:
     operators: dict[str, float]  # the strength of each that is on
     alpha: float
     theta: float | None  # None where the gate has no threshold
+    settings: dict[str, float] = field(default_factory=dict)  # those that matter from step 0
+
+    def without_operators(self) -> "Plan":
+        return replace(self, operators={})
 
     def as_params(self, space: Mapping[str, object]) -> dict[str, Any]:
-        params: dict[str, Any] = {
-            f"{name}.strength": strength for name, strength in self.operators.items()
-        }
-        params |= {
-            key: key.removesuffix(".on") in self.operators for key in space if key.endswith(".on")
-        }
-        return (
-            params | {"alpha": self.alpha} | ({} if self.theta is None else {"theta": self.theta})
-        )
+        return {
+            **{key: key.removesuffix(_ON) in self.operators for key in space if key.endswith(_ON)},
+            **{name + _STRENGTH: strength for name, strength in self.operators.items()},
+            **{_SETTING + name: value for name, value in self.settings.items()},
+            "alpha": self.alpha,
+        } | ({} if self.theta is None else {"theta": self.theta})
 
     @classmethod
     def from_params(cls, params: Mapping[str, Any]) -> "Plan":
         strengths = {
-            key.removesuffix(".strength"): value
-            for key, value in params.items()
-            if key.endswith(".strength")
+            k.removesuffix(_STRENGTH): v for k, v in params.items() if k.endswith(_STRENGTH)
         }
-        return cls(strengths, params["alpha"], params.get("theta"))
+        settings = {
+            k.removeprefix(_SETTING): v for k, v in params.items() if k.startswith(_SETTING)
+        }
+        return cls(strengths, params["alpha"], params.get("theta"), settings)
 
 
-def strategy_space(max_strengths: Mapping[str, float], default: Plan) -> dict[str, Float | Choice]:
-    """A switch and a strength for each operator, then alpha and theta. It contains `default`."""
+def strategy_space(
+    max_strengths: Mapping[str, float], ranges: Mapping[str, tuple[float, float]], default: Plan
+) -> dict[str, Float | Choice]:
+    """A switch and a strength for each operator, alpha, theta and any settings, around `default`."""
     space: dict[str, Float | Choice] = {}
     for name, most in max_strengths.items():
-        space[f"{name}.on"] = Choice([False, True])
-        space[f"{name}.strength"] = Float(
-            0, max(most, default.operators.get(name, 0)), when={f"{name}.on": True}
-        )
+        space[name + _ON] = Choice([False, True])
+        most = max(most, default.operators.get(name, 0))
+        space[name + _STRENGTH] = Float(0, most, when={name + _ON: True})
     space["alpha"] = Float(0, max(1, default.alpha))
+    for name, (low, high) in ranges.items():
+        usual = default.settings[name]
+        space[_SETTING + name] = Float(min(low, usual), max(high, usual))
     return space | ({} if default.theta is None else {"theta": Float(0, 1)})

@@ -1,187 +1,195 @@
-"""total = task(clean) + disentangle + gate * alpha * (task(perturbed) + pair)."""
+"""The loop. Its whole state can be saved, and a training that resumes from it is unchanged."""
 
+import copy
+import itertools
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from arpo.data._corpus import Corpus
 from arpo.data._sampler import batches
 from arpo.errors import TrainingError, notify
 from arpo.gate import Gate
-from arpo.losses import Disentanglement, pair_loss
 from arpo.models._prompted import PromptedModel
-from arpo.perturb import Strategy
-from arpo.tasks._classification import Classification
-from arpo.types import Batch, Example, ModelOutput
+from arpo.training._objective import Objective, Terms
+from arpo.training._team import Team
+from arpo.training._updates import Schedule, Updates
+from arpo.types import Example
 
 _MOST_BAD_STEPS = 10
+_MOST_SIGNAL_COORDINATES = 4096
 
 
-@dataclass(frozen=True)
-class Schedule:
-    steps: int
-    batch_size: int
-    lr: float
-    head_lr: float
-    weight_decay: float
-    warmup: float  # the share of the steps over which the learning rate rises
-    ramp: float  # the same for the disentanglement terms
-    balanced: bool
-    seed: int
+class Signal(NamedTuple):
+    """What the gate hears of one step."""
 
-    def lr_factor(self, step: int) -> float:
-        rising = (step + 1) / max(1.0, self.warmup * self.steps)
-        return min(1.0, rising, (self.steps - step) / max(1.0, (1 - self.warmup) * self.steps))
-
-    def ramp_factor(self, step: int) -> float:
-        return min(1.0, (step + 1) / max(1.0, self.ramp * self.steps))
-
-
-@dataclass(frozen=True)
-class Adversary:
-    """When to perturb, how, and how much it counts."""
-
-    gate: Gate
-    strategy: Strategy
-    alpha: float
-    pair_weight: float
+    loss: float
+    gradient: Tensor
+    task: str
 
 
 @dataclass
-class Trainer:
-    model: PromptedModel
-    task: Classification
-    corpus: Corpus
-    schedule: Schedule
-    disentanglement: Disentanglement | None
-    adversary: Adversary
+class _Record:
+    steps: list[dict[str, float]] = field(default_factory=list)
+    faults: list[tuple[int, str]] = field(default_factory=list)  # each bad step, and its term
+    clean_tokens: float = 0.0
+    perturbed_tokens: float = 0.0
+    # In a short trial, the steps from `start` on stand for all those from `opening` on.
+    opening: int = 0
+    start: int = 0
 
-    def train(self, on_step: Callable[[int], None]) -> dict[str, Any]:
-        """Returns the history: each step's terms, the gate's events, and the relative cost."""
-        schedule, model = self.schedule, self.model
-        groups = [
-            (list(model.tuning.parameters()), schedule.lr),
-            (model.head_parameters(), schedule.head_lr),
-        ]
-        optimiser = torch.optim.AdamW(
-            [{"params": p, "lr": lr} for p, lr in groups], weight_decay=schedule.weight_decay
-        )
-        stream = batches(
-            self.corpus.train, schedule.batch_size, balanced=schedule.balanced, seed=schedule.seed
-        )
-        history, faults, in_a_row = [], Counter[str](), 0
-        self._clean_tokens, tokens_before = 0.0, model.tokens_seen
-        for step in range(schedule.steps):
-            on_step(step)
-            optimiser.zero_grad()
-            with torch.enable_grad():
-                terms = self._accumulate_gradients(next(stream), step)
-            norm = torch.nn.utils.clip_grad_norm_(
-                [weight for weights, _ in groups for weight in weights], 1.0
-            )
-            bad = [
-                name
-                for name, value in (terms | {"gradient": float(norm)}).items()
-                if not math.isfinite(value)
-            ]
-            history.append(
-                {name: round(value, 5) for name, value in terms.items() if name not in bad}
-            )
-            faults.update(bad[:1])
-            in_a_row = in_a_row + 1 if bad else 0
-            if in_a_row == _MOST_BAD_STEPS:
-                raise TrainingError(
-                    f"The {bad[0]} term was not finite for {in_a_row} steps in a row, up to step "
-                    f"{step + 1}. Lower train.lr, or that term's weight."
-                )
-            if not bad:
-                for group, (_, lr) in zip(optimiser.param_groups, groups, strict=True):
-                    group["lr"] = lr * schedule.lr_factor(step)
-                optimiser.step()
-        on_step(schedule.steps)
-        for name, count in faults.items():
+
+class Trainer:
+    """Takes the tasks in turn, a step each.
+
+    Args:
+        objectives: By the name of their task.
+        alpha: The weight of the perturbed terms.
+    """
+
+    def __init__(
+        self,
+        model: PromptedModel,
+        objectives: Mapping[str, Objective],
+        schedule: Schedule,
+        updates: Updates,
+        gate: Gate,
+        alpha: float,
+        team: Team,
+    ) -> None:
+        self.model, self.objectives, self.schedule = model, dict(objectives), schedule
+        self.gate, self.alpha, self._updates, self._team = gate, alpha, updates, team
+        self.perturbs = bool(alpha) and any(len(own.strategy) for own in objectives.values())
+        self.record = _Record()
+        self._lessons = self._lesson_stream()
+
+    @property
+    def step(self) -> int:
+        """How many steps are done."""
+        return len(self.record.steps)
+
+    def train(self, on_step: Callable[[], None] = lambda: None) -> dict[str, Any]:
+        """Runs to the end. Returns each step's terms, the gate's events, and the relative cost."""
+        while self.step < self.schedule.steps:
+            self.advance()
+            on_step()
+        record = self.record
+        for name, count in Counter(name for _, name in record.faults).items():
             notify(f"Skipped {count} step(s) in which the {name} term was not finite.")
+        tokens = self._team.mean({"clean": record.clean_tokens, "more": record.perturbed_tokens})
         return {
-            "cost": (model.tokens_seen - tokens_before) / self._clean_tokens,
-            "gate": [event._asdict() for event in self.adversary.gate.events],
-            "steps": history,
+            "cost": 1 + self._stretch() * tokens["more"] / tokens["clean"],
+            "gate": [event._asdict() for event in self.gate.events],
+            "steps": record.steps,
         }
 
-    def _accumulate_gradients(self, examples: list[Example], step: int) -> dict[str, float]:
-        batch, before = self.task.encode(examples), self.model.tokens_seen
-        embeddings = self.model.embed(batch).detach().requires_grad_()
-        out = self.model(batch, embeddings)
-        self._clean_tokens += self.model.tokens_seen - before
-        terms = {"task": self.task.losses(out.logits, batch).mean()}
-        weight = self._gate_weight(terms["task"])
-        terms |= self._disentangling_terms(out, examples, batch, step)
-        torch.stack(list(terms.values())).sum().backward()
-        if weight and embeddings.grad is not None:
-            # The clean backward pass has left a gradient at the embeddings, which attacks reuse.
-            perturbed = self._perturbed_terms(examples, batch, embeddings.grad, step)
-            (weight * self.adversary.alpha * torch.stack(list(perturbed.values())).sum()).backward()
-            terms |= perturbed
-        return {name: float(value.detach()) for name, value in terms.items()} | {"gate": weight}
-
-    def _gate_weight(self, task_loss: Tensor) -> float:
-        if not (self.adversary.alpha and len(self.adversary.strategy)):
+    def hear(self, signal: Signal) -> float:
+        """The gate's weight."""
+        if not self.perturbs:
             return 0.0
-        # At the head, the gradient costs no pass through the backbone.
-        parts = torch.autograd.grad(
-            task_loss, self.model.head_parameters(), retain_graph=True, materialize_grads=True
-        )
-        return self.adversary.gate.update(task_loss, torch.cat([part.flatten() for part in parts]))
+        return self.gate.update(signal.loss, signal.gradient, task=signal.task)
 
-    def _disentangling_terms(
-        self, out: ModelOutput, examples: Sequence[Example], batch: Batch, step: int
-    ) -> dict[str, Tensor]:
-        if self.disentanglement is None or out.z_invariant is None or out.z_specific is None:
-            return {}
-        prefixes = self.model.tuning.split(self.model.tuning.prefix())
-        terms = self.disentanglement(
-            out.z_invariant, out.z_specific, batch.labels, self._domain_ids(examples), prefixes
-        )
-        return {name: self.schedule.ramp_factor(step) * value for name, value in terms.items()}
+    @torch.enable_grad()
+    def advance(self) -> Signal:
+        name, parts = next(self._lessons)
+        objective, record, values = self.objectives[name], self.record, dict[str, float]()
 
-    def _perturbed_terms(
-        self, examples: list[Example], batch: Batch, gradient: Tensor, step: int
-    ) -> dict[str, Tensor]:
-        strategy, seed = self.adversary.strategy, self.schedule.seed * 1_000_003 + step
-        aimed = any(operator.choose == "salient" for operator in strategy.text_operators)
-        saliency = self.task.word_scores(examples, gradient.norm(dim=-1)) if aimed else None
-        edited = strategy.edit(examples, seed=seed, loss=self._row_losses, saliency=saliency)
-        unchanged = edited == examples
-        batch = batch if unchanged else self.task.encode(edited)
-        embeddings = strategy.attack(
-            self.model.embed(batch),
-            lambda moved: self.task.losses(self.model(batch, moved).logits, batch).mean(),
-            mask=batch.editable,
-            gradient=gradient if unchanged else None,
-            seed=seed,
-        )
-        out = self.model(batch, embeddings)
-        terms = {"perturbed": self.task.losses(out.logits, batch).mean()}
-        if (
-            self.adversary.pair_weight
-            and out.z_specific is not None
-            and len({row.domain for row in edited}) > 1
-        ):
-            terms["pair"] = self.adversary.pair_weight * pair_loss(
-                out.z_specific, self._domain_ids(edited)
+        def backward(terms: Terms, weight: float) -> None:
+            self._updates.backward(weight / len(parts) * torch.stack(list(terms.values())).sum())
+            for key, term in terms.items():
+                values[key] = values.get(key, 0.0) + float(term.detach()) / len(parts)
+
+        before, passes = self.model.tokens_seen, []
+        for rows, unlabelled in parts:
+            terms, clean = objective.clean(rows, unlabelled, self.schedule.ramp_factor(self.step))
+            backward(terms, 1.0)
+            passes.append(clean)
+        record.clean_tokens += self.model.tokens_seen - before
+
+        signal = Signal(values["task"], self._gradient_sample(), name)
+        before, weight = self.model.tokens_seen, self.hear(signal)
+        for index, clean in enumerate(passes if weight else ()):
+            seed = hash((self.schedule.seed, self.step, index, self._team.rank)) % 2**31
+            backward(
+                objective.perturbed(clean, seed, self._updates.loss_scale), weight * self.alpha
             )
-        return terms
+        record.perturbed_tokens += self.model.tokens_seen - before
+        self._update(self._team.mean(values) | {"gate": weight})
+        return signal
 
-    @torch.no_grad()
-    def _row_losses(self, examples: list[Example]) -> Tensor:
-        batch = self.task.encode(examples)
-        return self.task.losses(self.model(batch).logits, batch)
+    def state_dict(self) -> dict[str, Any]:
+        terms = {name: own.disentanglement for name, own in self.objectives.items()}
+        return {
+            "record": asdict(self.record),
+            "weights": self.model.trained_weights(),
+            "updates": copy.deepcopy(self._updates.state_dict()),
+            "terms": {name: copy.deepcopy(own.state_dict()) for name, own in terms.items() if own},
+            "gate": self.gate.state_dict(),
+        }
 
-    def _domain_ids(self, examples: Sequence[Example]) -> Tensor:
-        """The sources in order, and then any domain that an operator has made up."""
-        names = list(dict.fromkeys([*self.corpus.domains, *(row.domain for row in examples)]))
-        return torch.tensor([names.index(row.domain) for row in examples], device=self.model.device)
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        state = copy.deepcopy(state)
+        self.record = _Record(**state["record"])
+        self.model.load_trained_weights(state["weights"])
+        self._updates.load_state_dict(state["updates"])
+        for name, own in self.objectives.items():
+            if own.disentanglement:
+                own.disentanglement.load_state_dict(state["terms"][name])
+        if "gate" in state:
+            self.gate.load_state_dict(state["gate"])
+        self._lessons = itertools.islice(self._lesson_stream(), self.step, None)
+
+    def _lesson_stream(self) -> Iterator[tuple[str, list[tuple[list[Example], list[Example]]]]]:
+        """Each step's task, and this process's labelled and unlabelled rows for each batch."""
+        schedule, team = self.schedule, self._team
+
+        def shares(rows: list[Example], size: int, by_label: bool) -> Iterator[list[Example]]:
+            stream = batches(
+                rows, size, balanced=schedule.balanced, by_label=by_label, seed=schedule.seed
+            )
+            return map(team.share, stream) if rows else itertools.repeat([])
+
+        streams = {
+            name: zip(
+                shares(own.corpus.train, schedule.batch_size, bool(own.corpus.labels)),
+                shares(own.corpus.unlabelled, max(team.size, schedule.batch_size // 2), False),
+                strict=True,
+            )
+            for name, own in self.objectives.items()
+        }
+        for name in itertools.cycle(streams):
+            yield name, list(itertools.islice(streams[name], schedule.accumulate))
+
+    def _gradient_sample(self) -> Tensor:
+        """The head's gradient, which is the task's alone, or without a head that of the tuning."""
+        weights = self.model.head_parameters, self.model.trained_parameters().values()
+        head, every = ([w.grad for w in own if w.grad is not None] for own in weights)
+        stride = math.ceil(sum(g.numel() for g in head or every) / _MOST_SIGNAL_COORDINATES)
+        sample = torch.cat([gradient.flatten()[::stride] for gradient in head or every])
+        return sample / self._updates.loss_scale
+
+    def _stretch(self) -> float:
+        """How many steps of a full trial each step since the start stands for."""
+        return (self.schedule.steps - self.record.opening) / (
+            self.schedule.steps - self.record.start
+        )
+
+    def _update(self, values: dict[str, float]) -> None:
+        record, step = self.record, self.step
+        bad = [name for name, value in values.items() if not math.isfinite(value)]
+        lr_factor = self.schedule.lr_factor(
+            record.opening + (step - record.start) * self._stretch()
+        )
+        if not self._updates.apply(lr_factor, skip=bool(bad)):
+            bad.append("gradient")
+        record.steps.append({name: round(v, 5) for name, v in values.items() if name not in bad})
+        record.faults += [(step, name) for name in bad[:1]]
+        if bad and sum(step - at < _MOST_BAD_STEPS for at, _ in record.faults) == _MOST_BAD_STEPS:
+            raise TrainingError(
+                f"The {bad[0]} term was not finite for {_MOST_BAD_STEPS} steps in a row, up to step "
+                f"{step + 1}. Lower train.lr, or that term's weight."
+            )

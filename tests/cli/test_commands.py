@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pytest
 from typer.testing import CliRunner
@@ -88,3 +89,25 @@ def test_a_mistake_is_one_line_and_status_2(arguments, message, tmp_path, monkey
     assert (result.exit_code, result.stdout) == (2, "")
     assert result.stderr.splitlines()[-1].startswith("error: ")
     assert message in result.stderr.splitlines()[-1]
+
+
+@pytest.mark.parametrize("command", [command.name for command in app.registered_commands])
+def test_each_commands_help_has_an_example(command):
+    assert f"Example: arpo {command} " in arpo(command, "--help").stdout
+
+
+def test_report_select_and_export(toy_run, tmp_path):
+    run = shutil.copytree(toy_run, tmp_path / "run")
+    page = (run / "report.html").read_text()
+    (run / "report.html").unlink()
+    assert arpo("report", run).stdout.strip() == str(run / "report.html")
+    assert (run / "report.html").read_text().partition("</h1>")[2] == page.partition("</h1>")[2]
+    assert "(trial 2 of 5): no perturbation" in arpo("select", run, 2).stdout
+    assert arpo("export", run, "--format", "peft", "--out", tmp_path / "adapter").exit_code == 0
+    assert {"adapter_config.json", "adapter_model.safetensors"} < {
+        path.name for path in (tmp_path / "adapter").iterdir()
+    }
+    assert (
+        "Did you mean 'peft'"
+        in arpo("export", run, "--format", "pef", "--out", tmp_path / "b").stderr
+    )

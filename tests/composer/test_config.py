@@ -1,12 +1,13 @@
 import pytest
 
 import arpo
-from arpo.composer._config import parse_overrides, parse_yaml, resolve, to_yaml
+from arpo.composer._fit_schema import FIT
+from arpo.composer._yaml import parse_yaml, to_yaml
 from arpo.errors import ConfigError
 
 
 def config(*overrides):
-    return resolve(parse_overrides(overrides))[0]
+    return FIT.resolve(FIT.parse_overrides(overrides))[0]
 
 
 def test_any_key_overrides_the_method():
@@ -24,9 +25,9 @@ def test_any_key_overrides_the_method():
     "text", ["my runs/a, b", "${oc.env:HOME}", "a\\${b", "1e3", "no", "007", "[x"]
 )
 def test_text_stays_text_through_saving(text):
-    first = resolve(parse_overrides([f"out={text}"]), {"data": {"source": text}})[0]
+    first = FIT.resolve(FIT.parse_overrides([f"out={text}"]), {"data": {"source": text}})[0]
     assert (first.out, first.data.source) == (text, [text])
-    assert resolve(parse_yaml(to_yaml(first), "saved"))[0] == first
+    assert FIT.resolve(parse_yaml(to_yaml(first), "saved"))[0] == first
 
 
 @pytest.mark.parametrize(
@@ -46,7 +47,7 @@ def test_text_stays_text_through_saving(text):
         ("gate.options.window=wide", "gate.options"),
         ("strategy.operators.pdg=0.1", "Did you mean 'pgd'"),
         ("strategy.operators.pgd.step=2", "Did you mean 'steps'"),
-        ("search.acquisition=qlogenhvi", "Did you mean 'qlognehvi'"),
+        ("search.acquisition=qlognhevi", "Did you mean 'qlognehvi'"),
         ("search.prefer.acuracy=1", "Did you mean 'accuracy'"),
         ("loss.minimize_with=clbu", "Did you mean 'club'"),
         ("seed=1", "nothing to train on"),

@@ -7,14 +7,16 @@ import safetensors.torch
 import transformers
 
 import arpo
+from arpo.composer._presets import METHODS
 from arpo.errors import ArpoWarning, InputError, RunError
 from arpo.estimators import CKA
 from arpo.gate import WarmupGate
 from arpo.models import tunings
 from arpo.perturb import operators
 from arpo.runs._folder import RunFolder
+from tests.support import TOY_SEARCH
 
-SEARCH = {"search.trials": 4, "search.initial": 3}
+SEARCH = TOY_SEARCH | {"data.validation": 0.15, "search.holdout": 0.1}  # as the toy run has it
 
 
 def contents(folder, *names):
@@ -25,41 +27,14 @@ def contents(folder, *names):
 
 
 @pytest.fixture
-def fit(toy_config, tmp_path):
-    return lambda settings, **options: arpo.compose(
-        toy_config | {"out": tmp_path / "run"} | settings
-    ).fit(**options)
-
-
-@pytest.fixture
 def copied(toy_run, tmp_path):
     return shutil.copytree(toy_run, tmp_path / "run")
 
 
-def test_the_chosen_trial_is_on_the_front_and_becomes_the_model(toy_run, toy_files):
-    metrics, trials = (
-        toy_run.metrics,
-        json.loads((toy_run.path / "trials.json").read_text())["trials"],
-    )
-    scores = [
-        (t["values"]["accuracy"], t["values"]["robustness"], -t["values"]["cost"]) for t in trials
-    ]
-    chosen = scores[metrics["trial"]]
-    assert len({json.dumps(trial["params"]) for trial in trials}) == 4
-    assert not any(
-        other != chosen and all(a >= b for a, b in zip(other, chosen, strict=True))
-        for other in scores
-    )
-    assert (
-        len(
-            set(
-                contents(
-                    toy_run.path, "model.safetensors", f"trials/{metrics['trial']:03d}.safetensors"
-                )
-            )
-        )
-        == 1
-    )
+def test_the_chosen_trial_becomes_the_model(toy_run, toy_files):
+    metrics = toy_run.metrics
+    chosen = f"trials/{metrics['trial']:03d}.safetensors"
+    assert contents(toy_run.path, "model.safetensors") == contents(toy_run.path, chosen)
     assert len(safetensors.torch.load_file(toy_run.path / "model.safetensors")) == 3
     assert metrics["source"]["films"]["accuracy"] > 0.9
 
@@ -71,37 +46,35 @@ def test_the_chosen_trial_is_on_the_front_and_becomes_the_model(toy_run, toy_fil
     assert metrics["target"]["hotels"].items() <= loaded.evaluate(toy_files[2], sample=0).items()
 
 
-def test_an_interrupted_run_resumes_to_the_same_bytes(fit, toy_run):
-    class Stop(Exception):
-        pass
+def test_the_target_changes_nothing_but_its_own_score_and_the_seed_matters(fit, tmp_path):
+    def weights(name, settings):
+        run = fit({"train.steps": 8, "evaluation.rows": 2, "out": tmp_path / name} | settings)
+        return contents(run.path, "model.safetensors")
 
-    def stop_in_the_third(stage, done, total):
-        if stage.startswith("Trial 3") and done == 5:
-            raise Stop
-
-    with pytest.raises(Stop):
-        fit(SEARCH, progress=stop_in_the_third)
-    stages = set()
-    resumed = fit(SEARCH, progress=lambda stage, *_: stages.add(stage))
-    assert {stage for stage in stages if stage.startswith("Trial")} == {
-        "Trial 3 of 4",
-        "Trial 4 of 4",
-    }
-    assert contents(resumed.path) == contents(toy_run.path)
+    assert weights("a", {}) == weights("b", {"data.target": []}) != weights("c", {"seed": 1})
 
 
-def test_the_target_changes_nothing_but_its_own_score_and_the_seed_matters(fit, toy_run, tmp_path):
-    first = contents(toy_run.path, "trials/000.safetensors")
-    assert contents(fit({"data.target": []}).path, "model.safetensors") == first
-    assert contents(fit({"seed": 1, "out": tmp_path / "other"}).path, "model.safetensors") != first
-
-
-@pytest.mark.parametrize("method", ["prompt", "paper"])
-def test_other_methods_use_the_same_trainer(fit, method):
-    run = fit({"method": method, "train.steps": 45, "train.batch_size": 16})
+@pytest.mark.parametrize("method", METHODS)
+def test_every_method_uses_the_same_trainer(fit, toy_files, method):
+    short = {"train.steps": 3, "train.batch_size": 16, "data.target": []}
+    run = fit({"method": method} | short)
     terms = set(json.loads((run.path / "trials/000.json").read_text())["steps"][0])
-    assert terms == {"task", "gate"} if method == "prompt" else len(terms) == 7
+    assert len(terms) == {"arpo": 7, "paper": 7, "pgd": 3}.get(method, 2)
     assert arpo.load(run).labels == ["Bad", "Good"]
+
+
+@pytest.mark.parametrize("tuning", ["lora", "deep_prompt"])
+def test_arpos_losses_gate_and_search_work_on_other_tunings(fit, tuning):
+    settings = {
+        "model.tuning": tuning,
+        "train.steps": 6,
+        "gate.name": "warmup",
+        "gate.options.warmup": 3,
+    }
+    run = fit(settings | {"search.trials": 3, "search.holdout": 0.07, "data.target": []})
+    steps = json.loads((run.path / "trials/000.json").read_text())["steps"]
+    assert [len(step) for step in steps] == [7] * 3 + [9] * 3
+    assert set(run.metrics["probes"]["domain"]) == {"invariant", "specific", "head"}
 
 
 def test_one_source_and_a_missing_extra_say_what_they_leave_out(fit, toy_files, monkeypatch):

@@ -1,6 +1,7 @@
 import itertools
 import sys
 import zlib
+from types import SimpleNamespace
 
 import pytest
 import scipy.stats
@@ -11,10 +12,12 @@ from arpo.data._reader import read_file
 from arpo.data._table import ReadOptions
 from arpo.errors import DataError, InputError
 from arpo.evaluation import _text_suite, probe, textattack_victim
-from arpo.evaluation._embedding_attack import survives_pgd
+from arpo.evaluation._embedding_attack import merits_under_pgd
+from arpo.evaluation._intervals import paired_difference, share
 from arpo.evaluation._probes import probe_model
-from arpo.evaluation._scores import share, text_scores
-from arpo.types import Example, ModelOutput, no_progress
+from arpo.evaluation._scores import text_scores
+from arpo.tasks import Task
+from arpo.types import Example, no_progress
 from tests.support import DEMO
 
 
@@ -22,7 +25,11 @@ class Keyword:
     """Right exactly while one of its words is intact."""
 
     def __init__(self, *words):
-        self.words = set(words)
+        self.words, self.task = set(words), Task(None)
+        self.task.score = lambda prediction, row: float(prediction)
+
+    def predict(self, examples):
+        return (self.margins(examples) > 0).tolist()
 
     def margins(self, examples):
         return torch.tensor([len(self.words & set(row.text.split())) - 0.5 for row in examples])
@@ -71,22 +78,30 @@ def test_this_version_of_the_suite_never_changes():
 
 
 def test_scores_ignore_row_order_and_extras(model, rows, monkeypatch):
-    first = text_scores(model._classifier, rows, no_progress, "")
+    first = text_scores(model._predictor, rows, no_progress, "")
     monkeypatch.setitem(sys.modules, "textattack", None)
-    assert text_scores(model._classifier, rows[::-1], no_progress, "") == first
+    assert text_scores(model._predictor, rows[::-1], no_progress, "") == first
 
 
 @pytest.mark.parametrize(("right", "rows"), [(0, 10), (87, 100), (5, 5)])
 def test_intervals_are_wilsons(right, rows):
     want = scipy.stats.binomtest(right, rows).proportion_ci(method="wilson")
-    assert share(torch.arange(rows) < right)["interval"] == pytest.approx(list(want), abs=1e-4)
+    assert share([i < right for i in range(rows)])["interval"] == pytest.approx(
+        list(want), abs=1e-4
+    )
+
+
+def test_paired_intervals_are_students():
+    ours, theirs = [0.8, 0.9, 0.7, 0.95], [0.75, 0.9, 0.6, 0.85]
+    want = scipy.stats.ttest_rel(ours, theirs).confidence_interval()
+    assert paired_difference(ours, theirs)["interval"] == pytest.approx(list(want))
 
 
 def test_pgd_shows_no_sign_of_masked_gradients(model, rows):
     def survivors(radius, steps=5, restarts=1):
-        return survives_pgd(model._classifier, rows, radius, steps=steps, restarts=restarts)
+        return merits_under_pgd(model._predictor, rows, radius, steps=steps, restarts=restarts) > 0
 
-    assert torch.equal(survivors(0), model._classifier.margins(rows) > 0)
+    assert torch.equal(survivors(0), model._predictor.margins(rows) > 0)
     efforts = [
         survivors(0.12, steps, restarts) for steps, restarts in ((0, 1), (1, 1), (10, 1), (10, 2))
     ]
@@ -109,9 +124,10 @@ def test_probes_tell_linear_from_hidden_from_absent():
 
 def test_probes_are_balanced_so_that_the_label_does_not_stand_in_for_the_domain():
     class LabelOnly:
-        def outputs(self, examples):
-            z = torch.tensor([[float(row.label)] for row in examples])
-            return ModelOutput(z, z, None, None)
+        task = SimpleNamespace(labels=["0", "1"])
+
+        def features(self, examples):
+            return {"head": torch.tensor([[float(row.label)] for row in examples])}
 
     sizes = {("a", "0"): 180, ("a", "1"): 20, ("b", "0"): 20, ("b", "1"): 180}
     scores = probe_model(
@@ -143,6 +159,7 @@ def test_a_run_is_a_textattack_victim(textattack, model):
 
 def test_advglue_is_scored_on_the_matching_task(shared, toy_config, tmp_path):
     config = toy_config | {"data.target": [], "train.steps": 2}
+    config |= {"data.validation": 0.04}
     sentiment = arpo.compose(
         config | {"data.source": DEMO / "films.tsv", "out": tmp_path / "a"}
     ).fit()

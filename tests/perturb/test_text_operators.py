@@ -45,7 +45,7 @@ def make(request):
     if "textattack" in operators.get(name).__module__:
         request.getfixturevalue("textattack")
     options = (
-        {"model": request.getfixturevalue("make_encoder")("bert")} if name == "masked_lm" else {}
+        {"model": request.getfixturevalue("make_model")("bert")} if name == "masked_lm" else {}
     )
 
     def build(strength, **more):

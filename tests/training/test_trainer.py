@@ -4,31 +4,23 @@ from unittest import mock
 import pytest
 import torch
 
-import arpo
 from arpo.errors import ArpoWarning, TrainingError
 from arpo.estimators import CKA
-from arpo.evaluation._classifier import Classifier
-from arpo.evaluation._embedding_attack import survives_pgd
+from arpo.evaluation._embedding_attack import merits_under_pgd
 from arpo.kernels import _dispatch
 from arpo.losses import TermWeights
-from arpo.training._strategies import Plan
-from arpo.types import no_progress
+from arpo.training._trainer import Trainer
+from tests.support import trainer_of
 
 NO_TERMS = {f"loss.{name}": 0 for name in (*TermWeights._fields, "pair")}
+train = Trainer.train
 
 
 @pytest.fixture
 def build(toy_config, tmp_path_factory):
-    def trainer(settings):
-        job = arpo.compose(toy_config | {"out": tmp_path_factory.mktemp("run")} | settings)
-        experiment = job._experiment(None, no_progress)
-        return experiment.build_trainer(Plan.from_params(experiment.study.ask().params))
-
-    return trainer
-
-
-def train(trainer):
-    return trainer.train(lambda step: None)
+    return lambda settings: trainer_of(
+        toy_config | {"out": tmp_path_factory.mktemp("run")} | settings
+    )
 
 
 def test_every_term_is_in_the_loss_and_runs_on_the_kernels(build, monkeypatch):
@@ -89,17 +81,10 @@ def test_training_on_an_attack_withstands_it_better(build):
             NO_TERMS | {"train.steps": 200, "gate.name": gate, "strategy.operators.fgsm": 0.2}
         )
         train(trainer)
-        return (
-            survives_pgd(
-                Classifier(trainer.model, trainer.task),
-                trainer.corpus.validation,
-                0.2,
-                steps=5,
-                restarts=1,
-            )
-            .float()
-            .mean()
-        )
+        own = trainer.objectives["main"]
+        return merits_under_pgd(
+            own.predictor, own.corpus.validation, 0.2, steps=5, restarts=1
+        ).mean()
 
     assert robust("always") > robust("never") + 0.1
 
@@ -112,14 +97,14 @@ def test_each_term_reaches_the_prefix_through_the_backbone(build, term):
             | {f"loss.{term}": weight, "loss.ramp": 0, "gate.name": "always", "train.steps": 40}
         )
         train(trainer)
-        rows = trainer.corpus.validation
-        out = Classifier(trainer.model, trainer.task).outputs(rows)
-        di, ds, labels, domains = (
-            out.z_invariant,
-            out.z_specific,
-            trainer.task.targets(rows),
-            trainer._domain_ids(rows),
+        own = trainer.objectives["main"]
+        rows, features = own.corpus.validation, own.predictor.features(own.corpus.validation)
+        di, ds, labels = (
+            features["invariant"],
+            features["specific"],
+            own.predictor.task.targets(rows),
         )
+        domains = torch.tensor([own.corpus.domains.index(row.domain) for row in rows])
         cka = CKA(unbiased=True)
         return {
             "invariant": lambda: cka(di, domains),
@@ -140,7 +125,11 @@ def test_a_bad_step_is_skipped_and_a_run_of_them_stops_with_advice(build):
         def terms(di, *_):
             return {"contrastive": di.sum() * (torch.nan if next(count) in steps else 0)}
 
-        return dataclasses.replace(build({"train.steps": 15}), disentanglement=terms)
+        trainer = build({"train.steps": 15})
+        trainer.objectives["main"] = dataclasses.replace(
+            trainer.objectives["main"], disentanglement=terms
+        )
+        return trainer
 
     trainer = poisoned({3})
     with pytest.warns(ArpoWarning, match=r"Skipped 1 step\(s\) in which the contrastive term"):
@@ -148,3 +137,45 @@ def test_a_bad_step_is_skipped_and_a_run_of_them_stops_with_advice(build):
     assert trainer.model.tuning.prefix().isfinite().all()
     with pytest.raises(TrainingError, match=r"contrastive term .* Lower train\.lr"):
         train(poisoned(range(100)))
+
+
+def test_accumulated_batches_equal_one_large_batch(build):
+    def weights(settings):
+        trainer = build(NO_TERMS | {"train.steps": 3, "gate.name": "always"} | settings)
+        train(trainer)
+        return trainer.model.trained_weights()
+
+    split = weights({"train.batch_size": 4, "train.accumulate": 4})
+    torch.testing.assert_close(split, weights({}), atol=1e-3, rtol=0)
+    assert not torch.allclose(
+        *(w["tuning.prompt_embeddings"] for w in (split, weights({"train.batch_size": 4}))),
+        atol=1e-2,
+    )
+
+
+@pytest.mark.parametrize(
+    ("family", "settings"),
+    [
+        ("bert", {"train.mixed_precision": "bfloat16"}),
+        ("bert", {"train.mixed_precision": "float16"}),
+        ("llama", {"model.dtype": "bfloat16", "train.checkpointing": True}),
+        ("t5", {"model.dtype": "bfloat16", "model.tuning": "lora"}),
+    ],
+)
+def test_half_precision_follows_float32_and_keeps_what_is_trained_in_it(
+    build, make_model, family, settings
+):
+    usual = {
+        "model.name": make_model(family),
+        "train.steps": 6,
+        "gate.name": "always",
+        "train.lr": 0.003,
+    }
+    half = build(usual | settings)
+    full = build(usual | settings | {"train.mixed_precision": "none", "model.dtype": "float32"})
+    start = half.model.trained_weights()
+    ours, theirs = ([step["task"] for step in train(trainer)["steps"]] for trainer in (half, full))
+    assert ours != theirs
+    assert ours == pytest.approx(theirs, rel=0.05)
+    assert all(w.dtype == torch.float32 for w in half.model.trained_weights().values())
+    assert any((w != start[name]).any() for name, w in half.model.trained_weights().items())

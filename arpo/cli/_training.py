@@ -1,0 +1,104 @@
+"""The commands that train, or that change a run."""
+
+import json
+from typing import Annotated
+
+from typer import Argument, Option
+
+import arpo
+from arpo.cli import _console, _tables
+from arpo.cli._arguments import (
+    AsJson,
+    ConfigFile,
+    Keys,
+    Model,
+    Out,
+    RunCode,
+    RunPath,
+    Sources,
+    Targets,
+)
+
+RESUME = "What was done is saved. Run the same command to resume."
+
+
+def fit(
+    overrides: Keys = None,
+    source: Sources = None,
+    target: Targets = None,
+    model: Model = None,
+    method: Annotated[
+        str | None, Option(metavar="NAME", help="arpo, prompt, lora or another in `arpo list`.")
+    ] = None,
+    config: ConfigFile = None,
+    out: Out = None,
+    demo: Annotated[
+        bool, Option("--demo", help="Run on a small built-in sample, into runs/demo.")
+    ] = False,
+) -> None:
+    """Train, search and score. Running the same command again resumes."""
+    with _console.session(on_interrupt=RESUME) as progress:
+        from arpo.composer._commands import command_settings
+
+        flags = {"data.source": source, "data.target": target, "model.name": model}
+        settings = command_settings(
+            flags | {"method": method, "out": out}, config, overrides or [], demo=demo
+        )
+        run = arpo.compose(settings).fit(progress)
+    if run.metrics:  # under `accelerate launch`, only the first process has them
+        _tables.print_run(run.metrics, run.path)
+
+
+def select(
+    run: RunPath,
+    trial: Annotated[int, Argument(help="Its number in the report.", min=1)],
+    overrides: Annotated[
+        list[str] | None,
+        Argument(
+            metavar="[KEY=VALUE]...", help="Where the run's files are now, if they have moved."
+        ),
+    ] = None,
+    run_code: RunCode = False,
+) -> None:
+    """Switch a run to another trial's model, and score it. Nothing is trained."""
+    with _console.session() as progress:
+        from arpo.composer._commands import saved_job
+
+        chosen = saved_job(run, overrides or [], run_code=run_code).select(trial, progress)
+    _tables.print_run(chosen.metrics, chosen.path)
+
+
+def compare(
+    overrides: Keys = None,
+    source: Sources = None,
+    target: Targets = None,
+    model: Model = None,
+    method: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME",
+            help='Repeat it. The first is the baseline. Each may have keys: "prompt train.steps=600".',
+        ),
+    ] = None,
+    seeds: Annotated[int, Option(min=1, help="Runs of each method on each held-out domain.")] = 3,
+    lr_factor: Annotated[
+        list[float] | None,
+        Option(help="Repeat it to tune each method's learning rate among these multiples."),
+    ] = None,
+    config: ConfigFile = None,
+    out: Out = None,
+    as_json: AsJson = False,
+) -> None:
+    """Compare methods over seeds. With no target, each source domain is held out in turn."""
+    with _console.session(on_interrupt=RESUME) as progress:
+        from arpo.composer._commands import command_settings
+
+        flags = {"data.source": source, "data.target": target, "model.name": model, "out": out}
+        results = arpo.compare(
+            command_settings(flags, config, overrides or []),
+            method or ["prompt", "arpo"],
+            seeds=seeds,
+            lr_factors=lr_factor or (),
+            progress=progress,
+        )
+    print(json.dumps(results)) if as_json else _tables.print_comparison(results)

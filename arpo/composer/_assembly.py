@@ -1,0 +1,110 @@
+"""Builds a run's tasks and its model on a backbone, for training and for loading."""
+
+import copy
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from accelerate import PartialState
+from torch import nn
+
+from arpo.composer._fit_schema import task_configs
+from arpo.composer._schema import Config
+from arpo.data._labels import label_key
+from arpo.errors import ConfigError, InputError
+from arpo.evaluation._predictor import Predictor
+from arpo.models import Tuning, tunings
+from arpo.models._backbone import Backbone
+from arpo.models._causal import pack_limit
+from arpo.models._prompted import PromptedModel
+from arpo.registry import accepted
+from arpo.tasks import Task, tasks
+from arpo.tasks._tokeniser import Tokeniser
+
+
+@dataclass(frozen=True)
+class Assembly:
+    """Reads the backbone's weights once, however many models it builds.
+
+    Attributes:
+        records: For each task, its registered name and its facts, as the manifest has them.
+    """
+
+    config: Config
+    backbone: Backbone
+    records: Mapping[str, Mapping[str, Any]]
+    built_tuning: Tuning | None = None
+
+    @functools.cached_property
+    def tasks(self) -> dict[str, Task]:
+        configs = task_configs(self.config)
+        return {name: self._task(configs[name], record) for name, record in self.records.items()}
+
+    def model(self, invariant_share: float | None = None, *, split: bool = False) -> PromptedModel:
+        settings = self.config.model
+        offers = {
+            "length": settings.prefix_length,
+            "seed": self.config.seed,
+            "invariant_share": invariant_share or settings.invariant_share,
+            "text_length": max(task.tokeniser.max_length for task in self.tasks.values()),
+        }
+        try:
+            tuning = copy.deepcopy(self.built_tuning) or tunings.create(
+                settings.tuning,
+                backbone=self._networks[0],
+                **accepted(tunings.get(settings.tuning), **offers) | settings.options,
+            )
+        except (InputError, TypeError) as error:
+            raise ConfigError(f"model.tuning={settings.tuning}: {error}") from error
+        heads = [task.head for task in self.tasks.values()]
+        return PromptedModel(
+            self.backbone, self._networks, heads, tuning, split=split, pack_limit=self._pack_limit
+        )
+
+    def predictors(self, model: PromptedModel) -> dict[str, Predictor]:
+        named = enumerate(self.tasks.items())
+        return {name: Predictor(model, task, head) for head, (name, task) in named}
+
+    @functools.cached_property
+    def _networks(self) -> nn.ModuleList:
+        heads = [task.head for task in self.tasks.values()]
+        return self.backbone.load(heads, self.config.seed, getattr(torch, self.config.model.dtype))
+
+    @functools.cached_property
+    def _pack_limit(self) -> int:
+        if self.backbone.family != "causal":
+            return 0
+        longest = max(task.longest_sequence for task in self.tasks.values())
+        return pack_limit(self._networks[0], self._prefix_length() + longest)
+
+    def _prefix_length(self) -> int:
+        settings = self.config.model
+        return accepted(tunings.get(settings.tuning), length=settings.prefix_length).get(
+            "length", 0
+        )
+
+    def _task(self, config: Config, record: Mapping[str, Any]) -> Task:
+        backbone = self.backbone
+        room = backbone.positions - self._prefix_length()
+        if room < 8:
+            raise ConfigError(
+                f"model.prefix_length={self._prefix_length()} leaves no room for text in "
+                f"{backbone.positions} positions."
+            )
+        tokeniser = Tokeniser(
+            backbone.tokenizer, backbone.family, room, config.data.max_length, PartialState().device
+        )
+        options = config.task.options | record["facts"]
+        if words := config.task.label_words:
+            spelled = {label_key(label): label for label in record["facts"].get("labels", ())}
+            options["label_words"] = {
+                spelled.get(label_key(k), k): word for k, word in words.items()
+            }
+        # The whole run has one say on this, which a loaded run takes from its caller.
+        options |= accepted(tasks.get(record["task"]), run_code=self.config.task.run_code)
+        try:
+            return tasks.create(record["task"], tokeniser=tokeniser, **options)
+        except (InputError, TypeError) as error:
+            raise ConfigError(f"task.options: {error}") from error

@@ -1,0 +1,97 @@
+"""Tunings that change the body."""
+
+import functools
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from arpo.errors import require
+from arpo.models._layers import is_linear, layers_of
+from arpo.models._tunings import Tuning, tunings
+
+
+@tunings.register("lora")
+class LoRA(Tuning):
+    """PEFT's low-rank update of every linear layer in the blocks, scaled by alpha / rank."""
+
+    def __init__(self, backbone: Any, *, seed: int = 0, rank: int = 8, alpha: int = 16) -> None:
+        super().__init__(backbone, seed=seed)
+        require(rank >= 1, f"rank must be at least 1, got {rank}.")
+        self.rank, self.alpha = rank, alpha
+
+    def peft_config(self, model: nn.Module, body: nn.Module, **options: Any) -> Any:
+        """For `model`, which is the body or a network around it."""
+        import peft
+
+        linears = {part for layer in layers_of(body) for part in layer.modules() if is_linear(part)}
+        return peft.LoraConfig(
+            r=self.rank,
+            lora_alpha=self.alpha,
+            target_modules=[name for name, part in model.named_modules() if part in linears],
+            fan_in_fan_out=not any(isinstance(part, nn.Linear) for part in linears),
+            **options,
+        )
+
+    def adapt(self, body: nn.Module) -> None:
+        import peft
+
+        trained = [weight for weight in body.parameters() if weight.requires_grad]
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(self.seed)
+            peft.inject_adapter_in_model(self.peft_config(body, body), body)
+        for weight in trained:  # PEFT has frozen all but its own
+            weight.requires_grad_()
+
+
+@tunings.register("adapter")
+class Adapter(Tuning):
+    """A residual bottleneck of `width` units after each block. It starts as the identity."""
+
+    def __init__(self, backbone: Any, *, seed: int = 0, width: int = 32) -> None:
+        super().__init__(backbone, seed=seed)
+        require(width >= 1, f"width must be at least 1, got {width}.")
+        count, hidden = len(list(layers_of(backbone.base_model))), backbone.config.hidden_size
+        down = torch.randn(count, hidden, width, generator=torch.Generator().manual_seed(seed))
+        self.down = nn.Parameter(down / hidden**0.5)
+        self.up = nn.Parameter(torch.zeros(count, width, hidden))
+
+    def adapt(self, body: nn.Module) -> None:
+        for index, layer in enumerate(layers_of(body)):
+            layer.register_forward_hook(functools.partial(self._add, index))
+
+    def _add(self, index: int, _: nn.Module, args: Any, output: Any) -> Any:
+        hidden = output if isinstance(output, Tensor) else output[0]
+        narrow = nn.functional.layer_norm(hidden, hidden.shape[-1:]) @ self.down[index]
+        hidden = hidden + (nn.functional.gelu(narrow) @ self.up[index]).to(hidden.dtype)
+        return hidden if isinstance(output, Tensor) else (hidden, *output[1:])
+
+
+@tunings.register("bitfit")
+class BitFit(Tuning):
+    """The biases. In a model with none, such as T5 or Llama, the scales of its norms."""
+
+    def __init__(self, backbone: Any) -> None:
+        super().__init__(backbone)
+
+    def adapt(self, body: nn.Module) -> None:
+        biases = [weight for name, weight in body.named_parameters() if name.endswith(".bias")]
+        _unfreeze(biases or (weight for weight in body.parameters() if weight.ndim == 1))
+
+
+@tunings.register("full")
+class Full(Tuning):
+    """Every weight of the body."""
+
+    def __init__(self, backbone: Any) -> None:
+        super().__init__(backbone)
+
+    def adapt(self, body: nn.Module) -> None:
+        _unfreeze(body.parameters())
+
+
+def _unfreeze(weights: Iterable[nn.Parameter]) -> None:
+    for weight in weights:
+        weight.data = weight.data.clone()
+        weight.requires_grad_()

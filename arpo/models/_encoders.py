@@ -1,0 +1,70 @@
+"""Models whose prefix sees the text: encoders, and encoder-decoders."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from arpo.models._passes import Passes, Rows, last_states, masked_mean
+from arpo.types import NO_TOKEN, ModelOutput
+
+
+class EncoderPasses(Passes):
+    """The network's own head reads position 0, which is a slot of the prefix if there is one."""
+
+    def run(self, rows: Rows) -> ModelOutput:
+        inputs, start = self._after_prefix(rows), self.tuning.length
+        each = torch.arange(len(rows.ids), device=rows.ids.device)
+        read = torch.zeros_like(each)
+        with last_states(self.network.base_model) as states:
+            if self.head.kind == "words":
+                read = start + (rows.ids == self.tokenizer.mask_token_id).int().argmax(1)
+                positions = each * (start + rows.ids.shape[1]) + read
+                logits, _ = self._language_logits(inputs, positions, rows)
+            elif self.head.kind == "span":
+                out = self.network(**inputs)
+                logits = torch.stack([out.start_logits, out.end_logits], -1)[:, start:]
+            else:
+                logits = self.network(**inputs).logits
+        return ModelOutput(logits, states[0][each, read], *self._features(states[0], rows))
+
+
+class EncoderDecoderPasses(Passes):
+    """The prefix goes to the encoder. A trained head reads the encoder, and skips the decoder."""
+
+    def run(self, rows: Rows) -> ModelOutput:
+        encoded = self._encode(rows)
+        hidden = encoded["encoder_outputs"][0]
+        features = self._features(hidden, rows)
+        if self.linear is not None:
+            mean = masked_mean(hidden, encoded["attention_mask"])
+            read = hidden[:, self.tuning.length :] if self.head.kind == "span" else mean
+            return ModelOutput(self.linear(read), mean, *features)
+
+        # One answer token of any kind gives the position at which label words are read.
+        answers = torch.zeros_like(rows.ids[:, :1]) if rows.answers is None else rows.answers
+        answers = answers[:, : int((answers != NO_TOKEN).sum(1).max())].contiguous()
+        shifted = torch.nn.functional.pad(
+            answers[:, :-1].clamp_min(0), (1, 0), value=self._start_token()
+        )
+        logits, states = self._language_logits(
+            encoded | {"decoder_input_ids": shifted, "use_cache": False},
+            (answers != NO_TOKEN).flatten().nonzero()[:, 0],
+            rows,
+        )
+        return ModelOutput(logits, states[:: answers.shape[1]], *features)
+
+    def generate(self, rows: Rows, options: dict[str, Any]) -> Tensor:
+        start = {"decoder_start_token_id": self._start_token()}
+        return self.network.generate(**self._encode(rows), **start, **options)[:, 1:]
+
+    def _encode(self, rows: Rows) -> dict[str, Any]:
+        inputs = self._after_prefix(rows._replace(types=None))
+        return {
+            "encoder_outputs": self.network.get_encoder()(**inputs),
+            "attention_mask": inputs["attention_mask"],
+        }
+
+    def _start_token(self) -> int:
+        token = getattr(self.network.config, "decoder_start_token_id", None)
+        return self.network.config.pad_token_id if token is None else token

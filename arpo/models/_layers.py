@@ -1,0 +1,39 @@
+"""Finds a transformer's parts by its structure, so that no model needs a table."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+
+def is_linear(module: nn.Module) -> bool:
+    return isinstance(module, nn.Linear) or type(module).__name__ == "Conv1D"  # GPT-2's linear
+
+
+def layers_of(module: nn.Module) -> Iterator[nn.Module]:
+    """The repeated blocks: the entries of each outermost list that holds linear layers."""
+    for child in module.children():
+        if isinstance(child, nn.ModuleList) and any(map(is_linear, child.modules())):
+            yield from child
+        else:
+            yield from layers_of(child)
+
+
+def input_stack(body: Any) -> nn.Module:
+    """The part that reads the prefix and the text."""
+    return body.get_encoder() if body.config.is_encoder_decoder else body
+
+
+def recompute_layers(body: nn.Module) -> None:
+    """Gradient checkpointing. transformers' own needs training mode, which turns dropout on."""
+    for layer in layers_of(body):
+        layer.forward = functools.partial(_recomputed, layer.forward)
+
+
+def _recomputed(forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    if not torch.is_grad_enabled():
+        return forward(*args, **kwargs)
+    return checkpoint(functools.partial(forward, **kwargs), *args, use_reentrant=False)

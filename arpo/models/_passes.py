@@ -1,0 +1,133 @@
+"""What the three families of model share in running a batch."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from arpo.models._tunings import Tuning
+from arpo.types import NO_TOKEN, Head, ModelOutput
+
+# On a CPU, one more call to the backbone costs about as much as this many tokens.
+_CALL_COST = 96
+
+
+class Rows(NamedTuple):
+    """Sequences that go through the backbone together, cut to the longest."""
+
+    ids: Tensor
+    embeddings: Tensor
+    mask: Tensor
+    types: Tensor | None
+    answers: Tensor | None
+
+
+@dataclass
+class Passes:
+    """Runs one head of one family. A subclass writes `run`."""
+
+    network: Any
+    head: Head
+    linear: nn.Linear | None  # the trained head, where the network has none of its own
+    tuning: Tuning
+    tokenizer: Any
+
+    def run(self, rows: Rows) -> ModelOutput:
+        raise NotImplementedError
+
+    def generate(self, rows: Rows, options: dict[str, Any]) -> Tensor:
+        """The new tokens."""
+        raise NotImplementedError
+
+    def groups(self, sizes: Sequence[int]) -> list[range]:
+        """Which sequences, sorted by size, run together."""
+        if self.network.device.type != "cpu":
+            return [range(len(sizes))]
+        return list(_length_groups(sizes, 0, len(sizes)))
+
+    def work(self, sizes: Sequence[int]) -> int:
+        """Real tokens pushed through the backbone for one group."""
+        return sum(sizes) + len(sizes) * self.tuning.length
+
+    @property
+    def has_slot_features(self) -> bool:
+        """Whether DI and DS are read at slots. Otherwise they are the halves of the text's mean."""
+        return self.tuning.length > 0 and self.tuning.split(self.tuning.prefix()) is not None
+
+    def _prefix(self, rows: Rows) -> Tensor:
+        if not self.tuning.length:
+            return rows.embeddings[0, :0]
+        return self.tuning.prefix().to(rows.embeddings.dtype)
+
+    def _after_prefix(self, rows: Rows) -> dict[str, Tensor]:
+        """The network's input, laid out as PEFT's prompt tuning has it."""
+        prefix, before = self._prefix(rows), (self.tuning.length, 0)
+        inputs = {
+            "inputs_embeds": torch.cat([prefix.expand(len(rows.ids), -1, -1), rows.embeddings], 1),
+            "attention_mask": nn.functional.pad(rows.mask, before, value=1),
+        }
+        if rows.types is not None:
+            inputs["token_type_ids"] = nn.functional.pad(rows.types, before)
+        return inputs
+
+    def _features(self, hidden: Tensor, rows: Rows) -> tuple[Tensor, Tensor]:
+        """DI and DS, from the states of slots that have seen the text."""
+        slots, text = hidden[:, : self.tuning.length], hidden[:, self.tuning.length :]
+        if parts := self.tuning.split(slots):
+            return parts[0].mean(1), parts[1].mean(1)
+        return halves(masked_mean(text, rows.mask))
+
+    def _language_logits(
+        self, inputs: dict[str, Any], positions: Tensor, rows: Rows
+    ) -> tuple[Tensor, Tensor]:
+        """The head's logits, and the states that the vocabulary layer was given.
+
+        That layer is the widest of all, so it runs only at the `positions` that are scored, which
+        count through all the sequences.
+        """
+        states = []
+
+        def select(_: nn.Module, args: tuple[Tensor, ...]) -> Tensor:
+            states.append(args[0].flatten(0, 1))
+            return states[0][positions][None]
+
+        with self.network.get_output_embeddings().register_forward_pre_hook(select):
+            logits = self.network(**inputs).logits[0]
+        if rows.answers is None:
+            return logits[:, list(self.head.words)], states[0]
+        scored = rows.answers != NO_TOKEN
+        losses = nn.functional.cross_entropy(logits.float(), rows.answers[scored], reduction="none")
+        return losses.new_zeros(scored.shape).masked_scatter(scored, -losses), states[0]
+
+
+@contextlib.contextmanager
+def last_states(module: nn.Module) -> Iterator[list[Tensor]]:
+    """Collects the module's hidden states, whatever its caller goes on to do with them."""
+    states: list[Tensor] = []
+    with module.register_forward_hook(lambda _, __, output: states.append(output[0])):
+        yield states
+
+
+def masked_mean(states: Tensor, mask: Tensor) -> Tensor:
+    return (states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
+
+
+def halves(features: Tensor) -> tuple[Tensor, Tensor]:
+    half = features.shape[-1] // 2
+    return features[:, :half], features[:, -half:]
+
+
+def _length_groups(sizes: Sequence[int], start: int, end: int) -> Iterator[range]:
+    """Splits wherever that saves more padding than another call costs."""
+    saved, cut = max(
+        ((cut - start) * (sizes[end - 1] - sizes[cut - 1]), cut)
+        for cut in range(start + 1, end + 1)
+    )
+    if saved <= _CALL_COST:
+        yield range(start, end)
+    else:
+        yield from _length_groups(sizes, start, cut)
+        yield from _length_groups(sizes, cut, end)

@@ -1,0 +1,143 @@
+"""The report of `arpo fit`."""
+
+import difflib
+import itertools
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from markupsafe import Markup
+
+from arpo.report import _search
+from arpo.report._charts import Point, chart, smoothed
+from arpo.report._html import estimate, join, section, side_by_side, table, tag
+from arpo.runs._folder import FULL, METRICS, RunFolder, trial_file
+
+_FEATURES = {"invariant": "DI", "specific": "DS", "head": "The head's input"}
+_TASK_TERMS = ("task", "perturbed")
+
+
+def sections(folder: RunFolder) -> Iterator[Markup]:
+    metrics = folder.read_json(METRICS)
+    yield _answer(metrics, folder.manifest())
+    if metrics["search"]:
+        yield from _search.sections(metrics["search"], metrics["trial"])
+    yield _curves(folder.read_json(trial_file(metrics["trial"], FULL))["steps"])
+    yield _projection(metrics["projection"])
+    if metrics["probes"]:
+        yield _probes(metrics["probes"])
+    if flips := [flip for _, _, scores in _domains(metrics) for flip in scores["flipped"][:3]]:
+        yield _flips(flips)
+
+
+def _domains(metrics: Mapping[str, Any]) -> list[tuple[str, str, Any]]:
+    return [(role, *item) for role in ("target", "source") for item in metrics[role].items()]
+
+
+def _answer(metrics: Mapping[str, Any], manifest: Mapping[str, Any]) -> Markup:
+    origin = (
+        f"Trial {metrics['trial'] + 1} of {metrics['trials']}"
+        if metrics["search"]
+        else "One training"
+    )
+    about = (
+        f"{origin} on {manifest['backbone']['name']}, with {_search.described(metrics['strategy'])}. "
+        f"It cost {metrics['objectives']['cost']:.2f} times as much as clean training. Sources are "
+        "scored on rows that neither training nor the search saw. Attacked is each row's worst "
+        "case under four spelling attacks, and ranges are 95% intervals."
+    )
+    rows = [
+        (
+            name,
+            role,
+            scores["rows"],
+            scores["metric"],
+            tag("b", estimate(scores[scores["metric"]], scores.get("interval"))),
+            tag("b", estimate(scores[f"robust_{scores['metric']}"], scores.get("robust_interval"))),
+        )
+        for role, name, scores in _domains(metrics)
+    ]
+    return section(
+        "The chosen model",
+        about,
+        table(("Domain", "Role", "Rows", "Metric", "Clean", "Attacked"), rows),
+    )
+
+
+def _curves(steps: list[dict[str, float]]) -> Markup:
+    names = list(dict.fromkeys(name for step in steps for name in step if name != "gate"))
+    curves = {
+        name: smoothed([(at, step[name]) for at, step in enumerate(steps) if name in step], 60)
+        for name in names
+    }
+    stretches = itertools.groupby(range(len(steps)), key=lambda at: steps[at]["gate"] > 0)
+    bands = [(own[0], own[-1]) for is_open, group in stretches if is_open and (own := list(group))]
+    groups = {
+        "Task loss": {name: curve for name, curve in curves.items() if name in _TASK_TERMS},
+        "Other terms, as weighted": {
+            n: curve for n, curve in curves.items() if n not in _TASK_TERMS
+        },
+    }
+    charts = [
+        chart(title, own, "step", "loss", lines=True, bands=bands)
+        for title, own in groups.items()
+        if own
+    ]
+    about = "The gate is open in the shaded stretches." if bands else "Nothing was perturbed."
+    return section("Training", about, side_by_side(*charts))
+
+
+def _projection(projection: Mapping[str, Any]) -> Markup:
+    charts, points = [], projection["points"]
+    for key in ("invariant", "specific") if "invariant" in points else ("head",):
+        for colour in ("domain", "label"):
+            series: dict[str, list[Point]] = {}
+            for name, (x, y) in zip(projection[colour], points[key], strict=True):
+                series.setdefault(name, []).append(Point(x, y))
+            if len(series) > 1 or (colour == "domain" and not any(projection["label"])):
+                title = f"{_FEATURES[key]} by {colour}"
+                charts.append(
+                    chart(title, dict(sorted(series.items())), "component 1", "component 2")
+                )
+    about = "Held-out rows on their two leading principal components."
+    if "invariant" in points:
+        about += " Where the split works, domains mix in DI and stand apart in DS."
+    return section("Features", about, side_by_side(*charts))
+
+
+def _probes(probes: Mapping[str, Any]) -> Markup:
+    targets = {name: probes[name] for name in ("domain", "label") if name in probes}
+    columns = [
+        f"{name.title()} (chance {own['head']['chance']:.2f})" for name, own in targets.items()
+    ]
+    rows = [
+        (
+            _FEATURES[key],
+            *("{linear:.2f} / {mlp:.2f}".format(**own[key]) for own in targets.values()),
+        )
+        for key in next(iter(targets.values()))
+    ]
+    about = "The balanced accuracy of a fresh linear model / MLP that reads each set of features."
+    return section("Probes", about, table(("From", *columns), rows))
+
+
+def _flips(flips: list[dict[str, Any]]) -> Markup:
+    rows = [
+        (
+            _marked(flip["text"], flip["attacked"]),
+            flip["attack"],
+            str(flip["was"])[:200],
+            str(flip["predicted"])[:200],
+        )
+        for flip in flips
+    ]
+    about = "Edits that made a prediction worse. The changed words are marked."
+    return section("Attacked examples", about, table(("Text", "Attack", "Before", "After"), rows))
+
+
+def _marked(before: str, after: str) -> Markup:
+    old, new = (re.findall(r"\S+\s*", text[:600]) for text in (before, after))
+    changes = difflib.SequenceMatcher(None, old, new, autojunk=False).get_opcodes()
+    pieces = [(kind, "".join(new[start:end])) for kind, _, _, start, end in changes]
+    marked = [text if kind == "equal" else tag("mark", text) for kind, text in pieces]
+    return join([marked, "\u2026" if len(after) > 600 else None])

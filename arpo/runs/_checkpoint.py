@@ -1,0 +1,72 @@
+"""Saves a training in progress: now and then, and on Ctrl-C."""
+
+import contextlib
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from arpo.errors import RunError, notify
+from arpo.runs._folder import RunFolder
+from arpo.runs._state import dumps
+
+CHECKPOINT = "checkpoint.safetensors"
+
+
+class Checkpoint:
+    """A folder has one. `key` says which training it belongs to."""
+
+    def __init__(self, folder: RunFolder, key: str, seconds: float = 30.0) -> None:
+        self._folder, self._key, self._seconds = folder, key, seconds
+
+    def restore(self) -> dict[str, Any] | None:
+        if not self._folder.has(CHECKPOINT):
+            return None
+        try:
+            saved = self._folder.read_state(CHECKPOINT)
+        except RunError as error:
+            notify(f"{error} That training starts again, and ends as it would have.")
+            return None
+        return saved.get(self._key)
+
+    @contextlib.contextmanager
+    def keeping(self, state: Callable[[], dict[str, Any]]) -> Iterator[Callable[[], None]]:
+        """Gives a function to call between steps, where the state is whole."""
+        last = time.monotonic()
+
+        def tick() -> None:
+            nonlocal last
+            if interrupted.is_set() or time.monotonic() - last >= self._seconds:
+                self._folder.write(CHECKPOINT, dumps({self._key: state()}))
+                last = time.monotonic()
+            if interrupted.is_set():
+                raise KeyboardInterrupt
+
+        with _deferred_interrupt() as interrupted:
+            yield tick
+            if interrupted.is_set():
+                tick()
+
+    def clear(self) -> None:
+        (self._folder.path / CHECKPOINT).unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def _deferred_interrupt() -> Iterator[threading.Event]:
+    """The first Ctrl-C only sets the event. A second one interrupts as usual."""
+    event = threading.Event()
+    usual = signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    if not usual or threading.current_thread() is not threading.main_thread():
+        yield event
+        return
+
+    def defer(*_: object) -> None:
+        event.set()
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    signal.signal(signal.SIGINT, defer)
+    try:
+        yield event
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -1,0 +1,43 @@
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from arpo.tasks._classification import Decision
+from arpo.tasks._task import Model, by_row, tasks
+from arpo.tasks._tokeniser import Tokens
+from arpo.types import Batch, Example, Head
+
+
+@tasks.register("multiple_choice")
+class MultipleChoice(Decision):
+    """A head scores the question beside each choice. The prediction is the best choice's text."""
+
+    layout = "multiple_choice"
+    head = Head("sequence", 1)
+
+    def sequences(self, examples: Sequence[Example]) -> list[list[Tokens]]:
+        each = (self.tokeniser.whole(_with_each_choice(row)) for row in examples)
+        return [list(map(self.tokeniser.cut, sequences)) for sequences in each]
+
+    def targets(self, examples: Sequence[Example]) -> Tensor:
+        return torch.tensor([int(row.label or -1) for row in examples])
+
+    def options(self, logits: Tensor, batch: Batch) -> Tensor:
+        return by_row(logits[:, 0], batch.owner, -torch.inf)
+
+    def predict(self, model: Model, examples: Sequence[Example]) -> list[str]:
+        chosen = self._decide(model, examples)
+        return [row.choices[index] for row, index in zip(examples, chosen, strict=True)]
+
+    def score(self, prediction: str, example: Example) -> float:
+        return float(prediction == example.choices[int(example.label or 0)])
+
+    def _uncut(self, examples: Sequence[Example]) -> Iterator[Tokens]:
+        return (max(self.tokeniser.whole(_with_each_choice(row)), key=len) for row in examples)
+
+
+def _with_each_choice(row: Example) -> list[Example]:
+    text = row.text if row.pair is None else f"{row.text} {row.pair}"
+    return [replace(row, text=text, pair=choice) for choice in row.choices]

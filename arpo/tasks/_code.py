@@ -1,0 +1,98 @@
+import ast
+import re
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from arpo.errors import require
+from arpo.tasks._execution import passes
+from arpo.tasks._generation import Generation
+from arpo.tasks._metrics import pass_at
+from arpo.tasks._task import Model, tasks
+from arpo.tasks._tokeniser import Tokeniser
+from arpo.types import Example
+
+_BEYOND_THE_FUNCTION = re.compile(r"\n(?=\S)")
+
+
+@tasks.register("code")
+class Code(Generation):
+    """Completes the function that `text` begins. A prediction is `samples` completions.
+
+    Args:
+        max_new_tokens: The longest completion.
+        samples: 1 is greedy. With more, they are drawn at `temperature`, and pass@k is reported
+            for k of 1, 10, 100 and `samples`, as far as they go.
+        temperature: See above.
+        seconds: The limit on each program's time.
+        megabytes: The limit on its memory.
+        run_code: Whether generated code may be run. Otherwise it is only checked to parse.
+    """
+
+    layout = "code"
+
+    def __init__(
+        self,
+        tokeniser: Tokeniser,
+        *,
+        max_new_tokens: int = 256,
+        samples: int = 1,
+        temperature: float = 0.8,
+        seconds: float = 10.0,
+        megabytes: int = 1024,
+        run_code: bool = False,
+    ) -> None:
+        super().__init__(tokeniser, max_new_tokens=max_new_tokens)
+        require(samples >= 1 and temperature > 0, "Need samples >= 1 and temperature > 0.")
+        self._samples, self._temperature = samples, temperature
+        self._limits, self._run_code = (seconds, megabytes), run_code
+        self.metric = "pass@1" if run_code else "parses"
+        self._verdicts: dict[str, bool] = {}
+
+    def predict(self, model: Model, examples: Sequence[Example]) -> list[Any]:
+        sampling = {"do_sample": True, "temperature": self._temperature, "top_k": 0, "top_p": 0.95}
+        with torch.random.fork_rng():
+            torch.manual_seed(0)
+            rounds = [
+                self._generate(model, examples, **(sampling if self._samples > 1 else {}))
+                for _ in range(self._samples)
+            ]
+        return [
+            [_BEYOND_THE_FUNCTION.split(text, maxsplit=1)[0] + "\n" for text in texts]
+            for texts in zip(*rounds, strict=True)
+        ]
+
+    def score(self, prediction: Any, example: Example) -> float:
+        return self._successes(prediction, example) / len(prediction)
+
+    def metrics(self, predictions: Sequence[Any], examples: Sequence[Example]) -> dict[str, float]:
+        if not self._run_code:
+            return super().metrics(predictions, examples)
+        counts, n = list(map(self._successes, predictions, examples)), len(predictions[0])
+        return {
+            f"pass@{k}": sum(pass_at(k, n, count) for count in counts) / len(counts)
+            for k in sorted({1, 10, 100, n})
+            if k <= n
+        }
+
+    def _successes(self, completions: Sequence[str], row: Example) -> int:
+        if not self._run_code:
+            return sum(_parses(row.text + completion) for completion in completions)
+        programs = [f"{row.text}{completion}\n{row.tests}" for completion in completions]
+        for program in set(programs).difference(self._verdicts):
+            self._verdicts[program] = passes(program, *self._limits)
+        return sum(self._verdicts[program] for program in programs)
+
+    def _continuation(self, row: Example) -> str:
+        return row.label or ""
+
+
+def _parses(source: str) -> bool:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            ast.parse(source)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return False
+    return True

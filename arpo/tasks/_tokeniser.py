@@ -1,0 +1,154 @@
+"""From examples to padded batches. Each row is tokenised once, and remembered."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from arpo.errors import ConfigError
+from arpo.types import NO_TOKEN, Batch, Example, Family, occurrences
+
+# A record for each token. `part` is 0 in the user's text, 1 in their pair and -1 elsewhere, and
+# `start` and `end` count characters within that part.
+Tokens = NDArray[np.void]
+_TOKEN = np.dtype(
+    [
+        ("id", "i4"),
+        ("type", "i1"),
+        ("part", "i1"),
+        ("start", "i4"),
+        ("end", "i4"),
+        ("editable", "?"),
+    ]
+)
+_MOST_REMEMBERED_TOKENS = 5_000_000
+
+
+class Tokeniser:
+    """A Hugging Face tokenizer that knows which tokens are the user's own.
+
+    Attributes:
+        room: The positions that the prefix leaves.
+        max_length: The most tokens of input in a sequence.
+    """
+
+    def __init__(
+        self, tokenizer: Any, family: Family, room: int, max_length: int, device: torch.device
+    ) -> None:
+        self.tokenizer, self.family, self.device = tokenizer, family, device
+        self.room, self.max_length = room, min(max_length, room)
+        self._special = [i for i in tokenizer.all_special_ids if i != tokenizer.unk_token_id]
+        marks_pairs = (
+            tokenizer.num_special_tokens_to_add(True) > tokenizer.num_special_tokens_to_add()
+        )
+        self.separator = "" if marks_pairs else "\n"
+        self._has_types = family == "encoder" and "token_type_ids" in tokenizer.model_input_names
+        self._remembered: dict[object, Tokens] = {}
+        self._remembered_tokens = 0
+
+    def whole(self, examples: Sequence[Example]) -> list[Tokens]:
+        """Every token of each row."""
+        if self._remembered_tokens > _MOST_REMEMBERED_TOKENS:
+            self._remembered, self._remembered_tokens = {}, 0
+        keys = [(row.text, row.pair, row.template, row.protected) for row in examples]
+        new = {
+            key: row for key, row in zip(keys, examples, strict=True) if key not in self._remembered
+        }
+        if new:
+            encodings = self.tokenizer(
+                list(map(self._input, new.values())), verbose=False
+            ).encodings
+            for (key, row), encoding in zip(new.items(), encodings, strict=True):
+                self._remembered[key] = self._records(row, encoding)
+                self._remembered_tokens += len(encoding)
+        return [self._remembered[key] for key in keys]
+
+    def cut(self, tokens: Tokens) -> Tokens:
+        """Shortens the longer of the user's texts first. The template stays whole."""
+        if len(tokens) <= self.max_length:
+            return tokens
+        first, second = (np.flatnonzero(tokens["part"] == part) for part in (0, 1))
+        budget = self._budget(len(tokens) - len(first) - len(second))
+        kept = min(len(first), max(budget - len(second), (budget + 1) // 2))
+        return np.delete(tokens, np.concatenate([first[kept:], second[budget - kept :]]))
+
+    def windows(self, tokens: Tokens) -> list[Tokens]:
+        """Sequences that each hold the text and a stretch of the pair. They overlap by a third."""
+        if len(tokens) <= self.max_length:
+            return [tokens]
+        first, second = (np.flatnonzero(tokens["part"] == part) for part in (0, 1))
+        budget = self._budget(len(tokens) - len(first) - len(second))
+        kept = min(len(first), budget // 2)
+        size = budget - kept
+        return [
+            np.delete(tokens, np.concatenate([first[kept:], second[:at], second[at + size :]]))
+            for at in range(0, max(1, len(second) - size // 3), size - size // 3)
+        ]
+
+    def batch(
+        self,
+        rows: Sequence[Sequence[Tokens]],
+        targets: Tensor,
+        answers: Sequence[Sequence[int]] | None = None,
+    ) -> Batch:
+        """Pads the sequences of each row. `answers` has the answer tokens of each sequence."""
+        sequences = [tokens for own in rows for tokens in own]
+        lengths = torch.tensor(list(map(len, sequences)))
+        table = np.zeros((len(sequences), int(lengths.max())), _TOKEN)
+        table["id"] = self.tokenizer.pad_token_id or 0
+        for line, tokens in zip(table, sequences, strict=True):
+            line[: len(tokens)] = tokens
+        ids, types, editable = (
+            torch.from_numpy(table[name].astype(np.int64)) for name in ("id", "type", "editable")
+        )
+        fields = (
+            ids,
+            (torch.arange(ids.shape[1]) < lengths[:, None]).long(),
+            types if self._has_types else None,
+            editable.bool(),
+            torch.repeat_interleave(torch.tensor(list(map(len, rows)))),
+            targets,
+            None if answers is None else padded(answers, NO_TOKEN),
+        )
+        return Batch(*(None if field is None else field.to(self.device) for field in fields))  # type: ignore[arg-type]
+
+    def _budget(self, fixed: int) -> int:
+        if fixed + 2 > self.max_length:
+            raise ConfigError(
+                f"The template and special tokens take {fixed} of the {self.max_length} tokens of a "
+                "row, which leaves none for its text. Raise data.max_length."
+            )
+        return self.max_length - fixed
+
+    def _input(self, row: Example) -> str | tuple[str, str]:
+        first = row.template.replace("{text}", row.text)
+        return first if row.pair is None else (first, self.separator + row.pair)
+
+    def _records(self, row: Example, encoding: Any) -> Tokens:
+        tokens = np.zeros(max(1, len(encoding)), _TOKEN)
+        tokens["part"] = -1
+        if not len(encoding):  # an empty text, and a tokenizer that adds nothing to it
+            tokens["id"] = self.tokenizer.eos_token_id or 0
+            return tokens
+        tokens["id"], tokens["type"] = encoding.ids, encoding.type_ids
+        segment = np.array([-1 if index is None else index for index in encoding.sequence_ids])
+        shifts = np.where(segment == 0, row.template.index("{text}"), len(self.separator))
+        start, end = np.array(encoding.offsets).T - shifts
+        tokens["start"], tokens["end"] = start.clip(0), end
+        for part, text in enumerate((row.text, row.pair or "")):
+            inside = (segment == part) & (end > 0) & (start < len(text))
+            tokens["part"][inside] = part
+            for kept in filter(None, row.protected):
+                for at in occurrences(kept, text):
+                    inside &= (end <= at) | (start >= at + len(kept))
+            tokens["editable"] |= inside
+        tokens["editable"] &= ~np.isin(tokens["id"], self._special)
+        return tokens
+
+
+def padded(lists: Sequence[Sequence[int]], fill: int) -> Tensor:
+    width = max(map(len, lists))
+    return torch.tensor([[*values, *[fill] * (width - len(values))] for values in lists])

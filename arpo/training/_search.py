@@ -1,0 +1,141 @@
+"""The trials of a run, and the choice among them."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from arpo.errors import InputError, TrainingError, notify
+from arpo.runs._folder import FULL, SHORT, TRIALS, RunFolder, trial_file
+from arpo.search import Choice, Float, Study, Trial
+from arpo.training._runner import Outcome, Request, Results
+from arpo.training._strategies import OBJECTIVES, Plan
+
+RunAll = Callable[[Iterable[Request]], Results]
+
+
+@dataclass(frozen=True)
+class Search:
+    """Saves each trial as it ends, and picks up after the last one that was saved.
+
+    Attributes:
+        study: Its queue holds the plans to try first.
+        share: Below 1, trials are short, and only the best `finalists` are then trained in full.
+        weights: For choosing from the front. Without any, its knee is chosen.
+        limits: The worst acceptable value of any objective.
+    """
+
+    folder: RunFolder
+    space: Mapping[str, Float | Choice]
+    study: Study
+    trials: int
+    share: float
+    finalists: int
+    weights: Mapping[str, float]
+    limits: Mapping[str, float]
+
+    def __post_init__(self) -> None:
+        if self.folder.has(TRIALS):
+            self.study.load_state_dict(self.folder.read_json(TRIALS))
+
+    def run(self, run_all: RunAll) -> None:
+        for request, result in run_all(self._first_requests()):
+            trial = self.study.trials[request.number]
+            self._keep(request, result)
+            if isinstance(result, Outcome):
+                self.study.tell(trial, result.history["scores"])
+            else:
+                self.study.tell(trial, error=result)
+            self.folder.write_json(TRIALS, self.study.state_dict())
+        if not self.study.pareto_front():
+            raise TrainingError(f"Every trial failed. The last: {self.study.trials[-1].error}")
+        for request, result in run_all(self._final_requests()):
+            self._keep(request, result)
+        if not self._full_scores():
+            raise TrainingError("Every finalist failed in its full training.")
+
+    def choose(self) -> int:
+        """The best trial that was trained in full. A lucky score is shrunk towards the model's."""
+        pooled, numbers = self._pooled()
+        return numbers[self._best(pooled, list(numbers)).number]
+
+    def summary(self) -> dict[str, Any]:
+        """What a report shows of the search."""
+        full, (pooled, numbers) = self._full_scores(), self._pooled()
+        expected = {numbers[n]: values for n, values in pooled.posterior().items() if n in numbers}
+        names = (trial_file(t.number, kind) for t in self.study.trials for kind in (FULL, SHORT))
+        return {
+            "trials": [
+                {
+                    "number": trial.number,
+                    "strategy": asdict(Plan.from_params(trial.params)),
+                    "scores": trial.values,
+                    "full_scores": full.get(trial.number),
+                    "expected": expected.get(trial.number),
+                    "error": trial.error,
+                }
+                for trial in self.study.trials
+            ],
+            "front": [trial.number for trial in self.study.pareto_front()],
+            "hypervolumes": self.study.hypervolumes(),
+            "effects": self.study.effects(),
+            "work": sum(
+                self.folder.read_json(name)["work"] for name in names if self.folder.has(name)
+            ),
+        }
+
+    def _first_requests(self) -> Iterator[Request]:
+        share = self.share if self.trials > self.finalists + 1 else 1.0
+        for trial in [t for t in self.study.trials if t.values is None and t.error is None]:
+            yield self._request(trial, share)
+        while len(self.study.trials) < self.trials:
+            yield self._request(self.study.ask(), share)
+
+    def _final_requests(self) -> list[Request]:
+        full = self._full_scores()
+        if all(trial.number in full for trial in self.study.trials if trial.values):
+            return []
+        ranked = [self._best(self.study, None), *self.study.shortlist(self.finalists + 1)]
+        # Those that never perturbed were trained in full as they were, and take no finalist's place.
+        short = {t.number: t for t in ranked if self.folder.has(trial_file(t.number, SHORT))}
+        return [
+            self._request(trial, 1.0, ", in full")
+            for number, trial in list(short.items())[: self.finalists]
+            if number not in full
+        ]
+
+    def _best(self, study: Study, among: list[int] | None) -> Trial:
+        try:
+            return study.best(self.weights, limits=self.limits, posterior=True, among=among)
+        except InputError:
+            notify(f"No trial is within search.limits, {dict(self.limits)}, so they are ignored.")
+            return study.best(self.weights, posterior=True, among=among)
+
+    def _pooled(self) -> tuple[Study, dict[int, int]]:
+        """A study of the short and the full scores, and the trial behind each of its full ones."""
+        pooled = Study({**self.space, "full": Choice([False, True])}, OBJECTIVES, self.study.seed)
+        for trial in self.study.trials:
+            if trial.values and self.folder.has(trial_file(trial.number, SHORT)):
+                pooled.add(trial.params | {"full": False}, trial.values)
+        numbers = {
+            pooled.add(self.study.trials[number].params | {"full": True}, scores).number: number
+            for number, scores in self._full_scores().items()
+        }
+        return pooled, numbers
+
+    def _full_scores(self) -> dict[int, dict[str, float]]:
+        names = {t.number: trial_file(t.number, FULL) for t in self.study.trials if t.values}
+        return {
+            n: self.folder.read_json(name)["scores"]
+            for n, name in names.items()
+            if self.folder.has(name)
+        }
+
+    def _request(self, trial: Trial, share: float, note: str = "") -> Request:
+        stage = f"Trial {trial.number + 1} of {self.trials}{note}"
+        return Request(trial.number, Plan.from_params(trial.params), share, stage)
+
+    def _keep(self, request: Request, result: Outcome | Exception) -> None:
+        if isinstance(result, Outcome):
+            result.save(self.folder, request.number)
+        else:
+            notify(f"{request.stage} failed: {result}")

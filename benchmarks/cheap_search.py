@@ -1,0 +1,86 @@
+"""The default search against 35 full trainings, on real data.
+
+    python -m benchmarks.cheap_search FOLDER
+
+Both searches resume. Each one's models are then scored on source rows that neither has seen.
+"""
+
+import sys
+
+import torch
+from botorch.utils.multi_objective import Hypervolume, is_non_dominated
+
+from arpo.evaluation._scores import search_scores
+from arpo.runs._folder import trial_file
+from arpo.types import no_progress
+from tests.support import SHARED, experiment_of
+
+SETTINGS = {
+    "data.source": [
+        SHARED / f"uci_sentences/{name}_labelled.txt" for name in ("amazon_cells", "imdb")
+    ],
+    "data.validation": 0.06,
+    "search.holdout": 0.2,
+    "search.trials": 35,
+    "model.dtype": "bfloat16",
+    "model.prefix_length": 10,
+    "train.steps": 150,
+    "train.batch_size": 8,
+    "gate.options.window": 10,
+    "evaluation.rows": 10,
+}
+SEARCHES = {"Default": {}, "35 full trainings": {"search.fork": False}}
+REFERENCE = torch.tensor([0.5, 0.3, -6.0], dtype=torch.float64)  # accuracy, robustness, -cost
+
+
+def volume(scores):
+    values = torch.tensor(
+        [[s["accuracy"], s["robustness"], -s["cost"]] for s in scores], dtype=torch.float64
+    )
+    return Hypervolume(REFERENCE).compute(values[is_non_dominated(values)])
+
+
+def measure(settings):
+    experiment = experiment_of(settings)
+    folder = experiment.folder
+    if not folder.has("unseen.json"):
+        metrics = experiment.run(no_progress)
+        trainer, search = experiment.runner.build_trainer(experiment.plan), metrics["search"]
+        own, unseen = trainer.objectives["main"], {}
+        short = settings.get("search.fork", True)
+        for trial in search["trials"]:
+            number = trial["number"]
+            if trial["full_scores"] and (
+                short or number in search["front"] or number == metrics["trial"]
+            ):
+                trainer.model.load_trained_weights(
+                    folder.read_weights(trial_file(number, "safetensors"))
+                )
+                unseen[number] = trial["full_scores"] | search_scores(
+                    own.predictor, own.corpus.holdout
+                )
+        folder.write_json(
+            "unseen.json",
+            {"work": search["work"], "chosen": unseen[metrics["trial"]], "models": unseen},
+        )
+    return folder.read_json("unseen.json")
+
+
+def main(folder):
+    results = {
+        name: measure(SETTINGS | own | {"out": f"{folder}/{name}"})
+        for name, own in SEARCHES.items()
+    }
+    print(
+        "| Search | Tokens | Models | Hypervolume | The chosen model |\n| --- | --- | --- | --- | --- |"
+    )
+    for name, result in results.items():
+        chosen = ", ".join(f"{key} {value:.3f}" for key, value in result["chosen"].items())
+        models = result["models"].values()
+        print(
+            f"| {name} | {result['work']:,.0f} | {len(models)} | {volume(models):.3f} | {chosen} |"
+        )
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,161 @@
+"""Training speed and memory against PEFT's prompt tuning, on the same rows in the same dtype."""
+
+import itertools
+import statistics
+import time
+from functools import partial
+from pathlib import Path
+
+import pytest
+import torch
+
+from arpo.data._sampler import batches
+from arpo.runs._state import dumps, loads
+from arpo.types import NO_TOKEN
+from tests.support import SHARED, megabytes, python, trainer_of
+
+peft = pytest.importorskip("peft")
+transformers = pytest.importorskip("transformers")
+pytestmark = pytest.mark.skipif(not SHARED.is_dir(), reason="../shared/data is absent")
+
+# The language models learn to write the label. Each has its prefix length and its timed steps.
+CASES = {
+    "MiniLM": ("sentence-transformers/all-MiniLM-L6-v2", "classification", 20, 24),
+    "flan-t5-small": ("google/flan-t5-small", "generation", 20, 16),
+    "SmolLM2-135M": ("HuggingFaceTB/SmolLM2-135M-Instruct", "generation", 60, 6),
+}
+BATCH = 16
+
+
+def ours(case, folder, method="prompt"):
+    name, task, length, _ = CASES[case]
+    sources = sorted((SHARED / "uci_sentences").glob("*_labelled.txt"))
+    settings = {"data.source": sources, "task.name": task, "out": f"{folder}/{method}"}
+    settings |= {"model.name": name, "model.prefix_length": length, "train.balanced": False}
+    return trainer_of(settings | {"method": method, "gate.name": "never"})
+
+
+class Peft:
+    """The usual loop: padded batches of rows that were tokenised beforehand."""
+
+    def __init__(self, case):
+        name, task, length, _ = CASES[case]
+        config = transformers.AutoConfig.from_pretrained(name)
+        kind = (
+            "SEQ_CLS"
+            if task == "classification"
+            else "SEQ_2_SEQ_LM"
+            if config.is_encoder_decoder
+            else "CAUSAL_LM"
+        )
+        auto = {
+            "SEQ_CLS": "SequenceClassification",
+            "SEQ_2_SEQ_LM": "Seq2SeqLM",
+            "CAUSAL_LM": "CausalLM",
+        }[kind]
+        base = getattr(transformers, f"AutoModelFor{auto}").from_pretrained(
+            name, dtype=torch.float32
+        )
+        prompt = peft.PromptTuningConfig(
+            task_type=kind, num_virtual_tokens=length, num_transformer_submodules=1
+        )
+        self.model = peft.get_peft_model(base, prompt).eval()  # without dropout, as ours is
+        self.optimiser = torch.optim.AdamW([w for w in self.model.parameters() if w.requires_grad])
+
+    def step(self, inputs):
+        self.model(**inputs).loss.backward()
+        self.optimiser.step()
+        self.optimiser.zero_grad()
+
+
+def peft_inputs(trainer, batch):
+    if trainer.model.backbone.family != "causal":
+        labels = batch.targets if batch.answers is None else batch.answers
+        return {
+            "input_ids": batch.input_ids,
+            "attention_mask": batch.attention_mask,
+            "labels": labels,
+        }
+    rows = zip(batch.input_ids, batch.attention_mask.sum(1), batch.answers, strict=True)
+    pairs = [(ids[:length], answer[answer != NO_TOKEN]) for ids, length, answer in rows]
+    pad = torch.nn.utils.rnn.pad_sequence
+    ids = pad([torch.cat(pair) for pair in pairs], True, -1)
+    labels = pad(
+        [torch.cat([text * 0 + NO_TOKEN, answer]) for text, answer in pairs], True, NO_TOKEN
+    )
+    return {"input_ids": ids.clamp_min(0), "attention_mask": (ids >= 0).long(), "labels": labels}
+
+
+def encoded(trainer, steps):
+    """The batches that the trainer will draw, and the same rows regrouped by length."""
+    own = trainer.objectives["main"]
+    shuffled = list(
+        itertools.islice(batches(own.corpus.train, BATCH, balanced=False, seed=0), steps)
+    )
+    rows = sorted(
+        itertools.chain(*shuffled), key=lambda row: len(own.predictor.task.sequences([row])[0][0])
+    )
+    grouped = [rows[start : start + BATCH] for start in range(0, len(rows), BATCH)]
+    return [list(map(own.predictor.task.encode, kind)) for kind in (shuffled, grouped)]
+
+
+def check_equal(trainer, rival, batch):
+    predictor, prefix = trainer.objectives["main"].predictor, trainer.model.tuning.prefix()
+    prompt = rival.model.prompt_encoder["default"].embedding.weight
+    prompt.data.copy_(prefix)
+    logits = predictor(batch).logits
+    if batch.answers is None:
+        rival.model.base_model.classifier.modules_to_save["default"].load_state_dict(
+            trainer.model.networks[0].classifier.state_dict()
+        )
+        loss = predictor.task.losses(logits, batch).mean()
+    else:
+        loss = -logits.sum() / (batch.answers != NO_TOKEN).sum()
+    theirs = rival.model(**peft_inputs(trainer, batch)).loss
+    (got,), (want,) = torch.autograd.grad(loss, prefix), torch.autograd.grad(theirs, prompt)
+    assert loss.item() == pytest.approx(theirs.item(), rel=1e-4)
+    assert (got - want).norm() < 1e-3 * want.norm()
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_rows_a_second(case, record, tmp_path):
+    trainer, closed, rival = ours(case, tmp_path), ours(case, tmp_path, "arpo"), Peft(case)
+    shuffled, grouped = encoded(trainer, CASES[case][3])
+    check_equal(trainer, rival, shuffled[0])
+    seconds = {"prompt": [], "PEFT": [], "PEFT, grouped": [], "ARPO": []}
+    for pair in zip(shuffled, grouped, strict=True):
+        theirs = [partial(rival.step, peft_inputs(trainer, batch)) for batch in pair]
+        for times, step in zip(
+            seconds.values(), (trainer.advance, *theirs, closed.advance), strict=True
+        ):
+            start = time.perf_counter()
+            step()
+            times.append(time.perf_counter() - start)
+    mean = {name: statistics.fmean(times) for name, times in seconds.items()}
+    row = {"Backbone": case, "L": CASES[case][2], "Rows a second": f"{BATCH / mean['prompt']:.0f}"}
+    row |= {name: f"{mean[name] / mean['prompt']:.1f}x" for name in ("PEFT", "PEFT, grouped")}
+    record("Training", row | {"ARPO, gate closed": f"{mean['ARPO'] / mean['prompt'] - 1:+.0%}"})
+
+
+def train_alone(case, folder, who):
+    """Prints this process's peak memory after three steps."""
+    inputs = Path(folder, "inputs")
+    if who == "ours":
+        trainer = ours(case, folder)
+        inputs.write_bytes(dumps([peft_inputs(trainer, batch) for batch in encoded(trainer, 3)[0]]))
+        for _ in range(3):
+            trainer.advance()
+    else:
+        rival = Peft(case)
+        for batch in loads(inputs.read_bytes()):
+            rival.step(batch)
+    print(megabytes("VmHWM"))
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_peak_memory(case, record, tmp_path):
+    call = "from benchmarks.test_training import train_alone; train_alone({!r}, {!r}, {!r})"
+    peaks = {
+        who: python(call.format(case, str(tmp_path), who)).split()[-1] for who in ("ours", "PEFT")
+    }
+    record("Peak memory of the process, in MB", {"Backbone": case} | peaks)

@@ -1,0 +1,78 @@
+import json
+
+import pytest
+import scipy.stats
+
+import arpo
+from arpo.errors import ConfigError
+from tests.cli.test_commands import arpo as command
+
+METHODS = ["prompt", "prompt train.steps=20"]
+
+
+@pytest.fixture
+def config(toy_config, tmp_path):
+    return toy_config | {
+        "out": tmp_path,
+        "train.steps": 10,
+        "evaluation.rows": 24,
+        "data.validation": 0.04,
+    }
+
+
+def test_each_domain_is_held_out_in_turn_and_runs_pair_up(config, tmp_path):
+    settings, stages = config | {"data.target": []}, []
+    results = arpo.compare(settings, METHODS, seeds=2)
+    runs = {
+        method: [run for run in results["runs"] if run["method"] == method] for method in METHODS
+    }
+    assert [(run["held_out"], run["seed"]) for run in runs["prompt"]] == [
+        (d, s) for d in ("gadgets", "films") for s in (0, 1)
+    ]
+    metrics = json.loads((tmp_path / "prompt/films/seed-1-lr-1/metrics.json").read_text())
+    assert (list(metrics["source"]), list(metrics["target"])) == (["gadgets"], ["films"])
+    assert runs["prompt"][3]["figures"]["accuracy"] == metrics["target"]["films"]["accuracy"]
+
+    longer, baseline = ([run["figures"]["accuracy"] for run in runs[m]] for m in reversed(METHODS))
+    row = results["table"][METHODS[1]]
+    assert row["figures"]["accuracy"]["interval"] == pytest.approx(
+        list(scipy.stats.ttest_rel(longer, baseline).confidence_interval())
+    )
+    assert row["cost"] == pytest.approx(2, rel=0.02)
+    assert (
+        arpo.compare(settings, METHODS, seeds=2, progress=lambda *stage: stages.append(stage))
+        == results
+    )
+    assert not stages
+
+
+def test_the_learning_rate_is_chosen_on_the_source(config):
+    results = arpo.compare(
+        config | {"train.steps": 40, "data.validation": 0.2}, METHODS, seeds=1, lr_factors=[1e-6, 1]
+    )
+    assert results["runs"][0]["lr_factor"] == 1
+
+
+def test_a_mistake_in_the_last_method_is_found_first(config, tmp_path):
+    with pytest.raises(ConfigError, match="Did you mean 'lora'"):
+        arpo.compare(config, ["prompt", "lroa"])
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_command_prints_a_table(tiny_model, toy_files, tmp_path):
+    files = [
+        "--source",
+        toy_files[0],
+        "--target",
+        toy_files[1],
+        "--model",
+        tiny_model,
+        "--out",
+        tmp_path,
+    ]
+    result = command(
+        "compare", *files, "--seeds", 2, "train.steps=2", "evaluation.rows=4", "evaluation.sample=2"
+    )
+    table = json.loads((tmp_path / "comparison.json").read_text())["table"]
+    assert "embedding PGD" in result.stdout
+    assert f"{table['arpo']['figures']['accuracy']['mean']:.3f}" in result.stdout

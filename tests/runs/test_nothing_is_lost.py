@@ -1,0 +1,154 @@
+import os
+import shutil
+import signal
+import sys
+
+import pytest
+import safetensors.torch
+import torch
+
+import arpo
+from arpo.errors import ArpoWarning, ConfigError, RunError
+from arpo.runs._state import dumps, loads
+from tests.support import python
+
+SHORT = {
+    "train.steps": 16,
+    "gate.options.window": 3,
+    "gate.options.threshold": 0,
+    "evaluation.rows": 4,
+}
+
+
+def weights(folder):
+    return {path.name: path.read_bytes() for path in folder.rglob("*.safetensors")}
+
+
+def interrupt_at(step):
+    def progress(stage, done, total):
+        if (stage, done) == ("Training", step):
+            signal.raise_signal(signal.SIGINT)
+
+    return progress
+
+
+@pytest.fixture
+def interrupted(fit, tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        fit(SHORT, progress=interrupt_at(9))
+    return tmp_path / "run"
+
+
+def test_state_comes_back_with_its_types():
+    state = {
+        "a": (1, [2.5, None]),
+        3: {"tensor": "text", "flags": torch.tensor([True])},
+        "b": float("inf"),
+    }
+    assert str(loads(dumps(state))) == str(state)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it forks")
+def test_a_search_killed_at_random_moments_ends_with_the_same_weights(
+    tiny_model, toy_files, tmp_path
+):
+    arguments = [str(tmp_path / "calm"), str(tmp_path / "killed"), "--model", tiny_model]
+    arguments += [f"--source={path}" for path in toy_files[:2]]
+    arguments += [
+        "model.prefix_length=6",
+        "train.steps=40",
+        "train.save_every=0.02",
+        "evaluation.rows=4",
+    ]
+    arguments += [
+        "gate.options.window=3",
+        "gate.options.threshold=0",
+        "search.operators=[pgd,domain_swap]",
+    ]
+    arguments += [
+        "search.trials=5",
+        "search.initial=4",
+        "search.finalists=2",
+        "search.fidelity=0.4",
+    ]
+    printed = python(f"from tests.runs.killer import main; main(*{arguments})", OMP_NUM_THREADS="1")
+    assert int(printed.splitlines()[-1]) >= 3
+    assert weights(tmp_path / "killed") == weights(tmp_path / "calm")
+    assert (tmp_path / "killed/trials.json").read_text() == (
+        tmp_path / "calm/trials.json"
+    ).read_text()
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"method": "paper", "train.batch_size": 16}, {"method": "lora"}]
+)
+def test_ctrl_c_saves_and_the_same_call_goes_on_from_there(fit, tmp_path, settings):
+    with pytest.raises(KeyboardInterrupt):
+        fit(SHORT | settings, progress=interrupt_at(9))
+    steps = []
+    resumed = fit(
+        SHORT | settings,
+        progress=lambda stage, done, _: steps.extend([done] * (stage == "Training")),
+    )
+    assert steps[0] == 11
+    calm = fit(SHORT | settings | {"out": tmp_path / "calm"})
+    assert (weights(resumed.path), resumed.metrics) == (weights(calm.path), calm.metrics)
+
+
+def test_a_truncated_checkpoint_costs_only_time(fit, interrupted, tmp_path):
+    os.truncate(interrupted / "checkpoint.safetensors", 500)
+    with pytest.warns(ArpoWarning, match="checkpoint.safetensors is damaged.*starts again"):
+        fit(SHORT)
+    assert weights(interrupted) == weights(fit(SHORT | {"out": tmp_path / "calm"}).path)
+
+
+def test_a_full_disk_keeps_the_last_checkpoint(fit, interrupted, monkeypatch):
+    def full(descriptor):
+        raise OSError(28, "No space left on device")
+
+    before = weights(interrupted)
+    monkeypatch.setattr("os.fsync", full)
+    with pytest.raises(RunError, match="No space left"):
+        fit(SHORT | {"train.save_every": 0})
+    assert weights(interrupted) == before
+    assert not list(interrupted.rglob("*.partial"))
+
+
+def test_a_folder_that_cannot_be_written_is_named(fit, tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    with pytest.raises(RunError, match=r"Cannot write .*run: Not a directory"):
+        fit({"out": tmp_path / "file" / "run"})
+
+    def refuse(*_, **__):
+        raise PermissionError(13, "Permission denied")  # root ignores a folder's real permissions
+
+    monkeypatch.setattr("os.open", refuse)
+    with pytest.raises(RunError, match="Permission denied"):
+        fit({})
+
+
+def test_a_changed_backbone_is_refused(fit, tiny_model, tmp_path):
+    folder = shutil.copytree(tiny_model, tmp_path / "model")
+    run = fit(SHORT | {"model.name": folder, "train.steps": 1})
+    tensors = safetensors.torch.load_file(folder / "model.safetensors")
+    safetensors.torch.save_file(
+        {k: v + 1 for k, v in tensors.items()}, folder / "model.safetensors"
+    )
+    with pytest.raises(RunError, match="have changed since the run"):
+        arpo.load(run)
+
+
+def test_an_unknown_model_with_no_network_is_one_message(fit, tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr("transformers.utils.hub._is_offline_mode", True, raising=False)
+    with pytest.raises(ConfigError, match="'nobody/nothing' did not load"):
+        fit({"model.name": "nobody/nothing"})
+    assert fit(SHORT | {"train.steps": 1}).metrics
+
+
+def test_a_strangers_folder_resolves_no_variables(toy_run, tmp_path, monkeypatch):
+    monkeypatch.setenv("SECRET", "great")
+    folder = shutil.copytree(toy_run, tmp_path / "run")
+    config = (folder / "config.yaml").read_text()
+    (folder / "config.yaml").write_text(config.replace("'{text}'", "'${oc.env:SECRET} {text}'"))
+    assert arpo.load(folder)._rows.given(["a"])[0].template == "${oc.env:SECRET} {text}"

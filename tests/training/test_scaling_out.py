@@ -1,0 +1,127 @@
+"""Several processes: one model under `accelerate launch`, and trials on Ray."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import safetensors.torch
+import torch
+import yaml
+
+from arpo.errors import ArpoWarning
+from arpo.gate import ThresholdGate
+from tests.support import ROOT
+
+
+def free_port():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return listener.getsockname()[1]
+
+
+def test_two_processes_equal_one_on_the_same_global_batch(fit, toy_config, toy_files, tmp_path):
+    settings = {"train.steps": 24, "train.lr": 0.01, "loss.ramp": 0, "search.trials": 2}
+    settings |= {
+        "gate.options": {"window": 4, "threshold": 0.01},
+        "data.target": [],
+        "evaluation.rows": 4,
+    }
+    settings |= {"loss.invariant": 1, "loss.pair": 1, "data.unlabelled": toy_files[2]}
+    settings |= {"data.validation": 0.04, "search.holdout": 0.04}
+    alone = fit(settings)
+    shared = toy_config | settings | {"out": tmp_path / "two"}
+    (tmp_path / "two.yaml").write_text(yaml.safe_dump(json.loads(json.dumps(shared, default=str))))
+    launch = ["--multi_gpu", "--num_processes", "2", "--main_process_port", str(free_port())]
+    result = subprocess.run(
+        [
+            sys.executable,
+            "-m",
+            "accelerate.commands.launch",
+            *launch,
+            "-m",
+            "arpo",
+            "fit",
+            "--config",
+            tmp_path / "two.yaml",
+        ],
+        env=os.environ | {"ACCELERATE_USE_CPU": "true", "GLOO_SOCKET_IFNAME": "lo"},
+        cwd=ROOT,
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert result.returncode == 0, result.stderr
+    assert result.stdout.count("Saved.") == 1
+
+    one, two = (
+        json.loads((out / "trials/000.json").read_text()) for out in (alone.path, tmp_path / "two")
+    )
+    assert (
+        [event["step"] for event in one["gate"]] == [event["step"] for event in two["gate"]] != []
+    )
+    assert two["steps"] == [pytest.approx(step, abs=1e-3) for step in one["steps"]]
+    assert two["work"] < 0.9 * one["work"]
+    weights = (
+        safetensors.torch.load_file(out / "trials/000.safetensors")
+        for out in (alone.path, tmp_path / "two")
+    )
+    torch.testing.assert_close(*weights, atol=1e-3, rtol=0)
+
+
+class Fatal(ThresholdGate):
+    """Notes each process that it runs in, and kills the first to meet a searched threshold."""
+
+    def __init__(self, folder):
+        super().__init__(threshold=0.0, window=2)
+        self.folder = folder
+
+    def decide(self, state, loss, gradient):
+        Path(self.folder, str(os.getpid())).touch()
+        if self.threshold and state["step"] == 3 and not Path(self.folder, "killed").exists():
+            Path(self.folder, "killed").touch(exist_ok=False)
+            os.kill(os.getpid(), signal.SIGKILL)
+        return super().decide(state, loss, gradient)
+
+
+@pytest.fixture
+def local_ray(tmp_path, monkeypatch):
+    """Keeps Ray on the loopback address, and from contacting anything else."""
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    monkeypatch.setenv("RAY_ADDRESS", "local")
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    # Without this file in the home folder, Ray asks the clouds' metadata servers where it is.
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")
+    monkeypatch.setattr(
+        pytest.importorskip("ray")._private.ray_constants, "ENABLE_RAY_CLUSTER", False
+    )
+
+
+def test_trials_run_on_ray_and_a_killed_worker_costs_one(local_ray, fit, tmp_path):
+    (tmp_path / "notes").mkdir()
+    settings = {"train.steps": 12, "gate.name": Fatal(tmp_path / "notes"), "data.target": []}
+    settings |= {
+        "search.trials": 5,
+        "search.acquisition": "sobol",
+        "search.fidelity": 1,
+        "evaluation.rows": 4,
+    }
+    with pytest.warns(ArpoWarning, match="Its worker died"):
+        run = fit(settings | {"search.workers": 2})
+    assert sorted(bool(trial["error"]) for trial in run.metrics["search"]["trials"]) == [
+        False
+    ] * 4 + [True]
+    workers = {path.name for path in (tmp_path / "notes").glob("[0-9]*")}
+    assert len(workers - {str(os.getpid())}) >= 2
+
+    here = fit(settings | {"search.trials": 1, "out": tmp_path / "here"})
+    weights = (
+        safetensors.torch.load_file(out.path / "trials/000.safetensors") for out in (run, here)
+    )
+    torch.testing.assert_close(*weights, atol=1e-4, rtol=0)

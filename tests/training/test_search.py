@@ -1,0 +1,156 @@
+"""The search inside a run."""
+
+import json
+import shutil
+
+import pytest
+import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import arpo
+from arpo.errors import ArpoWarning, RunError
+from arpo.training._runner import Request
+from arpo.training._strategies import Plan
+from tests.support import TOY_SEARCH, experiment_of
+
+PLANS = [
+    Plan({"fgsm": 0.1}, 1.0, 0.02),
+    Plan({"phrase_swap": 0.3, "pgd": 0.05}, 0.5, 0.25),
+    Plan({}, 1.0, 0.3),
+]
+QUICK = {"train.steps": 8, "gate.name": "warmup", "gate.options.warmup": 2, "data.target": []}
+
+
+@pytest.fixture
+def runner(toy_config, tmp_path_factory):
+    def build(settings):
+        usual = {"out": tmp_path_factory.mktemp("run"), "search.trials": 9, "train.steps": 50}
+        return experiment_of(toy_config | usual | {"gate.options.window": 4} | settings).runner
+
+    return build
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {
+            "method": "paper",
+            "model.prefix_length": 6,
+            "train.batch_size": 16,
+            "train.steps": 14,
+            "gate.options.warmup": 5,
+        },
+    ],
+    ids=["arpo", "paper"],
+)
+def test_a_forked_trial_equals_one_run_from_scratch(runner, settings):
+    forking, plain, openings, works = (
+        runner(settings),
+        runner(settings | {"search.fork": False}),
+        [],
+        [],
+    )
+    for plan in PLANS:
+        forked, scratch = (own.run(Request(0, plan, 1.0, "")) for own in (forking, plain))
+        torch.testing.assert_close(forked.weights, scratch.weights, atol=0, rtol=0)
+        works.append((forked.history.pop("work"), scratch.history.pop("work")))
+        assert forked.history == scratch.history
+        openings += [event["step"] for event in forked.history["gate"][:1]]
+    assert len(openings) == 2
+    assert settings or openings[0] < openings[1]
+    assert sum(ours for ours, _ in works) < 0.95 * sum(theirs for _, theirs in works)
+
+
+def test_a_short_trial_does_less_work_and_foretells_the_full_ones_cost(runner):
+    own = runner({})
+    own.run(Request(0, PLANS[2], 0.2, ""))  # the trunk
+    short, full = (own.run(Request(1, PLANS[0], share, "")).history for share in (0.2, 1.0))
+    assert (short["short"], full["short"], len(short["steps"])) == (True, False, 50)
+    assert short["work"] < 0.4 * full["work"]
+    assert short["cost"] == pytest.approx(full["cost"], rel=0.05)
+
+
+def test_the_search_starts_from_the_default_and_no_perturbation_and_finishes_its_finalists(toy_run):
+    search = toy_run.metrics["search"]
+    assert [trial["strategy"]["operators"] for trial in search["trials"][:2]] == [
+        {"fgsm": 0.05},
+        {},
+    ]
+    full = [trial["number"] for trial in search["trials"] if trial["full_scores"]]
+    assert toy_run.metrics["trial"] in full
+    assert [int(path.stem) for path in sorted(toy_run.path.glob("trials/*.safetensors"))] == full
+    assert sum((toy_run.path / f"trials/{number:03d}.short.json").exists() for number in full) <= 2
+
+
+def test_reported_rows_are_ones_that_neither_training_nor_the_search_saw(toy_config, toy_run):
+    (corpus,) = arpo.compose(toy_config | TOY_SEARCH | {"out": toy_run.path})._corpora.values()
+    assert {row.text for row in corpus.holdout}.isdisjoint(
+        row.text for row in corpus.train + corpus.validation
+    )
+    assert sum(scores["rows"] for scores in toy_run.metrics["source"].values()) == len(
+        corpus.holdout
+    )
+
+
+def test_another_point_of_the_front_is_chosen_without_training(toy_config, toy_run, tmp_path):
+    job = arpo.compose(
+        toy_config | TOY_SEARCH | {"out": shutil.copytree(toy_run, tmp_path / "run")}
+    )
+    other, stages = (
+        next(
+            t["number"]
+            for t in toy_run.metrics["search"]["trials"]
+            if t["full_scores"] and t["number"] != toy_run.metrics["trial"]
+        ),
+        set(),
+    )
+    run = job.select(other + 1, lambda stage, *_: stages.add(stage.split()[0]))
+    assert (run.metrics["trial"], stages) == (other, {"Loading", "Scoring"})
+    assert (run.path / "model.safetensors").read_bytes() == (
+        run.path / f"trials/{other:03d}.safetensors"
+    ).read_bytes()
+    assert f"Trial {other + 1} of 5" in (run.path / "report.html").read_text()
+    with pytest.raises(RunError, match="no model from trial 9"):
+        job.select(9)
+    assert job.select(toy_run.metrics["trial"] + 1).metrics == toy_run.metrics
+
+
+def test_limits_and_an_earlier_runs_strategies(fit, tmp_path):
+    earlier = fit(
+        QUICK | {"strategy.operators": {"fgsm": 0, "pgd": 0.11}, "out": tmp_path / "earlier"}
+    )
+    run = fit(
+        QUICK | {"search.trials": 3, "search.warm_start": earlier.path, "search.limits.cost": 1.1}
+    )
+    assert run.metrics["search"]["trials"][2]["strategy"] == earlier.metrics["strategy"]
+    assert run.metrics["objectives"]["cost"] == 1
+    with pytest.warns(ArpoWarning, match="No trial is within"):
+        fit(QUICK | {"search.trials": 2, "search.limits.cost": 0.5, "out": tmp_path / "none"})
+
+
+def test_the_losss_own_settings_can_be_searched(fit):
+    run = fit(QUICK | {"search.trials": 3, "search.losses": True})
+    settings = [trial["strategy"]["settings"] for trial in run.metrics["search"]["trials"]]
+    first, _, third = (
+        json.loads((run.path / f"trials/00{n}.json").read_text())["steps"][0] for n in range(3)
+    )
+    assert len(settings[0]) == 9
+    assert all(settings[0][name] != settings[2][name] for name in settings[0])
+    assert (first["task"] == third["task"], first["invariant"] == third["invariant"]) == (
+        True,
+        False,
+    )
+    assert arpo.load(run).predict(["fine"])
+
+
+def test_metrics_go_to_tensorboard(fit):
+    run = fit(QUICK | {"train.trackers": ["tensorboard"]})
+    events = EventAccumulator(str(run.path / "logs" / "run")).Reload()
+    steps = json.loads((run.path / "trials/000.json").read_text())["steps"]
+    assert [e.value for e in events.Scalars("Training/task")] == pytest.approx(
+        [s["task"] for s in steps]
+    )
+    assert events.Scalars("source/films/accuracy")[0].value == pytest.approx(
+        run.metrics["source"]["films"]["accuracy"]
+    )

@@ -37,7 +37,8 @@ class Adversary:
     Args:
         radius: The most that a pixel may change, on the scale of 0 to 1.
         steps: How many gradients are taken.
-        step_size: By default 2.5 * radius / steps, which can cross the ball.
+        step_size: By default 2.5 * radius / steps, which can cross the ball, and at least
+            radius / 4, as shorter steps stick in poor local maxima.
     """
 
     def __init__(
@@ -47,7 +48,7 @@ class Adversary:
         require(steps >= 1, f"steps must be at least 1, got {steps}.")
         require(step_size is None or step_size > 0, f"step_size must be above 0, got {step_size}.")
         self.radius, self.steps = radius, steps
-        self.step_size = step_size or 2.5 * radius / steps
+        self.step_size = step_size or radius * max(2.5 / steps, 0.25)
 
     def __call__(
         self,

@@ -1,0 +1,177 @@
+import json
+import re
+import shutil
+
+import pytest
+import torch
+import transformers
+import typer
+from typer.testing import CliRunner
+
+from arpo.cli._distill import distill
+from arpo.composer._distill import compose_distillation, load_student
+from arpo.composer._distill_command import key_rows
+from arpo.distill import PGD, evaluate, image_task, read_images
+from arpo.errors import ArpoError, ArpoWarning, DataError, InputError, RunError
+from benchmarks.distill import tables
+from tests.distill.toys import SIZE, linear
+from tests.support import ROOT
+
+pytestmark = pytest.mark.filterwarnings("ignore::arpo.errors.ArpoWarning")
+MANUAL = ROOT / "docs" / "distill.md"
+
+
+@pytest.fixture
+def config(tiny, pictures, tmp_path):
+    return {
+        "out": tmp_path / "run",
+        "model.name": tiny["clip"],
+        "data.source": pictures / "classes",
+        "train.steps": 4,
+        "train.batch_size": 8,
+        "train.lr": 0.01,
+        "adversary.steps": 1,
+        "evaluation.steps": 2,
+    }
+
+
+def command(*arguments):
+    app = typer.Typer()
+    app.command()(distill)
+    return CliRunner().invoke(app, list(map(str, arguments)))
+
+
+def test_a_teacher_s_run_teaches_a_student_that_loads_with_the_same_scores(config, tmp_path):
+    small = {"model.tower": "conv", "model.width": 4, "data.size": SIZE, "train.steps": 20}
+    teacher = compose_distillation(config | {"method": "tecoa", "out": tmp_path / "t"}).fit()
+    settings = {"teacher.name": teacher.path, "data.target": config["data.source"]}
+    job = compose_distillation(config | small | settings, ["data.hold_out=yellow"])
+    run = job.fit()
+    task = image_task(read_images(config["data.source"], size=SIZE))
+    seen = ["red", "green", "blue"]
+    again = evaluate(load_student(run), task, PGD(steps=2), seen=seen, batch_size=8)
+    assert run.metrics["scores"][str(config["data.source"])] == {"rows": 48, **again}
+    assert again["accuracy"] > 0.5
+    assert run.metrics["survey"]["names"] == sorted(seen)
+    assert "never trained on" in (run.path / "report.html").read_text()
+
+    with pytest.warns(ArpoWarning, match="Nothing was trained"):
+        assert job.fit() == run
+    shutil.rmtree(teacher.path)
+    compose_distillation(config | {"method": "fare", "out": teacher.path}).fit()
+    with pytest.raises(RunError, match="teacher had other weights"):
+        compose_distillation(config | small | settings, ["data.hold_out=yellow"]).fit()
+
+
+@pytest.mark.parametrize("stage", ["Training", "Scoring"])
+def test_an_interrupted_run_resumes_and_another_is_refused(config, tmp_path, stage):
+    config |= {"train.save_every": 0, "model.tuning": "prompt", "model.prefix_length": 2}
+    whole = compose_distillation(config | {"out": tmp_path / "whole"}).fit()
+
+    def interrupt(now, done, total):
+        if now == stage and 2 * done >= total:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        compose_distillation(config).fit(interrupt)
+    with pytest.raises(RunError, match="seed was 0 and is now 1"):
+        compose_distillation(config, ["seed=1"]).fit()
+    told = []
+    resumed = compose_distillation(config).fit(lambda *news: told.append(news))
+    steps = [done for now, done, _ in told if now == "Training"]
+    assert steps == ([2, 3, 4] if stage == "Training" else [])
+    assert resumed.metrics == whole.metrics
+    assert not (resumed.path / "checkpoint.safetensors").exists()
+    torch.testing.assert_close(
+        *(load_student(run).tuned_state() for run in (whole, resumed)), rtol=0, atol=0
+    )
+
+
+@pytest.mark.parametrize(
+    ("table", "metric"), [("labels.csv", "AUC"), ("captions.csv", "Image recall at 1")]
+)
+def test_towers_of_one_s_own_train_on_tables(config, pictures, table, metric):
+    tower = linear()
+    start = tower[1].weight.detach().clone()
+    config |= {"model.tower": tower, "teacher.tower": linear(), "data.source": pictures / table}
+    run = compose_distillation(config, ["adversary.name=mixture"]).fit()
+    assert metric in (run.path / "report.html").read_text()
+    assert list(run.metrics["survey"]["adversaries"]) == ["MultiObjective", "PGD", "Mixture"]
+    assert torch.equal(tower[1].weight, start)
+    assert not torch.equal(load_student(run, tower=linear()).tower[1].weight, start)
+    with pytest.raises(RunError, match="tower of your own"):
+        load_student(run)
+
+
+def test_the_command_trains_exports_and_keeps_names_as_text(tiny, pictures, tmp_path):
+    source = shutil.copytree(pictures / "classes", tmp_path / "[red]<i>")
+    for folder in list(source.iterdir()):
+        folder.rename(source / f"<img src=x> {folder.name}")
+    result = command(
+        *("--source", source, "--target", source, "--model", tiny["siglip"]),
+        *("--out", tmp_path / "run", "--export", tmp_path / "student"),
+        *("train.steps=2", "train.lr=0.01", "adversary.radius=8/255", "evaluation.steps=1"),
+    )
+    assert result.exit_code == 0, result.output
+    assert "radius 8/255" in result.stdout
+    assert "as published" in result.stderr
+    report = (tmp_path / "run" / "report.html").read_text()
+    assert "&lt;img src=x&gt;" in report
+    assert "<img" not in report
+    assert report.count("<circle") == 2 * 2 * 32
+    exported = transformers.AutoModel.from_pretrained(tmp_path / "student").vision_model
+    tuned = load_student(tmp_path / "run").tower.vision
+    torch.testing.assert_close(exported.state_dict(), tuned.state_dict(), rtol=0, atol=0)
+
+
+def test_the_command_ends_a_mistake_with_status_2(tmp_path):
+    result = command("--out", tmp_path, "--export", tmp_path / "x", "model.tower=conv")
+    assert (result.exit_code, result.stdout) == (2, "")
+    assert "--export needs the model's own tower" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("method=mooad", "Did you mean 'moo_ad'"),
+        ("adversary.radius=8", "from 0 to 1"),
+        ("adversary.radius=8/0", "cannot be"),
+        ("adversary.options.sigm=1", "Did you mean 'sigma'"),
+        ("adversary.options.sigma=0", "adversary.options: sigma"),
+        ("evaluation.radius=3", "evaluation.radius must be"),
+        ("model.tower=cnov", "Did you mean 'conv'"),
+        ("data.hold_out=purple", "Unknown class 'purple'"),
+        ("data.template=photo", "needs {}"),
+        ("train.lr=-1", "lr must be"),
+        ("zzz=1", "arpo distill --keys"),
+    ],
+)
+def test_a_bad_config_is_named_and_claims_no_folder(config, override, message):
+    with pytest.raises(ArpoError, match=message):
+        compose_distillation(config, [override]).fit()
+    assert not (config["out"] / "manifest.json").exists()
+
+
+def test_a_corrupt_image_or_an_unfit_tower_stops_the_run_before_it_trains(config, tmp_path):
+    target = shutil.copytree(config["data.source"], tmp_path / "target")
+    (target / "red" / "3.png").write_text("not an image")
+    with pytest.raises(DataError, match=r"red/3\.png"):
+        compose_distillation(config | {"data.target": target}).fit()
+    with pytest.raises(InputError, match="as wide as the text"):
+        compose_distillation(config | {"teacher.tower": linear(5)}).fit()
+    assert not (config["out"] / "manifest.json").exists()
+
+
+def test_the_manual_runs():
+    blocks, namespace = re.findall(r"```python\n(.*?)```", MANUAL.read_text(), re.DOTALL), {}
+    assert blocks
+    for block in blocks:
+        exec(compile(block, "distill.md", "exec"), namespace)
+
+
+def test_the_manual_has_every_key_and_the_measured_tables():
+    text = MANUAL.read_text()
+    for name, default, about in key_rows():
+        assert f"| `{name}` | `{default}` | {about} |" in text
+    for table in tables(json.loads((ROOT / "benchmarks" / "distill.json").read_text())):
+        assert table in text

@@ -4,11 +4,11 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from arpo.composer import compare, compose, load
+    from arpo.composer import compare, compose, compose_distillation, load, load_student
     from arpo.types import Example
 
 __version__ = "0.1.0"
-__all__ = ["Example", "compare", "compose", "load"]
+__all__ = ["Example", "compare", "compose", "compose_distillation", "load", "load_student"]
 
 # Resolved at first use, so that `import arpo.estimators` does not load transformers.
 _HOMES = dict.fromkeys(__all__, "arpo.composer") | {"Example": "arpo.types"}

@@ -14,8 +14,13 @@ T = TypeVar("T")
 Factory = TypeVar("Factory", bound=Callable[..., Any])
 
 
+def takes(factory: Callable[..., Any], option: str) -> bool:
+    parameters = inspect.signature(factory).parameters
+    return option in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+
+
 def accepted(factory: Callable[..., Any], /, **offers: Any) -> dict[str, Any]:
-    """Those of `offers` that the factory has a parameter for."""
+    """Those of `offers` that the factory asks for by name."""
     parameters = inspect.signature(factory).parameters
     return {name: value for name, value in offers.items() if name in parameters}
 
@@ -74,14 +79,11 @@ class Registry(Generic[T]):
 
     def check_options(self, name: str, options: Iterable[str]) -> None:
         """Raises `ConfigError` for an unknown name or option, without building anything."""
-        parameters = inspect.signature(self.get(name)).parameters
-        if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
-            return
+        factory = self.get(name)
         for option in options:
-            if option not in parameters:
-                raise ConfigError(
-                    f"The {self._kind} {name!r}: {unknown('option', option, parameters)}"
-                )
+            if not takes(factory, option):
+                known = inspect.signature(factory).parameters
+                raise ConfigError(f"The {self._kind} {name!r}: {unknown('option', option, known)}")
 
     def __contains__(self, name: object) -> bool:
         return name in self._factories or name in self._entry_points

@@ -11,7 +11,7 @@ import torch
 from botorch.utils.multi_objective import Hypervolume, is_non_dominated
 
 from arpo.evaluation._scores import search_scores
-from arpo.runs._folder import trial_file
+from arpo.runs._folder import FULL, trial_file
 from arpo.types import no_progress
 from tests.support import SHARED, experiment_of
 
@@ -19,17 +19,18 @@ SETTINGS = {
     "data.source": [
         SHARED / f"uci_sentences/{name}_labelled.txt" for name in ("amazon_cells", "imdb")
     ],
-    "data.validation": 0.06,
-    "search.holdout": 0.2,
+    "data.validation": 0.04,
+    "search.holdout": 0.15,
     "search.trials": 35,
     "model.dtype": "bfloat16",
     "model.prefix_length": 10,
-    "train.steps": 150,
+    "train.steps": 100,
     "train.batch_size": 8,
     "gate.options.window": 10,
     "evaluation.rows": 10,
 }
-SEARCHES = {"Default": {}, "35 full trainings": {"search.fork": False}}
+# A forked trial equals one from scratch, so the rival forks too, and is charged as if it did not.
+SEARCHES = {"Default": {}, "35 full trainings": {"search.fidelity": 1}}
 REFERENCE = torch.tensor([0.5, 0.3, -6.0], dtype=torch.float64)  # accuracy, robustness, -cost
 
 
@@ -47,7 +48,10 @@ def measure(settings):
         metrics = experiment.run(no_progress)
         trainer, search = experiment.runner.build_trainer(experiment.plan), metrics["search"]
         own, unseen = trainer.objectives["main"], {}
-        short = settings.get("search.fork", True)
+        short, work = "search.fidelity" not in settings, search["work"]
+        if not short:
+            histories = (folder.read_json(trial_file(n, FULL)) for n in range(metrics["trials"]))
+            work = sum(own["training_tokens"] + own["scoring_tokens"] for own in histories)
         for trial in search["trials"]:
             number = trial["number"]
             if trial["full_scores"] and (
@@ -61,7 +65,7 @@ def measure(settings):
                 )
         folder.write_json(
             "unseen.json",
-            {"work": search["work"], "chosen": unseen[metrics["trial"]], "models": unseen},
+            {"work": work, "chosen": unseen[metrics["trial"]], "models": unseen},
         )
     return folder.read_json("unseen.json")
 
@@ -71,9 +75,7 @@ def main(folder):
         name: measure(SETTINGS | own | {"out": f"{folder}/{name}"})
         for name, own in SEARCHES.items()
     }
-    print(
-        "| Search | Tokens | Models | Hypervolume | The chosen model |\n| --- | --- | --- | --- | --- |"
-    )
+    print("| Search | Tokens | Models | Hypervolume | The chosen model |\n" + "| --- " * 5 + "|")
     for name, result in results.items():
         chosen = ", ".join(f"{key} {value:.3f}" for key, value in result["chosen"].items())
         models = result["models"].values()

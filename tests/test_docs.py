@@ -1,27 +1,65 @@
-"""Runs the examples, and the Python blocks of the pages on components."""
+"""Runs the examples, and every fenced block of the README and the docs."""
 
 import re
 import runpy
+import shlex
 
 import pytest
 
 from arpo.composer._fit_schema import FIT
+from arpo.composer._yaml import parse_yaml
 from arpo.estimators import mi_estimators
+from arpo.perturb import operators
+from tests.cli.test_commands import arpo
 from tests.support import ROOT
 
+BLOCK = re.compile(r"```(python|sh|yaml)\n(.*?)```", re.DOTALL)
+PAGES = [
+    page
+    for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
+    if BLOCK.search(page.read_text())
+]
 
-@pytest.mark.parametrize(
-    "page", ["kernels", "estimators", "losses", "perturbations", "gates", "search"]
-)
-def test_code_blocks_run(page, request):
-    text = (ROOT / "docs" / f"{page}.md").read_text()
-    blocks = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
-    assert blocks
+
+@pytest.fixture
+def users_folder(tiny_model, toy_files, tmp_path, monkeypatch):
+    """The files that the docs name, and defaults under which a run takes a second."""
+    for name, path in zip(("books.tsv", "dvd.tsv", "kitchen.tsv"), toy_files, strict=True):
+        (tmp_path / name).write_text("".join(path.read_text().splitlines(keepends=True)[:40]))
+    (tmp_path / "new_reviews.txt").write_text("a great room\na dull plot\n")
+    quick = {"model.name": tiny_model, "model.prefix_length": 6, "train.steps": 3}
+    quick |= {"evaluation.rows": 4, "search.operators": ["pgd"], "search.initial": 8}
+    monkeypatch.setattr(FIT, "presets", {name: own | quick for name, own in FIT.presets.items()})
+    monkeypatch.setattr(operators, "_factories", dict(operators._factories))
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_code_blocks_run(page, users_folder, request):
     namespace = {}
-    for block in blocks:
+    for language, block in BLOCK.findall(page.read_text()):
         if "textattack" in block:
             request.getfixturevalue("textattack")
-        exec(compile(block, page, "exec"), namespace)
+        if language == "python":
+            exec(compile(block, page.name, "exec"), namespace)
+        elif language == "yaml":
+            FIT.resolve(parse_yaml(block, page))
+        else:
+            for program, *arguments in map(shlex.split, block.replace("\\\n", "").splitlines()):
+                result = arpo(*arguments)
+                assert (program, result.exit_code) == ("arpo", 0), result.stderr
+
+
+def test_in_a_plain_loop_the_penalty_hides_the_domain():
+    train = runpy.run_path(str(ROOT / "examples/plain_loop.py"))["train"]
+    (_, without), (accuracy, dependence) = train(0), train(1)
+    assert accuracy > 0.95
+    assert dependence < 0.3 * without
+
+
+def test_in_a_transformers_trainer_the_gate_opens(tiny_model):
+    trainer = runpy.run_path(str(ROOT / "examples/hf_trainer.py"))["train"](tiny_model, lr=3e-3)
+    assert trainer.gate.events[0].opened
 
 
 def test_the_config_page_matches_the_schema():

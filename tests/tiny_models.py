@@ -25,6 +25,8 @@ FAMILIES = {
     "gpt2": (_CAUSAL, _USUAL),
     "llama": (_CAUSAL, _GROUPED),
     "qwen3": (_CAUSAL, _GROUPED),
+    "gemma3_text": (_CAUSAL, _GROUPED),
+    "opt": (_CAUSAL, _USUAL | {"ffn_dim": 64, "word_embed_proj_dim": 16}),
     "mistral": (_CAUSAL, _GROUPED | {"sliding_window": 16}),
     "bloom": (_CAUSAL, _SIZES | {"initializer_range": 0.15}),
     "t5": (_SEQ2SEQ, {"d_model": 32, "d_kv": 16, "d_ff": 64, "num_layers": 2, "num_heads": 2}),

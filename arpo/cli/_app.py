@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import arpo
-from arpo.cli import _training, _using
+from arpo.cli import _distill, _training, _using
 
 app = typer.Typer(
     help="Adapt a frozen Hugging Face model with a soft prompt that holds up in a new domain and "
@@ -52,6 +52,7 @@ _add(
     _training.compare,
     "compare --source books.tsv --source dvd.tsv --method prompt --method arpo --out runs/both",
 )
+_add(_distill.distill, _distill.EXAMPLE)
 _add(_using.inspect, "inspect reviews.csv data.label=stars")
 _add(_using.list_, "list --json")
 

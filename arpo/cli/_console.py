@@ -22,7 +22,7 @@ def literal(value: object, style: str = "") -> Text:
 
 
 class _Progress:
-    """A bar for each stage on a terminal, and otherwise a line as each stage starts."""
+    """A bar for the current stage on a terminal, and otherwise a line as each stage starts."""
 
     def __init__(self, console: Console) -> None:
         columns = (
@@ -31,19 +31,21 @@ class _Progress:
             bars.MofNCompleteColumn(),
             bars.TimeElapsedColumn(),
         )
-        self._console, self._tasks = console, dict[str, bars.TaskID]()
+        self._console, self._stage = console, ""
         self._bars = bars.Progress(
-            *columns, console=console, redirect_stdout=False, refresh_per_second=2
+            *columns, console=console, redirect_stdout=False, refresh_per_second=2, transient=True
         )
+        self._bar = self._bars.add_task("")
 
     def __call__(self, stage: str, done: int, total: int) -> None:
-        if stage not in self._tasks:
-            self._tasks[stage] = self._bars.add_task(literal(stage).plain, total=total)
+        if stage != self._stage:
+            self._stage = stage
+            self._bars.reset(self._bar, description=literal(stage).plain, total=total)
             if self._console.is_terminal:
                 self._bars.start()
             else:
                 self._console.print(literal(f"{stage} ..."))
-        self._bars.update(self._tasks[stage], completed=done)
+        self._bars.update(self._bar, completed=done)
 
     def close(self) -> None:
         if self._bars.live.is_started:

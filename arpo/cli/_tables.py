@@ -132,7 +132,7 @@ def print_comparison(results: Mapping[str, Any]) -> None:
 
     table = results["table"]
     _print_table(
-        f"Means on held-out domains, and differences from {results['baseline']} with paired 95% intervals",
+        "Means on held-out domains, and paired differences from the first row, with 95% intervals",
         ("Method", *table[results["baseline"]]["figures"], "Cost"),
         (
             (

@@ -77,7 +77,7 @@ def compare(
         list[str] | None,
         Option(
             metavar="NAME",
-            help='Repeat it. The first is the baseline. Each may have keys: "prompt train.steps=600".',
+            help='Repeat it, the baseline first. Each may have keys: "prompt train.steps=600".',
         ),
     ] = None,
     seeds: Annotated[int, Option(min=1, help="Runs of each method on each held-out domain.")] = 3,

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from accelerate import PartialState
 from torch import nn
 
 from arpo.composer._fit_schema import task_configs
@@ -16,12 +15,13 @@ from arpo.data._labels import label_key
 from arpo.errors import ConfigError, InputError
 from arpo.evaluation._predictor import Predictor
 from arpo.models import Tuning, tunings
-from arpo.models._backbone import Backbone
+from arpo.models._backbone import Backbone, process_state
 from arpo.models._causal import pack_limit
 from arpo.models._prompted import PromptedModel
-from arpo.registry import accepted
+from arpo.registry import accepted, takes
 from arpo.tasks import Task, tasks
 from arpo.tasks._tokeniser import Tokeniser
+from arpo.types import Head
 
 
 @dataclass(frozen=True)
@@ -44,33 +44,41 @@ class Assembly:
 
     def model(self, invariant_share: float | None = None, *, split: bool = False) -> PromptedModel:
         settings = self.config.model
-        offers = {
-            "length": settings.prefix_length,
-            "seed": self.config.seed,
-            "invariant_share": invariant_share or settings.invariant_share,
-            "text_length": max(task.tokeniser.max_length for task in self.tasks.values()),
-        }
+        factory, networks = tunings.get(settings.tuning), self._networks
+        usual = {"length": settings.prefix_length, "seed": self.config.seed}
+        options = {name: value for name, value in usual.items() if takes(factory, name)} | accepted(
+            factory,
+            invariant_share=invariant_share or settings.invariant_share,
+            text_length=max(task.tokeniser.max_length for task in self.tasks.values()),
+        )
         try:
             tuning = copy.deepcopy(self.built_tuning) or tunings.create(
-                settings.tuning,
-                backbone=self._networks[0],
-                **accepted(tunings.get(settings.tuning), **offers) | settings.options,
+                settings.tuning, backbone=networks[0], **options | settings.options
             )
-        except (InputError, TypeError) as error:
+            return PromptedModel(
+                self.backbone,
+                networks,
+                self._heads,
+                tuning,
+                split=split,
+                pack_limit=self._pack_limit,
+            )
+        except (ValueError, TypeError) as error:
             raise ConfigError(f"model.tuning={settings.tuning}: {error}") from error
-        heads = [task.head for task in self.tasks.values()]
-        return PromptedModel(
-            self.backbone, self._networks, heads, tuning, split=split, pack_limit=self._pack_limit
-        )
 
     def predictors(self, model: PromptedModel) -> dict[str, Predictor]:
         named = enumerate(self.tasks.items())
         return {name: Predictor(model, task, head) for head, (name, task) in named}
 
+    @property
+    def _heads(self) -> list[Head]:
+        return [task.head for task in self.tasks.values()]
+
     @functools.cached_property
     def _networks(self) -> nn.ModuleList:
-        heads = [task.head for task in self.tasks.values()]
-        return self.backbone.load(heads, self.config.seed, getattr(torch, self.config.model.dtype))
+        return self.backbone.load(
+            self._heads, self.config.seed, getattr(torch, self.config.model.dtype)
+        )
 
     @functools.cached_property
     def _pack_limit(self) -> int:
@@ -81,9 +89,7 @@ class Assembly:
 
     def _prefix_length(self) -> int:
         settings = self.config.model
-        return accepted(tunings.get(settings.tuning), length=settings.prefix_length).get(
-            "length", 0
-        )
+        return settings.prefix_length if takes(tunings.get(settings.tuning), "length") else 0
 
     def _task(self, config: Config, record: Mapping[str, Any]) -> Task:
         backbone = self.backbone
@@ -94,7 +100,11 @@ class Assembly:
                 f"{backbone.positions} positions."
             )
         tokeniser = Tokeniser(
-            backbone.tokenizer, backbone.family, room, config.data.max_length, PartialState().device
+            backbone.tokenizer,
+            backbone.family,
+            room,
+            config.data.max_length,
+            process_state().device,
         )
         options = config.task.options | record["facts"]
         if words := config.task.label_words:
@@ -103,6 +113,7 @@ class Assembly:
                 spelled.get(label_key(k), k): word for k, word in words.items()
             }
         # The whole run has one say on this, which a loaded run takes from its caller.
+        options.pop("run_code", None)
         options |= accepted(tasks.get(record["task"]), run_code=self.config.task.run_code)
         try:
             return tasks.create(record["task"], tokeniser=tokeniser, **options)

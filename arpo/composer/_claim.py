@@ -66,7 +66,7 @@ def _earlier_start(
         raise RunError(f"{folder.path} holds a run with another config: {details}. {_ADVICE}")
     if manifest.get("data") != data:
         raise RunError(
-            f"{folder.path} holds a run on other data: the files or their contents differ. {_ADVICE}"
+            f"{folder.path} holds a run on other data: the files' contents differ. {_ADVICE}"
         )
     return manifest
 

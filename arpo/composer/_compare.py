@@ -101,30 +101,32 @@ class _Entry:
     method: str
     progress: Progress
 
-    def job(self, fold: str | None, seed: int, factor: float, *, trial: bool = False) -> Job:
+    def job(self, fold: str | None, seed: int, factor: float, *, tuning: bool = False) -> Job:
         name, *keys = shlex.split(self.method) or [""]
         own = {"method": name, "seed": seed, **FIT.parse_overrides(keys)}
         own["train.lr"] = factor * FIT.resolve(self.shared, own)[0].train.lr
         own |= {} if fold is None else {"data.hold_out": [fold]}
-        own |= {"evaluation.sample": 0, "evaluation.attacks": []} if trial else {}
-        run = f"{'tuning' if trial else 'seed'}-{seed}-lr-{factor:g}"
+        run = f"{'tuning' if tuning else 'seed'}-{seed}-lr-{factor:g}"
         out = self.folder.path / _file_name(self.method) / _file_name(fold or "target") / run
-        return Job(self.shared, own, {"out": out})
+        job = Job(self.shared, own, {"out": out})
+        if tuning:
+            job._drop_targets()
+        return job
 
     def fit(
-        self, fold: str | None, seed: int, factor: float, *, trial: bool = False
+        self, fold: str | None, seed: int, factor: float, *, tuning: bool = False
     ) -> dict[str, Any]:
         title = ", ".join(
-            filter(None, (self.method, fold, f"lr x {factor:g}" if trial else f"seed {seed}"))
+            filter(None, (self.method, fold, f"lr x {factor:g}" if tuning else f"seed {seed}"))
         )
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".* holds this run, finished")
-            job = self.job(fold, seed, factor, trial=trial)
+            job = self.job(fold, seed, factor, tuning=tuning)
             return job.fit(lambda stage, *done: self.progress(f"{title}: {stage}", *done)).metrics
 
     def best_factor(self, fold: str | None, seed: int, factors: Sequence[float]) -> float:
         def on_source(factor: float) -> float:
-            domains = self.fit(fold, seed, factor, trial=True)["source"].values()
+            domains = self.fit(fold, seed, factor, tuning=True)["source"].values()
             return statistics.fmean(scores[scores["metric"]] for scores in domains)
 
         return max(factors, key=on_source) if len(factors) > 1 else [*factors, 1.0][0]

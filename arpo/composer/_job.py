@@ -3,7 +3,7 @@
 import functools
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ from arpo.models._backbone import Backbone, open_backbone
 from arpo.perturb import Operator
 from arpo.report import write_report
 from arpo.runs._folder import METRICS, REPORT, TRIALS, RunFolder
+from arpo.tasks import Task
 from arpo.training._experiment import Experiment
 from arpo.training._runner import Runner
 from arpo.training._team import Team
@@ -80,8 +81,7 @@ class Job:
             raise ConfigError("Use search.workers or `accelerate launch`, but not both.")
         if team.rank:
             if identity := team.from_leader():
-                usable = self._parts.usable_operators(self._corpora)
-                self._runner(usable, identity).follow()
+                self._remote_runner(identity).follow()
             return Run(folder.path, {})
         with claim(folder, FIT, self._config, self._data) as saved:
             if folder.has(METRICS):
@@ -137,7 +137,7 @@ class Job:
             plan,
             build_search(parts, usable, folder),
             runner,
-            functools.partial(self._runner, usable, identity),
+            functools.partial(self._remote_runner, identity),
             config.search.workers,
             config.train.steps,
             config.train.save_every,
@@ -145,16 +145,22 @@ class Job:
             Trackers(config.train.trackers, folder.path),
         )
 
-    def _runner(
-        self, usable: Mapping[str, Operator], backbone: Backbone | dict[str, Any]
-    ) -> Runner:
+    def _runner(self, usable: Mapping[str, Operator], backbone: Backbone) -> Runner:
         parts = self._parts
-        opened = backbone if isinstance(backbone, Backbone) else reopen_backbone(backbone)
-        assembly = Assembly(self._config, opened, self._records, parts.objects.get("model.tuning"))
+        assembly = Assembly(
+            self._config, backbone, self._records, parts.objects.get("model.tuning")
+        )
         build = functools.partial(parts.trainer, assembly, self._corpora, usable, self._inherited)
         return Runner(build, forks(parts), self._config.search.trials > 0, Team())
 
-    def _give_notices(self, name: str, task: Any) -> None:
+    def _remote_runner(self, identity: Mapping[str, Any]) -> Runner:
+        """For another process, which builds its own operators and reads its own backbone."""
+        return self._runner(self._parts.usable_operators(self._corpora), reopen_backbone(identity))
+
+    def _drop_targets(self) -> None:
+        self._corpora = {name: replace(own, target=[]) for name, own in self._corpora.items()}
+
+    def _give_notices(self, name: str, task: Task) -> None:
         corpus, config = self._corpora[name], self._config
         self._scoring.check(task)
         task.notify_of_cuts([*corpus.train, *corpus.validation, *corpus.target])

@@ -85,9 +85,10 @@ class NewRows:
         own = replace(
             read_options(self.config), header=None, delimiter=None, encoding=None, section=None
         )
+        stated["layout"] = self.layout
         for options in (own, replace(own, domain=None)):
             with contextlib.suppress(DataError):
-                return read(replace(options, **stated | {"layout": self.layout}))
+                return read(replace(options, **stated))
         return read(replace(given, layout=self.layout))
 
     def _templated(self, rows: Iterable[Example]) -> list[Example]:

@@ -33,6 +33,7 @@ from arpo.training._trackers import check_trackers
 from arpo.training._trainer import Trainer
 from arpo.training._updates import Schedule, Updates
 
+SEARCHED_LOSS_KEYS = (*TermWeights._fields, "temperature")
 _MEASURES = ("minimize_with", "maximize_with", "condition_with")
 _FEWEST_ROWS_FOR_TERMS = 4
 
@@ -59,6 +60,8 @@ class Parts:
             if f"loss.{role}" not in self.objects:
                 check_measure(getattr(config.loss, role))
         tunings.check_options(config.model.tuning, config.model.options)
+        if "length" in config.model.options:
+            raise ConfigError("Set model.prefix_length, and not model.options.length.")
         if self.has_terms and config.train.batch_size < _FEWEST_ROWS_FOR_TERMS:
             raise ConfigError(
                 "The disentanglement terms compare rows, so train.batch_size must be "
@@ -158,10 +161,13 @@ class Parts:
             )
             for name, predictor in assembly.predictors(model).items()
         }
+        same = ("steps", "batch_size", "accumulate", "lr", "weight_decay", "warmup", "balanced")
         schedule = Schedule(
-            train.steps, train.batch_size, train.accumulate, train.lr, train.lr * train.head_lr_factor,
-            train.weight_decay, train.warmup, config.loss.ramp, train.balanced, config.seed,
-        )  # fmt: skip
+            head_lr=train.lr * train.head_lr_factor,
+            ramp=config.loss.ramp,
+            seed=config.seed,
+            **{name: getattr(train, name) for name in same},
+        )
         float16 = "float16" in (train.mixed_precision, config.model.dtype)
         updates = Updates(
             model, schedule, team, float16=float16, after=self._inherit(model, inherited)
@@ -189,12 +195,9 @@ class Parts:
             return None
         loss, searched = self.config.loss, plan.settings
         if searched:
-            same = {name: searched[name] for name in (*TermWeights._fields, "temperature")}
-            loss = replace(
-                loss,
-                **same,
-                quantiles=[searched["positive_quantile"], searched["negative_quantile"]],
-            )  # type: ignore[arg-type]
+            same: dict[str, Any] = {name: searched[name] for name in SEARCHED_LOSS_KEYS}
+            quantiles = [searched["positive_quantile"], searched["negative_quantile"]]
+            loss = replace(loss, **same, quantiles=quantiles)
         return Disentanglement(
             model.feature_width,
             classes,

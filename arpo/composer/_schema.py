@@ -14,7 +14,7 @@ def key(
     *,
     built: bool = False,
 ) -> Any:
-    """`within` is a range, or the allowed words. With `built`, Python callers may pass an object."""
+    """`within` is a range, or the allowed words. With `built`, Python may pass an object."""
     metadata = {"about": about, "within": within, "built": built}
     if isinstance(default, list | dict):
         return field(default_factory=lambda: copy.deepcopy(default), metadata=metadata)

@@ -2,11 +2,10 @@
 
 import contextlib
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import replace
 
-from arpo.composer._parts import Parts
+from arpo.composer._parts import SEARCHED_LOSS_KEYS, Parts
 from arpo.errors import ConfigError, InputError, RunError, notify, unknown
-from arpo.losses import TermWeights
 from arpo.perturb import Operator
 from arpo.runs._folder import METRICS, RunFolder
 from arpo.search import Study, acquisitions
@@ -48,9 +47,7 @@ def default_plan(parts: Parts, usable: Mapping[str, Operator]) -> Plan:
     }
     settings = {}
     if config.search.losses and config.search.trials:
-        settings = {
-            name: getattr(config.loss, name) for name in (*TermWeights._fields, "temperature")
-        }
+        settings = {name: getattr(config.loss, name) for name in SEARCHED_LOSS_KEYS}
         settings["positive_quantile"], settings["negative_quantile"] = config.loss.quantiles or (
             0.5,
             0.5,
@@ -84,9 +81,7 @@ def build_search(parts: Parts, usable: Mapping[str, Operator], folder: RunFolder
     for earlier in _earlier_plans(search.warm_start)[: search.trials // 3]:
         with contextlib.suppress(InputError):  # it needs an operator that this run lacks
             study.enqueue(
-                Plan(**earlier | {"settings": earlier["settings"] or default.settings}).as_params(
-                    space
-                )
+                replace(earlier, settings=default.settings | earlier.settings).as_params(space)
             )
     share = search.fidelity if forks(parts) else 1.0
     return Search(
@@ -94,7 +89,7 @@ def build_search(parts: Parts, usable: Mapping[str, Operator], folder: RunFolder
     )
 
 
-def _earlier_plans(run: str | None) -> list[dict[str, Any]]:
+def _earlier_plans(run: str | None) -> list[Plan]:
     """The strategy that a finished run chose, and then the rest of its front."""
     if run is None:
         return []
@@ -104,4 +99,5 @@ def _earlier_plans(run: str | None) -> list[dict[str, Any]]:
         raise RunError(f"search.warm_start: {folder.path} is not finished.")
     metrics = folder.read_json(METRICS)
     search = metrics.get("search") or {"front": []}
-    return [metrics["strategy"], *(search["trials"][n]["strategy"] for n in search["front"])]
+    records = [metrics, *(search["trials"][number] for number in search["front"])]
+    return [Plan(**record["strategy"]) for record in records]

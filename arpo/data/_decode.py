@@ -79,7 +79,7 @@ class TextFile:
         text = self._mended("".join(pieces))
         if "\0" in text:
             raise DataError(
-                f"{self._path} is not text in {self.encoding}: it holds NUL bytes. Set data.encoding."
+                f"{self._path} is not text in {self.encoding}: it has NULs. Set data.encoding."
             )
         text, self._at_start = text.removeprefix("\ufeff" * self._at_start), False
         return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")

@@ -74,6 +74,8 @@ def _complete_rows(
     for what, count in counts.items():
         if count:
             notify(f"{path}: left out {count} row(s) with no {what}.")
+    if halves := sum(not all(row[index].strip() for index in texts) for row in rows):
+        notify(f"{path}: {halves} row(s) have only one of their two texts.")
     return replace(table, rows=rows), {f"rows_without_{what}": n for what, n in counts.items()}
 
 

@@ -37,7 +37,9 @@ def detect(table: Table, options: ReadOptions, path: Path) -> str:
     replies = cells(*([_columns.plain(options.label)] if options.label else _REPLIES))
     labels = cells(*([_columns.plain(options.label)] if options.label else ("label", "score")))
     values = set(map(label_key, labels)) - {""}
-    if len(values) > 10 and all(map(is_finite, values)) and not all(map(_is_whole, values)):
+    numbers = [value for value in values if _is_finite(value)]
+    # A few cells that are no numbers must not turn the rest into classes: they are named later.
+    if len(numbers) > max(10, len(values) / 2) and not all(map(_is_whole, numbers)):
         return "regression"
     open_ended = replies and not _columns.holds_labels(replies) and (options.label or not labels)
     if cells(*_PASSAGES) and cells("question") and (cells("answers") or open_ended):
@@ -82,7 +84,7 @@ def complete(
     return examples
 
 
-def is_finite(text: str) -> bool:
+def _is_finite(text: str) -> bool:
     try:
         return abs(float(text.replace(",", "."))) < float("inf")
     except ValueError:
@@ -98,7 +100,7 @@ def _number(label: str | None, path: Path) -> str | None:
         return None
     if re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", label):
         raise DataError(f"{path}: is {label!r} thousands or a decimal? Write it with no comma.")
-    if not is_finite(label_key(label)):
+    if not _is_finite(label_key(label)):
         raise DataError(f"{path}: regression needs a number in each label, but one is {label!r}.")
     return label_key(label).replace(",", ".")
 
@@ -114,6 +116,7 @@ def _parsed(text: str) -> Any:
 def _choice_columns(table: Table) -> list[int]:
     names = list(map(_columns.plain, table.columns))
     found = [i for i, name in enumerate(names) if _CHOICE_COLUMN.fullmatch(name)]
+    found.sort(key=lambda i: (len(names[i]), names[i]))  # by name, since labels refer to that
     return found if _columns.first_named(table, _QUESTIONS) is not None else []
 
 
@@ -185,10 +188,8 @@ def _with_spans(
         raise DataError(
             f"{path}: no answer is in its passage. Set task.name if it is another task."
         )
-    if len(rows) < len(examples):
-        notify(
-            f"{path}: left out {len(examples) - len(rows)} question(s) with no answer in the passage."
-        )
+    if missing := len(examples) - len(rows):
+        notify(f"{path}: left out {missing} question(s) with no answer in the passage.")
     return rows
 
 

@@ -18,8 +18,8 @@ def check_bytes(size: int, path: Path) -> None:
 def check_shape(rows: int, columns: int, path: Path) -> None:
     if columns > MOST_COLUMNS or rows * columns > MOST_CELLS:
         raise DataError(
-            f"{path} has {rows:,} rows of {columns:,} columns. At most {MOST_COLUMNS:,} columns and "
-            f"{MOST_CELLS:,} cells are read."
+            f"{path} has {rows:,} rows of {columns:,} columns. At most {MOST_COLUMNS:,} columns "
+            f"and {MOST_CELLS:,} cells are read."
         )
 
 

@@ -93,7 +93,8 @@ def read_file(
     if isinstance(source, InMemory):
         path, table = Path(source.name), table_in_memory(source)
         content = json.dumps([table.columns, table.rows]).encode()
-        if isinstance(source.rows, list) and getattr(source.rows[0], "domain", ""):
+        first = source.rows[0] if isinstance(source.rows, list) and source.rows else None
+        if isinstance(first, Example) and first.domain:
             options = replace(options, domain="domain")
     else:
         path = Path(source).expanduser()

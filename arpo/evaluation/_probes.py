@@ -88,7 +88,11 @@ def probe_model(predictor: Predictor, examples: Sequence[Example]) -> dict[str, 
 
 def projection(predictor: Predictor, examples: Sequence[Example]) -> dict[str, Any]:
     """Some rows' domains and labels, and the two leading principal components of their features."""
-    rows = random.Random(0).sample(examples, min(_MOST_POINTS, len(examples)))
+    rng, domains = random.Random(0), defaultdict(list)
+    for example in examples:
+        domains[example.domain].append(example)
+    each = max(1, _MOST_POINTS // len(domains))
+    rows = [row for own in domains.values() for row in rng.sample(own, min(each, len(own)))]
     points = {}
     for name, z in predictor.features(rows).items():
         left, spread, _ = torch.linalg.svd((z - z.mean(0)).double(), full_matrices=False)

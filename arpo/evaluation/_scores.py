@@ -54,7 +54,7 @@ class Scoring:
     ) -> dict[str, Any]:
         self.check(predictor.task)
         rows = fixed_sample(examples, self.rows) if self.rows else examples
-        few = fixed_sample(rows, self.sample)
+        few = fixed_sample(rows, self.sample) if self.sample else []
         # The recipes come first, so that a missing extra is reported at once.
         recipes = {name: recipe_scores(predictor, few, name, progress) for name in self.recipes}
         scores = text_scores(predictor, rows, progress, stage)

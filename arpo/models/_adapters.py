@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from arpo.errors import require
-from arpo.models._layers import is_linear, layers_of
+from arpo.models._layers import body_of, is_linear, layers_of
 from arpo.models._tunings import Tuning, tunings
 
 
@@ -52,7 +52,7 @@ class Adapter(Tuning):
     def __init__(self, backbone: Any, *, seed: int = 0, width: int = 32) -> None:
         super().__init__(backbone, seed=seed)
         require(width >= 1, f"width must be at least 1, got {width}.")
-        count, hidden = len(list(layers_of(backbone.base_model))), backbone.config.hidden_size
+        count, hidden = len(list(layers_of(body_of(backbone)))), backbone.config.hidden_size
         down = torch.randn(count, hidden, width, generator=torch.Generator().manual_seed(seed))
         self.down = nn.Parameter(down / hidden**0.5)
         self.up = nn.Parameter(torch.zeros(count, width, hidden))

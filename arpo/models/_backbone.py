@@ -47,8 +47,6 @@ class Backbone:
 
     def load(self, heads: Sequence[Head], seed: int, dtype: torch.dtype) -> nn.ModuleList:
         """A network for each head, all on one frozen body. Only new layers have a gradient."""
-        from accelerate import PartialState
-
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
             if self.family == "encoder":
@@ -58,7 +56,7 @@ class Backbone:
                 networks = [network.requires_grad_(False)] * len(heads)
         speed_up(networks[0])
         # Dropout stays off: attacks need a model that does not change between passes.
-        return nn.ModuleList(networks).to(PartialState().device).eval()
+        return nn.ModuleList(networks).to(process_state().device).eval()
 
     def read(self, auto_class: str, dtype: torch.dtype, outputs: int = 2) -> tuple[Any, set[str]]:
         """The model as that class of transformers, and the weights that its files lack."""
@@ -97,6 +95,13 @@ class Backbone:
         for network in networks:
             setattr(network, network.base_model_prefix, shared)
         return networks
+
+
+def process_state() -> Any:
+    """This process's device and rank. Accelerate joins CPU processes only if it is told to."""
+    from accelerate import PartialState
+
+    return PartialState(cpu=not torch.accelerator.is_available())
 
 
 def open_backbone(name: str, revision: str | None = None) -> Backbone:

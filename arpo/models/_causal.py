@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from arpo.models._layers import body_of
 from arpo.models._passes import Passes, Rows, halves, masked_mean
 from arpo.types import NO_TOKEN, ModelOutput
 
@@ -39,7 +40,7 @@ def _keeps_rows_apart(network: Any) -> bool:
     ids = torch.tensor([[5, 6, 7, 8, 9, 10]], device=network.device)
     row = torch.tensor([-1, 0, 0, 0, 1, 1], device=network.device)
     try:
-        packed = network.base_model(
+        packed = body_of(network)(
             input_ids=ids,
             attention_mask=_additive(_visible(row), network.dtype),
             position_ids=ids.new_tensor([[0, 1, 2, 3, 1, 2]]),
@@ -47,7 +48,7 @@ def _keeps_rows_apart(network: Any) -> bool:
         )[0][0, 4:].float()
     except (RuntimeError, TypeError, ValueError, IndexError):
         return False
-    alone = network.base_model(input_ids=ids[:, [0, 4, 5]], use_cache=False)[0][0, 1:].float()
+    alone = body_of(network)(input_ids=ids[:, [0, 4, 5]], use_cache=False)[0][0, 1:].float()
     rounding = max(1e-4, 4 * torch.finfo(network.dtype).eps)
     return bool((packed - alone).norm() <= rounding * alone.norm())
 
@@ -102,7 +103,7 @@ class CausalPasses(Passes):
                 positions = torch.cat([last, place[:, answers_from:]], 1)[rows.answers != NO_TOKEN]
             logits, states = self._language_logits(inputs, positions, rows)
         else:
-            states = self.network.base_model(**inputs)[0].flatten(0, 1)
+            states = body_of(self.network)(**inputs)[0].flatten(0, 1)
             logits = self.linear(
                 states[place[:, :width] if self.head.kind == "span" else last[:, 0]]
             )

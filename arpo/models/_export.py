@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from arpo.errors import ExportError
+from arpo.errors import ConfigError, ExportError
 from arpo.models._adapters import Adapter, BitFit, Full, LoRA
+from arpo.models._layers import body_of
 from arpo.models._prompted import PromptedModel
 from arpo.models._prompts import DecomposedPrompt, DeepPrompt, Prompt, SplitPrefix
 from arpo.types import Batch, Head
@@ -30,7 +31,7 @@ _NO_FORM = {
 }
 _NO_TUNING: dict[type, str] = {
     DecomposedPrompt: "PEFT has no DePT: a prompt cannot shift the text's embeddings",
-    DeepPrompt: "PEFT's deep prefixes are cached keys, which only a causal model's can be turned into",
+    DeepPrompt: "PEFT's deep prefixes are cached keys, and only a causal model's are constant",
     Adapter: "PEFT has no bottleneck adapters",
     BitFit: "a PEFT adapter cannot hold biases alone",
     Full: "every weight has changed, so there is no adapter",
@@ -50,7 +51,12 @@ def to_peft(model: PromptedModel, index: int, sample: Batch) -> tuple[Any, str]:
         raise ExportError(f"This run cannot be exported to PEFT: {reason}.")
 
     task_type, auto_class = _FORMS[family, head.kind]
-    base, _ = model.backbone.read(auto_class, torch.float32, head.outputs)
+    try:
+        base, _ = model.backbone.read(auto_class, torch.float32, head.outputs)
+    except ConfigError as error:
+        raise ExportError(
+            f"This run cannot be exported to PEFT: the model does not load as {auto_class}."
+        ) from error
     head_weights = _head_weights(model, index, base)
     base.load_state_dict(head_weights, strict=False)
     options: dict[str, Any] = {"task_type": task_type, "revision": model.backbone.revision}
@@ -58,11 +64,9 @@ def to_peft(model: PromptedModel, index: int, sample: Batch) -> tuple[Any, str]:
         options["modules_to_save"] = sorted({_saved_module(name, base) for name in head_weights})
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         if isinstance(tuning, LoRA):
-            adapted = peft.get_peft_model(
-                base, tuning.peft_config(base, base.base_model, **options)
-            )
+            adapted = peft.get_peft_model(base, tuning.peft_config(base, body_of(base), **options))
             updates = {name: w for name, w in model.body.named_parameters() if "lora_" in name}
-            base.base_model.load_state_dict(updates, strict=False)
+            body_of(base).load_state_dict(updates, strict=False)
         else:
             kind = peft.PrefixTuningConfig if deep else peft.PromptTuningConfig
             adapted = peft.get_peft_model(base, kind(**_sizes(model), **options))
@@ -74,7 +78,7 @@ def to_peft(model: PromptedModel, index: int, sample: Batch) -> tuple[Any, str]:
 
 def _head_weights(model: PromptedModel, index: int, base: Any) -> dict[str, Tensor]:
     if str(index) in model.linears:
-        body = set(base.base_model.parameters())
+        body = set(body_of(base).parameters())
         names = [name for name, weight in base.named_parameters() if weight not in body]
         return dict(zip(names, model.linears[str(index)].parameters(), strict=False))
     own = set(model.head_parameters)
@@ -94,7 +98,7 @@ def _sizes(model: PromptedModel) -> dict[str, int]:
         "num_transformer_submodules": 1,
         "token_dim": model.tuning.prefix().shape[1],
         "num_layers": config.num_hidden_layers,
-        "num_attention_heads": config.num_attention_heads,
+        "num_attention_heads": getattr(config, "num_attention_heads", 1),
     }
 
 

@@ -22,6 +22,13 @@ def layers_of(module: nn.Module) -> Iterator[nn.Module]:
             yield from layers_of(child)
 
 
+def body_of(network: Any) -> Any:
+    """The network less its head. An encoder-decoder may be its own body."""
+    if network.base_model is network and not network.config.is_encoder_decoder:
+        return network.get_decoder()
+    return network.base_model
+
+
 def input_stack(body: Any) -> nn.Module:
     """The part that reads the prefix and the text."""
     return body.get_encoder() if body.config.is_encoder_decoder else body

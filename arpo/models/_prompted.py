@@ -11,6 +11,7 @@ from arpo.errors import RunError
 from arpo.models._backbone import Backbone, light_copy
 from arpo.models._causal import CausalPasses
 from arpo.models._encoders import EncoderDecoderPasses, EncoderPasses
+from arpo.models._layers import body_of
 from arpo.models._passes import Passes, Rows
 from arpo.models._tunings import Tuning
 from arpo.types import NO_TOKEN, Batch, Head, ModelOutput
@@ -41,9 +42,12 @@ class PromptedModel(nn.Module):
         self.backbone, self.heads, self.tokens_seen = backbone, list(heads), 0.0
         self.networks, self.tuning = light_copy(networks), tuning
         self.device, self._dtype = self.body.device, self.body.get_input_embeddings().weight.dtype
+        self._width = backbone.config.hidden_size
+        if backbone.family == "causal":  # some project their last states down
+            self._width = self.networks[0].get_output_embeddings().weight.shape[1]
         self.linears = nn.ModuleDict(
             {
-                str(index): _linear(head, backbone)
+                str(index): _linear(head, self._width)
                 for index, head in enumerate(heads)
                 if head.is_trained and backbone.family != "encoder"
             }
@@ -58,11 +62,11 @@ class PromptedModel(nn.Module):
 
     @property
     def body(self) -> Any:
-        return self.networks[0].base_model
+        return body_of(self.networks[0])
 
     @property
     def feature_width(self) -> int:
-        return self.backbone.config.hidden_size // (1 if self._passes[0].has_slot_features else 2)
+        return self._width // (1 if self._passes[0].has_slot_features else 2)
 
     def trained_parameters(self) -> dict[str, nn.Parameter]:
         return _trained(self)
@@ -158,9 +162,9 @@ def _trained(module: nn.Module) -> dict[str, nn.Parameter]:
     return {name: weight for name, weight in module.named_parameters() if weight.requires_grad}
 
 
-def _linear(head: Head, backbone: Backbone) -> nn.Linear:
+def _linear(head: Head, width: int) -> nn.Linear:
     """Starts at zero, since the states' scale is unknown. As in transformers, it has no bias."""
-    linear = nn.utils.skip_init(nn.Linear, backbone.config.hidden_size, head.outputs, bias=False)
+    linear = nn.utils.skip_init(nn.Linear, width, head.outputs, bias=False)
     nn.init.zeros_(linear.weight)
     return linear
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from arpo.errors import require
-from arpo.models._layers import input_stack, layers_of
+from arpo.models._layers import body_of, input_stack, layers_of
 from arpo.models._tunings import Tuning, tunings
 
 # Most models' embeddings have a smaller spread than this. T5's is up to a hundred times as large,
@@ -71,7 +71,7 @@ class DeepPrompt(SplitPrefix):
         self, backbone: Any, *, length: int = 20, seed: int = 0, invariant_share: float = 0.5
     ) -> None:
         super().__init__(backbone, length=length, seed=seed, invariant_share=invariant_share)
-        later_layers = len(list(layers_of(input_stack(backbone.base_model)))) - 1
+        later_layers = len(list(layers_of(input_stack(body_of(backbone))))) - 1
         shape = (later_layers, length - 1, backbone.config.hidden_size)
         self.layer_embeddings = nn.Parameter(0.3 * torch.randn(shape, generator=self._generator()))
 

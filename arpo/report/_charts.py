@@ -10,8 +10,19 @@ from markupsafe import Markup
 from arpo.report._html import tag
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart, and then three more.
-_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#8c8c8c", "#7b52ab", "#b5a300", "#8c564b")  # fmt: skip
-_WIDTH, _HEIGHT, _LEFT, _BOTTOM, _EDGE = 480, 260, 52, 38, 8
+_COLOURS = (
+    "#0072b2",
+    "#e69f00",
+    "#009e73",
+    "#cc79a7",
+    "#56b4e9",
+    "#d55e00",
+    "#8c8c8c",
+    "#7b52ab",
+    "#b5a300",
+    "#8c564b",
+)
+_WIDTH, _HEIGHT, _LEFT, _BOTTOM, _EDGE = 480, 260, 64, 38, 8
 
 
 class Point(NamedTuple):

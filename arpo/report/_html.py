@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 from markupsafe import Markup
 
@@ -16,8 +17,10 @@ def tag(name: str, /, *children: object, **attributes: object) -> Markup:
 
 
 def join(children: Iterable[object]) -> Markup:
-    parts = (join(child) if isinstance(child, list | tuple) else child for child in children)
-    return Markup().join(part for part in parts if part is not None)  # type: ignore[arg-type]
+    parts: Iterable[Any] = (
+        join(child) if isinstance(child, list | tuple) else child for child in children
+    )
+    return Markup().join(part for part in parts if part is not None)
 
 
 def section(title: str, about: object, *children: object) -> Markup:

@@ -31,7 +31,9 @@ def sections(folder: RunFolder) -> Iterator[Markup]:
 
 
 def _domains(metrics: Mapping[str, Any]) -> list[tuple[str, str, Any]]:
-    return [(role, *item) for role in ("target", "source") for item in metrics[role].items()]
+    return [
+        (role, name, own) for role in ("target", "source") for name, own in metrics[role].items()
+    ]
 
 
 def _answer(metrics: Mapping[str, Any], manifest: Mapping[str, Any]) -> Markup:
@@ -41,7 +43,8 @@ def _answer(metrics: Mapping[str, Any], manifest: Mapping[str, Any]) -> Markup:
         else "One training"
     )
     about = (
-        f"{origin} on {manifest['backbone']['name']}, with {_search.described(metrics['strategy'])}. "
+        f"{origin} on {manifest['backbone']['name']}, with "
+        f"{_search.described(metrics['strategy'], metrics['objectives'])}. "
         f"It cost {metrics['objectives']['cost']:.2f} times as much as clean training. Sources are "
         "scored on rows that neither training nor the search saw. Attacked is each row's worst "
         "case under four spelling attacks, and ranges are 95% intervals."

@@ -11,12 +11,15 @@ from arpo.report._html import section, side_by_side, table, tag
 _OBJECTIVES = ("accuracy", "robustness", "cost")
 
 
-def described(strategy: Mapping[str, Any]) -> str:
+def described(strategy: Mapping[str, Any], scores: Mapping[str, float]) -> str:
     if not strategy["operators"]:
         return "no perturbation"
     operators = ", ".join(f"{name} {value:.2g}" for name, value in strategy["operators"].items())
     others = {"alpha": strategy["alpha"], "theta": strategy["theta"], **strategy["settings"]}
-    return f"{operators} ({', '.join(f'{k} {v:.2g}' for k, v in others.items() if v is not None)})"
+    details = ", ".join(
+        f"{name} {value:.2g}" for name, value in others.items() if value is not None
+    )
+    return f"{operators} ({details}{'; the gate never opened' if scores['cost'] == 1 else ''})"
 
 
 def sections(search: Mapping[str, Any], chosen: int) -> Iterator[Markup]:
@@ -28,8 +31,8 @@ def sections(search: Mapping[str, Any], chosen: int) -> Iterator[Markup]:
     ]
     yield section(
         "What the search learnt",
-        "Hypervolume grows when a trial extends the front. The table is the search model's estimate "
-        "of what switching each operator on changes, which is rough after only a few trials.",
+        "Hypervolume grows when a trial extends the front. The table is the search model's "
+        "estimate of what switching each operator on changes, which is rough after few trials.",
         side_by_side(
             chart("Hypervolume by trial", {"": volumes}, "trial", "hypervolume", lines=True),
             table(("Operator", "Accuracy", "Robustness", "Cost"), effects),
@@ -52,7 +55,7 @@ def _front(search: Mapping[str, Any], chosen: int) -> Markup:
                     if number in search["front"]
                     else "beaten"
                 )
-                note = f"Trial {number + 1}: {described(trial['strategy'])}"
+                note = f"Trial {number + 1}: {described(trial['strategy'], scores)}"
                 series[kind].append(
                     Point(scores[x], scores["robustness"], note, 8 if number == chosen else 5)
                 )
@@ -63,7 +66,7 @@ def _front(search: Mapping[str, Any], chosen: int) -> Markup:
             tag("b", f"{trial['number'] + 1} (chosen)")
             if trial["number"] == chosen
             else trial["number"] + 1,
-            described(trial["strategy"]),
+            described(trial["strategy"], trial["full_scores"]),
             *(f"{trial['full_scores'][name]:.3f}" for name in _OBJECTIVES),
         )
         for trial in trials

@@ -74,7 +74,7 @@ class Task:
         return margins.exp()
 
     def classes_of(self, logits: Tensor, batch: Batch) -> Tensor:
-        """(rows,): the label for the disentanglement terms. The model's guess, where it has none."""
+        """(rows,): the label for the disentanglement terms, or else the model's guess at it."""
         return torch.zeros_like(batch.owner.unique())
 
     def predict(self, model: Model, examples: Sequence[Example]) -> list[Any]:

@@ -118,8 +118,8 @@ class Tokeniser:
     def _budget(self, fixed: int) -> int:
         if fixed + 2 > self.max_length:
             raise ConfigError(
-                f"The template and special tokens take {fixed} of the {self.max_length} tokens of a "
-                "row, which leaves none for its text. Raise data.max_length."
+                f"The template and special tokens take {fixed} of the {self.max_length} tokens of "
+                "a row, which leaves none for its text. Raise data.max_length."
             )
         return self.max_length - fixed
 

@@ -42,11 +42,11 @@ def ray_workers(
     if started:
         ray.init(logging_level=logging.ERROR, log_to_driver=False, include_dashboard=False)
     resources = ray.cluster_resources()
-    shares = {"num_cpus": max(1, int(resources.get("CPU", 1) // count))}
-    shares["num_gpus"] = int(resources.get("GPU", 0) > 0)
-    if shares["num_gpus"] or "CPU" in resources:  # a worker that cannot be placed would never start
-        count = min(count, int(resources["GPU" if shares["num_gpus"] else "CPU"]))
-    worker_class = ray.remote(_Worker).options(**shares)
+    cpus, gpus = (int(resources.get(kind, 0)) for kind in ("CPU", "GPU"))
+    count = min(count, gpus or cpus or count)  # a worker that cannot be placed would never start
+    worker_class = ray.remote(_Worker).options(
+        num_cpus=max(1, cpus // count), num_gpus=min(1, gpus)
+    )
     idle = [worker_class.remote(build_runner) for _ in range(count)]
     busy: dict[Any, tuple[Any, Request]] = {}
 

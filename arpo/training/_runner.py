@@ -60,6 +60,7 @@ class Runner:
     scores: bool
     team: Team
     _trunk: Trunk | None = field(default=None, init=False)
+    _trunk_scores: dict[str, float] | None = field(default=None, init=False)
 
     def run_all(
         self,
@@ -98,13 +99,15 @@ class Runner:
                 on_step(request, trainer.step, trainer.record.steps)
 
             history = trainer.train(after_step)
-        scores = _validation_scores(trainer) if self.scores else {}
+        trained = trainer.model.tokens_seen
+        scores = self._score(trainer) if self.scores else {}
         shared = self._trunk.trainer.model.tokens_seen - shared_before if self._trunk else 0.0
         history |= {
             "strategy": asdict(request.plan),
             "scores": scores | {"cost": history["cost"]},
             "short": trainer.record.start > 0,
             "work": trainer.model.tokens_seen + shared,
+            "scoring_tokens": trainer.model.tokens_seen - trained,
             "training_tokens": self.team.size
             * (trainer.record.clean_tokens + trainer.record.perturbed_tokens),
         }
@@ -119,6 +122,13 @@ class Runner:
             plan, share, state = order
             with contextlib.suppress(TrainingError):  # the first process has it too
                 self._start(Plan(**plan), share, state, lambda _: None).train()
+
+    def _score(self, trainer: Trainer) -> dict[str, float]:
+        if not self.forks or trainer.record.perturbed_tokens or trainer.record.start:
+            return _validation_scores(trainer)
+        # Every trial whose gate stays shut is the trunk.
+        self._trunk_scores = self._trunk_scores or _validation_scores(trainer)
+        return self._trunk_scores
 
     def _start(
         self, plan: Plan, share: float, state: dict[str, Any] | None, on_step: Callable[[int], None]

@@ -95,7 +95,7 @@ class Search:
         if all(trial.number in full for trial in self.study.trials if trial.values):
             return []
         ranked = [self._best(self.study, None), *self.study.shortlist(self.finalists + 1)]
-        # Those that never perturbed were trained in full as they were, and take no finalist's place.
+        # One that never perturbed is trained in full already, and takes no finalist's place.
         short = {t.number: t for t in ranked if self.folder.has(trial_file(t.number, SHORT))}
         return [
             self._request(trial, 1.0, ", in full")

@@ -44,7 +44,7 @@ class Plan:
 def strategy_space(
     max_strengths: Mapping[str, float], ranges: Mapping[str, tuple[float, float]], default: Plan
 ) -> dict[str, Float | Choice]:
-    """A switch and a strength for each operator, alpha, theta and any settings, around `default`."""
+    """A switch and a strength for each operator, alpha, theta and `ranges`. It holds `default`."""
     space: dict[str, Float | Choice] = {}
     for name, most in max_strengths.items():
         space[name + _ON] = Choice([False, True])

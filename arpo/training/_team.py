@@ -4,10 +4,10 @@ from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
 import torch
-from accelerate import PartialState
 from accelerate.utils import broadcast, gather, reduce
 from torch import Tensor, nn
 
+from arpo.models._backbone import process_state
 from arpo.runs._state import as_tensor, dumps, loads
 
 T = TypeVar("T")
@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 class Team:
     def __init__(self) -> None:
-        state = PartialState()
+        state = process_state()
         self.size, self.rank, self.device = state.num_processes, state.process_index, state.device
 
     def share(self, rows: Sequence[T]) -> list[T]:

@@ -5,7 +5,7 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import torch
@@ -124,7 +124,7 @@ class Trainer:
     def state_dict(self) -> dict[str, Any]:
         terms = {name: own.disentanglement for name, own in self.objectives.items()}
         return {
-            "record": asdict(self.record),
+            "record": {name: copy.copy(value) for name, value in vars(self.record).items()},
             "weights": self.model.trained_weights(),
             "updates": copy.deepcopy(self._updates.state_dict()),
             "terms": {name: copy.deepcopy(own.state_dict()) for name, own in terms.items() if own},
@@ -188,8 +188,9 @@ class Trainer:
             bad.append("gradient")
         record.steps.append({name: round(v, 5) for name, v in values.items() if name not in bad})
         record.faults += [(step, name) for name in bad[:1]]
-        if bad and sum(step - at < _MOST_BAD_STEPS for at, _ in record.faults) == _MOST_BAD_STEPS:
+        most = min(_MOST_BAD_STEPS, math.ceil(self.schedule.steps / 2))
+        if bad and sum(step - at < most for at, _ in record.faults) == most:
             raise TrainingError(
-                f"The {bad[0]} term was not finite for {_MOST_BAD_STEPS} steps in a row, up to step "
-                f"{step + 1}. Lower train.lr, or that term's weight."
+                f"The {bad[0]} term was not finite for {most} steps in a row, up to "
+                f"step {step + 1}. Lower train.lr, or that term's weight."
             )

@@ -48,7 +48,7 @@ def test_each_domain_is_held_out_in_turn_and_runs_pair_up(config, tmp_path):
 
 def test_the_learning_rate_is_chosen_on_the_source(config):
     results = arpo.compare(
-        config | {"train.steps": 40, "data.validation": 0.2}, METHODS, seeds=1, lr_factors=[1e-6, 1]
+        config | {"train.steps": 40, "evaluation.rows": 6}, METHODS, seeds=1, lr_factors=[1e-6, 1]
     )
     assert results["runs"][0]["lr_factor"] == 1
 

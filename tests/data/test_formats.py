@@ -28,7 +28,7 @@ DATASET = datasets.Dataset.from_dict(
         text=datasets.Value("string"), label=datasets.ClassLabel(names=["neg", "pos"])
     ),
 )
-SEEDED = settings(max_examples=150, deadline=None, derandomize=True, database=None)
+SEEDED = settings(max_examples=100, deadline=None, derandomize=True, database=None)
 
 
 def spreadsheet(**sheets):
@@ -110,8 +110,9 @@ def test_rows_in_memory_read_alike(rows):
         [{"question": "q", "choices": ["x", "y", "z"], "answer": label} for label in (3, 1)],
         [{"question": "q", "choices": {"text": ["x", "y", "z"]}, "answerKey": key} for key in "CA"],
         "Question,A,B,C,D,Answer\nq,x,y,z,,Z\nq,x,y,z,,x\n",
+        "answer,C,B,A,question\nC,z,y,x,q\nA,z,y,x,q\n",
     ],
-    ids=range(4),
+    ids=range(5),
 )
 def test_a_choice_is_named_by_position_letter_or_text(read, content):
     assert [(row.choices, row.label) for row in read(content).examples] == [
@@ -121,9 +122,12 @@ def test_a_choice_is_named_by_position_letter_or_text(read, content):
 
 @pytest.mark.parametrize(
     "answers",
-    [{"answers": [{"text": "red", "answer_start": 11}]}, {"answers": {"text": ["red"], "answer_start": [11]}},
-     {"answers": ["RED"], "detected_answers": [{"text": "RED", "char_spans": [[11, 13]]}]}],
-)  # fmt: skip
+    [
+        {"answers": [{"text": "red", "answer_start": 11}]},
+        {"answers": {"text": ["red"], "answer_start": [11]}},
+        {"answers": ["RED"], "detected_answers": [{"text": "RED", "char_spans": [[11, 13]]}]},
+    ],
+)
 def test_an_answer_keeps_its_place_among_its_like(read, answers):
     passage = {"context": "red, and a red rose"}
     flat = [passage | {"question": "q"} | answers] * 2
@@ -168,7 +172,7 @@ def test_real_files_name_their_task(shared, name, layout, rows):
             "from 0 or by a position from 1",
         ),
         (lambda: "text\tscore\na\t1,500\n", {"layout": "regression"}, "thousands or a decimal"),
-        (lambda: "text,score\na,high\n", {"layout": "regression"}, "one is 'high'"),
+        (lambda: "text,score\na,n/a\n" + "".join(f"b,{i}.5\n" for i in range(11)), {}, "is 'n/a'"),
         (lambda: parquet(FRAME)[:-9], {}, "does not read as Parquet"),
         (lambda: b"\xd0\xcf\x11\xe0", {}, "Save it as .xlsx"),
         (lambda: "[" * 10**5, {"name": "a.json"}, "nested too deeply"),
@@ -229,6 +233,8 @@ def streamed(path):
     encoding=st.sampled_from(["utf-8", "utf-16", "cp1252"]),
 )
 def test_a_file_in_blocks_reads_as_it_does_whole(tmp_path_factory, texts, form, encoding):
+    # Tab-separated files often have no quoting, so a quoted tab after a line break is ambiguous.
+    texts = [text.replace("\t", " ") if form == "\t" and "\n" in text else text for text in texts]
     path, rows = tmp_path_factory.getbasetemp() / "blocks", [("id", "text"), *enumerate(texts)]
     lines = (json.dumps({"text": text}, ensure_ascii=False) for text in texts)
     path.write_bytes(

@@ -19,9 +19,10 @@ STOCK_PEFT = """
     def logits(folder, text):
         usage = json.load(open(f"{folder}/usage.json"))
         size = {"num_labels": usage["num_labels"]} if usage["num_labels"] else {}
-        base = getattr(transformers, usage["auto_class"]).from_pretrained(usage["base_model"], **size)
+        name = usage["base_model"]
+        base = getattr(transformers, usage["auto_class"]).from_pretrained(name, **size)
         model = peft.PeftModel.from_pretrained(base, folder).eval()
-        inputs = transformers.AutoTokenizer.from_pretrained(usage["base_model"])(text, return_tensors="pt")
+        inputs = transformers.AutoTokenizer.from_pretrained(name)(text, return_tensors="pt")
         if base.config.is_encoder_decoder:
             inputs["decoder_input_ids"] = torch.tensor([[base.config.decoder_start_token_id]])
         out = model(**inputs).logits[0]

@@ -93,7 +93,16 @@ def test_an_answers_loss_and_gradient_equal_stock_peft(build, make_model, family
 @pytest.mark.parametrize("tuning", ["split_prefix", "deep_prompt", "dept", "lora"])
 @pytest.mark.parametrize(
     ("family", "settings"),
-    [("bert", {}), ("bert-mlm", WORDS), ("llama", {}), ("gpt2", WORDS), ("bloom", {}), ("t5", {})],
+    [
+        ("bert", {}),
+        ("bert-mlm", WORDS),
+        ("llama", {}),
+        ("gpt2", WORDS),
+        ("bloom", {}),
+        ("gemma3_text", {}),
+        ("opt", {}),
+        ("t5", {}),
+    ],
 )
 def test_a_row_reads_the_same_alone_and_in_a_batch(build, family, settings, tuning):
     model = build(family, settings=settings | {"model.tuning": tuning})

@@ -69,7 +69,16 @@ def test_in_chromium_a_script_in_a_text_or_a_label_stays_text(fit, toy_files, tm
     run = fit(
         {"data.source": {HOSTILE: rows}, "data.target": [], "train.steps": 50, "method": "prompt"}
     )
-    flags = ["headless", "disable-gpu", "disable-quic", "no-first-run", "disable-background-networking", "disable-component-update", "disable-sync", "dump-dom"]
+    flags = [
+        "headless",
+        "disable-gpu",
+        "disable-quic",
+        "no-first-run",
+        "disable-background-networking",
+        "disable-component-update",
+        "disable-sync",
+        "dump-dom",
+    ]
     flags += ["no-sandbox"] * (os.geteuid() == 0) + [f"user-data-dir={tmp_path / 'profile'}"]
     address = (run.path / "report.html").as_uri()
     built = subprocess.run(

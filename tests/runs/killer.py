@@ -32,7 +32,7 @@ def main(undisturbed, disturbed, *arguments):
     whole, rng = time.monotonic() - began, random.Random(0)
     for kills in range(100):
         child = start(["fit", *arguments, "--out", disturbed])
-        time.sleep(whole * rng.uniform(0.02, 0.15 + 0.02 * kills))
+        time.sleep(whole * rng.uniform(0.02, 0.25 + 0.03 * kills))
         os.kill(child, signal.SIGKILL)
         status = os.waitpid(child, 0)[1]
         if not os.WIFSIGNALED(status):

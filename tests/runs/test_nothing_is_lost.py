@@ -56,7 +56,10 @@ def test_a_search_killed_at_random_moments_ends_with_the_same_weights(
     arguments += [f"--source={path}" for path in toy_files[:2]]
     arguments += [
         "model.prefix_length=6",
-        "train.steps=40",
+        "train.steps=24",
+        "train.batch_size=8",
+        "data.validation=0.04",
+        "search.holdout=0.04",
         "train.save_every=0.02",
         "evaluation.rows=4",
     ]

@@ -16,7 +16,7 @@ from arpo.tasks._execution import passes
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="generated code runs only on Linux")
 PROBLEMS = [
     {
-        "prompt": f'def add{n}(x):\n    """Adds some amount to the number.\n    >>> add{n}(0)\n    """\n',
+        "prompt": f'def add{n}(x):\n    """Adds some amount to it.\n    >>> add{n}(0)\n    """\n',
         "canonical_solution": f"    return x + {n}\n",
         "test": f"def check(f):\n    assert f(1) == {n + 1}\n",
         "entry_point": f"add{n}",

@@ -49,7 +49,7 @@ def test_two_processes_equal_one_on_the_same_global_batch(fit, toy_config, toy_f
             "--config",
             tmp_path / "two.yaml",
         ],
-        env=os.environ | {"ACCELERATE_USE_CPU": "true", "GLOO_SOCKET_IFNAME": "lo"},
+        env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"},
         cwd=ROOT,
         capture_output=True,
         text=True,
@@ -94,6 +94,7 @@ def local_ray(tmp_path, monkeypatch):
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
     monkeypatch.setenv("RAY_ADDRESS", "local")
+    monkeypatch.setenv("RAY_worker_niceness", "0")  # or the other tests would starve its workers
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     # Without this file in the home folder, Ray asks the clouds' metadata servers where it is.
     monkeypatch.setenv("HOME", str(tmp_path))

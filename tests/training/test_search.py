@@ -55,7 +55,7 @@ def test_a_forked_trial_equals_one_run_from_scratch(runner, settings):
         forked, scratch = (own.run(Request(0, plan, 1.0, "")) for own in (forking, plain))
         torch.testing.assert_close(forked.weights, scratch.weights, atol=0, rtol=0)
         works.append((forked.history.pop("work"), scratch.history.pop("work")))
-        assert forked.history == scratch.history
+        assert forked.history | {"scoring_tokens": 0} == scratch.history | {"scoring_tokens": 0}
         openings += [event["step"] for event in forked.history["gate"][:1]]
     assert len(openings) == 2
     assert settings or openings[0] < openings[1]

@@ -1,6 +1,5 @@
 """What every mutual-information estimator has in common."""
 
-import inspect
 from collections.abc import Callable
 from typing import ClassVar, Literal, NamedTuple
 
@@ -9,7 +8,7 @@ from torch import Tensor, nn
 
 from arpo.errors import InputError, require
 from arpo.estimators import _inputs
-from arpo.registry import Registry
+from arpo.registry import Registry, takes
 
 
 class MIOutput(NamedTuple):
@@ -128,7 +127,5 @@ def build_estimator(
     factory: Callable[..., MIEstimator], dim_x: int, dim_y: int, **offered: int
 ) -> MIEstimator:
     """Builds any estimator, passing on those `offered` options that it has a use for."""
-    parameters = inspect.signature(factory).parameters
-    takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
-    options = {name: value for name, value in offered.items() if takes_all or name in parameters}
+    options = {name: value for name, value in offered.items() if takes(factory, name)}
     return factory(dim_x=dim_x, dim_y=dim_y, **options)

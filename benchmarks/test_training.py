@@ -20,9 +20,9 @@ pytestmark = pytest.mark.skipif(not SHARED.is_dir(), reason="../shared/data is a
 
 # The language models learn to write the label. Each has its prefix length and its timed steps.
 CASES = {
-    "MiniLM": ("sentence-transformers/all-MiniLM-L6-v2", "classification", 20, 24),
-    "flan-t5-small": ("google/flan-t5-small", "generation", 20, 16),
-    "SmolLM2-135M": ("HuggingFaceTB/SmolLM2-135M-Instruct", "generation", 60, 6),
+    "MiniLM": ("sentence-transformers/all-MiniLM-L6-v2", "classification", 20, 32),
+    "flan-t5-small": ("google/flan-t5-small", "generation", 20, 12),
+    "SmolLM2-135M": ("HuggingFaceTB/SmolLM2-135M-Instruct", "generation", 60, 4),
 }
 BATCH = 16
 
@@ -121,7 +121,8 @@ def check_equal(trainer, rival, batch):
 def test_rows_a_second(case, record, tmp_path):
     trainer, closed, rival = ours(case, tmp_path), ours(case, tmp_path, "arpo"), Peft(case)
     shuffled, grouped = encoded(trainer, CASES[case][3])
-    check_equal(trainer, rival, shuffled[0])
+    for own in (closed, trainer):  # which also warms all three up
+        check_equal(own, rival, shuffled[0])
     seconds = {"prompt": [], "PEFT": [], "PEFT, grouped": [], "ARPO": []}
     for pair in zip(shuffled, grouped, strict=True):
         theirs = [partial(rival.step, peft_inputs(trainer, batch)) for batch in pair]
@@ -138,12 +139,14 @@ def test_rows_a_second(case, record, tmp_path):
 
 
 def train_alone(case, folder, who):
-    """Prints this process's peak memory after three steps."""
-    inputs = Path(folder, "inputs")
+    """Prints this process's peak memory over the case's steps."""
+    inputs, steps = Path(folder, "inputs"), CASES[case][3]
     if who == "ours":
         trainer = ours(case, folder)
-        inputs.write_bytes(dumps([peft_inputs(trainer, batch) for batch in encoded(trainer, 3)[0]]))
-        for _ in range(3):
+        inputs.write_bytes(
+            dumps([peft_inputs(trainer, batch) for batch in encoded(trainer, steps)[0]])
+        )
+        for _ in range(steps):
             trainer.advance()
     else:
         rival = Peft(case)

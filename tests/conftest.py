@@ -111,13 +111,13 @@ def build(make_model):
     from arpo.composer._fit_schema import FIT
     from arpo.models._backbone import open_backbone
 
-    def predictor(family, task="classification", settings=None, *, moved=True):
+    def predictor(family, task="classification", settings=None, *, moved=True, split=False):
         config, _ = FIT.resolve({"model.prefix_length": 6}, settings or {})
         facts = {"labels": ["great", "dull", "fine"]} if task == "classification" else {}
         assembly = Assembly(
             config, open_backbone(make_model(family)), {"main": {"task": task, "facts": facts}}
         )
-        model, generator = assembly.model(), torch.Generator().manual_seed(0)
+        model, generator = assembly.model(split=split), torch.Generator().manual_seed(0)
         for weight in model.trained_parameters().values():
             weight.data += moved * 0.1 * torch.randn(weight.shape, generator=generator)
         return assembly.predictors(model)["main"]

@@ -1,6 +1,6 @@
 """Runs a frozen backbone's linear layers through oneDNN.
 
-PyTorch sends float32 products to MKL, which on AMD processors reaches half of oneDNN's speed.
+PyTorch sends float32 products to MKL, which is slower on AMD processors.
 """
 
 import functools
@@ -10,56 +10,78 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+# oneDNN rearranges a weight for each product. A small model can afford to keep the results.
+_MOST_BYTES_TO_KEEP = 2**26
 
-def _product(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise(x.contiguous(), weight, bias, "none", [], "")
+
+class _Arranged:
+    """A frozen weight and its transpose, as oneDNN wants them. Copies of a model share it."""
+
+    def __init__(self, keep: bool) -> None:
+        self._keep, self._kept = keep, dict[bool, Tensor]()
+
+    def __deepcopy__(self, _: object) -> "_Arranged":
+        return self
+
+    def product(self, x: Tensor, weight: Tensor, bias: Tensor | None, backward: bool) -> Tensor:
+        weight = weight.T if backward else weight
+        if self._keep and backward not in self._kept:
+            self._kept[backward] = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), 256)
+        weight = self._kept.get(backward, weight)
+        return torch.ops.mkldnn._linear_pointwise(x.contiguous(), weight, bias, "none", [], "")
 
 
 class _Product(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        ctx.weight = weight
-        return _product(x, weight, bias)
+    def forward(
+        ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, arranged: _Arranged
+    ) -> Tensor:
+        ctx.weight, ctx.arranged = weight, arranged
+        return arranged.product(x, weight, bias, backward=False)
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
-        return _product(grad, ctx.weight.T, None), None, None
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None, None]:
+        return ctx.arranged.product(grad, ctx.weight, None, backward=True), None, None, None
 
 
-def _linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    if (
-        not (x.is_cpu and x.dtype == weight.dtype == torch.float32)
-        or weight.requires_grad
-        or torch.is_autocast_enabled("cpu")
+def _linear(x: Tensor, weight: Tensor, bias: Tensor | None, arranged: _Arranged) -> Tensor:
+    if not (x.is_cpu and x.dtype == weight.dtype == torch.float32) or torch.is_autocast_enabled(
+        "cpu"
     ):
         return nn.functional.linear(x, weight, bias)
     if bias is not None and bias.requires_grad:
-        return _Product.apply(x, weight, None) + bias
-    return _Product.apply(x, weight, bias)
-
-
-class _FrozenLinear(nn.Linear):
-    def forward(self, input: Tensor) -> Tensor:
-        return _linear(input, self.weight, self.bias)
+        return _Product.apply(x, weight, None, arranged) + bias
+    return _Product.apply(x, weight, bias, arranged)
 
 
 @functools.cache
 def _replacements() -> dict[type, type]:
     from transformers.pytorch_utils import Conv1D
 
-    def forward(self: Any, x: Tensor) -> Tensor:
-        return _linear(x, self.weight.T, self.bias)
+    def faster(kind: Any) -> type:
+        def forward(self: Any, x: Tensor) -> Tensor:
+            if self.weight.requires_grad:
+                return kind.forward(self, x)
+            return _linear(
+                x, self.weight.T if kind is Conv1D else self.weight, self.bias, self.arranged
+            )
 
-    return {nn.Linear: _FrozenLinear, Conv1D: type("Conv1D", (Conv1D,), {"forward": forward})}
+        return type(kind.__name__, (kind,), {"forward": forward})
+
+    return {kind: faster(kind) for kind in (nn.Linear, Conv1D)}
 
 
 def speed_up(model: nn.Module) -> None:
+    """Its frozen weights must not change afterwards."""
     on_x86 = platform.machine().lower() in ("x86_64", "amd64")
-    if (
+    if not (
         on_x86
         and torch.backends.mkldnn.is_available()
         and hasattr(torch.ops.mkldnn, "_linear_pointwise")
     ):
-        for module in model.modules():
-            module.__class__ = _replacements().get(type(module), type(module))
+        return
+    linears: list[Any] = [part for part in model.modules() if type(part) in _replacements()]
+    keep = sum(linear.weight.nbytes for linear in linears) <= _MOST_BYTES_TO_KEEP
+    for linear in linears:
+        linear.__class__, linear.arranged = _replacements()[type(linear)], _Arranged(keep)

@@ -12,7 +12,7 @@ from arpo.models._tunings import Tuning
 from arpo.types import NO_TOKEN, Head, ModelOutput
 
 # On a CPU, one more call to the backbone costs about as much as this many tokens.
-_CALL_COST = 96
+_CALL_COST = 48
 
 
 class Rows(NamedTuple):

@@ -11,6 +11,7 @@ from arpo.errors import RunError
 from arpo.models._backbone import Backbone, light_copy
 from arpo.models._causal import CausalPasses
 from arpo.models._encoders import EncoderDecoderPasses, EncoderPasses
+from arpo.models._last_layer import trim_last_layer
 from arpo.models._layers import body_of
 from arpo.models._passes import Passes, Rows
 from arpo.models._tunings import Tuning
@@ -59,6 +60,9 @@ class PromptedModel(nn.Module):
             weight.data = weight.data.float()
         self._passes = [self._passes_for(index, pack_limit) for index in range(len(heads))]
         self.is_split = split or self._passes[0].has_slot_features
+        if backbone.family == "encoder" and all(head.kind == "sequence" for head in heads):
+            trim_last_layer(self.body, max(1, self.is_split * tuning.length), self._read_a_sample)
+            self.tokens_seen = 0.0
 
     @property
     def body(self) -> Any:
@@ -125,6 +129,12 @@ class PromptedModel(nn.Module):
         return tokenizer.batch_decode(
             tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False
         )
+
+    def _read_a_sample(self) -> Tensor:
+        ids = torch.arange(5, 9, device=self.device)[None]
+        batch = Batch(ids, torch.ones_like(ids), None, ids > 0, ids.new_zeros(1), ids)
+        out = self(batch, self.embed(batch).detach().requires_grad_())
+        return torch.cat([part[0] for part in out if part is not None])
 
     def _rows(self, batch: Batch, embeddings: Tensor | None) -> Rows:
         embeddings = self.tuning.shift(self.embed(batch) if embeddings is None else embeddings)

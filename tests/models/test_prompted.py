@@ -7,6 +7,7 @@ import pytest
 import safetensors.torch
 import torch
 import transformers
+from torch.utils.flop_counter import FlopCounterMode
 
 from arpo.errors import ArpoWarning, ConfigError
 from arpo.models import _causal
@@ -105,8 +106,7 @@ def test_an_answers_loss_and_gradient_equal_stock_peft(build, make_model, family
     ],
 )
 def test_a_row_reads_the_same_alone_and_in_a_batch(build, family, settings, tuning):
-    model = build(family, settings=settings | {"model.tuning": tuning})
-    model.model.is_split = True
+    model = build(family, settings=settings | {"model.tuning": tuning}, split=True)
     together = model(model.task.encode(ROWS))
     for index in (1, 4):
         alone = model(model.task.encode(ROWS[index : index + 1]))
@@ -157,6 +157,27 @@ def test_each_readout_sees_the_text_and_its_own_part_of_the_prefix(build):
             position_ids=torch.arange(11).clamp_max(9)[None],
         )
         close(features[1], want[0][0, -1])
+
+
+@pytest.mark.parametrize("tuning", ["prompt", "split_prefix", "lora"])
+@pytest.mark.parametrize("split", [False, True])
+def test_trimming_the_last_layer_saves_products_and_changes_nothing(
+    build, monkeypatch, tuning, split
+):
+    def run():
+        model = build("bert", settings={"model.tuning": tuning}, split=split)
+        with torch.autocast("cpu", torch.bfloat16), FlopCounterMode(display=False) as counter:
+            model(model.task.encode(ROWS))
+        out = [part for part in model(model.task.encode(ROWS)) if part is not None]
+        weights = list(model.model.trained_parameters().values())
+        gradients = torch.autograd.grad(sum(part.sin().sum() for part in out), weights)
+        return counter.get_total_flops(), [*out, *gradients]
+
+    fewer, trimmed = run()
+    monkeypatch.setattr("arpo.models._prompted.trim_last_layer", lambda *_: None)
+    usual, whole = run()
+    close(trimmed, whole)
+    assert (fewer < 0.9 * usual) == (tuning == "split_prefix" or not split)
 
 
 def test_an_encoders_features_pool_their_own_slots(build):

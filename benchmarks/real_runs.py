@@ -91,6 +91,10 @@ RUNS = {
     "multiple choice": made(asked, slice(4), slice(4, 6)),
     "xquad_en": files(["xquad_en/xquad.en.json"], "mrqa_sample/NewsQA_sample.jsonl")
     | {"data.validation": 0.05, "data.max_length": 192, "train.batch_size": 4, "train.steps": 120},
+    "xquad_en, SQuAD model": files(["xquad_en/xquad.en.json"], "mrqa_sample/NewsQA_sample.jsonl")
+    | {"model.name": "distilbert/distilbert-base-cased-distilled-squad", "train.lr": 1e-3}
+    | {"data.validation": 0.03, "data.max_length": 192, "train.batch_size": 4, "train.steps": 24}
+    | {"gate.options.threshold": 0},
     "gsm8k": files(["gsm8k/train.jsonl"], "gsm8k/test.jsonl")
     | {
         "model.name": FLAN,
@@ -116,7 +120,7 @@ def main(folder, *names):
     print("| Run | Scored on | Rows | Clean | Attacked |\n| --- | --- | --- | --- | --- |")
     for name in names or RUNS:
         metrics = arpo.compose(USUAL | RUNS[name] | {"out": f"{folder}/{name}"}).fit().metrics
-        both = name == "xquad_en"
+        both = name.startswith("xquad_en")
         for domain, scores in (
             metrics["source"] | metrics["target"]
             if both

@@ -12,6 +12,7 @@ from arpo.composer._new_rows import file_options
 from arpo.composer._presets import DEMO, METHODS
 from arpo.composer._yaml import read_settings
 from arpo.data._reader import read_file
+from arpo.distill import adversaries
 from arpo.estimators import independence_penalties, mi_estimators
 from arpo.gate import policies
 from arpo.models import tunings
@@ -72,5 +73,6 @@ def component_names() -> dict[str, list[str]]:
         "operators": operators.names(),
         "gate_policies": policies.names(),
         "acquisitions": acquisitions.names(),
+        "adversaries": adversaries.names(),
         "config_keys": list(FIT.keys),
     }

@@ -28,8 +28,10 @@ class _FitSchema(Schema[Config]):
             objects[name] = value
             return {"strength": getattr(value, "strength", None), "object": placeholder(value)}
         if self._holds_rows(name) and value is not None:
-            objects[name] = as_sources(value, name.rpartition(".")[2])
-            return [f"<{s.name}>" if isinstance(s, InMemory) else s for s in objects[name]]
+            sources = as_sources(value, name.rpartition(".")[2])
+            if any(isinstance(source, InMemory) for source in sources):
+                objects[name] = sources
+            return [f"<{s.name}>" if isinstance(s, InMemory) else s for s in sources]
         if "task.label_words." in name and isinstance(value, bool):
             raise ConfigError(f"{name}: put the word in quotes, or YAML reads it as {value}.")
         return super()._stored(name, value, objects)

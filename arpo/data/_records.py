@@ -1,7 +1,7 @@
 """Tables from Python values: parsed JSON, lists, data frames and Hugging Face data sets."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -75,10 +75,13 @@ def with_class_names(
 
 
 def from_columns(columns: Mapping[str, Any], path: Path) -> list[dict[str, Any]]:
-    try:
-        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-    except (TypeError, ValueError):
-        raise DataError(f"{path}: its columns must be lists of one length.") from None
+    sizes = {
+        len(own) if isinstance(own, Sized) and not isinstance(own, str) else -1
+        for own in columns.values()
+    }
+    if len(sizes) > 1 or -1 in sizes:
+        raise DataError(f"{path}: its columns, {list(columns)[:9]}, must be lists of one length.")
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
 def _named(row: Any) -> Any:

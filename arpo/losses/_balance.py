@@ -57,5 +57,5 @@ def _flat_gradient(loss: Tensor, parameters: Sequence[Tensor]) -> Tensor:
         parts = torch.autograd.grad(loss, parameters, retain_graph=True, materialize_grads=True)
     else:
         parts = tuple(torch.zeros_like(parameter) for parameter in parameters)
-    flat = torch.cat([part.flatten() for part in parts])
+    flat = torch.cat([part.detach().flatten() for part in parts])
     return flat if flat.dtype == torch.float64 else flat.float()

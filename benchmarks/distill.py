@@ -39,7 +39,7 @@ TEACHER_WIDTH, STUDENT_WIDTH = 64, 28
 TEACHER = Schedule(steps=1500, lr=6e-3, weight_decay=0.1, augment=True, bfloat16=True)
 STUDENT = Schedule(steps=400, lr=2e-2, augment=True, bfloat16=True)
 TECOA_LR = 5e-3  # each method has its best of 5e-3, 1e-2 and 2e-2 on the validation images
-SEEDS = (0, 1, 2)
+SEEDS, ABLATION_SEEDS = (0, 1, 2), (0, 1)
 
 
 def attack(name, **options):
@@ -119,7 +119,7 @@ class Study:
                 student = self.trained(name, STUDENT_WIDTH, objective, schedule, teacher)
                 if name == "MOO-AD" and seed == 0 and "spread" not in self.results:
                     self.save("spread", self.spread(student, teacher))
-        for seed in SEEDS:
+        for seed in ABLATION_SEEDS:
             for name, adversary in ABLATIONS.items():
                 objective, schedule = Distillation(adversary=adversary), replace(STUDENT, seed=seed)
                 self.trained(name, STUDENT_WIDTH, objective, schedule, teacher)
@@ -192,8 +192,8 @@ def measure_spread(attacked, labels, models):
 
 
 def tables(results):
-    def cell(name, key):
-        values = [100 * results[f"{name}/{s}"][key] for s in SEEDS if f"{name}/{s}" in results]
+    def cell(name, key, seeds=SEEDS):
+        values = [100 * results[f"{name}/{s}"][key] for s in seeds if f"{name}/{s}" in results]
         deviation = f" ± {statistics.stdev(values):.1f}" if len(values) > 1 else ""
         return f"{statistics.mean(values):.1f}{deviation}"
 
@@ -204,11 +204,14 @@ def tables(results):
         [name, *(cell(name, key) for key in ("clean", "apgd", "pgd"))]
         for name in ("Teacher", *METHODS)
     ]
-    ablations = [[name, cell(name, "clean"), cell(name, "apgd")] for name in ("MOO-AD", *ABLATIONS)]
+    ablations = [
+        [name, *(cell(name, key, ABLATION_SEEDS) for key in ("clean", "apgd"))]
+        for name in ("MOO-AD", *ABLATIONS)
+    ]
     spread = [
         [name, f"{own['fooled']:.1%}", f"{own['boundaries']:.1f}", f"{own['crowded']:.1%}"]
         for name, own in results["spread"].items()
-        if "and" not in name.split()
+        if name in ("PGD", "Targeted", "MOO", "No repulsion", "gamma 0.1", "Hinges")
     ]
     return [
         table(["Method", "Clean", "APGD-20", "PGD-20"], methods),

@@ -37,20 +37,21 @@ def prompt_tuning(source, data):
     torch.manual_seed(0)
     task, model = image_task(images, names=every.names), source.load(prompts=20)
     attack, schedule = PGD(steps=1), Schedule(steps=6, lr=0.01, warmup=0, bfloat16=True)
-    trainer = Distiller(model, task, TeCoA(adversary=attack), schedule)
+    pixels, labels = images.load(range(len(images))), task.labels(range(len(images)))
 
-    def attacked_loss():
+    def attacked_loss(model):
         torch.manual_seed(0)
-        lesson = trainer.lesson(list(range(len(images))))
+        classifier = task.classifier(model, task.names)
         with torch.no_grad(), torch.autocast("cpu"):
-            logits = lesson.student(lesson.attacked_by(attack))
-        return lesson.loss(logits, lesson.labels).mean()
+            return task.loss(classifier(attack(pixels, labels, student=classifier)), labels).mean()
 
-    before = attacked_loss()
-    trainer.train()
-    after = attacked_loss()
-    print(f"Cross-entropy under attack: {before:.2f} before, {after:.2f} after")
-    assert after < before
+    published, before = attacked_loss(source.load()), attacked_loss(model)
+    after = attacked_loss(Distiller(model, task, TeCoA(adversary=attack), schedule).train())
+    print(
+        f"Cross-entropy under attack: {published:.2f} with no prompts, {before:.2f} with new "
+        f"ones, {after:.2f} with tuned ones"
+    )
+    assert after < min(published, before)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,6 @@ from arpo.cli._tables import _print_line, _print_table
 from arpo.cli._training import RESUME
 
 EXAMPLE = "distill --source photos/train --teacher runs/teacher --out runs/student model.tower=conv"
-EPILOG = f"Example: arpo {EXAMPLE}"
 
 
 def distill(

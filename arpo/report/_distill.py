@@ -1,14 +1,14 @@
 """The report of `arpo distill`."""
 
-import itertools
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from markupsafe import Markup
 
-from arpo.report._charts import Point, chart, smoothed
+from arpo.report._charts import Point, chart
 from arpo.report._html import estimate, section, side_by_side, table, tag
+from arpo.report._run import _curves
 from arpo.runs._folder import METRICS, RunFolder
 
 HISTORY = "history.json"
@@ -116,19 +116,4 @@ def _coverage(names: list[str], adversaries: Mapping[str, Any]) -> Markup:
             table(("Adversary", "Images that fooled it", "Classes covered"), summary),
             table(("Wrong answer", *counts), by_class) if by_class else None,
         ),
-    )
-
-
-def _curves(steps: list[dict[str, float]]) -> Markup:
-    names = dict.fromkeys(name for step in steps for name in step if name != "gate")
-    curves = {
-        name: smoothed([(at, step[name]) for at, step in enumerate(steps) if name in step], 60)
-        for name in names
-    }
-    stretches = itertools.groupby(range(len(steps)), key=lambda at: steps[at]["gate"] > 0)
-    bands = [(own[0], own[-1]) for is_open, group in stretches if is_open and (own := list(group))]
-    return section(
-        "Training",
-        "Images were attacked in the shaded stretches." if bands else "No image was attacked.",
-        side_by_side(chart("Terms, as weighted", curves, "step", "loss", lines=True, bands=bands)),
     )

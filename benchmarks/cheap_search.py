@@ -26,6 +26,7 @@ SETTINGS = {
     "model.prefix_length": 10,
     "train.steps": 100,
     "train.batch_size": 8,
+    "train.head_lr_factor": 5,  # or the task is hardly learnt in so few steps, and no gate opens
     "gate.options.window": 10,
     "evaluation.rows": 10,
 }

@@ -17,7 +17,7 @@ BLOCK = re.compile(r"```(python|sh|yaml)\n(.*?)```", re.DOTALL)
 PAGES = [
     page
     for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
-    if BLOCK.search(page.read_text())
+    if BLOCK.search(page.read_text()) and page.stem != "distill"  # tests/distill runs that one
 ]
 
 

@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from arpo.cli import _console
 from arpo.cli._arguments import ConfigFile, Out
-from arpo.cli._tables import _print_line, _print_table
+from arpo.cli._tables import print_line, print_table
 from arpo.cli._training import RESUME
 
 EXAMPLE = "distill --source photos/train --teacher runs/teacher --out runs/student model.tower=conv"
@@ -47,7 +47,7 @@ def distill(
 
         if keys:
             for name, default, about in key_rows():
-                _print_line(f"{name}={default}  # {about}")
+                print_line(f"{name}={default}  # {about}")
             return
         flags = {"data.source": source, "data.target": target, "method": method, "out": out}
         flags |= {"model.name": model, "teacher.name": teacher}
@@ -60,9 +60,9 @@ def _print_run(metrics: Mapping[str, Any], path: Path) -> None:
     from arpo.runs._folder import REPORT
 
     if rows := score_rows(metrics):
-        _print_table(
+        print_table(
             f"Scores. Attacked is after {described(metrics['attack'])}.",
             ("Images", "Rows", "Metric", "Clean", "Attacked"),
             ((*row, f"{clean:.3f}", f"{attacked:.3f}") for *row, clean, attacked in rows),
         )
-    _print_line(f"Report: {path / REPORT}")
+    print_line(f"Report: {path / REPORT}")

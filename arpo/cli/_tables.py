@@ -14,7 +14,7 @@ from arpo.cli._console import literal
 _FEATURES = {"invariant": "DI", "specific": "DS", "head": "Head's input"}
 
 
-def _print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     table = Table(
         title=literal(title, "bold"),
         title_justify="left",
@@ -30,7 +30,7 @@ def _print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[obj
     Console().print(table, "")
 
 
-def _print_line(text: str) -> None:
+def print_line(text: str) -> None:
     Console(soft_wrap=True).print(literal(text))
 
 
@@ -40,7 +40,7 @@ def _figure(scores: Mapping[str, Any], name: str = "accuracy", prefix: str = "")
 
 
 def print_run(metrics: Mapping[str, Any], path: Path) -> None:
-    _print_table(
+    print_table(
         "Scores, with 95% intervals. Sources are scored on rows that were held out.",
         ("Domain", "Role", "Rows", "Metric", "Clean", "Attacked"),
         (
@@ -66,14 +66,14 @@ def print_run(metrics: Mapping[str, Any], path: Path) -> None:
             f"{name} {value:.3g}" for name, value in strategy["operators"].items()
         )
         theta = "" if strategy["theta"] is None else f", theta {strategy['theta']:.2f}"
-        _print_line(f"Strategy{origin}: {strengths}; alpha {strategy['alpha']:.2f}{theta}")
+        print_line(f"Strategy{origin}: {strengths}; alpha {strategy['alpha']:.2f}{theta}")
         opened = [event["step"] for event in metrics["gate"] if event["opened"]]
         gate = f"opened at step {opened[0]}" if opened else "never opened, so nothing was perturbed"
-        _print_line(f"The gate {gate}. Cost: {metrics['objectives']['cost']:.2f} x clean training.")
+        print_line(f"The gate {gate}. Cost: {metrics['objectives']['cost']:.2f} x clean training.")
     else:
-        _print_line(f"Strategy{origin}: no perturbation")
-    _print_line(f"Report: {path / 'report.html'}")
-    _print_line(f"Saved. To use it: arpo predict {shlex.quote(str(path))} FILE")
+        print_line(f"Strategy{origin}: no perturbation")
+    print_line(f"Report: {path / 'report.html'}")
+    print_line(f"Saved. To use it: arpo predict {shlex.quote(str(path))} FILE")
 
 
 def _print_probes(probes: Mapping[str, Any] | None) -> None:
@@ -81,7 +81,7 @@ def _print_probes(probes: Mapping[str, Any] | None) -> None:
         return
     targets = [name for name in ("domain", "label") if name in probes]
     columns = [f"{name.title()} (chance {probes[name]['head']['chance']:.2f})" for name in targets]
-    _print_table(
+    print_table(
         "What a fresh probe can read (linear / MLP)",
         ("From", *columns),
         (
@@ -109,18 +109,18 @@ def print_scores(scores: Mapping[str, Any]) -> None:
             for name, own in scores["textattack"].items()
         ),
     ]
-    _print_table("Scores, with 95% intervals", ("Attack", "Rows", metric.capitalize()), rows)
+    print_table("Scores, with 95% intervals", ("Attack", "Rows", metric.capitalize()), rows)
     others = [
         name for name in scores if f"robust_{name}" in scores and name not in (metric, "interval")
     ]
     for name in others:
-        _print_line(f"{name}: {scores[name]:.3f} clean, {scores[f'robust_{name}']:.3f} attacked")
+        print_line(f"{name}: {scores[name]:.3f} clean, {scores[f'robust_{name}']:.3f} attacked")
     _print_probes(scores["probes"])
     for name, result in scores["textattack"].items():
         for flip in result["flipped"]:
-            _print_line(f"{name} turned {flip['label']} into {flip['predicted']}:")
-            _print_line(f"  - {flip['text']}")
-            _print_line(f"  + {flip['attacked']}")
+            print_line(f"{name} turned {flip['label']} into {flip['predicted']}:")
+            print_line(f"  - {flip['text']}")
+            print_line(f"  + {flip['attacked']}")
 
 
 def print_comparison(results: Mapping[str, Any]) -> None:
@@ -131,7 +131,7 @@ def print_comparison(results: Mapping[str, Any]) -> None:
         return f"{figure['mean']:.3f} {figure['difference']:+.3f}{ends}"
 
     table = results["table"]
-    _print_table(
+    print_table(
         "Means on held-out domains, and paired differences from the first row, with 95% intervals",
         ("Method", *table[results["baseline"]]["figures"], "Cost"),
         (

@@ -12,7 +12,7 @@ from arpo.composer._new_rows import file_options
 from arpo.composer._presets import DEMO, METHODS
 from arpo.composer._yaml import read_settings
 from arpo.data._reader import read_file
-from arpo.distill import adversaries
+from arpo.distill import adversaries, objectives
 from arpo.estimators import independence_penalties, mi_estimators
 from arpo.gate import policies
 from arpo.models import tunings
@@ -74,5 +74,6 @@ def component_names() -> dict[str, list[str]]:
         "gate_policies": policies.names(),
         "acquisitions": acquisitions.names(),
         "adversaries": adversaries.names(),
+        "distillation_objectives": objectives.names(),
         "config_keys": list(FIT.keys),
     }

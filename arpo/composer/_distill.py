@@ -13,7 +13,6 @@ from arpo.composer._distill_models import (
     Teacher,
     build_student,
     check_towers,
-    identity,
     load_student,
     reopen,
 )
@@ -36,6 +35,7 @@ from arpo.distill._modes import seeded
 from arpo.distill._survey import survey
 from arpo.errors import ConfigError, InputError, RunError, notify
 from arpo.gate import policies
+from arpo.models._hub import identity
 from arpo.registry import Registry
 from arpo.report import write_report
 from arpo.report._distill import HISTORY
@@ -121,7 +121,7 @@ class DistillJob:
         trainer.check()
         if not saved:
             facts = {
-                "student": identity(source),
+                "student": identity(source.name, source.revision),
                 "teacher": self._teacher and self._teacher.identity,
             }
             begin(self._folder, config, self._tasks.fingerprints, _KIND, facts)

@@ -4,7 +4,6 @@ import copy
 import hashlib
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import safetensors.torch
@@ -16,6 +15,7 @@ from arpo.distill import ConvTower, open_pretrained
 from arpo.distill._modes import seeded
 from arpo.distill._pretrained import Pretrained, PretrainedModel
 from arpo.errors import ConfigError, InputError, RunError, unknown
+from arpo.models._hub import check_unchanged, identity
 from arpo.runs._folder import MANIFEST, WEIGHTS, RunFolder
 
 _TOWERS = ("pretrained", "conv")
@@ -85,7 +85,7 @@ class Teacher:
         self._source = None
         if not self._run.has(MANIFEST):
             self._source = open_pretrained(name, revision=revision)
-            self.identity = identity(self._source)
+            self.identity = identity(self._source.name, self._source.revision)
             if tower is not None:
                 self.identity["sha256"] = _digest(tower)
         elif self._run.has(WEIGHTS):
@@ -99,20 +99,9 @@ class Teacher:
         return self._source.load(tower=self._tower).requires_grad_(False)
 
 
-def identity(source: Pretrained) -> dict[str, str | None]:
-    """What a run records, to find the same weights again. A folder has no revision."""
-    digest = hashlib.sha256()
-    for path in sorted(Path(source.name).glob("*.safetensors")):
-        with path.open("rb") as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
-    contents = digest.hexdigest() if source.revision is None else None
-    return {"name": source.name, "revision": source.revision, "sha256": contents}
-
-
 def reopen(recorded: Mapping[str, Any]) -> Pretrained:
     source = open_pretrained(recorded["name"], revision=recorded["revision"])
-    if identity(source)["sha256"] != recorded["sha256"]:
-        raise RunError(f"The weights in {source.name} have changed since the run. Put them back.")
+    check_unchanged(recorded)
     return source
 
 

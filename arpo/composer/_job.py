@@ -11,13 +11,13 @@ from arpo.composer._assembly import Assembly
 from arpo.composer._claim import begin, claim
 from arpo.composer._corpora import read_corpora, task_records
 from arpo.composer._fit_schema import FIT
-from arpo.composer._model import reopen_backbone
 from arpo.composer._parts import Parts
 from arpo.composer._searching import build_search, check_search, default_plan, forks
 from arpo.composer._yaml import Settings, read_settings
 from arpo.errors import ConfigError, RunError, notify
 from arpo.evaluation._scores import Scoring
-from arpo.models._backbone import Backbone, open_backbone
+from arpo.models._backbone import Backbone, open_backbone, reopen_backbone
+from arpo.models._hub import identity
 from arpo.perturb import Operator
 from arpo.report import write_report
 from arpo.runs._folder import METRICS, REPORT, TRIALS, RunFolder
@@ -80,8 +80,8 @@ class Job:
         if team.size > 1 and self._config.search.workers:
             raise ConfigError("Use search.workers or `accelerate launch`, but not both.")
         if team.rank:
-            if identity := team.from_leader():
-                self._remote_runner(identity).follow()
+            if recorded := team.from_leader():
+                self._remote_runner(recorded).follow()
             return Run(folder.path, {})
         with claim(folder, FIT, self._config, self._data) as saved:
             if folder.has(METRICS):
@@ -122,14 +122,14 @@ class Job:
             if saved
             else open_backbone(settings.name, settings.revision)
         )
-        identity = saved["backbone"] if saved else backbone.identity()
-        Team().from_leader(identity)
+        recorded = saved["backbone"] if saved else identity(backbone.name, backbone.revision)
+        Team().from_leader(recorded)
         runner, plan = self._runner(usable, backbone), default_plan(parts, usable)
         # A mistake that shows only in building must not leave a claim on the folder.
         for name, objective in runner.build_trainer(plan).objectives.items():
             self._give_notices(name, objective.predictor.task)
         if not saved:
-            facts = {"backbone": identity, "tasks": self._records, "operators": list(usable)}
+            facts = {"backbone": recorded, "tasks": self._records, "operators": list(usable)}
             begin(folder, config, self._data, "fit", facts)
         progress("Loading", 1, 1)
         return Experiment(
@@ -137,7 +137,7 @@ class Job:
             plan,
             build_search(parts, usable, folder),
             runner,
-            functools.partial(self._remote_runner, identity),
+            functools.partial(self._remote_runner, recorded),
             config.search.workers,
             config.train.steps,
             config.train.save_every,
@@ -153,9 +153,9 @@ class Job:
         build = functools.partial(parts.trainer, assembly, self._corpora, usable, self._inherited)
         return Runner(build, forks(parts), self._config.search.trials > 0, Team())
 
-    def _remote_runner(self, identity: Mapping[str, Any]) -> Runner:
+    def _remote_runner(self, recorded: Mapping[str, Any]) -> Runner:
         """For another process, which builds its own operators and reads its own backbone."""
-        return self._runner(self._parts.usable_operators(self._corpora), reopen_backbone(identity))
+        return self._runner(self._parts.usable_operators(self._corpora), reopen_backbone(recorded))
 
     def _drop_targets(self) -> None:
         self._corpora = {name: replace(own, target=[]) for name, own in self._corpora.items()}

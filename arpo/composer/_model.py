@@ -16,18 +16,11 @@ from arpo.errors import ExportError, RunError, require, unknown
 from arpo.evaluation._predictor import Predictor
 from arpo.evaluation._probes import probe_model
 from arpo.evaluation._scores import Scoring
-from arpo.models._backbone import Backbone, open_backbone
+from arpo.models._backbone import reopen_backbone
 from arpo.runs._folder import MANIFEST, METRICS, WEIGHTS, RunFolder
 from arpo.types import Progress, no_progress
 
 File = str | os.PathLike[str]
-
-
-def reopen_backbone(identity: Mapping[str, Any]) -> Backbone:
-    backbone = open_backbone(identity["name"], identity["revision"])
-    if identity["sha256"] != backbone.identity()["sha256"]:
-        raise RunError(f"The weights in {backbone.name} have changed since the run. Put them back.")
-    return backbone
 
 
 def load(path: File, *, task: str | None = None, run_code: bool = False) -> "TrainedModel":

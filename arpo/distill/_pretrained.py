@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from arpo.distill._model import ImageTextModel
 from arpo.distill._towers import PretrainedTower
 from arpo.errors import ConfigError, ExportError, require
-from arpo.models._backbone import loading, pinned
+from arpo.models._hub import loading, pinned
 
 _FAMILIES = ("clip", "siglip")
 

@@ -1,11 +1,8 @@
 """Loads any Hugging Face encoder, encoder-decoder or causal model, and freezes it."""
 
-import contextlib
 import copy
-import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,6 +10,7 @@ from torch import nn
 
 from arpo.errors import ConfigError
 from arpo.models._frozen_linear import speed_up
+from arpo.models._hub import check_unchanged, loading, pinned
 from arpo.types import Family, Head
 
 _ENCODER_CLASSES = {
@@ -33,17 +31,6 @@ class Backbone:
     tokenizer: Any
     family: Family
     positions: int  # how many tokens it can read at once, the prefix included
-
-    def identity(self) -> dict[str, str | None]:
-        """What a run records, to find the same weights again. A folder has no revision."""
-        digest = hashlib.sha256()
-        for path in (
-            sorted(Path(self.name).glob("*.safetensors")) if Path(self.name).is_dir() else ()
-        ):
-            with path.open("rb") as file:
-                digest.update(hashlib.file_digest(file, "sha256").digest())
-        contents = digest.hexdigest() if self.revision is None else None
-        return {"name": self.name, "revision": self.revision, "sha256": contents}
 
     def load(self, heads: Sequence[Head], seed: int, dtype: torch.dtype) -> nn.ModuleList:
         """A network for each head, all on one frozen body. Only new layers have a gradient."""
@@ -117,14 +104,10 @@ def open_backbone(name: str, revision: str | None = None) -> Backbone:
     return Backbone(*pinned(name, revision), config, tokenizer, family, _positions(config, family))
 
 
-def pinned(name: str, revision: str | None) -> tuple[str, str | None]:
-    """A name and revision that will find the same model from anywhere, and later."""
-    from huggingface_hub import try_to_load_from_cache
-
-    if Path(name).is_dir():
-        return str(Path(name).resolve()), None
-    cached = try_to_load_from_cache(name, "config.json", revision=revision)
-    return name, Path(cached).parent.name if isinstance(cached, str) else revision
+def reopen_backbone(recorded: Mapping[str, Any]) -> Backbone:
+    backbone = open_backbone(recorded["name"], recorded["revision"])
+    check_unchanged(recorded)
+    return backbone
 
 
 def light_copy(networks: nn.ModuleList) -> nn.ModuleList:
@@ -167,28 +150,3 @@ def _positions(config: Any, family: Family) -> int:
     # RoBERTa's positions start after its padding index.
     unused = getattr(getattr(embeddings, "position_embeddings", None), "padding_idx", None)
     return limit if unused is None else limit - unused - 1
-
-
-@contextlib.contextmanager
-def loading(name: str) -> Iterator[None]:
-    """Explains a failure, and hides transformers' warning that a new head is untrained."""
-    from safetensors import SafetensorError
-    from transformers import logging
-
-    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
-    try:
-        yield
-    except ConfigError:
-        raise
-    except (OSError, ValueError, SafetensorError) as error:
-        cause = str(error).strip().partition("\n")[0]
-        raise ConfigError(
-            f"The model {name!r} did not load. It must be a Hugging Face model that this machine "
-            f"can reach, or a folder, with safetensors weights. ({cause})"
-        ) from error
-    finally:
-        logging.set_verbosity(verbosity)
-        if bars:
-            logging.enable_progress_bar()

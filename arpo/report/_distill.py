@@ -8,7 +8,7 @@ from markupsafe import Markup
 
 from arpo.report._charts import Point, chart
 from arpo.report._html import estimate, section, side_by_side, table, tag
-from arpo.report._run import _curves
+from arpo.report._run import training_curves
 from arpo.runs._folder import METRICS, RunFolder
 
 HISTORY = "history.json"
@@ -30,7 +30,7 @@ def sections(folder: RunFolder) -> Iterator[Markup]:
         yield _risks(classified)
     yield _objective_space(**metrics["survey"])
     yield _coverage(**metrics["survey"])
-    yield _curves(folder.read_json(HISTORY))
+    yield training_curves(folder.read_json(HISTORY))
 
 
 def score_rows(metrics: Mapping[str, Any]) -> list[tuple[str, int, str, float, float]]:

@@ -22,7 +22,7 @@ def sections(folder: RunFolder) -> Iterator[Markup]:
     yield _answer(metrics, folder.manifest())
     if metrics["search"]:
         yield from _search.sections(metrics["search"], metrics["trial"])
-    yield _curves(folder.read_json(trial_file(metrics["trial"], FULL))["steps"])
+    yield training_curves(folder.read_json(trial_file(metrics["trial"], FULL))["steps"])
     yield _projection(metrics["projection"])
     if metrics["probes"]:
         yield _probes(metrics["probes"])
@@ -67,7 +67,7 @@ def _answer(metrics: Mapping[str, Any], manifest: Mapping[str, Any]) -> Markup:
     )
 
 
-def _curves(steps: list[dict[str, float]]) -> Markup:
+def training_curves(steps: list[dict[str, float]]) -> Markup:
     names = list(dict.fromkeys(name for step in steps for name in step if name != "gate"))
     curves = {
         name: smoothed([(at, step[name]) for at, step in enumerate(steps) if name in step], 60)

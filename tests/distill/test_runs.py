@@ -169,6 +169,17 @@ def test_the_manual_runs():
         exec(compile(block, "distill.md", "exec"), namespace)
 
 
+def test_the_manuals_commands_run(tiny, pictures, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for part in ("train", "test"):
+        shutil.copytree(pictures / "classes", f"photos/{part}")
+    quick = ["--model", tiny["clip"], "train.steps=1", "adversary.steps=1", "evaluation.steps=1"]
+    (block,) = re.findall(r"```sh\n(.*?)```", MANUAL.read_text(), re.DOTALL)
+    for line in block.replace("\\\n", "").splitlines():
+        result = command(*line.split()[2:], *quick)
+        assert result.exit_code == 0, result.stderr
+
+
 def test_the_manual_has_every_key_and_the_measured_tables():
     text = MANUAL.read_text()
     for name, default, about in key_rows():

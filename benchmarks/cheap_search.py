@@ -19,15 +19,15 @@ SETTINGS = {
     "data.source": [
         SHARED / f"uci_sentences/{name}_labelled.txt" for name in ("amazon_cells", "imdb")
     ],
-    "data.validation": 0.04,
-    "search.holdout": 0.15,
+    "data.validation": 0.03,
+    "search.holdout": 0.1,
     "search.trials": 35,
     "model.dtype": "bfloat16",
     "model.prefix_length": 10,
-    "train.steps": 100,
+    "train.steps": 60,
     "train.batch_size": 8,
     "train.head_lr_factor": 5,  # or the task is hardly learnt in so few steps, and no gate opens
-    "gate.options.window": 10,
+    "gate.options": {"window": 5, "threshold": 0.1},
     "evaluation.rows": 10,
 }
 # A forked trial equals one from scratch, so the rival forks too, and is charged as if it did not.
@@ -55,8 +55,13 @@ def measure(settings):
             work = sum(own["training_tokens"] + own["scoring_tokens"] for own in histories)
         for trial in search["trials"]:
             number = trial["number"]
-            if trial["full_scores"] and (
-                short or number in search["front"] or number == metrics["trial"]
+            repeats_the_clean_one = (
+                number not in (1, metrics["trial"]) and trial["scores"]["cost"] == 1
+            )
+            if (
+                trial["full_scores"]
+                and not repeats_the_clean_one
+                and (short or number in search["front"] or number == metrics["trial"])
             ):
                 trainer.model.load_trained_weights(
                     folder.read_weights(trial_file(number, "safetensors"))

@@ -1,13 +1,19 @@
-"""Shared fixtures. Imports stay inside them, so the kernel tests run with torch alone."""
+"""Shared fixtures. Other imports stay inside them, so the kernel tests run with torch alone."""
 
 import functools
 import importlib.util
+import os
 import random
 from pathlib import Path
 
 import pytest
+import torch
 
 from tests.support import SHARED, TOY_SEARCH
+
+# Triton reads this when it is first imported, which transformers may do.
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"
 
 
 @pytest.fixture
@@ -105,8 +111,6 @@ def fit(toy_config, tmp_path):
 @pytest.fixture
 def build(make_model):
     """A predictor whose every trained weight has been moved, as training would."""
-    import torch
-
     from arpo.composer._assembly import Assembly
     from arpo.composer._fit_schema import FIT
     from arpo.models._backbone import open_backbone

@@ -1,11 +1,11 @@
 """Builds a run's search from the config."""
 
-import contextlib
+import functools
 from collections.abc import Mapping
 from dataclasses import replace
 
 from arpo.composer._parts import SEARCHED_LOSS_KEYS, Parts
-from arpo.errors import ConfigError, InputError, RunError, notify, unknown
+from arpo.errors import ConfigError, RunError, notify, unknown
 from arpo.perturb import Operator
 from arpo.runs._folder import METRICS, RunFolder
 from arpo.search import Study, acquisitions
@@ -75,17 +75,31 @@ def build_search(parts: Parts, usable: Mapping[str, Operator], folder: RunFolder
         ranges["invariant_share"] = min(max(0.1, slot), 0.49), max(min(0.9, 1 - slot), 0.51)
     space = strategy_space({name: op.max_strength for name, op in usable.items()}, ranges, default)
     acquisition = parts.objects.get("search.acquisition", search.acquisition)
-    study = Study(space, OBJECTIVES, config.seed, acquisition=acquisition, initial=search.initial)
-    for plan in (default, default.without_operators()):
-        study.enqueue(plan.as_params(space))
-    for earlier in _earlier_plans(search.warm_start)[: search.trials // 3]:
-        with contextlib.suppress(InputError):  # it needs an operator that this run lacks
-            study.enqueue(
-                replace(earlier, settings=default.settings | earlier.settings).as_params(space)
-            )
-    share = search.fidelity if forks(parts) else 1.0
+    build_study = functools.partial(
+        Study,
+        objectives=OBJECTIVES,
+        seed=config.seed,
+        acquisition=acquisition,
+        initial=search.initial,
+    )
+    earlier = [
+        replace(plan, settings=default.settings | plan.settings)
+        for plan in _earlier_plans(search.warm_start)[: search.trials // 3]
+    ]
+    first, share = (
+        [default, default.without_operators(), *earlier],
+        search.fidelity if forks(parts) else 1.0,
+    )
     return Search(
-        folder, space, study, search.trials, share, search.finalists, search.prefer, search.limits
+        folder,
+        space,
+        build_study,
+        first,
+        search.trials,
+        share,
+        search.finalists,
+        search.prefer,
+        search.limits,
     )
 
 

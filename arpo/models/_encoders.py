@@ -1,11 +1,12 @@
 """Models whose prefix sees the text: encoders, and encoder-decoders."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from arpo.models._passes import Passes, Rows, last_states, masked_mean
+from arpo.models._passes import CALL_COST, Passes, Rows, last_states, masked_mean
 from arpo.types import NO_TOKEN, ModelOutput
 
 
@@ -31,6 +32,10 @@ class EncoderPasses(Passes):
 
 class EncoderDecoderPasses(Passes):
     """The prefix goes to the encoder. A trained head reads the encoder, and skips the decoder."""
+
+    def groups(self, sizes: Sequence[int]) -> list[range]:
+        """A decoder's call reads all its weights for a few tokens, so it takes larger groups."""
+        return self._by_length(sizes, 16 * CALL_COST)
 
     def run(self, rows: Rows) -> ModelOutput:
         encoded = self._encode(rows)
@@ -59,10 +64,18 @@ class EncoderDecoderPasses(Passes):
         return self.network.generate(**self._encode(rows), **start, **options)[:, 1:]
 
     def _encode(self, rows: Rows) -> dict[str, Any]:
-        inputs = self._after_prefix(rows._replace(types=None))
+        from transformers.modeling_outputs import BaseModelOutput
+
+        (lengths, order), parts = rows.mask.sum(1).sort(stable=True), []
+        for group in self._by_length(lengths.tolist(), CALL_COST):
+            own = rows.only(order[group])
+            hidden = self.network.get_encoder()(**self._after_prefix(own))[0]
+            parts.append(
+                torch.nn.functional.pad(hidden, (0, 0, 0, rows.ids.shape[1] - own.ids.shape[1]))
+            )
         return {
-            "encoder_outputs": self.network.get_encoder()(**inputs),
-            "attention_mask": inputs["attention_mask"],
+            "encoder_outputs": BaseModelOutput(torch.cat(parts)[order.argsort()]),
+            "attention_mask": torch.nn.functional.pad(rows.mask, (self.tuning.length, 0), value=1),
         }
 
     def _start_token(self) -> int:

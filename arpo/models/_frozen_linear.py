@@ -4,31 +4,35 @@ PyTorch sends float32 products to MKL, which is slower on AMD processors.
 """
 
 import functools
+import os
 import platform
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-# oneDNN rearranges a weight for each product. A small model can afford to keep the results.
+# oneDNN rearranges a weight for each product. A small model can afford to keep the forward pass's.
 _MOST_BYTES_TO_KEEP = 2**26
 
 
 class _Arranged:
-    """A frozen weight and its transpose, as oneDNN wants them. Copies of a model share it."""
+    """A frozen weight as oneDNN wants it. Copies of a model share it."""
 
     def __init__(self, keep: bool) -> None:
-        self._keep, self._kept = keep, dict[bool, Tensor]()
+        self._keep = keep
+        self._kept: Tensor | None = None
 
     def __deepcopy__(self, _: object) -> "_Arranged":
         return self
 
-    def product(self, x: Tensor, weight: Tensor, bias: Tensor | None, backward: bool) -> Tensor:
-        weight = weight.T if backward else weight
-        if self._keep and backward not in self._kept:
-            self._kept[backward] = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), 256)
-        weight = self._kept.get(backward, weight)
-        return torch.ops.mkldnn._linear_pointwise(x.contiguous(), weight, bias, "none", [], "")
+    def __call__(self, weight: Tensor) -> Tensor:
+        if self._keep and self._kept is None:
+            self._kept = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), 256)
+        return weight if self._kept is None else self._kept
+
+
+def _product(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(x.contiguous(), weight, bias, "none", [], "")
 
 
 class _Product(torch.autograd.Function):
@@ -36,13 +40,13 @@ class _Product(torch.autograd.Function):
     def forward(
         ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, arranged: _Arranged
     ) -> Tensor:
-        ctx.weight, ctx.arranged = weight, arranged
-        return arranged.product(x, weight, bias, backward=False)
+        ctx.weight = weight
+        return _product(x, arranged(weight), bias)
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None, None]:
-        return ctx.arranged.product(grad, ctx.weight, None, backward=True), None, None, None
+        return _product(grad, ctx.weight.T, None), None, None, None
 
 
 def _linear(x: Tensor, weight: Tensor, bias: Tensor | None, arranged: _Arranged) -> Tensor:
@@ -81,6 +85,9 @@ def speed_up(model: nn.Module) -> None:
         and hasattr(torch.ops.mkldnn, "_linear_pointwise")
     ):
         return
+    # Nearly every batch has a new shape, and oneDNN would keep half a megabyte for each of 1,024.
+    for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(name, "16")
     linears: list[Any] = [part for part in model.modules() if type(part) in _replacements()]
     keep = sum(linear.weight.nbytes for linear in linears) <= _MOST_BYTES_TO_KEEP
     for linear in linears:

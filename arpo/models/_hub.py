@@ -30,9 +30,7 @@ def identity(name: str, revision: str | None) -> dict[str, str | None]:
 
 def check_unchanged(recorded: Mapping[str, Any]) -> None:
     if identity(recorded["name"], recorded["revision"])["sha256"] != recorded["sha256"]:
-        raise RunError(
-            f"The weights in {recorded['name']} have changed since the run."
-        )
+        raise RunError(f"The weights in {recorded['name']} have changed since the run.")
 
 
 @contextlib.contextmanager

@@ -12,7 +12,7 @@ from arpo.models._tunings import Tuning
 from arpo.types import NO_TOKEN, Head, ModelOutput
 
 # On a CPU, one more call to the backbone costs about as much as this many tokens.
-_CALL_COST = 48
+CALL_COST = 64
 
 
 class Rows(NamedTuple):
@@ -23,6 +23,14 @@ class Rows(NamedTuple):
     mask: Tensor
     types: Tensor | None
     answers: Tensor | None
+
+    def only(self, chosen: Tensor) -> "Rows":
+        width = int(self.mask[chosen].sum(1).max())
+        ids, embeddings, mask = (field[chosen, :width] for field in self[:3])
+        types = None if self.types is None else self.types[chosen, :width]
+        return Rows(
+            ids, embeddings, mask, types, None if self.answers is None else self.answers[chosen]
+        )
 
 
 @dataclass
@@ -44,9 +52,7 @@ class Passes:
 
     def groups(self, sizes: Sequence[int]) -> list[range]:
         """Which sequences, sorted by size, run together."""
-        if self.network.device.type != "cpu":
-            return [range(len(sizes))]
-        return list(_length_groups(sizes, 0, len(sizes)))
+        return self._by_length(sizes, CALL_COST)
 
     def work(self, sizes: Sequence[int]) -> int:
         """Real tokens pushed through the backbone for one group."""
@@ -56,6 +62,11 @@ class Passes:
     def has_slot_features(self) -> bool:
         """Whether DI and DS are read at slots. Otherwise they are the halves of the text's mean."""
         return self.tuning.length > 0 and self.tuning.split(self.tuning.prefix()) is not None
+
+    def _by_length(self, sizes: Sequence[int], call_cost: int) -> list[range]:
+        if self.network.device.type != "cpu":
+            return [range(len(sizes))]
+        return list(_length_groups(sizes, 0, len(sizes), call_cost))
 
     def _prefix(self, rows: Rows) -> Tensor:
         if not self.tuning.length:
@@ -120,14 +131,14 @@ def halves(features: Tensor) -> tuple[Tensor, Tensor]:
     return features[:, :half], features[:, -half:]
 
 
-def _length_groups(sizes: Sequence[int], start: int, end: int) -> Iterator[range]:
+def _length_groups(sizes: Sequence[int], start: int, end: int, call_cost: int) -> Iterator[range]:
     """Splits wherever that saves more padding than another call costs."""
     saved, cut = max(
         ((cut - start) * (sizes[end - 1] - sizes[cut - 1]), cut)
         for cut in range(start + 1, end + 1)
     )
-    if saved <= _CALL_COST:
+    if saved <= call_cost:
         yield range(start, end)
     else:
-        yield from _length_groups(sizes, start, cut)
-        yield from _length_groups(sizes, cut, end)
+        yield from _length_groups(sizes, start, cut, call_cost)
+        yield from _length_groups(sizes, cut, end, call_cost)

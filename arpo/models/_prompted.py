@@ -102,7 +102,7 @@ class PromptedModel(nn.Module):
             work = passes.work(sizes[group].tolist())
             self.tokens_seen += work if torch.is_grad_enabled() else work / 2
             with self._precision():
-                out = passes.run(_some(rows, order[group]))
+                out = passes.run(rows.only(order[group]))
             if passes.head.kind == "span":
                 missing = rows.ids.shape[1] - out.logits.shape[1]
                 out = out._replace(logits=nn.functional.pad(out.logits, (0, 0, 0, missing)))
@@ -177,15 +177,6 @@ def _linear(head: Head, width: int) -> nn.Linear:
     linear = nn.utils.skip_init(nn.Linear, width, head.outputs, bias=False)
     nn.init.zeros_(linear.weight)
     return linear
-
-
-def _some(rows: Rows, chosen: Tensor) -> Rows:
-    width = int(rows.mask[chosen].sum(1).max())
-    ids, embeddings, mask = (field[chosen, :width] for field in rows[:3])
-    types = None if rows.types is None else rows.types[chosen, :width]
-    return Rows(
-        ids, embeddings, mask, types, None if rows.answers is None else rows.answers[chosen]
-    )
 
 
 def _by_row(features: Tensor, owner: Tensor) -> Tensor:

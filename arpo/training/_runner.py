@@ -60,6 +60,7 @@ class Runner:
     scores: bool
     team: Team
     _trunk: Trunk | None = field(default=None, init=False)
+    _highest_theta: float | None = field(default=None, init=False)
     _trunk_scores: dict[str, float] | None = field(default=None, init=False)
 
     def run_all(
@@ -105,6 +106,7 @@ class Runner:
         history |= {
             "strategy": asdict(request.plan),
             "scores": scores | {"cost": history["cost"]},
+            "highest_theta": None if trainer.perturbs else self._highest_theta,
             "short": trainer.record.start > 0,
             "work": trainer.model.tokens_seen + shared,
             "scoring_tokens": trainer.model.tokens_seen - trained,
@@ -139,6 +141,8 @@ class Runner:
         elif self.forks:
             self._trunk = self._trunk or Trunk(self.build_trainer(plan.without_operators()))
             self._trunk.fork(trainer, share, on_step)
+            if not trainer.perturbs and plan.theta is not None and self._highest_theta is None:
+                self._highest_theta = self._trunk.highest_threshold(trainer.gate)
         return trainer
 
 

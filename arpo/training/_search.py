@@ -1,6 +1,7 @@
 """The trials of a run, and the choice among them."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -11,22 +12,24 @@ from arpo.training._runner import Outcome, Request, Results
 from arpo.training._strategies import OBJECTIVES, Plan
 
 RunAll = Callable[[Iterable[Request]], Results]
+_OPENING_TRIALS = 2  # the default strategy, and no perturbation
 
 
-@dataclass(frozen=True)
+@dataclass
 class Search:
     """Saves each trial as it ends, and picks up after the last one that was saved.
 
     Attributes:
-        study: Its queue holds the plans to try first.
+        first: The plans to try first: the default, no perturbation, and then any others.
         share: Below 1, trials are short, and only the best `finalists` are then trained in full.
         weights: For choosing from the front. Without any, its knee is chosen.
         limits: The worst acceptable value of any objective.
     """
 
     folder: RunFolder
-    space: Mapping[str, Float | Choice]
-    study: Study
+    space: dict[str, Float | Choice]
+    build_study: Callable[[Mapping[str, Float | Choice]], Study]
+    first: Sequence[Plan]
     trials: int
     share: float
     finalists: int
@@ -34,18 +37,18 @@ class Search:
     limits: Mapping[str, float]
 
     def __post_init__(self) -> None:
-        if self.folder.has(TRIALS):
-            self.study.load_state_dict(self.folder.read_json(TRIALS))
+        self._open_study()
 
     def run(self, run_all: RunAll) -> None:
-        for request, result in run_all(self._first_requests()):
-            trial = self.study.trials[request.number]
-            self._keep(request, result)
-            if isinstance(result, Outcome):
-                self.study.tell(trial, result.history["scores"])
-            else:
-                self.study.tell(trial, error=result)
-            self.folder.write_json(TRIALS, self.study.state_dict())
+        for count in (min(_OPENING_TRIALS, self.trials), self.trials):
+            for request, result in run_all(self._requests_up_to(count)):
+                self._keep(request, result)
+                if isinstance(result, Outcome):
+                    self.study.tell(self.study.trials[request.number], result.history["scores"])
+                else:
+                    self.study.tell(self.study.trials[request.number], error=result)
+                self.folder.write_json(TRIALS, self.study.state_dict())
+            self._open_study()
         if not self.study.pareto_front():
             raise TrainingError(f"Every trial failed. The last: {self.study.trials[-1].error}")
         for request, result in run_all(self._final_requests()):
@@ -83,11 +86,25 @@ class Search:
             ),
         }
 
-    def _first_requests(self) -> Iterator[Request]:
+    def _open_study(self) -> None:
+        """Once the clean training is known, theta stops where the gate would stay shut."""
+        trials = self.folder.read_json(TRIALS)["trials"] if self.folder.has(TRIALS) else []
+        names = (trial_file(number, FULL) for number in range(_OPENING_TRIALS))
+        known = (self.folder.read_json(n)["highest_theta"] for n in names if self.folder.has(n))
+        if highest := [theta for theta in known if theta is not None]:
+            tried = [self.first[0].theta, *(trial["params"]["theta"] for trial in trials)]
+            self.space = self.space | {"theta": Float(0, max(0.01, *highest, *filter(None, tried)))}
+        self.study = self.build_study(self.space)
+        self.study.load_state_dict({"trials": trials, "queue": []})
+        for plan in self.first:
+            with contextlib.suppress(InputError):  # an earlier run's, and outside this space
+                self.study.enqueue(plan.as_params(self.space))
+
+    def _requests_up_to(self, count: int) -> Iterator[Request]:
         share = self.share if self.trials > self.finalists + 1 else 1.0
-        for trial in [t for t in self.study.trials if t.values is None and t.error is None]:
+        for trial in [trial for trial in self.study.trials if trial.pending]:
             yield self._request(trial, share)
-        while len(self.study.trials) < self.trials:
+        while len(self.study.trials) < count:
             yield self._request(self.study.ask(), share)
 
     def _final_requests(self) -> list[Request]:

@@ -48,10 +48,15 @@ def strategy_space(
     space: dict[str, Float | Choice] = {}
     for name, most in max_strengths.items():
         space[name + _ON] = Choice([False, True])
-        most = max(most, default.operators.get(name, 0))
-        space[name + _STRENGTH] = Float(0, most, when={name + _ON: True})
-    space["alpha"] = Float(0, max(1, default.alpha))
+        space[name + _STRENGTH] = _up_to(most, default.operators.get(name), when={name + _ON: True})
+    space["alpha"] = _up_to(1.0, default.alpha)
     for name, (low, high) in ranges.items():
         usual = default.settings[name]
         space[_SETTING + name] = Float(min(low, usual), max(high, usual))
     return space | ({} if default.theta is None else {"theta": Float(0, 1)})
+
+
+def _up_to(most: float, usual: float | None, when: Mapping[str, Any] | None = None) -> Float:
+    """Not from 0, where every trial would be the one with no perturbation again."""
+    ends = [most / 20, most, *([] if usual is None else [usual])]
+    return Float(min(ends), max(ends), when=when)

@@ -10,6 +10,7 @@ from arpo.training._trainer import Signal, Trainer
 
 _MOST_SNAPSHOT_BYTES = 2**29
 _MOST_SNAPSHOTS = 300
+_IN_TIME = 0.8  # of the steps
 
 
 class Trunk:
@@ -48,6 +49,17 @@ class Trunk:
             trial.hear(signal)
         if start > opening:
             trial.record.opening, trial.record.start = opening, start
+
+    def highest_threshold(self, gate: Any) -> float:
+        """At which this fresh gate would still open in time to matter. The trunk must be whole."""
+        low, high = 0.0, 1.0
+        signals = self._signals[: math.ceil(_IN_TIME * self._steps)]
+        for _ in range(7):
+            trial = copy.deepcopy(gate)
+            trial.threshold = (low + high) / 2
+            opens = any(trial.update(loss, gradient, task=task) for loss, gradient, task in signals)
+            low, high = (trial.threshold, high) if opens else (low, trial.threshold)
+        return low
 
     def _signal(self, step: int, on_step: Callable[[int], None]) -> Signal:
         while len(self._signals) <= step:

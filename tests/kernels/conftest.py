@@ -1,7 +1,6 @@
 """Runs each test on every back end. These tests need only torch, Triton and pytest."""
 
 import importlib.util
-import os
 
 import pytest
 import torch
@@ -9,9 +8,6 @@ import torch
 from arpo.kernels import _cpu, _dispatch, _gpu, _tiled
 
 HAS_GPU = torch.cuda.is_available()
-if not HAS_GPU:
-    os.environ["TRITON_INTERPRET"] = "1"
-
 BACK_ENDS = ["avx512", "avx2", "portable", "torch", "triton", *(["torch-cuda"] if HAS_GPU else [])]
 
 

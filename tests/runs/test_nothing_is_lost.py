@@ -32,6 +32,14 @@ def interrupt_at(step):
     return progress
 
 
+@pytest.fixture(autouse=True)
+def _ctrl_c_works():
+    """A shell's background jobs ignore it."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 @pytest.fixture
 def interrupted(fit, tmp_path):
     with pytest.raises(KeyboardInterrupt):

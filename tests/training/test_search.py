@@ -55,11 +55,27 @@ def test_a_forked_trial_equals_one_run_from_scratch(runner, settings):
         forked, scratch = (own.run(Request(0, plan, 1.0, "")) for own in (forking, plain))
         torch.testing.assert_close(forked.weights, scratch.weights, atol=0, rtol=0)
         works.append((forked.history.pop("work"), scratch.history.pop("work")))
-        assert forked.history | {"scoring_tokens": 0} == scratch.history | {"scoring_tokens": 0}
+        ignored = {"scoring_tokens": 0, "highest_theta": None}
+        assert forked.history | ignored == scratch.history | ignored
         openings += [event["step"] for event in forked.history["gate"][:1]]
     assert len(openings) == 2
     assert settings or openings[0] < openings[1]
     assert sum(ours for ours, _ in works) < 0.95 * sum(theirs for _, theirs in works)
+
+
+def test_thresholds_are_searched_only_as_far_as_the_gate_would_open(runner, toy_run):
+    own = runner({})
+    highest = own.run(Request(0, PLANS[2], 1.0, "")).history["highest_theta"]
+    below, above = (
+        own.run(Request(0, Plan({"fgsm": 0.1}, 1.0, theta), 1.0, "")).history["gate"]
+        for theta in (highest, highest + 0.01)
+    )
+    assert below[0]["step"] <= 40 < (above[0]["step"] if above else 50)
+    assert all(
+        t["scores"]["cost"] > 1
+        for t in toy_run.metrics["search"]["trials"]
+        if t["strategy"]["operators"]
+    )
 
 
 def test_a_short_trial_does_less_work_and_foretells_the_full_ones_cost(runner):

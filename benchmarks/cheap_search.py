@@ -1,4 +1,4 @@
-"""The default search against 35 full trainings, on real data.
+"""The default search of 35 trials against full trainings, on real data.
 
     python -m benchmarks.cheap_search FOLDER
 
@@ -31,7 +31,7 @@ SETTINGS = {
     "evaluation.rows": 10,
 }
 # A forked trial equals one from scratch, so the rival forks too, and is charged as if it did not.
-SEARCHES = {"Default": {}, "35 full trainings": {"search.fidelity": 1}}
+SEARCHES = {"Default": {}, "20 full trainings": {"search.fidelity": 1, "search.trials": 20}}
 REFERENCE = torch.tensor([0.5, 0.3, -6.0], dtype=torch.float64)  # accuracy, robustness, -cost
 
 

@@ -45,7 +45,8 @@ class Trunk:
 
         trial.gate = unused
         trial.load_state_dict(self._snapshots[start])
-        for signal in self._signals[:start]:
+        # A short trial's gate has just opened, whatever it would have made of the skipped steps.
+        for signal in self._signals[: min(start, opening + 1)]:
             trial.hear(signal)
         if start > opening:
             trial.record.opening, trial.record.start = opening, start

@@ -83,6 +83,8 @@ def test_a_short_trial_does_less_work_and_foretells_the_full_ones_cost(runner):
     own.run(Request(0, PLANS[2], 0.2, ""))  # the trunk
     short, full = (own.run(Request(1, PLANS[0], share, "")).history for share in (0.2, 1.0))
     assert (short["short"], full["short"], len(short["steps"])) == (True, False, 50)
+    assert short["gate"][0] == full["gate"][0]
+    assert "perturbed" in next(step for step in short["steps"] if step["gate"])
     assert short["work"] < 0.4 * full["work"]
     assert short["cost"] == pytest.approx(full["cost"], rel=0.05)
 

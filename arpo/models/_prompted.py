@@ -45,7 +45,8 @@ class PromptedModel(nn.Module):
         self.device, self._dtype = self.body.device, self.body.get_input_embeddings().weight.dtype
         self._width = backbone.config.hidden_size
         if backbone.family == "causal":  # some project their last states down
-            self._width = self.networks[0].get_output_embeddings().weight.shape[1]
+            network: Any = self.networks[0]
+            self._width = network.get_output_embeddings().weight.shape[1]
         self.linears = nn.ModuleDict(
             {
                 str(index): _linear(head, self._width)

@@ -1,20 +1,16 @@
 from pathlib import Path
 
 from arpo.errors import RunError
-from arpo.report import _run
+from arpo.report import _distill, _run
 from arpo.report._html import page
 from arpo.runs._folder import METRICS, REPORT, RunFolder
 
 
 def write_report(folder: RunFolder) -> Path:
-    kind = folder.manifest().get("kind")
+    sections = _distill.sections if folder.manifest().get("kind") == "distill" else _run.sections
     if not folder.has(METRICS):
         raise RunError(f"{folder.path} is not finished. Run its command again to finish it.")
     try:
-        if kind == "distill":
-            from arpo.report._distill import sections
-        else:
-            sections = _run.sections
         html = page(folder.path.resolve().name, sections(folder))
     except (KeyError, TypeError, IndexError, AttributeError) as error:
         raise RunError(f"{folder.path} is damaged: its figures do not read ({error!r}).") from None

@@ -26,9 +26,8 @@ class Request(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    history: dict[
-        str, Any
-    ]  # the trainer's, with its "scores", its "work" and whether it is "short"
+    # The trainer's, with its "scores", its "work" and whether it is "short".
+    history: dict[str, Any]
     weights: dict[str, Tensor]
 
     def save(self, folder: RunFolder, number: int) -> None:

@@ -58,12 +58,13 @@ class Search:
 
     def choose(self) -> int:
         """The best trial that was trained in full. A lucky score is shrunk towards the model's."""
-        pooled, numbers = self._pooled()
+        pooled, numbers = self._pooled(self._full_scores())
         return numbers[self._best(pooled, list(numbers)).number]
 
     def summary(self) -> dict[str, Any]:
         """What a report shows of the search."""
-        full, (pooled, numbers) = self._full_scores(), self._pooled()
+        full = self._full_scores()
+        pooled, numbers = self._pooled(full)
         expected = {numbers[n]: values for n, values in pooled.posterior().items() if n in numbers}
         names = (trial_file(t.number, kind) for t in self.study.trials for kind in (FULL, SHORT))
         return {
@@ -127,7 +128,7 @@ class Search:
             notify(f"No trial is within search.limits, {dict(self.limits)}, so they are ignored.")
             return study.best(self.weights, posterior=True, among=among)
 
-    def _pooled(self) -> tuple[Study, dict[int, int]]:
+    def _pooled(self, full: Mapping[int, Mapping[str, float]]) -> tuple[Study, dict[int, int]]:
         """A study of the short and the full scores, and the trial behind each of its full ones."""
         pooled = Study({**self.space, "full": Choice([False, True])}, OBJECTIVES, self.study.seed)
         for trial in self.study.trials:
@@ -135,7 +136,7 @@ class Search:
                 pooled.add(trial.params | {"full": False}, trial.values)
         numbers = {
             pooled.add(self.study.trials[number].params | {"full": True}, scores).number: number
-            for number, scores in self._full_scores().items()
+            for number, scores in full.items()
         }
         return pooled, numbers
 

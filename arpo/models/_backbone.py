@@ -51,12 +51,15 @@ class Backbone:
 
         config = copy.deepcopy(self.config)
         config.num_labels = outputs
+        # On a CPU, the fused attention's backward pass in bfloat16 takes three times as long.
+        slow = dtype == torch.bfloat16 and process_state().device.type == "cpu"
         with loading(self.name):
             network, report = getattr(transformers, auto_class).from_pretrained(
                 self.name,
                 config=config,
                 revision=self.revision,
                 dtype=dtype,
+                attn_implementation="eager" if slow else None,
                 trust_remote_code=False,
                 use_safetensors=True,
                 ignore_mismatched_sizes=True,

@@ -1,6 +1,7 @@
 """Runs a frozen backbone's linear layers through oneDNN.
 
-PyTorch sends float32 products to MKL, which is slower on AMD processors.
+PyTorch sends float32 products to MKL, which is slower on AMD processors, and has oneDNN rearrange
+a bfloat16 weight for every product.
 """
 
 import functools
@@ -11,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-# oneDNN rearranges a weight for each product. A small model can afford to keep the forward pass's.
+# oneDNN rearranges a weight for each product. A small model can afford to keep them.
 _MOST_BYTES_TO_KEEP = 2**26
 
 
@@ -20,15 +21,17 @@ class _Arranged:
 
     def __init__(self, keep: bool) -> None:
         self._keep = keep
-        self._kept: Tensor | None = None
+        self._kept: dict[bool, Tensor] = {}
 
     def __deepcopy__(self, _: object) -> "_Arranged":
         return self
 
-    def __call__(self, weight: Tensor) -> Tensor:
-        if self._keep and self._kept is None:
-            self._kept = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), 256)
-        return weight if self._kept is None else self._kept
+    def __call__(self, weight: Tensor, *, backward: bool = False) -> Tensor:
+        # Only in bfloat16 is there room for both directions.
+        keep = self._keep and not (backward and weight.dtype == torch.float32)
+        if keep and backward not in self._kept:
+            self._kept[backward] = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), 256)
+        return self._kept.get(backward, weight)
 
 
 def _product(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -40,23 +43,28 @@ class _Product(torch.autograd.Function):
     def forward(
         ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, arranged: _Arranged
     ) -> Tensor:
-        ctx.weight = weight
+        ctx.weight, ctx.arranged = weight, arranged
         return _product(x, arranged(weight), bias)
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None, None]:
-        return _product(grad, ctx.weight.T, None), None, None, None
+        return _product(grad, ctx.arranged(ctx.weight.T, backward=True), None), None, None, None
 
 
 def _linear(x: Tensor, weight: Tensor, bias: Tensor | None, arranged: _Arranged) -> Tensor:
-    if not (x.is_cpu and x.dtype == weight.dtype == torch.float32) or torch.is_autocast_enabled(
-        "cpu"
-    ):
+    dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else x.dtype
+    if not (x.is_cpu and dtype == weight.dtype and dtype in _native_dtypes()):
         return nn.functional.linear(x, weight, bias)
     if bias is not None and bias.requires_grad:
-        return _Product.apply(x, weight, None, arranged) + bias
-    return _Product.apply(x, weight, bias, arranged)
+        return _Product.apply(x.to(dtype), weight, None, arranged) + bias.to(dtype)
+    return _Product.apply(x.to(dtype), weight, bias, arranged)
+
+
+@functools.cache
+def _native_dtypes() -> tuple[torch.dtype, ...]:
+    has_half = torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    return (torch.float32, torch.bfloat16) if has_half else (torch.float32,)
 
 
 @functools.cache

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import torch
 
+from arpo._seeding import seeded
 from arpo.composer._claim import begin, claim
 from arpo.composer._distill_data import read_tasks
 from arpo.composer._distill_models import (
@@ -31,7 +32,6 @@ from arpo.distill import (
     objectives,
     open_pretrained,
 )
-from arpo.distill._modes import seeded
 from arpo.distill._survey import survey
 from arpo.errors import ConfigError, InputError, RunError, notify
 from arpo.gate import policies

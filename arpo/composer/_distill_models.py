@@ -9,10 +9,10 @@ from typing import Any
 import safetensors.torch
 from torch import nn
 
+from arpo._seeding import seeded
 from arpo.composer._claim import saved_config
 from arpo.composer._distill_schema import DISTILL, DistillConfig, StudentConfig
 from arpo.distill import ConvTower, open_pretrained
-from arpo.distill._modes import seeded
 from arpo.distill._pretrained import Pretrained, PretrainedModel
 from arpo.errors import ConfigError, InputError, RunError, unknown
 from arpo.models._hub import check_unchanged, identity

@@ -4,9 +4,10 @@ from collections.abc import Collection
 
 import torch
 
+from arpo._seeding import seeded
 from arpo.distill._adversaries import Attack
 from arpo.distill._model import ImageTextModel
-from arpo.distill._modes import evaluating, seeded
+from arpo.distill._modes import evaluating
 from arpo.distill._tasks import ImageTask, Scores
 from arpo.errors import require
 

@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from arpo._seeding import seeded
 from arpo.distill._model import ImageTextModel
-from arpo.distill._modes import evaluating, seeded
+from arpo.distill._modes import evaluating
 from arpo.distill._objectives import Lesson, Objective
 from arpo.distill._tasks import ImageTask
 from arpo.errors import TrainingError, require

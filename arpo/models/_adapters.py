@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from arpo._seeding import seeded
 from arpo.errors import require
 from arpo.models._layers import body_of, is_linear, layers_of
 from arpo.models._tunings import Tuning, tunings
@@ -38,8 +39,7 @@ class LoRA(Tuning):
         import peft
 
         trained = [weight for weight in body.parameters() if weight.requires_grad]
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(self.seed)
+        with seeded(self.seed):
             peft.inject_adapter_in_model(self.peft_config(body, body), body)
         for weight in trained:  # PEFT has frozen all but its own
             weight.requires_grad_()

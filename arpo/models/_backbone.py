@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from arpo._seeding import seeded
 from arpo.errors import ConfigError
 from arpo.models._frozen_linear import speed_up
 from arpo.models._hub import check_unchanged, loading, pinned
@@ -34,8 +35,7 @@ class Backbone:
 
     def load(self, heads: Sequence[Head], seed: int, dtype: torch.dtype) -> nn.ModuleList:
         """A network for each head, all on one frozen body. Only new layers have a gradient."""
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
+        with seeded(seed):
             if self.family == "encoder":
                 networks = self._encoders(heads, dtype)
             else:

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
+from arpo._seeding import seeded
+
 if TYPE_CHECKING:
     from botorch.models import ModelListGP
 
@@ -43,10 +45,9 @@ class Observations:
 def isolated(seed: int) -> Iterator[None]:
     """Runs BoTorch apart from the caller's random state, gradient mode and warnings."""
     with (
-        torch.random.fork_rng(devices=[]),
+        seeded(seed % 2**63),
         torch.inference_mode(False),
         torch.enable_grad(),
         warnings.catch_warnings(action="ignore"),
     ):
-        torch.default_generator.manual_seed(seed % 2**63)
         yield

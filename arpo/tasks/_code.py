@@ -4,8 +4,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-import torch
-
+from arpo._seeding import seeded
 from arpo.errors import require
 from arpo.tasks._execution import passes
 from arpo.tasks._generation import Generation
@@ -53,8 +52,7 @@ class Code(Generation):
 
     def predict(self, model: Model, examples: Sequence[Example]) -> list[Any]:
         sampling = {"do_sample": True, "temperature": self._temperature, "top_k": 0, "top_p": 0.95}
-        with torch.random.fork_rng():
-            torch.manual_seed(0)
+        with seeded(0):
             rounds = [
                 self._generate(model, examples, **(sampling if self._samples > 1 else {}))
                 for _ in range(self._samples)

@@ -1,22 +1,10 @@
 """Critics score every pairing: (..., n, dx), (..., m, dy) -> (..., n, m)."""
 
-import contextlib
-from collections.abc import Iterator
-
-import torch
 from torch import Tensor, nn
 
 from arpo.registry import Registry
 
 critics: Registry[nn.Module] = Registry("critic")
-
-
-@contextlib.contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """Layers built inside draw their weights from `seed`, and leave the global state alone."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
-        yield
 
 
 def network(inputs: int, hidden: int, outputs: int) -> nn.Sequential:

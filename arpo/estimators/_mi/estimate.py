@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from arpo._seeding import seeded
 from arpo.errors import notify, require
 from arpo.estimators import _inputs
 from arpo.estimators._mi import fitting
 from arpo.estimators._mi.base import MIEstimator, build_estimator, mi_estimators
 from arpo.estimators._mi.classifier_start import ClassifierStart
 from arpo.estimators._mi.columns import prepare
-from arpo.estimators._mi.critics import seeded
 from arpo.estimators._mi.fitting import Sample
 from arpo.estimators._mi.gaussian_start import GaussianStart
 from arpo.estimators._mi.infonce import InfoNCE

@@ -9,9 +9,10 @@ import math
 import torch
 from torch import Tensor
 
+from arpo._seeding import seeded
 from arpo.estimators import _inputs
 from arpo.estimators._mi.base import LearnedEstimator, MIOutput, mi_estimators
-from arpo.estimators._mi.critics import network, seeded
+from arpo.estimators._mi.critics import network
 
 _LOG_VARIANCE_RANGE = 8.0
 

@@ -26,7 +26,6 @@ SETTINGS = {
     "model.prefix_length": 10,
     "train.steps": 60,
     "train.batch_size": 8,
-    "train.head_lr_factor": 5,  # or the task is hardly learnt in so few steps, and no gate opens
     "gate.options": {"window": 5, "threshold": 0.1},
     "evaluation.rows": 10,
 }

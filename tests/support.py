@@ -8,6 +8,9 @@ ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared" / "data"
 DEMO = ROOT / "arpo" / "data" / "demo"
 TOY_SEARCH = {"search.trials": 5, "search.initial": 4, "search.finalists": 2}
+EVERY_TERM = {"loss.invariant": 0.1, "loss.specific": 0.1, "loss.pair": 0.05} | dict.fromkeys(
+    ("loss.orthogonality", "loss.contrastive", "loss.conditional"), 0.02
+)
 
 
 def experiment_of(settings):

@@ -35,6 +35,8 @@ def print_line(text: str) -> None:
 
 
 def _figure(scores: Mapping[str, Any], name: str = "accuracy", prefix: str = "") -> str:
+    if prefix + name not in scores:
+        return "-"
     ends = scores.get(f"{prefix}interval")
     return f"{scores[prefix + name]:.3f}" + (f" ({ends[0]:.2f}-{ends[1]:.2f})" if ends else "")
 
@@ -124,24 +126,26 @@ def print_scores(scores: Mapping[str, Any]) -> None:
 
 
 def print_comparison(results: Mapping[str, Any]) -> None:
-    def cell(method: str, figure: Mapping[str, Any]) -> str:
-        if method == results["baseline"]:
-            return f"{figure['mean']:.3f}"
-        ends = " ({:+.3f}, {:+.3f})".format(*figure["interval"]) if figure["interval"] else ""
-        return f"{figure['mean']:.3f} {figure['difference']:+.3f}{ends}"
-
-    table = results["table"]
-    print_table(
-        "Means on held-out domains, and paired differences from the first row, with 95% intervals",
-        ("Method", *table[results["baseline"]]["figures"], "Cost"),
-        (
+    table, baseline = results["table"], results["baseline"]
+    for name in dict.fromkeys(name for own in table.values() for name in own["figures"]):
+        figures = {m: own["figures"][name] for m, own in table.items() if name in own["figures"]}
+        print_table(
+            name[0].upper() + name[1:],
+            ("Method", "Mean", "Difference", "95% interval"),
             (
-                method,
-                *(cell(method, figure) for figure in own["figures"].values()),
-                f"{own['cost']:.2f}x",
-            )
-            for method, own in table.items()
-        ),
+                (method, f"{own['mean']:.3f}", *_difference({} if method == baseline else own))
+                for method, own in figures.items()
+            ),
+        )
+    costs = ((method, f"{own['cost']:.2f}x") for method, own in table.items())
+    print_table("Cost", ("Method", "Tokens trained on"), costs)
+    print_line(f"Differences are from {baseline}, over runs paired by held-out domain and seed.")
+
+
+def _difference(figure: Mapping[str, Any]) -> tuple[str, str]:
+    return (
+        f"{figure['difference']:+.3f}" if "difference" in figure else "",
+        "{:+.3f} to {:+.3f}".format(*figure["interval"]) if figure.get("interval") else "",
     )
 
 

@@ -1,10 +1,10 @@
 """`compare`: several methods, over seeds and held-out domains."""
 
 import hashlib
+import math
 import os
 import re
 import shlex
-import statistics
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,13 +14,12 @@ from arpo.composer._corpora import read_corpora
 from arpo.composer._fit_schema import FIT
 from arpo.composer._job import Job
 from arpo.composer._yaml import Settings, read_settings
-from arpo.errors import ConfigError, require
-from arpo.evaluation._intervals import paired_difference
+from arpo.errors import ConfigError, TrainingError, notify, require
+from arpo.evaluation._comparison import comparison_table, run_figures
 from arpo.runs._folder import RunFolder
 from arpo.types import Progress, no_progress
 
 RESULTS = "comparison.json"
-_PGD_RADIUS = "0.05"
 
 
 def compare(
@@ -46,7 +45,7 @@ def compare(
             for each held-out domain, by the first seed's score on the source's validation rows.
         progress: Called with the name of a stage, how much of it is done, and its total.
     """
-    require(len(set(methods)) == len(methods) > 1, "Name two different methods or more.")
+    require(len(set(methods)) == len(methods) > 0, "Name one method or more, each once.")
     require(seeds >= 1 and min(lr_factors, default=1) > 0, "seeds and lr_factors must be above 0.")
     settings = config if isinstance(config, Mapping) else read_settings(config)
     shared = FIT.flatten(settings) | FIT.flatten(FIT.parse_overrides(overrides))
@@ -62,18 +61,8 @@ def compare(
     for fold in folds:
         for entry in entries:
             factor = entry.best_factor(fold, base.seed, lr_factors)
-            for seed in range(base.seed, base.seed + seeds):
-                figures = _figures(entry.fit(fold, seed, factor))
-                runs.append(
-                    {
-                        "method": entry.method,
-                        "held_out": fold,
-                        "seed": seed,
-                        "lr_factor": factor,
-                        "figures": figures,
-                    }
-                )
-    results = {"baseline": methods[0], "table": _table(runs, methods), "runs": runs}
+            runs += [entry.run(fold, base.seed + offset, factor) for offset in range(seeds)]
+    results = {"baseline": methods[0], "table": comparison_table(runs, methods), "runs": runs}
     folder.write_json(RESULTS, results)
     return results
 
@@ -101,75 +90,42 @@ class _Entry:
     method: str
     progress: Progress
 
-    def job(self, fold: str | None, seed: int, factor: float, *, tuning: bool = False) -> Job:
+    def job(self, fold: str | None, seed: int, factor: float) -> Job:
         name, *keys = shlex.split(self.method) or [""]
         own = {"method": name, "seed": seed, **FIT.parse_overrides(keys)}
         own["train.lr"] = factor * FIT.resolve(self.shared, own)[0].train.lr
         own |= {} if fold is None else {"data.hold_out": [fold]}
-        run = f"{'tuning' if tuning else 'seed'}-{seed}-lr-{factor:g}"
-        out = self.folder.path / _file_name(self.method) / _file_name(fold or "target") / run
-        job = Job(self.shared, own, {"out": out})
-        if tuning:
-            job._drop_targets()
-        return job
+        parent = self.folder.path / _file_name(self.method) / _file_name(fold or "target")
+        return Job(self.shared, own, {"out": parent / f"seed-{seed}-lr-{factor:g}"})
 
-    def fit(
-        self, fold: str | None, seed: int, factor: float, *, tuning: bool = False
-    ) -> dict[str, Any]:
-        title = ", ".join(
-            filter(None, (self.method, fold, f"lr x {factor:g}" if tuning else f"seed {seed}"))
-        )
+    def run(self, fold: str | None, seed: int, factor: float) -> dict[str, Any]:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".* holds this run, finished")
-            job = self.job(fold, seed, factor, tuning=tuning)
-            return job.fit(lambda stage, *done: self.progress(f"{title}: {stage}", *done)).metrics
+            run = self.job(fold, seed, factor).fit(self._progress(fold, f"seed {seed}"))
+        return {
+            "method": self.method,
+            "held_out": fold,
+            "seed": seed,
+            "lr_factor": factor,
+            "figures": run_figures(run.metrics),
+        }
 
     def best_factor(self, fold: str | None, seed: int, factors: Sequence[float]) -> float:
         def on_source(factor: float) -> float:
-            domains = self.fit(fold, seed, factor, tuning=True)["source"].values()
-            return statistics.fmean(scores[scores["metric"]] for scores in domains)
+            progress = self._progress(fold, f"lr x {factor:g}")
+            try:
+                return self.job(fold, seed, factor)._source_score(progress)
+            except TrainingError as error:
+                notify(f"{self.method} failed at {factor:g} times its learning rate. {error}")
+                return -math.inf
 
         return max(factors, key=on_source) if len(factors) > 1 else [*factors, 1.0][0]
+
+    def _progress(self, fold: str | None, run: str) -> Progress:
+        title = ", ".join(filter(None, (self.method, fold, run)))
+        return lambda stage, *done: self.progress(f"{title}: {stage}", *done)
 
 
 def _file_name(text: str) -> str:
     safe = re.sub(r"[^\w=-]+", "_", text, flags=re.ASCII)[:60]
     return safe if safe == text else f"{safe}-{hashlib.sha256(text.encode()).hexdigest()[:6]}"
-
-
-def _figures(metrics: Mapping[str, Any]) -> dict[str, float]:
-    """Means over the run's targets."""
-    by_target = []
-    for scores in metrics["target"].values():
-        name, pgd = scores["metric"], scores["embedding_pgd"]
-        by_target.append(
-            {name: scores[name], "text attack": scores[f"robust_{name}"]}
-            | ({"embedding PGD": pgd["radii"][_PGD_RADIUS]["accuracy"]} if pgd else {})
-            | {recipe: result["accuracy"] for recipe, result in scores["textattack"].items()}
-        )
-    means = {name: statistics.fmean(own[name] for own in by_target) for name in by_target[0]}
-    work = metrics["search"]["work"] if metrics["search"] else metrics["training_tokens"]
-    return means | {"tokens": work}
-
-
-def _table(runs: Sequence[Mapping[str, Any]], methods: Sequence[str]) -> dict[str, Any]:
-    """Runs pair up by their held-out domain and seed."""
-    figures = {m: [run["figures"] for run in runs if run["method"] == m] for m in methods}
-    names = [
-        n for n in runs[0]["figures"] if n != "tokens" and all(n in r["figures"] for r in runs)
-    ]
-
-    def column(method: str, name: str) -> list[float]:
-        return [own[name] for own in figures[method]]
-
-    return {
-        method: {
-            "figures": {
-                name: {"mean": statistics.fmean(column(method, name))}
-                | paired_difference(column(method, name), column(methods[0], name))
-                for name in names
-            },
-            "cost": sum(column(method, "tokens")) / sum(column(methods[0], "tokens")),
-        }
-        for method in methods
-    }

@@ -49,6 +49,8 @@ class _FitSchema(Schema[Config]):
         super()._check(config)
         if len(config.data.text) > 2:
             raise ConfigError(f"data.text takes one column or two, got {config.data.text}.")
+        if config.strategy.reach is not None and not config.strategy.reach > 0:
+            raise ConfigError(f"strategy.reach must be above 0, got {config.strategy.reach}.")
         if config.loss.quantiles is not None and len(config.loss.quantiles) != 2:
             raise ConfigError(f"loss.quantiles takes two numbers, got {config.loss.quantiles}.")
 

@@ -1,9 +1,10 @@
 """`compose`: a checked config and its data, ready to fit."""
 
+import contextlib
 import functools
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +16,12 @@ from arpo.composer._parts import Parts
 from arpo.composer._searching import build_search, check_search, default_plan, forks
 from arpo.composer._yaml import Settings, read_settings
 from arpo.errors import ConfigError, RunError, notify
-from arpo.evaluation._scores import Scoring
+from arpo.evaluation._scoring import Scoring
 from arpo.models._backbone import Backbone, open_backbone, reopen_backbone
 from arpo.models._hub import identity
 from arpo.perturb import Operator
 from arpo.report import write_report
-from arpo.runs._folder import METRICS, REPORT, TRIALS, RunFolder
+from arpo.runs._folder import METRICS, REPORT, TRIALS, VALIDATION, RunFolder
 from arpo.tasks import Task
 from arpo.training._experiment import Experiment
 from arpo.training._runner import Runner
@@ -59,7 +60,14 @@ class Job:
         parts.check()
         check_search(parts)
         evaluation = config.evaluation
-        self._scoring = Scoring(evaluation.rows, evaluation.sample, evaluation.attacks)
+        self._scoring = Scoring(
+            evaluation.rows,
+            evaluation.sample,
+            evaluation.attacks,
+            evaluation.radii,
+            evaluation.suite_rows,
+            config.seed,
+        )
         self._inherited = parts.inherited_weights()
         self._corpora = read_corpora(config, parts.objects)
         self._records = task_records(config, self._corpora)
@@ -141,7 +149,11 @@ class Job:
             config.search.workers,
             config.train.steps,
             config.train.save_every,
-            self._scoring,
+            {
+                "source": self._scoring.of_sources(attacked=config.evaluation.attack_sources),
+                "target": self._scoring,
+            },
+            config.evaluation.probes,
             Trackers(config.train.trackers, folder.path),
         )
 
@@ -157,8 +169,16 @@ class Job:
         """For another process, which builds its own operators and reads its own backbone."""
         return self._runner(self._parts.usable_operators(self._corpora), reopen_backbone(recorded))
 
-    def _drop_targets(self) -> None:
-        self._corpora = {name: replace(own, target=[]) for name, own in self._corpora.items()}
+    def _source_score(self, progress: Progress) -> float:
+        """Trains, but scores only the validation rows. `fit` later goes on from there."""
+        folder = self._folder
+        with claim(folder, FIT, self._config, self._data) as saved:
+            if not folder.has(VALIDATION):
+                experiment = self._experiment(saved, progress)
+                with contextlib.closing(experiment.trackers):
+                    score = experiment.validation_score(experiment.train(progress))
+                folder.write_json(VALIDATION, {"score": score})
+            return folder.read_json(VALIDATION)["score"]
 
     def _give_notices(self, name: str, task: Task) -> None:
         corpus, config = self._corpora[name], self._config
@@ -170,7 +190,7 @@ class Job:
                 "data.unlabelled or data.pseudo_domains would give them more."
             )
         if corpus.unlabelled and not self._parts.has_terms:
-            notify(f"method={config.method} has no term that would use data.unlabelled.")
+            notify("data.unlabelled is unused until a term has a weight, as in loss.invariant=0.1.")
         if config.method == "spot" and not config.transfer.run:
             notify("Without transfer.run, this trains a source prompt for a later SPoT run.")
         if corpus.layout == "code" and not config.task.run_code:

@@ -15,7 +15,7 @@ from arpo.composer._new_rows import NewRows
 from arpo.errors import ExportError, RunError, require, unknown
 from arpo.evaluation._predictor import Predictor
 from arpo.evaluation._probes import probe_model
-from arpo.evaluation._scores import Scoring
+from arpo.evaluation._scoring import Scoring
 from arpo.models._backbone import reopen_backbone
 from arpo.runs._folder import MANIFEST, METRICS, WEIGHTS, RunFolder
 from arpo.types import Progress, no_progress

@@ -155,6 +155,7 @@ class Parts:
                 corpora[name],
                 self._disentanglement(plan, model, predictor.task.classes, corpora[name]),
                 Strategy(chosen, pool=corpora[name].train),
+                config.strategy.reach,
                 config.loss.pair,
                 getattr(torch, train.mixed_precision, None),
                 team,
@@ -163,7 +164,7 @@ class Parts:
         }
         same = ("steps", "batch_size", "accumulate", "lr", "weight_decay", "warmup", "balanced")
         schedule = Schedule(
-            head_lr=train.lr * train.head_lr_factor,
+            head_lr=train.lr * train.head_lr_factor * model.head_rate(),
             ramp=config.loss.ramp,
             seed=config.seed,
             **{name: getattr(train, name) for name in same},

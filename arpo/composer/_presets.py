@@ -17,20 +17,21 @@ TUNING_RATES: dict[str, dict[str, Any]] = {
 def _baseline(tuning: str) -> dict[str, Any]:
     return {
         "model": {"tuning": tuning},
-        "loss": dict.fromkeys([*TermWeights._fields, "pair"], 0.0),
         "strategy": {"operators": {"fgsm": 0.0}},
         "search": {"operators": []},
     }
 
 
 METHODS: dict[str, dict[str, Any]] = {
-    "arpo": {},
+    # The gate's own threshold of 0.3 is never reached on a hard task.
+    "arpo": {"gate.options.threshold": 0.1},
     **{
         name: _baseline(name)
         for name in ("prompt", "deep_prompt", "dept", "lora", "adapter", "bitfit", "full")
     },
     "spot": _baseline("prompt") | {"transfer": {"keep": "all"}},
-    "pgd": _baseline("prompt") | {"gate.name": "always", "strategy.operators.pgd": 0.05},
+    "pgd": _baseline("prompt")
+    | {"gate.name": "always", "strategy.operators.pgd": 0.05, "strategy.reach": None},
     "paper": {
         "model": {"prefix_length": 60},
         "train": {"batch_size": 32, "lr": 1e-4, "head_lr_factor": 1.0},
@@ -46,6 +47,7 @@ METHODS: dict[str, dict[str, Any]] = {
             "ramp": 0.0,
         },
         "gate": {"options": {"gamma": 0.1}},
+        "strategy": {"reach": None, "operators": {"fgsm": 0.05}},
     },
 }
 

@@ -86,12 +86,12 @@ class TrainConfig:
 
 @dataclass
 class LossConfig:
-    invariant: float = key(0.1, "Weight: DI keeps the label and sheds the domain", (0, _ANY))
-    specific: float = key(0.1, "Weight: DS keeps the domain and sheds the label", (0, _ANY))
-    orthogonality: float = key(0.02, "Weight: the two parts do not overlap", (0, _ANY))
-    contrastive: float = key(0.02, "Weight: DI gathers by label, and DS by domain", (0, _ANY))
-    conditional: float = key(0.02, "Weight: DI and DS are independent given the label", (0, _ANY))
-    pair: float = key(0.05, "Weight: perturbed rows' DS gathers by domain", (0, _ANY))
+    invariant: float = key(0.0, "Weight: DI keeps the label and sheds the domain", (0, _ANY))
+    specific: float = key(0.0, "Weight: DS keeps the domain and sheds the label", (0, _ANY))
+    orthogonality: float = key(0.0, "Weight: the two parts do not overlap", (0, _ANY))
+    contrastive: float = key(0.0, "Weight: DI gathers by label, and DS by domain", (0, _ANY))
+    conditional: float = key(0.0, "Weight: DI and DS are independent given the label", (0, _ANY))
+    pair: float = key(0.0, "Weight: perturbed rows' DS gathers by domain", (0, _ANY))
     beta_invariant: float = key(0.1, "The label's part in the invariant term", (0, _ANY))
     beta_specific: float = key(0.5, "The label's part in the specific term", (0, _ANY))
     minimize_with: str = key(
@@ -116,10 +116,13 @@ class GateConfig:
 @dataclass
 class StrategyConfig:
     operators: dict[str, Any] = key(
-        {"fgsm": {"strength": 0.05, "norm": "l2"}},
+        {"fgsm": {"strength": 0.1, "norm": "l2"}},
         "Each operator's strength, or its options. 0 is off",
     )
     alpha: float = key(1.0, "The weight of the perturbed losses", (0, _ANY))
+    reach: float | None = key(
+        1.0, "The share of a row's margin that a gradient attack may use up. null is no limit"
+    )
 
 
 @dataclass
@@ -153,6 +156,10 @@ class EvaluationConfig:
     rows: int = key(0, "The most rows of each domain that `fit` scores. 0 is all", (0, _ANY))
     sample: int = key(0, "Rows of each target that face embedding PGD and `attacks`", (0, _ANY))
     attacks: list[str] = key([], "TextAttack recipes, such as `deepwordbug`")
+    radii: list[float] = key([0.02, 0.05, 0.1], "Of embedding PGD, as shares of the mean norm")
+    suite_rows: int | None = key(None, "The most rows of each domain that face the text suite")
+    attack_sources: bool = key(True, "Whether the sources face it too, or only the targets")
+    probes: bool = key(True, "Whether the features are probed and plotted")
 
 
 @dataclass

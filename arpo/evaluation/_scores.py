@@ -1,71 +1,38 @@
 """The figures that a run reports, and those that its search steers by."""
 
+import heapq
 import random
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import torch
 
-from arpo.errors import require, unknown
 from arpo.evaluation import _text_suite
 from arpo.evaluation._embedding_attack import merits_under_pgd
 from arpo.evaluation._intervals import share
 from arpo.evaluation._predictor import Predictor
-from arpo.evaluation._textattack import RECIPES, recipe_scores
 from arpo.tasks import Task
-from arpo.tasks._classification import Decision
 from arpo.types import Example, Progress
 
-PGD_RADII = (0.02, 0.05, 0.1)
 _PGD_STEPS, _PGD_RESTARTS = 10, 2
 _SEARCH_ROWS = 400
 _CHUNK_ROWS = 192
 _FLIPS_SHOWN = 4
 
 
-@dataclass(frozen=True)
-class Scoring:
-    """How thoroughly to score.
-
-    Attributes:
-        rows: The most rows that are scored at all. 0 is every row.
-        sample: How many face embedding PGD and the recipes. 0 is none.
-        recipes: TextAttack's.
-    """
-
-    rows: int = 0
-    sample: int = 0
-    recipes: Sequence[str] = ()
-
-    def __post_init__(self) -> None:
-        require(min(self.rows, self.sample) >= 0, "A number of rows cannot be negative.")
-        require(self.sample > 0 or not self.recipes, "An attack needs a sample of at least 1 row.")
-        for name in self.recipes:
-            require(name in RECIPES, unknown("attack", name, RECIPES))
-
-    def check(self, task: Task) -> None:
-        require(
-            bool(task.labels) or not self.recipes, "TextAttack's recipes attack classifiers only."
-        )
-
-    def __call__(
-        self, predictor: Predictor, examples: Sequence[Example], progress: Progress, stage: str
-    ) -> dict[str, Any]:
-        self.check(predictor.task)
-        rows = fixed_sample(examples, self.rows) if self.rows else examples
-        few = fixed_sample(rows, self.sample) if self.sample else []
-        # The recipes come first, so that a missing extra is reported at once.
-        recipes = {name: recipe_scores(predictor, few, name, progress) for name in self.recipes}
-        scores = text_scores(predictor, rows, progress, stage)
-        decides = few and isinstance(predictor.task, Decision)
-        pgd = embedding_scores(predictor, few, progress) if decides else None
-        return scores | {"embedding_pgd": pgd, "textattack": recipes}
-
-
-def fixed_sample(examples: Sequence[Example], rows: int) -> list[Example]:
+def fixed_sample(examples: Sequence[Example], rows: int, seed: int = 0) -> list[Example]:
     """Up to so many rows, chosen by their content and not by their order."""
-    return sorted(examples, key=lambda row: random.Random(f"{row.text} {row.pair}").random())[:rows]
+
+    def rank(row: Example) -> float:
+        return random.Random(f"{seed or ''}{row.text} {row.pair}").random()
+
+    return heapq.nsmallest(rows, examples, key=rank)
+
+
+def clean_scores(predictor: Predictor, examples: Sequence[Example]) -> dict[str, Any]:
+    task = predictor.task
+    figures = _metrics(task, predictor.predict(examples), examples)
+    return {"rows": len(examples), "metric": task.metric, **figures}
 
 
 def text_scores(
@@ -123,18 +90,18 @@ def _few_flips(flips: list[dict[str, Any]]) -> list[dict[str, Any]]:
 
 
 def embedding_scores(
-    predictor: Predictor, examples: Sequence[Example], progress: Progress
+    predictor: Predictor, examples: Sequence[Example], radii: Sequence[float], progress: Progress
 ) -> dict[str, Any]:
     """Accuracy at each radius. A row that withstands one is not tried at a smaller one."""
     standing, by_radius = torch.zeros(len(examples)), {}
-    for done, radius in enumerate(reversed(PGD_RADII)):
-        progress("Embedding PGD", done, len(PGD_RADII))
+    for done, radius in enumerate(sorted(radii, reverse=True)):
+        progress("Embedding PGD", done, len(radii))
         rows = (standing == 0).nonzero()[:, 0]
         standing[rows] = merits_under_pgd(
             predictor, [examples[i] for i in rows], radius, steps=_PGD_STEPS, restarts=_PGD_RESTARTS
         )
         by_radius[str(radius)] = share(standing.tolist())
-    progress("Embedding PGD", len(PGD_RADII), len(PGD_RADII))
+    progress("Embedding PGD", len(radii), len(radii))
     return {
         "rows": len(examples),
         "steps": _PGD_STEPS,

@@ -3,9 +3,10 @@
 import zlib
 from collections import OrderedDict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+import torch
 from torch import Tensor
 
 from arpo.evaluation._intervals import share
@@ -46,11 +47,16 @@ class _Classifier:
     predictor: Predictor
     labels: list[str]
     template: str
+    known: dict[bytes, Tensor] = field(default_factory=dict)
 
     def predict_proba(self, texts: Sequence[Any]) -> Tensor:
         pairs = ((text, None) if isinstance(text, str) else text for text in texts)
         rows = [Example(text, pair=pair, template=self.template) for text, pair in pairs]
-        return self.predictor.logits(rows).softmax(-1)
+        # An attack edits words beyond the cut too, and the model reads all of those texts alike.
+        keys = [own[0]["id"].tobytes() for own in self.predictor.task.sequences(rows)]
+        new = {key: row for key, row in zip(keys, rows, strict=True) if key not in self.known}
+        self.known.update(zip(new, self.predictor.logits([*new.values()]), strict=True))
+        return torch.stack([self.known[key] for key in keys]).softmax(-1)
 
 
 def recipe_scores(
@@ -65,6 +71,7 @@ def recipe_scores(
     survived, flipped, queries = [], list[dict[str, Any]](), 0
     for done, row in enumerate(examples):
         progress(f"TextAttack {name}", done, len(examples))
+        model.known.clear()
         fields = OrderedDict(
             (key, _textattack.harmless(text))
             for key, text in (("text", row.text), ("pair", row.pair))

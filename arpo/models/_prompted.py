@@ -1,7 +1,7 @@
 """A frozen backbone with a tuning, and a head for each task."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from typing import Any
 
 import torch
@@ -16,6 +16,9 @@ from arpo.models._layers import body_of
 from arpo.models._passes import Passes, Rows
 from arpo.models._tunings import Tuning
 from arpo.types import NO_TOKEN, Batch, Head, ModelOutput
+
+_USUAL_HEAD_INPUT = 0.25
+_MOST_HEAD_RATE = 5.0
 
 
 class PromptedModel(nn.Module):
@@ -86,6 +89,26 @@ class PromptedModel(nn.Module):
                 "The saved weights do not fit this backbone. Has it changed since the run?"
             )
         self.load_state_dict(weights, strict=False)
+
+    def head_rate(self) -> float:
+        """A multiple of the learning rate, for an encoder's head that reads unusually small values.
+
+        Adam moves a logit in proportion to the head's input, and an untrained pooler shrinks that.
+        """
+        if self.backbone.family != "encoder" or any(own.kind != "sequence" for own in self.heads):
+            return 1.0
+        sizes: list[float] = []
+        with ExitStack() as hooks, torch.no_grad():
+            for part in self.networks[0].modules():
+                if isinstance(part, nn.Linear) and part.weight in set(self.head_parameters):
+                    note = part.register_forward_pre_hook(
+                        lambda _, inputs: sizes.append(float(inputs[0].abs().mean()))
+                    )
+                    hooks.enter_context(note)
+            seen = self.tokens_seen
+            self._read_a_sample()
+            self.tokens_seen = seen
+        return min(_MOST_HEAD_RATE, max(1.0, _USUAL_HEAD_INPUT / (sizes[0] or 1.0)))
 
     def embed(self, batch: Batch) -> Tensor:
         """In float32, so that an attack's small steps are not rounded away."""

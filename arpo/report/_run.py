@@ -23,10 +23,13 @@ def sections(folder: RunFolder) -> Iterator[Markup]:
     if metrics["search"]:
         yield from _search.sections(metrics["search"], metrics["trial"])
     yield training_curves(folder.read_json(trial_file(metrics["trial"], FULL))["steps"])
-    yield _projection(metrics["projection"])
+    if metrics["projection"]:
+        yield _projection(metrics["projection"])
     if metrics["probes"]:
         yield _probes(metrics["probes"])
-    if flips := [flip for _, _, scores in _domains(metrics) for flip in scores["flipped"][:3]]:
+    if flips := [
+        flip for _, _, scores in _domains(metrics) for flip in scores.get("flipped", [])[:3]
+    ]:
         yield _flips(flips)
 
 
@@ -55,8 +58,8 @@ def _answer(metrics: Mapping[str, Any], manifest: Mapping[str, Any]) -> Markup:
             role,
             scores["rows"],
             scores["metric"],
-            tag("b", estimate(scores[scores["metric"]], scores.get("interval"))),
-            tag("b", estimate(scores[f"robust_{scores['metric']}"], scores.get("robust_interval"))),
+            _figure(scores, ""),
+            _figure(scores, "robust_"),
         )
         for role, name, scores in _domains(metrics)
     ]
@@ -65,6 +68,11 @@ def _answer(metrics: Mapping[str, Any], manifest: Mapping[str, Any]) -> Markup:
         about,
         table(("Domain", "Role", "Rows", "Metric", "Clean", "Attacked"), rows),
     )
+
+
+def _figure(scores: Mapping[str, Any], prefix: str) -> Markup | str:
+    value = scores.get(prefix + scores["metric"])
+    return "-" if value is None else tag("b", estimate(value, scores.get(f"{prefix}interval")))
 
 
 def training_curves(steps: list[dict[str, float]]) -> Markup:

@@ -20,6 +20,7 @@ CONFIG = "config.yaml"
 WEIGHTS = "model.safetensors"
 METRICS = "metrics.json"
 TRIALS = "trials.json"
+VALIDATION = "validation.json"
 REPORT = "report.html"
 FULL, SHORT = "json", "short.json"  # the suffixes of a trial's history
 _LOCK = ".lock"

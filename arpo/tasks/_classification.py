@@ -28,6 +28,10 @@ class Decision(Task):
         scores, right = self.options(logits, batch), batch.targets[:, None]
         return scores.gather(-1, right)[:, 0] - scores.scatter(-1, right, -torch.inf).amax(-1)
 
+    def headroom(self, logits: Tensor, batch: Batch) -> Tensor:
+        # The loss changes 1 - p times as fast as the margin, where p is the right option's share.
+        return self.margins(logits, batch).clamp_min(0) * -(-self.losses(logits, batch)).expm1()
+
     def merits(self, margins: Tensor) -> Tensor:
         return (margins > 0).float()
 

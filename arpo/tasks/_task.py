@@ -69,6 +69,10 @@ class Task:
         """(rows,): what an attack pushes down."""
         return -self.losses(logits, batch)
 
+    def headroom(self, logits: Tensor, batch: Batch) -> Tensor:
+        """(rows,): the first-order rise in its loss that would make each row wrong."""
+        return torch.full_like(self.losses(logits, batch), torch.inf)
+
     def merits(self, margins: Tensor) -> Tensor:
         """A score from 0 to 1 for each margin, by which a search steers without decoding."""
         return margins.exp()

@@ -2,13 +2,15 @@
 
 import contextlib
 import functools
+import statistics
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from arpo.errors import RunError
 from arpo.evaluation._probes import probe_model, projection
-from arpo.evaluation._scores import Scoring
+from arpo.evaluation._scores import clean_scores
+from arpo.evaluation._scoring import Scoring
 from arpo.runs._checkpoint import Checkpoint
 from arpo.runs._folder import FULL, METRICS, WEIGHTS, RunFolder, trial_file
 from arpo.training._objective import Objective
@@ -17,6 +19,7 @@ from arpo.training._runner import Outcome, Request, Results, Runner
 from arpo.training._search import RunAll, Search
 from arpo.training._strategies import Plan
 from arpo.training._trackers import Trackers
+from arpo.training._trainer import Trainer
 from arpo.types import Progress
 
 
@@ -29,6 +32,8 @@ class Experiment:
         build_runner: Makes another `runner`, in a Ray worker.
         workers: How many of those there are. With 0, trials run here.
         save_every: Seconds between checkpoints.
+        scorings: For the "source" and the "target".
+        probes: Whether the chosen model's features are probed and plotted.
     """
 
     folder: RunFolder
@@ -39,32 +44,42 @@ class Experiment:
     workers: int
     steps: int
     save_every: float
-    scoring: Scoring
+    scorings: Mapping[str, Scoring]
+    probes: bool
     trackers: Trackers
 
     def run(self, progress: Progress) -> dict[str, Any]:
         """Returns the metrics, whose file marks the run as finished."""
         with contextlib.closing(self.trackers):
-            with self._workers(progress) as run_all:
-                tracked = functools.partial(self._tracked, run_all, progress)
-                if self.search:
-                    self.search.run(tracked)
-                elif not self.folder.has(trial_file(0, FULL)):
-                    [(_, result)] = tracked([Request(0, self.plan, 1.0, "Training")])
-                    if isinstance(result, Exception):
-                        raise result
-                    result.save(self.folder, 0)
-            self.runner.dismiss()
-            Checkpoint(self.folder, "").clear()
-            return self.finish(self.search.choose() if self.search else 0, progress)
+            return self.finish(self.train(progress), progress)
+
+    def train(self, progress: Progress) -> int:
+        """Returns the number of the chosen trial."""
+        with self._workers(progress) as run_all:
+            tracked = functools.partial(self._tracked, run_all, progress)
+            if self.search:
+                self.search.run(tracked)
+            elif not self.folder.has(trial_file(0, FULL)):
+                [(_, result)] = tracked([Request(0, self.plan, 1.0, "Training")])
+                if isinstance(result, Exception):
+                    raise result
+                result.save(self.folder, 0)
+        self.runner.dismiss()
+        Checkpoint(self.folder, "").clear()
+        return self.search.choose() if self.search else 0
+
+    def validation_score(self, number: int) -> float:
+        """That trial's leading metric on the source's validation rows, as a mean over tasks."""
+        _, trainer = self._trained(number)
+        tasks = trainer.objectives.values()
+        scores = [clean_scores(own.predictor, own.corpus.validation) for own in tasks]
+        return statistics.fmean(own[own["metric"]] for own in scores)
 
     def finish(self, number: int, progress: Progress) -> dict[str, Any]:
         """Makes that trial the run's model, and scores it."""
-        weights = _trial_weights(self.folder, number)
-        history = self.folder.read_json(trial_file(number, FULL))
-        trainer = self.runner.build_trainer(Plan(**history["strategy"]))
-        trainer.model.load_trained_weights(weights)
+        history, trainer = self._trained(number)
         first = next(iter(trainer.objectives.values()))
+        predictor, held_out, target = first.predictor, first.corpus.holdout, first.corpus.target
         metrics = {
             "trial": number,
             "trials": self.search.trials if self.search else 1,
@@ -73,17 +88,23 @@ class Experiment:
             "training_tokens": history["training_tokens"],
             "gate": history["gate"],
             **self._domain_scores(trainer.objectives, progress),
-            "probes": probe_model(first.predictor, first.corpus.holdout),
-            "projection": projection(
-                first.predictor, [*first.corpus.holdout, *first.corpus.target]
-            ),
+            "probes": probe_model(predictor, held_out) if self.probes else None,
+            "projection": projection(predictor, [*held_out, *target]) if self.probes else None,
             "search": self.search.summary() if self.search else None,
         }
         # Without its metrics a run is unfinished, so they never describe another model.
         (self.folder.path / METRICS).unlink(missing_ok=True)
-        self.folder.write_weights(WEIGHTS, weights)
+        self.folder.write_weights(WEIGHTS, trainer.model.trained_weights())
         self.folder.write_json(METRICS, metrics)
         return metrics
+
+    def _trained(self, number: int) -> tuple[dict[str, Any], Trainer]:
+        """That trial's history, and a trainer that holds its model."""
+        weights = _trial_weights(self.folder, number)
+        history = self.folder.read_json(trial_file(number, FULL))
+        trainer = self.runner.build_trainer(Plan(**history["strategy"]))
+        trainer.model.load_trained_weights(weights)
+        return history, trainer
 
     def _workers(self, progress: Progress) -> contextlib.AbstractContextManager[RunAll]:
         if self.workers and self.search:
@@ -112,13 +133,12 @@ class Experiment:
         self, objectives: Mapping[str, Objective], progress: Progress
     ) -> dict[str, Any]:
         scores: dict[str, Any] = {"source": {}, "target": {}}
-        scorings = {"source": replace(self.scoring, sample=0, recipes=()), "target": self.scoring}
         for task, own in objectives.items():
             for role, examples in (("source", own.corpus.holdout), ("target", own.corpus.target)):
                 for domain in dict.fromkeys(row.domain for row in examples):
                     name = f"{task}: {domain}" if len(objectives) > 1 else domain
                     rows = [row for row in examples if row.domain == domain]
-                    scores[role][name] = scorings[role](
+                    scores[role][name] = self.scorings[role](
                         own.predictor, rows, progress, f"Scoring {role} {name}"
                     )
                     self.trackers.log(f"{role}/{name}", scores[role][name], self.steps)

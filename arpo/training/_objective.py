@@ -12,35 +12,42 @@ from arpo.data._corpus import Corpus
 from arpo.evaluation._predictor import Predictor
 from arpo.losses import Disentanglement, pair_loss
 from arpo.perturb import Strategy
+from arpo.perturb._embedding import PGD
 from arpo.training._team import Team
 from arpo.types import Batch, Example, ModelOutput
 
 Terms = dict[str, Tensor]
 
 
-class CleanPass(NamedTuple):
+class Pass(NamedTuple):
     """After the backward pass, `embeddings` has a gradient, which attacks reuse."""
 
     examples: list[Example]
     batch: Batch
     embeddings: Tensor
+    logits: Tensor
 
 
 @dataclass(frozen=True)
 class Objective:
-    """The terms of one task's loss, on this process's share of a batch."""
+    """The terms of one task's loss, on this process's share of a batch.
+
+    Attributes:
+        reach: The share of a row's margin that a gradient attack may use up. None is no limit.
+    """
 
     predictor: Predictor
     corpus: Corpus
     disentanglement: Disentanglement | None
     strategy: Strategy
+    reach: float | None
     pair_weight: float
     autocast: torch.dtype | None
     team: Team
 
     def clean(
         self, examples: list[Example], unlabelled: list[Example], ramp: float
-    ) -> tuple[Terms, CleanPass]:
+    ) -> tuple[Terms, Pass]:
         task, batch = self.predictor.task, self.predictor.task.encode(examples)
         embeddings = self.predictor.model.embed(batch).requires_grad_()
         embeddings.retain_grad()
@@ -56,9 +63,10 @@ class Objective:
             prefixes = tuning.split(tuning.prefix()) if tuning.length else None
             parts = self.disentanglement(di, ds, labels, domains, prefixes)
             terms |= {name: ramp * value for name, value in parts.items()}
-        return terms, CleanPass(examples, batch, embeddings)
+        return terms, Pass(examples, batch, embeddings, out.logits.detach())
 
-    def perturbed(self, clean: CleanPass, seed: int, loss_scale: float) -> Terms:
+    def perturbed(self, clean: Pass, seed: int, loss_scale: float) -> Terms:
+        """`loss_scale` is what the clean loss was multiplied by before its backward pass."""
         task, gradient = self.predictor.task, clean.embeddings.grad
         assert gradient is not None
         aimed = any(operator.choose == "salient" for operator in self.strategy.text_operators)
@@ -66,18 +74,12 @@ class Objective:
         edited = self.strategy.edit(
             clean.examples, seed=seed, loss=self._row_losses, saliency=saliency
         )
-        unchanged = edited == clean.examples
-        batch = clean.batch if unchanged else task.encode(edited)
-        embeddings = self.strategy.attack(
-            self.predictor.model.embed(batch),
-            lambda moved: (
-                loss_scale * task.losses(self._forward(batch, moved).logits, batch).mean()
-            ),
-            mask=batch.editable,
-            gradient=gradient if unchanged else None,
-            seed=seed,
-        )
-        out = self._forward(batch, embeddings)
+        if edited == clean.examples:
+            batch, start = clean.batch, clean
+        else:
+            batch = task.encode(edited)
+            start = self._slope_pass(edited, batch, loss_scale) if self._is_limited else None
+        out = self._forward(batch, self._attacked(batch, start, seed, loss_scale))
         terms = {"perturbed": task.losses(out.logits, batch).mean()}
         if self.pair_weight and out.z_specific is not None:
             # An operator may make up a domain, so its number must come from its name.
@@ -88,6 +90,42 @@ class Objective:
                     self.team.gather(out.z_specific), domains
                 )
         return terms
+
+    @property
+    def _is_limited(self) -> bool:
+        operators = self.strategy.embedding_operators
+        return self.reach is not None and any(isinstance(own, PGD) for own in operators)
+
+    def _slope_pass(self, examples: list[Example], batch: Batch, loss_scale: float) -> Pass:
+        """For edited rows, whose gradient is not the clean one. It trains nothing."""
+        embeddings = self.predictor.model.embed(batch).detach().requires_grad_()
+        logits = self._forward(batch, embeddings).logits
+        loss = loss_scale * self.predictor.task.losses(logits, batch).mean()
+        loss.backward(inputs=[embeddings])
+        return Pass(examples, batch, embeddings, logits.detach())
+
+    def _attacked(self, batch: Batch, start: Pass | None, seed: int, loss_scale: float) -> Tensor:
+        task, embeddings = self.predictor.task, self.predictor.model.embed(batch)
+        gradient = start.embeddings.grad if start else None
+        attacked = self.strategy.attack(
+            embeddings,
+            lambda moved: (
+                loss_scale * task.losses(self._forward(batch, moved).logits, batch).mean()
+            ),
+            mask=batch.editable,
+            gradient=gradient,
+            seed=seed,
+        )
+        if not self._is_limited:
+            return attacked
+        assert start is not None
+        assert gradient is not None
+        # A model that cannot withstand the whole radius would learn to ignore its input instead.
+        allowed, offset = self.reach * task.headroom(start.logits, batch), attacked - embeddings
+        by_sequence = (gradient * offset.detach()).sum((1, 2)) * len(allowed) / loss_scale
+        rise = torch.zeros_like(allowed).index_add(0, batch.owner, by_sequence)
+        share = torch.where(rise > allowed, allowed / rise, 1.0)
+        return embeddings + share[batch.owner, None, None] * offset
 
     def _forward(self, batch: Batch, embeddings: Tensor | None = None) -> ModelOutput:
         device = self.predictor.model.device.type

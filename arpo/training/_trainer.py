@@ -114,9 +114,8 @@ class Trainer:
         before, weight = self.model.tokens_seen, self.hear(signal)
         for index, clean in enumerate(passes if weight else ()):
             seed = hash((self.schedule.seed, self.step, index, self._team.rank)) % 2**31
-            backward(
-                objective.perturbed(clean, seed, self._updates.loss_scale), weight * self.alpha
-            )
+            scale = self._updates.loss_scale / len(parts)
+            backward(objective.perturbed(clean, seed, scale), weight * self.alpha)
         record.perturbed_tokens += self.model.tokens_seen - before
         self._update(self._team.mean(values) | {"gate": weight})
         return signal

@@ -4,7 +4,7 @@ import pytest
 import scipy.stats
 
 import arpo
-from arpo.errors import ConfigError
+from arpo.errors import ArpoWarning, ConfigError
 from tests.cli.test_commands import arpo as command
 
 METHODS = ["prompt", "prompt train.steps=20"]
@@ -46,11 +46,33 @@ def test_each_domain_is_held_out_in_turn_and_runs_pair_up(config, tmp_path):
     assert not stages
 
 
-def test_the_learning_rate_is_chosen_on_the_source(config):
-    results = arpo.compare(
-        config | {"train.steps": 40, "evaluation.rows": 6}, METHODS, seeds=1, lr_factors=[1e-6, 1]
-    )
+def test_the_learning_rate_is_chosen_on_the_source_and_its_training_is_kept(config, tmp_path):
+    stages = []
+    settings = config | {"train.steps": 40, "evaluation.rows": 6}
+    with pytest.warns(ArpoWarning, match=r"prompt failed at 1e\+30 times"):
+        results = arpo.compare(
+            settings,
+            ["prompt"],
+            seeds=1,
+            lr_factors=[1e-6, 1e30, 1],
+            progress=lambda stage, *_: stages.append(stage),
+        )
     assert results["runs"][0]["lr_factor"] == 1
+    assert "prompt, lr x 1: Training" in stages
+    assert "prompt, seed 0: Training" not in stages
+    assert [path.parent.name for path in tmp_path.rglob("metrics.json")] == ["seed-0-lr-1"]
+    untuned = arpo.compare(settings | {"out": tmp_path / "untuned"}, ["prompt"], seeds=1)
+    assert untuned["runs"] == results["runs"]
+
+
+def test_a_figure_that_the_baseline_lacks_has_a_mean_and_no_difference(config, tmp_path):
+    settings = config | {"data.validation": 0.1, "evaluation.suite_rows": 0}
+    table = arpo.compare(settings, ["prompt", "arpo"], seeds=1)["table"]
+    probes = json.loads((tmp_path / "arpo/target/seed-0-lr-1/metrics.json").read_text())["probes"]
+    assert list(table["prompt"]["figures"]) == ["accuracy"]
+    assert table["arpo"]["figures"]["DS probe, mlp"] == {
+        "mean": probes["domain"]["specific"]["mlp"]
+    }
 
 
 def test_a_mistake_in_the_last_method_is_found_first(config, tmp_path):
@@ -74,5 +96,5 @@ def test_the_command_prints_a_table(tiny_model, toy_files, tmp_path):
         "compare", *files, "--seeds", 2, "train.steps=2", "evaluation.rows=4", "evaluation.sample=2"
     )
     table = json.loads((tmp_path / "comparison.json").read_text())["table"]
-    assert "embedding PGD" in result.stdout
+    assert "PGD 0.05" in result.stdout
     assert f"{table['arpo']['figures']['accuracy']['mean']:.3f}" in result.stdout

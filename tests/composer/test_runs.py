@@ -14,7 +14,7 @@ from arpo.gate import WarmupGate
 from arpo.models import tunings
 from arpo.perturb import operators
 from arpo.runs._folder import RunFolder
-from tests.support import TOY_SEARCH
+from tests.support import EVERY_TERM, TOY_SEARCH
 
 SEARCH = TOY_SEARCH | {"data.validation": 0.15, "search.holdout": 0.1}  # as the toy run has it
 
@@ -59,7 +59,7 @@ def test_every_method_uses_the_same_trainer(fit, toy_files, method):
     short = {"train.steps": 3, "train.batch_size": 16, "data.target": []}
     run = fit({"method": method} | short)
     terms = set(json.loads((run.path / "trials/000.json").read_text())["steps"][0])
-    assert len(terms) == {"arpo": 7, "paper": 7, "pgd": 3}.get(method, 2)
+    assert len(terms) == {"paper": 7, "pgd": 3}.get(method, 2)
     assert arpo.load(run).labels == ["Bad", "Good"]
 
 
@@ -71,7 +71,9 @@ def test_arpos_losses_gate_and_search_work_on_other_tunings(fit, tuning):
         "gate.name": "warmup",
         "gate.options.warmup": 3,
     }
-    run = fit(settings | {"search.trials": 3, "search.holdout": 0.07, "data.target": []})
+    run = fit(
+        settings | EVERY_TERM | {"search.trials": 3, "search.holdout": 0.07, "data.target": []}
+    )
     steps = json.loads((run.path / "trials/000.json").read_text())["steps"]
     assert [len(step) for step in steps] == [7] * 3 + [9] * 3
     assert set(run.metrics["probes"]["domain"]) == {"invariant", "specific", "head"}
@@ -83,6 +85,7 @@ def test_one_source_and_a_missing_extra_say_what_they_leave_out(fit, toy_files, 
         "data.source": toy_files[0],
         "search.trials": 2,
         "search.operators": ["domain_swap", "char_swap"],
+        "loss.invariant": 0.1,
     }
     with pytest.warns(ArpoWarning) as caught:
         run = fit(settings)
@@ -102,11 +105,12 @@ def test_built_objects_stand_in_for_names(fit, tiny_model):
         "model.tuning": tunings.create("split_prefix", backbone=backbone, length=4),
         "gate.name": WarmupGate(warmup=3),
         "loss.minimize_with": CKA(),
+        "loss.invariant": 0.1,
         "strategy.operators.mine": operators.create("pgd", steps=1),
     }
     run = fit(built | {"train.steps": 6})
     assert run.metrics["gate"][0]["step"] == 4
-    assert run.metrics["strategy"]["operators"] == {"fgsm": 0.05, "mine": 0.05}
+    assert run.metrics["strategy"]["operators"] == {"fgsm": 0.1, "mine": 0.05}
     assert len(arpo.load(run).predict(["fine"])) == 1
 
 

@@ -8,7 +8,7 @@ import torch
 
 import arpo
 from arpo.errors import ArpoWarning, ConfigError, RunError
-from tests.support import trainer_of
+from tests.support import EVERY_TERM, trainer_of
 from tests.tasks.test_tasks import chosen, rows, scored
 
 PROMPT = "tuning.prompt_embeddings"
@@ -101,7 +101,7 @@ def test_unlabelled_text_feeds_the_domain_terms(fit, toy_files, tmp_path):
             "train.steps": 20,
             "loss.beta_specific": 0,
         }
-        run = fit(alone | settings | {"out": tmp_path / name})
+        run = fit(EVERY_TERM | alone | settings | {"out": tmp_path / name})
         return json.loads((run.path / "trials/000.json").read_text())["steps"][-1]["specific"]
 
     with pytest.warns(ArpoWarning, match="one domain"):

@@ -283,3 +283,15 @@ def test_what_cannot_be_a_backbone_is_refused(tmp_path, tiny_model):
     (folder / "model.safetensors").unlink()
     with pytest.raises(ConfigError, match="safetensors"):
         open_backbone(str(folder)).load([Head("sequence")], 0, torch.float32)
+
+
+def test_a_head_that_reads_small_values_takes_larger_steps(build):
+    model = build("bert").model
+    network, rates = model.networks[0], []
+    for size in (0.9, 0.1, 0.0):
+        with network.classifier.register_forward_pre_hook(
+            lambda _, inputs, size=size: torch.full_like(inputs[0], size)
+        ):
+            rates.append(model.head_rate())
+    assert rates == pytest.approx([1, 2.5, 5])
+    assert (model.tokens_seen, build("llama").model.head_rate()) == (0, 1)

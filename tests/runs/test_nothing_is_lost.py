@@ -10,7 +10,7 @@ import torch
 import arpo
 from arpo.errors import ArpoWarning, ConfigError, RunError
 from arpo.runs._state import dumps, loads
-from tests.support import python
+from tests.support import EVERY_TERM, python
 
 SHORT = {
     "train.steps": 16,
@@ -82,6 +82,7 @@ def test_a_search_killed_at_random_moments_ends_with_the_same_weights(
         "search.finalists=2",
         "search.fidelity=0.4",
     ]
+    arguments += [f"{key}={weight}" for key, weight in EVERY_TERM.items()]
     printed = python(f"from tests.runs.killer import main; main(*{arguments})", OMP_NUM_THREADS="1")
     assert int(printed.splitlines()[-1]) >= 3
     assert weights(tmp_path / "killed") == weights(tmp_path / "calm")

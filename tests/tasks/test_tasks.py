@@ -15,6 +15,7 @@ from arpo.tasks import tasks
 from arpo.tasks._spans import _GOLD
 from arpo.tasks._tokeniser import Tokeniser
 from arpo.types import Example, ModelOutput
+from tests.support import EVERY_TERM
 
 NOUNS = ["battery", "screen", "charger", "cable", "plot", "script", "cast", "room", "staff", "pool"]
 pytestmark = pytest.mark.filterwarnings("ignore::arpo.errors.ArpoWarning")
@@ -65,7 +66,7 @@ def learn(fit, make_model):
             "gate.name": "warmup",
             "gate.options.warmup": 55,
         }
-        usual |= {"data.validation": 0.15}
+        usual |= EVERY_TERM | {"data.validation": 0.15}
         result = fit(usual | {"data.source": rows(make)} | (settings or {}))
         return result.metrics["source"]["source"], arpo.load(result)
 

@@ -11,7 +11,6 @@ def test_the_real_model_learns_and_transfers(tmp_path):
         "data.source": [DEMO / "gadgets.tsv", DEMO / "films.tsv"],
         "data.target": [DEMO / "hotels.tsv"],
         "train.steps": 70,
-        "train.head_lr_factor": 5,
         "out": tmp_path / "run",
     }
     run = arpo.compose(config).fit()

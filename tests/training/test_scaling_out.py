@@ -15,7 +15,7 @@ import yaml
 
 from arpo.errors import ArpoWarning
 from arpo.gate import ThresholdGate
-from tests.support import ROOT
+from tests.support import EVERY_TERM, ROOT
 
 
 def free_port():
@@ -31,7 +31,7 @@ def test_two_processes_equal_one_on_the_same_global_batch(fit, toy_config, toy_f
         "data.target": [],
         "evaluation.rows": 4,
     }
-    settings |= {"loss.invariant": 1, "loss.pair": 1, "data.unlabelled": toy_files[2]}
+    settings |= EVERY_TERM | {"loss.invariant": 1, "loss.pair": 1, "data.unlabelled": toy_files[2]}
     settings |= {"data.validation": 0.04, "search.holdout": 0.04}
     alone = fit(settings)
     shared = toy_config | settings | {"out": tmp_path / "two"}

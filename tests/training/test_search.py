@@ -11,7 +11,7 @@ import arpo
 from arpo.errors import ArpoWarning, RunError
 from arpo.training._runner import Request
 from arpo.training._strategies import Plan
-from tests.support import TOY_SEARCH, experiment_of
+from tests.support import EVERY_TERM, TOY_SEARCH, experiment_of
 
 PLANS = [
     Plan({"fgsm": 0.1}, 1.0, 0.02),
@@ -33,7 +33,7 @@ def runner(toy_config, tmp_path_factory):
 @pytest.mark.parametrize(
     "settings",
     [
-        {},
+        EVERY_TERM,
         {
             "method": "paper",
             "model.prefix_length": 6,
@@ -92,7 +92,7 @@ def test_a_short_trial_does_less_work_and_foretells_the_full_ones_cost(runner):
 def test_the_search_starts_from_the_default_and_no_perturbation_and_finishes_its_finalists(toy_run):
     search = toy_run.metrics["search"]
     assert [trial["strategy"]["operators"] for trial in search["trials"][:2]] == [
-        {"fgsm": 0.05},
+        {"fgsm": 0.1},
         {},
     ]
     full = [trial["number"] for trial in search["trials"] if trial["full_scores"]]
@@ -148,7 +148,7 @@ def test_limits_and_an_earlier_runs_strategies(fit, tmp_path):
 
 
 def test_the_losss_own_settings_can_be_searched(fit):
-    run = fit(QUICK | {"search.trials": 3, "search.losses": True})
+    run = fit(QUICK | EVERY_TERM | {"search.trials": 3, "search.losses": True})
     settings = [trial["strategy"]["settings"] for trial in run.metrics["search"]["trials"]]
     first, _, third = (
         json.loads((run.path / f"trials/00{n}.json").read_text())["steps"][0] for n in range(3)

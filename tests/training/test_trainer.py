@@ -10,9 +10,8 @@ from arpo.evaluation._embedding_attack import merits_under_pgd
 from arpo.kernels import _dispatch
 from arpo.losses import TermWeights
 from arpo.training._trainer import Trainer
-from tests.support import trainer_of
+from tests.support import EVERY_TERM, trainer_of
 
-NO_TERMS = {f"loss.{name}": 0 for name in (*TermWeights._fields, "pair")}
 train = Trainer.train
 
 
@@ -31,7 +30,7 @@ def test_every_term_is_in_the_loss_and_runs_on_the_kernels(build, monkeypatch):
     }
     for name, spy in spies.items():
         monkeypatch.setattr(backend, name, spy)
-    last = train(build({"train.steps": 2, "gate.name": "always"}))["steps"][-1]
+    last = train(build(EVERY_TERM | {"train.steps": 2, "gate.name": "always"}))["steps"][-1]
     assert set(last) == {"task", *TermWeights._fields, "perturbed", "pair", "gate"}
     assert all(spy.called for spy in spies.values())
 
@@ -77,9 +76,7 @@ def test_perturbation_starts_when_the_gate_opens(build):
 
 def test_training_on_an_attack_withstands_it_better(build):
     def robust(gate):
-        trainer = build(
-            NO_TERMS | {"train.steps": 200, "gate.name": gate, "strategy.operators.fgsm": 0.2}
-        )
+        trainer = build({"train.steps": 200, "gate.name": gate, "strategy.operators.fgsm": 0.2})
         train(trainer)
         own = trainer.objectives["main"]
         return merits_under_pgd(
@@ -93,8 +90,7 @@ def test_training_on_an_attack_withstands_it_better(build):
 def test_each_term_reaches_the_prefix_through_the_backbone(build, term):
     def statistic(weight):
         trainer = build(
-            NO_TERMS
-            | {f"loss.{term}": weight, "loss.ramp": 0, "gate.name": "always", "train.steps": 40}
+            {f"loss.{term}": weight, "loss.ramp": 0, "gate.name": "always", "train.steps": 40}
         )
         train(trainer)
         own = trainer.objectives["main"]
@@ -141,7 +137,7 @@ def test_a_bad_step_is_skipped_and_a_run_of_them_stops_with_advice(build):
 
 def test_accumulated_batches_equal_one_large_batch(build):
     def weights(settings):
-        trainer = build(NO_TERMS | {"train.steps": 3, "gate.name": "always"} | settings)
+        trainer = build({"train.steps": 3, "gate.name": "always"} | settings)
         train(trainer)
         return trainer.model.trained_weights()
 
@@ -171,6 +167,7 @@ def test_half_precision_follows_float32_and_keeps_what_is_trained_in_it(
         "gate.name": "always",
         "train.lr": 0.003,
     }
+    usual |= EVERY_TERM
     half = build(usual | settings)
     full = build(usual | settings | {"train.mixed_precision": "none", "model.dtype": "float32"})
     start = half.model.trained_weights()

@@ -13,9 +13,9 @@ from botorch.utils.multi_objective import Hypervolume, is_non_dominated
 from arpo.evaluation._scores import search_scores
 from arpo.runs._folder import FULL, trial_file
 from arpo.types import no_progress
-from tests.support import SHARED, experiment_of
+from tests.support import EVERY_PART, SHARED, experiment_of
 
-SETTINGS = {
+SETTINGS = EVERY_PART | {
     "data.source": [
         SHARED / f"uci_sentences/{name}_labelled.txt" for name in ("amazon_cells", "imdb")
     ],

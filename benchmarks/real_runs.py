@@ -9,9 +9,9 @@ import random
 import sys
 
 import arpo
-from tests.support import SHARED
+from tests.support import EVERY_PART, SHARED
 
-USUAL = {
+USUAL = EVERY_PART | {
     "model.dtype": "bfloat16",
     "model.prefix_length": 10,
     "train.steps": 80,
@@ -119,7 +119,10 @@ RUNS = {
 def main(folder, *names):
     print("| Run | Scored on | Rows | Clean | Attacked |\n| --- | --- | --- | --- | --- |")
     for name in names or RUNS:
-        metrics = arpo.compose(USUAL | RUNS[name] | {"out": f"{folder}/{name}"}).fit().metrics
+        head = {} if "model.name" in RUNS[name] else {"train.head_lr_factor": 0.2}  # MiniLM's
+        metrics = (
+            arpo.compose(USUAL | head | RUNS[name] | {"out": f"{folder}/{name}"}).fit().metrics
+        )
         both = name.startswith("xquad_en")
         for domain, scores in (
             metrics["source"] | metrics["target"]

@@ -12,7 +12,7 @@ import torch
 from arpo.data._sampler import batches
 from arpo.runs._state import dumps, loads
 from arpo.types import NO_TOKEN
-from tests.support import SHARED, megabytes, python, trainer_of
+from tests.support import EVERY_PART, SHARED, megabytes, python, trainer_of
 
 peft = pytest.importorskip("peft")
 transformers = pytest.importorskip("transformers")
@@ -32,6 +32,7 @@ def ours(case, folder, method="prompt"):
     sources = sorted((SHARED / "uci_sentences").glob("*_labelled.txt"))
     settings = {"data.source": sources, "task.name": task, "out": f"{folder}/{method}"}
     settings |= {"model.name": name, "model.prefix_length": length, "train.balanced": False}
+    settings |= EVERY_PART if method == "arpo" else {}
     return trainer_of(settings | {"method": method, "gate.name": "never"})
 
 

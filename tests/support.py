@@ -11,6 +11,8 @@ TOY_SEARCH = {"search.trials": 5, "search.initial": 4, "search.finalists": 2}
 EVERY_TERM = {"loss.invariant": 0.1, "loss.specific": 0.1, "loss.pair": 0.05} | dict.fromkeys(
     ("loss.orthogonality", "loss.contrastive", "loss.conditional"), 0.02
 )
+# What the benchmarks of speed, of each task and of the search train with.
+EVERY_PART = EVERY_TERM | {"strategy.operators.fgsm": 0.05, "strategy.reach": None}
 
 
 def experiment_of(settings):

@@ -108,7 +108,8 @@ class PromptedModel(nn.Module):
             seen = self.tokens_seen
             self._read_a_sample()
             self.tokens_seen = seen
-        return min(_MOST_HEAD_RATE, max(1.0, _USUAL_HEAD_INPUT / (sizes[0] or 1.0)))
+        size = next(iter(sizes), _USUAL_HEAD_INPUT)
+        return max(1.0, _USUAL_HEAD_INPUT / max(size, _USUAL_HEAD_INPUT / _MOST_HEAD_RATE))
 
     def embed(self, batch: Batch) -> Tensor:
         """In float32, so that an attack's small steps are not rounded away."""

@@ -1,7 +1,7 @@
 """The experiments behind docs/results.md.
 
-    python -m benchmarks.results run FOLDER [STUDY ...]
-    python -m benchmarks.results tables
+    python -m benchmarks.results FOLDER [STUDY ...]
 
-`run` adds each finished row to figures.json, and skips those that it holds already.
+Each finished row goes into figures.json, and the page's tables are written from that file. Rows
+that it holds are skipped, so remove a row, or the file, to measure again.
 """

@@ -1,7 +1,8 @@
 import sys
 
 from benchmarks.results.run import run
+from benchmarks.results.tables import PAGE, page
 
 if __name__ == "__main__":
-    command, *arguments = sys.argv[1:]
-    {"run": run}[command](*arguments)
+    run(*sys.argv[1:])
+    PAGE.write_text(page())

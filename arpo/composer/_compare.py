@@ -16,6 +16,7 @@ from arpo.composer._job import Job
 from arpo.composer._yaml import Settings, read_settings
 from arpo.errors import ConfigError, TrainingError, notify, require
 from arpo.evaluation._comparison import comparison_table, run_figures
+from arpo.models._backbone import process_state
 from arpo.runs._folder import RunFolder
 from arpo.types import Progress, no_progress
 
@@ -47,6 +48,8 @@ def compare(
     """
     require(len(set(methods)) == len(methods) > 0, "Name one method or more, each once.")
     require(seeds >= 1 and min(lr_factors, default=1) > 0, "seeds and lr_factors must be above 0.")
+    if process_state().num_processes > 1:
+        raise ConfigError("A comparison runs in one process. Start it without `accelerate launch`.")
     settings = config if isinstance(config, Mapping) else read_settings(config)
     shared = FIT.flatten(settings) | FIT.flatten(FIT.parse_overrides(overrides))
     base, objects = FIT.resolve(shared)

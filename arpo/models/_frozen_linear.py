@@ -27,7 +27,7 @@ class _Arranged:
         return self
 
     def __call__(self, weight: Tensor, *, backward: bool = False) -> Tensor:
-        # Only in bfloat16 is there room for both directions.
+        # A second float32 copy, for the backward pass, would cost too much memory.
         keep = self._keep and not (backward and weight.dtype == torch.float32)
         if keep and backward not in self._kept:
             self._kept[backward] = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), 256)

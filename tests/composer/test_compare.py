@@ -5,6 +5,7 @@ import scipy.stats
 
 import arpo
 from arpo.errors import ArpoWarning, ConfigError
+from arpo.models._backbone import process_state
 from tests.cli.test_commands import arpo as command
 
 METHODS = ["prompt", "prompt train.steps=20"]
@@ -79,6 +80,13 @@ def test_a_mistake_in_the_last_method_is_found_first(config, tmp_path):
     with pytest.raises(ConfigError, match="Did you mean 'lora'"):
         arpo.compare(config, ["prompt", "lroa"])
     assert not list(tmp_path.iterdir())
+
+
+def test_several_processes_are_refused_before_anything_is_written(config, tmp_path, monkeypatch):
+    monkeypatch.setattr(process_state(), "num_processes", 2)
+    with pytest.raises(ConfigError, match="without `accelerate launch`"):
+        arpo.compare(config | {"out": tmp_path / "shared"}, ["prompt", "arpo"])
+    assert not (tmp_path / "shared").exists()
 
 
 def test_the_command_prints_a_table(tiny_model, toy_files, tmp_path):

@@ -36,7 +36,8 @@ def textattack(tmp_path_factory):
     folder = write_miniature(tmp_path_factory.mktemp("nltk_data"))
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("NLTK_DATA", str(folder))
-        patch.setattr(nltk.data, "path", [str(folder)])
+        # NLTK refuses a corpus that an earlier import opened, once its folder has left the path.
+        patch.setattr(nltk.data, "path", [str(folder), *nltk.data.path])
         yield _textattack.load()
 
 

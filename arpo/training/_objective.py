@@ -74,12 +74,15 @@ class Objective:
         edited = self.strategy.edit(
             clean.examples, seed=seed, loss=self._row_losses, saliency=saliency
         )
-        if edited == clean.examples:
-            batch, start = clean.batch, clean
+        start = clean if edited == clean.examples else None
+        batch = start.batch if start else task.encode(edited)
+        if self.reach and any(isinstance(own, PGD) for own in self.strategy.embedding_operators):
+            start = start or self._slope_pass(edited, batch, loss_scale)
+            attacked = self._attacked(batch, start, seed, loss_scale)
+            attacked = self._shortened(attacked, start, self.reach, loss_scale)
         else:
-            batch = task.encode(edited)
-            start = self._slope_pass(edited, batch, loss_scale) if self._is_limited else None
-        out = self._forward(batch, self._attacked(batch, start, seed, loss_scale))
+            attacked = self._attacked(batch, start, seed, loss_scale)
+        out = self._forward(batch, attacked)
         terms = {"perturbed": task.losses(out.logits, batch).mean()}
         if self.pair_weight and out.z_specific is not None:
             # An operator may make up a domain, so its number must come from its name.
@@ -91,11 +94,6 @@ class Objective:
                 )
         return terms
 
-    @property
-    def _is_limited(self) -> bool:
-        operators = self.strategy.embedding_operators
-        return self.reach is not None and any(isinstance(own, PGD) for own in operators)
-
     def _slope_pass(self, examples: list[Example], batch: Batch, loss_scale: float) -> Pass:
         """For edited rows, whose gradient is not the clean one. It trains nothing."""
         embeddings = self.predictor.model.embed(batch).detach().requires_grad_()
@@ -105,23 +103,24 @@ class Objective:
         return Pass(examples, batch, embeddings, logits.detach())
 
     def _attacked(self, batch: Batch, start: Pass | None, seed: int, loss_scale: float) -> Tensor:
-        task, embeddings = self.predictor.task, self.predictor.model.embed(batch)
-        gradient = start.embeddings.grad if start else None
-        attacked = self.strategy.attack(
-            embeddings,
+        task = self.predictor.task
+        return self.strategy.attack(
+            self.predictor.model.embed(batch),
             lambda moved: (
                 loss_scale * task.losses(self._forward(batch, moved).logits, batch).mean()
             ),
             mask=batch.editable,
-            gradient=gradient,
+            gradient=start.embeddings.grad if start else None,
             seed=seed,
         )
-        if not self._is_limited:
-            return attacked
-        assert start is not None
+
+    def _shortened(self, attacked: Tensor, start: Pass, reach: float, loss_scale: float) -> Tensor:
+        """A model that cannot withstand the whole radius would learn to ignore its input."""
+        batch, gradient = start.batch, start.embeddings.grad
         assert gradient is not None
-        # A model that cannot withstand the whole radius would learn to ignore its input instead.
-        allowed, offset = self.reach * task.headroom(start.logits, batch), attacked - embeddings
+        embeddings = self.predictor.model.embed(batch)
+        allowed = reach * self.predictor.task.headroom(start.logits, batch)
+        offset = attacked - embeddings
         by_sequence = (gradient * offset.detach()).sum((1, 2)) * len(allowed) / loss_scale
         rise = torch.zeros_like(allowed).index_add(0, batch.owner, by_sequence)
         share = torch.where(rise > allowed, allowed / rise, 1.0)

@@ -25,7 +25,7 @@ class Study(NamedTuple):
     lr_factors: tuple[float, ...] = ()
 
 
-TUNED = ("prompt", "dept", "lora")
+TUNED = ("prompt", "dept", "lora", "pgd")
 _RIVALS = {
     "prompt": "prompt",
     "arpo": "arpo",
@@ -35,6 +35,7 @@ _RIVALS = {
     "pgd": "pgd",
     "paper": "paper train.lr=0.01",  # its own 1e-4 is for far more steps
 }
+_ON_LORA = {"arpo on lora": "arpo model.tuning=lora"}
 _SHORT = {"train.steps": 120, "evaluation.suite_rows": 70, "evaluation.sample": 50}
 _BARE = "arpo strategy.alpha=0"
 _TERMS = {
@@ -101,13 +102,18 @@ STUDIES = {
         {
             "prompt": "prompt",
             "arpo": "arpo",
+            "dept": "dept",
+            "lora": "lora",
+            **_ON_LORA,
+            "pgd": "pgd",
             "arpo, reach 0.5": "arpo strategy.reach=0.5",
             "arpo, no limit on reach": "arpo strategy.reach=null",
             "arpo, invariant term": "arpo loss.invariant=0.2",
             "prompt, plain sampler": "prompt train.balanced=false",
         },
+        seeds=3,
     ),
-    "sentences": Study(settings.sentences, _SHORT, _RIVALS),
+    "sentences": Study(settings.sentences, _SHORT, _RIVALS | _ON_LORA, seeds=3),
     "search": Study(
         settings.sentences_to_yelp,
         _SHORT | {"data.validation": 0.05, "search.holdout": 0.02, "search.finalists": 2},
@@ -116,6 +122,7 @@ STUDIES = {
             "qLogNEHVI": "arpo search.trials=10",
             "Sobol": "arpo search.trials=10 search.acquisition=sobol",
         },
+        seeds=3,
     ),
     "t5": Study(
         settings.sentences_to_yelp,
@@ -126,7 +133,7 @@ STUDIES = {
             "data.validation": 0.02,
         },
         {"prompt": "prompt", "arpo": "arpo"},
-        seeds=2,
+        seeds=3,
     ),
     "products to films": _final(settings.products_to_films, {}),
     "films to products": _final(

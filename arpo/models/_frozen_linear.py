@@ -7,6 +7,7 @@ a bfloat16 weight for every product.
 import functools
 import os
 import platform
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -63,8 +64,19 @@ def _linear(x: Tensor, weight: Tensor, bias: Tensor | None, arranged: _Arranged)
 
 @functools.cache
 def _native_dtypes() -> tuple[torch.dtype, ...]:
-    has_half = torch.ops.mkldnn._is_mkldnn_bf16_supported()
-    return (torch.float32, torch.bfloat16) if has_half else (torch.float32,)
+    # On Intel, MKL is as fast, and does not compile a kernel for each new shape as oneDNN does.
+    faster = {
+        torch.float32: not _on_intel(),
+        torch.bfloat16: torch.ops.mkldnn._is_mkldnn_bf16_supported(),
+    }
+    return tuple(dtype for dtype in faster if faster[dtype])
+
+
+def _on_intel() -> bool:
+    try:
+        return "GenuineIntel" in Path("/proc/cpuinfo").read_text()
+    except OSError:
+        return "GenuineIntel" in platform.processor()
 
 
 @functools.cache

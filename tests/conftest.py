@@ -9,14 +9,11 @@ from pathlib import Path
 import pytest
 import torch
 
-from tests.support import ROOT, SHARED, TOY_SEARCH
+from tests.support import SHARED, TOY_SEARCH
 
 # Triton reads this when it is first imported, which transformers may do.
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
-# Importing dcor fills numba's cache, and a worker can abort if another fills it at the same time.
-if worker := os.environ.get("PYTEST_XDIST_WORKER"):
-    os.environ["NUMBA_CACHE_DIR"] = str(ROOT / ".pytest_cache" / "numba" / worker)
 
 
 @pytest.fixture

@@ -3,8 +3,6 @@
 import math
 
 import ckatorch.core
-import dcor
-import hyppo.independence
 import numpy as np
 import pytest
 import torch
@@ -12,6 +10,7 @@ import torch
 from arpo.errors import InputError
 from arpo.estimators import CKA, CORAL, HSIC, MMD, BlockHSIC, CrossCovariance, DistanceCorrelation
 from tests.kernels import reference
+from tests.peers import dcor, hyppo
 
 
 @pytest.fixture

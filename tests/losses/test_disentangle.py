@@ -2,12 +2,12 @@
 
 import copy
 
-import dcor
 import pytest
 import torch
 from sklearn.metrics import silhouette_score
 
 from arpo.losses import Disentanglement, TermWeights
+from tests.peers import dcor
 
 NONE = TermWeights(0, 0, 0, 0, 0)
 

@@ -23,6 +23,7 @@ _PACKAGES = (
     "models",
     "perturb",
     "search",
+    "spelling",
     "tasks",
 )
 

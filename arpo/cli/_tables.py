@@ -11,7 +11,7 @@ from rich.table import Table
 
 from arpo.cli._console import literal
 
-_FEATURES = {"invariant": "DI", "specific": "DS", "head": "Head's input"}
+_FEATURES = {"invariant": "DI", "specific": "DS", "head": "Backbone"}
 
 
 def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -41,16 +41,25 @@ def _figure(scores: Mapping[str, Any], name: str = "accuracy", prefix: str = "")
     return f"{scores[prefix + name]:.3f}" + (f" ({ends[0]:.2f}-{ends[1]:.2f})" if ends else "")
 
 
+def _bare(scores: Mapping[str, Any] | None) -> str:
+    return f"{scores[scores['metric']]:.3f}" if scores else "-"
+
+
 def print_run(metrics: Mapping[str, Any], path: Path) -> None:
+    from arpo.report._stages import score_notes, stage_lines
+
+    baseline = metrics.get("baseline") or {}
+    every = [*metrics["source"].values(), *metrics["target"].values()]
+    names = ", ".join(dict.fromkeys(scores["metric"] for scores in every))
     print_table(
-        "Scores, with 95% intervals. Sources are scored on rows that were held out.",
-        ("Domain", "Role", "Rows", "Metric", "Clean", "Attacked"),
+        f"Scores ({names}), with 95% intervals. Sources are scored on held-out rows.",
+        ("Domain", "Role", "Rows", "Baseline", "Clean", "Attacked"),
         (
             (
                 name,
                 role,
                 s["rows"],
-                s["metric"],
+                _bare(baseline.get(role, {}).get(name)),
                 _figure(s, s["metric"]),
                 _figure(s, s["metric"], "robust_"),
             )
@@ -58,12 +67,19 @@ def print_run(metrics: Mapping[str, Any], path: Path) -> None:
             for name, s in metrics[role].items()
         ),
     )
+    for line in score_notes(metrics):
+        print_line(line)
+    print_line("")
     _print_probes(metrics["probes"])
+    for line in stage_lines(metrics):
+        print_line(line)
     strategy = metrics["strategy"]
     origin = (
         f" (trial {metrics['trial'] + 1} of {metrics['trials']})" if metrics["trials"] > 1 else ""
     )
-    if strategy["operators"]:
+    if metrics.get("steps") == 0:
+        print_line("Nothing was tuned.")
+    elif strategy["operators"]:
         strengths = ", ".join(
             f"{name} {value:.3g}" for name, value in strategy["operators"].items()
         )

@@ -28,11 +28,20 @@ def evaluate(
     task: TaskName = None,
     run_code: RunCode = False,
     as_json: AsJson = False,
+    suite: Annotated[
+        str | None, Option(metavar="NAME", help="text-v2 or text-v1. Default: the run's own.")
+    ] = None,
 ) -> None:
     """Score a run on a labelled file, clean and under attack."""
     with _console.session() as progress:
         scores = arpo.load(run, task=task, run_code=run_code).evaluate(
-            file, overrides or [], attacks=attack or [], sample=sample, rows=rows, progress=progress
+            file,
+            overrides or [],
+            attacks=attack or [],
+            sample=sample,
+            rows=rows,
+            suite=suite,
+            progress=progress,
         )
     print(json.dumps(scores)) if as_json else _tables.print_scores(scores)
 

@@ -43,6 +43,7 @@ class Assembly:
         return {name: self._task(configs[name], record) for name, record in self.records.items()}
 
     def model(self, invariant_share: float | None = None, *, split: bool = False) -> PromptedModel:
+        """With an unfitted readout for each task that starts from a closed-form head."""
         settings = self.config.model
         factory, networks = tunings.get(settings.tuning), self._networks
         usual = {"length": settings.prefix_length, "seed": self.config.seed}
@@ -62,13 +63,39 @@ class Assembly:
                 tuning,
                 split=split,
                 pack_limit=self._pack_limit,
+                readouts=self._readouts if self.config.head.closed_form else (),
             )
         except (ValueError, TypeError) as error:
             raise ConfigError(f"model.tuning={settings.tuning}: {error}") from error
 
+    def frozen_predictors(self) -> dict[str, Predictor]:
+        """No tuning, and a readout for every task that can have one."""
+        if not self._readouts:
+            return {}
+        networks = self._networks
+        tuning = tunings.create("none", backbone=networks[0])
+        return self.predictors(
+            PromptedModel(
+                self.backbone,
+                networks,
+                self._heads,
+                tuning,
+                pack_limit=self._pack_limit,
+                readouts=self._readouts,
+            )
+        )
+
     def predictors(self, model: PromptedModel) -> dict[str, Predictor]:
         named = enumerate(self.tasks.items())
         return {name: Predictor(model, task, head) for head, (name, task) in named}
+
+    @property
+    def _readouts(self) -> list[int]:
+        return [
+            index
+            for index, task in enumerate(self.tasks.values())
+            if task.untrained_loss is not None and task.head.kind == "sequence"
+        ]
 
     @property
     def _heads(self) -> list[Head]:
@@ -105,6 +132,7 @@ class Assembly:
             room,
             config.data.max_length,
             process_state().device,
+            backbone.input_prefix,
         )
         options = config.task.options | record["facts"]
         if words := config.task.label_words:

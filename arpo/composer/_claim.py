@@ -43,7 +43,7 @@ def saved_config(folder: RunFolder, schema: Schema[C]) -> C:
     settings = parse_yaml(folder.read_text(CONFIG), folder.path / CONFIG)
     if not isinstance(settings, dict):
         raise RunError(f"{folder.path / CONFIG} is damaged: it holds no keys.")
-    return schema.resolve(settings)[0]
+    return schema.resolve(schema.values_before, settings, preset=False)[0]
 
 
 def _earlier_start(

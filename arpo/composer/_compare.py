@@ -11,8 +11,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from arpo.composer._corpora import read_corpora
+from arpo.composer._defaults import resolve_run
 from arpo.composer._fit_schema import FIT
-from arpo.composer._job import Job
+from arpo.composer._job import FrozenStates, Job
 from arpo.composer._yaml import Settings, read_settings
 from arpo.errors import ConfigError, TrainingError, notify, require
 from arpo.evaluation._comparison import comparison_table, run_figures
@@ -56,7 +57,8 @@ def compare(
     if not base.out:
         raise ConfigError("The comparison needs a folder. Pass --out DIR, or set out.")
     folder, folds = RunFolder(base.out), _folds(base, objects)
-    entries = [_Entry(folder, shared, method, progress) for method in methods]
+    states: FrozenStates = {}
+    entries = [_Entry(folder, shared, method, progress, states) for method in methods]
     for entry in entries:
         entry.job(folds[0], base.seed, 1.0)  # finds a mistake before anything is trained
 
@@ -92,14 +94,17 @@ class _Entry:
     shared: Settings
     method: str
     progress: Progress
+    frozen_states: FrozenStates
 
     def job(self, fold: str | None, seed: int, factor: float) -> Job:
         name, *keys = shlex.split(self.method) or [""]
         own = {"method": name, "seed": seed, **FIT.parse_overrides(keys)}
-        own["train.lr"] = factor * FIT.resolve(self.shared, own)[0].train.lr
+        rate = {"train.lr": factor * resolve_run(self.shared, own, {"out": None})[0].train.lr}
+        own |= rate if "train.lr" in {*self.shared, *own} else {}
         own |= {} if fold is None else {"data.hold_out": [fold]}
         parent = self.folder.path / _file_name(self.method) / _file_name(fold or "target")
-        return Job(self.shared, own, {"out": parent / f"seed-{seed}-lr-{factor:g}"})
+        out = {"out": parent / f"seed-{seed}-lr-{factor:g}"}
+        return Job(self.shared, own, out, fallback=rate, frozen_states=self.frozen_states)
 
     def run(self, fold: str | None, seed: int, factor: float) -> dict[str, Any]:
         with warnings.catch_warnings():

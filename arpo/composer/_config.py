@@ -24,7 +24,11 @@ C = TypeVar("C")
 class Schema(Generic[C]):
     """The keys of a dataclass made with `key`, and the presets that its `method` chooses from."""
 
-    def __init__(self, root: type[C], presets: Mapping[str, Settings]) -> None:
+    def __init__(
+        self, root: type[C], presets: Mapping[str, Settings], values_before: Settings | None = None
+    ) -> None:
+        """`values_before` are those under which a stored config that lacks a key was run."""
+        self.values_before = values_before or {}
         self.root, self.presets, self.keys = root, presets, dict(_walk(root))
         self._sections = {name.partition(".")[0] for name in self.keys if "." in name}
         self._open = tuple(f"{name}." for name, f in self.keys.items() if _is_a(f, "dict"))
@@ -66,7 +70,7 @@ class Schema(Generic[C]):
                 raise ConfigError(self._unknown_key(name))
         return flat
 
-    def resolve(self, *layers: Settings) -> tuple[C, dict[str, Any]]:
+    def resolve(self, *layers: Settings, preset: bool = True) -> tuple[C, dict[str, Any]]:
         """Merges the defaults, the method's preset and the layers, in that order.
 
         Returns the config, and any built objects by their keys. The config holds a name for each.
@@ -75,7 +79,8 @@ class Schema(Generic[C]):
         for layer in layers:
             given |= self.flatten(layer)
         merged, objects = OmegaConf.structured(self.root), dict[str, Any]()
-        for name, value in (self._preset(given) | given).items():
+        usual = self._preset(given)
+        for name, value in ((usual if preset else {}) | given).items():
             value = self._stored(name, value, objects)
             if name in self.keys and _is_a(self.keys[name], "list") and value is not None:
                 value = (
@@ -128,6 +133,8 @@ class Schema(Generic[C]):
     def _check(self, config: C) -> None:
         for name, field in self.keys.items():
             within, value = field.metadata["within"], operator.attrgetter(name)(config)
+            if value is None:
+                continue
             if within and isinstance(within[0], str):
                 if value not in within:
                     raise ConfigError(unknown(f"value of {name}", value, within))

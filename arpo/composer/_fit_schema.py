@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from arpo.composer._config import Schema, is_plain, placeholder
-from arpo.composer._presets import METHODS, TUNING_RATES
+from arpo.composer._presets import FORMAT_1, METHODS, TUNING_RATES
 from arpo.composer._schema import Config
 from arpo.composer._yaml import Settings
 from arpo.data._records import InMemory, as_sources
@@ -15,12 +15,20 @@ MAIN_TASK = "main"
 _OPERATOR = re.compile(r"strategy\.operators\.[^.]+")
 _IN_A_TASK = re.compile(r"^tasks\.[^.]+\.")
 _ROWS = ("data.source", "data.target", "data.unlabelled")
+_PREFIX_KEYS = (
+    "model.prefix_length",
+    "model.invariant_share",
+    "model.options.invariant_share",
+    "search.losses",
+)
 
 
 class _FitSchema(Schema[Config]):
     def _preset(self, given: Settings) -> dict[str, Any]:
-        preset = super()._preset(given)
-        tuning = given.get("model.tuning", preset.get("model.tuning"))
+        prefixed = any(given.get(name) for name in _PREFIX_KEYS)
+        usual = "split_prefix" if prefixed else self.keys["model.tuning"].default
+        preset = {"model.tuning": usual} | super()._preset(given)
+        tuning = given.get("model.tuning", preset["model.tuning"])
         return TUNING_RATES.get(tuning if isinstance(tuning, str) else "", {}) | preset
 
     def _stored(self, name: str, value: Any, objects: dict[str, Any]) -> Any:
@@ -55,7 +63,7 @@ class _FitSchema(Schema[Config]):
             raise ConfigError(f"loss.quantiles takes two numbers, got {config.loss.quantiles}.")
 
 
-FIT = _FitSchema(Config, METHODS)
+FIT = _FitSchema(Config, METHODS, FORMAT_1)
 
 
 def task_configs(config: Config) -> dict[str, Config]:

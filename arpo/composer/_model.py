@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,8 @@ from arpo.evaluation._predictor import Predictor
 from arpo.evaluation._probes import probe_model
 from arpo.evaluation._scoring import Scoring
 from arpo.models._backbone import reopen_backbone
-from arpo.runs._folder import MANIFEST, METRICS, WEIGHTS, RunFolder
+from arpo.runs._folder import MANIFEST, METRICS, RESPELLING, WEIGHTS, RunFolder
+from arpo.spelling import Respeller
 from arpo.types import Progress, no_progress
 
 File = str | os.PathLike[str]
@@ -47,15 +49,31 @@ def load(path: File, *, task: str | None = None, run_code: bool = False) -> "Tra
         if name not in records:
             raise RunError(f"{folder.path}: {unknown('task', name, records)}")
         assembly = Assembly(config, reopen_backbone(manifest["backbone"]), records)
-        searched = folder.read_json(METRICS)["strategy"]["settings"] if folder.has(METRICS) else {}
+        metrics = folder.read_json(METRICS) if folder.has(METRICS) else {}
+        searched = metrics["strategy"]["settings"] if metrics else {}
         own, pairs = task_configs(config)[name], records[name]["pairs"]
         layout = assembly.tasks[name].layout
     except (KeyError, TypeError, StopIteration) as error:
         raise RunError(f"{folder.path / MANIFEST} is damaged: {error!r}") from None
     model = assembly.model(searched.get("invariant_share"))
     model.load_trained_weights(weights)
-    predictor = assembly.predictors(model)[name]
+    predictor = replace(
+        assembly.predictors(model)[name], respeller=_respeller(folder, name, metrics)
+    )
     return TrainedModel(predictor, NewRows(own, layout, pairs), records[name])
+
+
+def _respeller(folder: RunFolder, task: str, metrics: Mapping[str, Any]) -> Respeller | None:
+    """A file that the metrics call for must be there."""
+    record = metrics.get("stages", {}).get(task, {}).get("respelling")
+    if not (folder.has(RESPELLING) or (record and record["used"])):
+        return None
+    match folder.read_json(RESPELLING):
+        case dict(tasks) if task not in tasks:
+            return None
+        case dict(tasks) if isinstance(tasks[task], dict):
+            return Respeller(tasks[task])
+    raise RunError(f"{folder.path / RESPELLING} is damaged: it holds no list of words.")
 
 
 class TrainedModel:
@@ -66,6 +84,11 @@ class TrainedModel:
     def labels(self) -> list[str]:
         """As the training file spells them, in the order of `predict_proba`'s columns."""
         return list(self._predictor.task.labels)
+
+    @property
+    def respeller(self) -> Respeller | None:
+        """What respells each text before the model reads it, if anything does."""
+        return self._predictor.respeller
 
     def predict(self, texts: Iterable[Any]) -> list[Any]:
         """A label, number, choice, answer or list of completions for each row, as the task has it.
@@ -88,6 +111,7 @@ class TrainedModel:
         attacks: Sequence[str] = (),
         sample: int = 100,
         rows: int = 0,
+        suite: str | None = None,
         progress: Progress = no_progress,
     ) -> dict[str, Any]:
         """Scores labelled rows, as `arpo evaluate --json` does.
@@ -98,9 +122,11 @@ class TrainedModel:
             attacks: TextAttack recipes to run too: "deepwordbug", "pruthi" or "pwws".
             sample: How many rows face embedding PGD and those recipes. 0 skips PGD.
             rows: Scores a fixed sample of this many rows. 0 scores all.
+            suite: "text-v2" or "text-v1". The default is the run's own.
             progress: Called with the name of a stage, how much of it is done, and its total.
         """
-        scoring, predictor = Scoring(rows, sample, attacks), self._predictor
+        scoring = Scoring(rows, sample, attacks, suite=suite or self._rows.config.evaluation.suite)
+        predictor = self._predictor.remembering()
         examples = self._rows.labelled(file, overrides, self.labels)
         predictor.task.notify_of_cuts(examples)
         several = len({row.domain for row in examples}) > 1

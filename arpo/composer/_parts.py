@@ -11,6 +11,7 @@ from arpo.composer._assembly import Assembly
 from arpo.composer._schema import Config, LossConfig
 from arpo.data._corpus import Corpus
 from arpo.errors import ConfigError, InputError, MissingDependencyError, RunError, notify
+from arpo.evaluation._predictor import Predictor, States
 from arpo.gate import Gate, policies
 from arpo.losses import (
     AdaptiveTemperature,
@@ -26,7 +27,9 @@ from arpo.models._prompted import PromptedModel
 from arpo.models._transfer import inherit_all, inherit_invariant
 from arpo.perturb import Operator, Strategy, operators
 from arpo.runs._folder import WEIGHTS, RunFolder
+from arpo.training._head.recipe import HeadRecipe
 from arpo.training._objective import Objective
+from arpo.training._stages import Stages
 from arpo.training._strategies import Plan
 from arpo.training._team import Team
 from arpo.training._trackers import check_trackers
@@ -136,14 +139,17 @@ class Parts:
         corpora: Mapping[str, Corpus],
         usable: Mapping[str, Operator],
         inherited: Mapping[str, torch.Tensor] | None,
+        start: Mapping[str, torch.Tensor],
         plan: Plan,
     ) -> Trainer:
+        """`start` holds the weights of the readouts."""
         config, train, team = self.config, self.config.train, Team()
         if train.batch_size % team.size:
             raise ConfigError(
                 f"train.batch_size={train.batch_size} does not divide among {team.size} processes."
             )
         model = assembly.model(plan.settings.get("invariant_share"), split=self.has_terms)
+        model.load_readouts(start)
         if train.checkpointing:
             recompute_layers(model.body)
         chosen = [copy.copy(usable[name]) for name in plan.operators]
@@ -153,7 +159,7 @@ class Parts:
             name: Objective(
                 predictor,
                 corpora[name],
-                self._disentanglement(plan, model, predictor.task.classes, corpora[name]),
+                self._disentanglement(plan, predictor, corpora[name]),
                 Strategy(chosen, pool=corpora[name].train),
                 config.strategy.reach,
                 config.loss.pair,
@@ -174,8 +180,58 @@ class Parts:
             model, schedule, team, float16=float16, after=self._inherit(model, inherited)
         )
         return Trainer(
-            model, objectives, schedule, updates, self.gate(plan.theta), plan.alpha, team
+            model,
+            objectives,
+            schedule,
+            updates,
+            self.gate(plan.theta),
+            plan.alpha,
+            team,
+            keep_best=train.keep_best,
         )
+
+    def stages(
+        self, assembly: Assembly, corpora: Mapping[str, Corpus], frozen_states: dict[str, States]
+    ) -> Stages:
+        config, head = self.config, self.config.head
+        recipe = HeadRecipe(
+            head.penalty,
+            self._head_terms if head.split else None,
+            head.independence,
+            head.invariant_width,
+            head.search,
+            config.train.balanced,
+            config.seed,
+        )
+        return Stages(
+            corpora,
+            recipe,
+            assembly.frozen_predictors,
+            config.evaluation.baseline,
+            head.self_training,
+            config.model.respell,
+            frozen_states,
+        )
+
+    def _head_terms(
+        self, di_width: int, ds_width: int, labels: int, domains: int, weight: float
+    ) -> Disentanglement:
+        """The ridge objective already keeps the label in DI."""
+        return Disentanglement(
+            di_width,
+            labels,
+            domains,
+            specific_width=ds_width,
+            weights=TermWeights(weight, 0.1, 0, 0, conditional=weight / 4),
+            beta_invariant=0,
+            beta_specific=self.config.loss.beta_specific,
+            seed=self.config.seed,
+            **self._measures(),
+        )
+
+    def _measures(self) -> dict[str, Any]:
+        loss = self.config.loss
+        return {role: self.objects.get(f"loss.{role}", getattr(loss, role)) for role in _MEASURES}
 
     def _inherit(
         self, model: PromptedModel, weights: Mapping[str, torch.Tensor] | None
@@ -183,14 +239,14 @@ class Parts:
         """Returns what holds the kept weights still, if anything does."""
         if weights is None:
             return None
-        if self.config.transfer.keep == "all":
+        if self.config.transfer.keep == "all" or not model.tuning.length:
             inherit_all(model, weights)
             return None
         put_back = inherit_invariant(model, weights)
         return put_back if self.config.transfer.freeze else None
 
     def _disentanglement(
-        self, plan: Plan, model: PromptedModel, classes: int, corpus: Corpus
+        self, plan: Plan, predictor: Predictor, corpus: Corpus
     ) -> Disentanglement | None:
         if not self.has_terms:
             return None
@@ -199,16 +255,18 @@ class Parts:
             same: dict[str, Any] = {name: searched[name] for name in SEARCHED_LOSS_KEYS}
             quantiles = [searched["positive_quantile"], searched["negative_quantile"]]
             loss = replace(loss, **same, quantiles=quantiles)
+        di_width, ds_width = predictor.model.feature_widths(predictor.head)
         return Disentanglement(
-            model.feature_width,
-            classes,
+            di_width,
+            predictor.task.classes,
             len(corpus.domains),
             weights=_term_weights(loss),
             beta_invariant=loss.beta_invariant,
             beta_specific=loss.beta_specific,
             contrastive=_contrastive(loss),
             seed=self.config.seed,
-            **{role: self.objects.get(f"loss.{role}", getattr(loss, role)) for role in _MEASURES},
+            specific_width=ds_width,
+            **self._measures(),
         )
 
 

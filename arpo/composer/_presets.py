@@ -7,15 +7,21 @@ from arpo.losses import TermWeights
 
 # Tunings that change the body need smaller steps than a prompt does. Their heads do not.
 TUNING_RATES: dict[str, dict[str, Any]] = {
-    "lora": {"train.lr": 1e-3, "train.head_lr_factor": 3.0},
+    "lora": {"train.lr": 1.5e-3, "train.head_lr_factor": 2.0},
     "adapter": {"train.lr": 1e-3, "train.head_lr_factor": 3.0},
     "bitfit": {"train.lr": 3e-3},
     "full": {"train.lr": 5e-5, "train.head_lr_factor": 20.0},
 }
 
 
-def _baseline(tuning: str) -> dict[str, Any]:
-    return {
+_ONLY_THE_HEAD = {"head.split": False, "head.self_training": False, "model.respell": False}
+_NO_STAGE = _ONLY_THE_HEAD | {"head.closed_form": False, "train.keep_best": False}
+# What a run folder of format 1 did, in the keys that came after it.
+FORMAT_1 = _NO_STAGE | {"evaluation.suite": "text-v1", "evaluation.baseline": False}
+
+
+def _rival(tuning: str) -> dict[str, Any]:
+    return _ONLY_THE_HEAD | {
         "model": {"tuning": tuning},
         "strategy": {"operators": {"fgsm": 0.0}},
         "search": {"operators": []},
@@ -24,17 +30,19 @@ def _baseline(tuning: str) -> dict[str, Any]:
 
 METHODS: dict[str, dict[str, Any]] = {
     # The gate's own threshold of 0.3 is never reached on a hard task.
-    "arpo": {"gate.options.threshold": 0.1},
+    "arpo": {"gate.options.threshold": 0.1, "gate.options.window": 10},
+    "head": _rival("none") | {"train.steps": 0, "evaluation": {"suite_rows": 0, "probes": False}},
     **{
-        name: _baseline(name)
+        name: _rival(name)
         for name in ("prompt", "deep_prompt", "dept", "lora", "adapter", "bitfit", "full")
     },
-    "spot": _baseline("prompt") | {"transfer": {"keep": "all"}},
-    "pgd": _baseline("prompt")
+    "spot": _rival("prompt") | {"transfer": {"keep": "all"}},
+    "pgd": _rival("prompt")
     | {"gate.name": "always", "strategy.operators.pgd": 0.05, "strategy.reach": None},
     "paper": {
-        "model": {"prefix_length": 60},
-        "train": {"batch_size": 32, "lr": 1e-4, "head_lr_factor": 1.0},
+        **_NO_STAGE,
+        "model": {"tuning": "split_prefix", "prefix_length": 60},
+        "train": {"steps": 300, "batch_size": 32, "lr": 1e-4, "head_lr_factor": 1.0},
         "loss": {
             **TermWeights()._asdict(),
             "pair": 1.0,
@@ -58,7 +66,4 @@ DEMO: dict[str, Any] = {
         "target": [str(DEMO_FOLDER / "hotels.tsv")],
         "validation": 0.2,
     },
-    "train": {"steps": 120},
-    "gate": {"options": {"window": 10}},
-    "search": {"trials": 6, "initial": 4, "finalists": 1, "holdout": 0.15},
 }

@@ -23,13 +23,46 @@ def key(
 
 @dataclass
 class ModelConfig:
-    name: str = key("sentence-transformers/all-MiniLM-L6-v2", "A Hugging Face model, or a folder")
+    name: str | None = key(
+        None,
+        "A Hugging Face model, or a folder. null is e5-small-v2, or for extractive QA a DistilBERT "
+        "tuned on SQuAD",
+    )
     revision: str | None = key(None, "Its branch, tag or commit")
-    tuning: str = key("split_prefix", "What is trained beside the head", built=True)
+    tuning: str = key(
+        "lora",
+        "What is trained beside the head. Setting either prefix key makes it `split_prefix`",
+        built=True,
+    )
     options: dict[str, Any] = key({}, "That tuning's options, such as `rank`")
     prefix_length: int = key(20, "Prompt vectors", (1, _ANY))
     invariant_share: float = key(0.5, "The share of them that is DI", (0, 1))
     dtype: str = key("float32", "Of the frozen weights", ("float32", "bfloat16", "float16"))
+    pooling: str = key(
+        "auto",
+        "What a closed-form head reads of an encoder: the model's own choice, the `mean` state or "
+        "the `first`",
+        ("auto", "mean", "first"),
+    )
+    input_prefix: str | None = key(None, "Words before each text. null is the model's own")
+    respell: bool = key(True, "Respells unknown words before a classifier reads them")
+
+
+@dataclass
+class HeadConfig:
+    closed_form: bool = key(True, "Starts the head as a ridge fit to the untuned features")
+    penalty: float | None = key(
+        None, "Of that fit, in units of a feature's variance. null is searched for", (1e-6, _ANY)
+    )
+    split: bool = key(True, "Learns DI and DS as narrow maps, where there are two domains")
+    independence: float | None = key(
+        None, "The weight that keeps the domain out of DI. null is searched for", (0, _ANY)
+    )
+    invariant_width: int | None = key(None, "DI's width. null is searched for", (1, _ANY))
+    search: bool = key(
+        True, "Cross-validates those three. Without it they are 1, 0.5 and the labels"
+    )
+    self_training: bool = key(True, "Refits the head with its guesses at `data.unlabelled`")
 
 
 @dataclass
@@ -52,7 +85,7 @@ class DataConfig:
     source: list[str] = key([], "Labelled files to train on. Each is a domain")
     target: list[str] = key([], "Labelled files that are only scored")
     hold_out: list[str] = key([], "Domains of the source that become targets")
-    unlabelled: list[str] = key([], "Texts from other domains, for the disentanglement terms")
+    unlabelled: list[str] = key([], "Texts of the new domain, for self-training and the terms")
     pseudo_domains: int = key(0, "Clusters the training rows into this many domains", (0, 64))
     shots: int = key(0, "Trains on this many rows of each label. 0 is all", (0, _ANY))
     text: list[str] = key([], "The text column, or the two of a pair")
@@ -65,19 +98,24 @@ class DataConfig:
     no_label: list[str] | None = key(None, "Values that mark a row with no label")
     template: str = key("{text}", "Wraps each text, and is never perturbed")
     max_length: int = key(128, "Tokens kept from each row", (8, _ANY))
-    validation: float = key(0.15, "The share of each source held out", (0.001, 0.9))
+    validation: float = key(0.1, "The share of each source held out", (0.001, 0.9))
 
 
 @dataclass
 class TrainConfig:
-    steps: int = key(300, "Optimiser steps in each trial", (1, _ANY))
+    steps: int | None = key(
+        None,
+        "Optimiser steps in each trial. null is one pass over the rows, within bounds",
+        (0, _ANY),
+    )
     batch_size: int = key(16, "Rows in each batch, over all processes", (1, _ANY))
     accumulate: int = key(1, "Batches in each step", (1, _ANY))
-    lr: float = key(0.01, "The peak learning rate", (0, _ANY))
+    lr: float = key(0.01, "The peak learning rate of a prompt. LoRA's default is 0.0015", (0, _ANY))
     head_lr_factor: float = key(1.0, "The head's learning rate, as a multiple of that", (0, _ANY))
     weight_decay: float = key(0.01, "AdamW's", (0, _ANY))
     warmup: float = key(0.1, "The share of the steps over which the rate rises", (0, 1))
     balanced: bool = key(True, "Draws evenly from every domain and label")
+    keep_best: bool = key(True, "Ends at the best state by validation, which may be the start")
     mixed_precision: str = key("none", "Of training's products", ("none", "bfloat16", "float16"))
     checkpointing: bool = key(False, "Recomputes each layer in the backward pass, to save memory")
     save_every: float = key(30.0, "Seconds between checkpoints", (0, _ANY))
@@ -157,9 +195,11 @@ class EvaluationConfig:
     sample: int = key(0, "Rows of each target that face embedding PGD and `attacks`", (0, _ANY))
     attacks: list[str] = key([], "TextAttack recipes, such as `deepwordbug`")
     radii: list[float] = key([0.02, 0.05, 0.1], "Of embedding PGD, as shares of the mean norm")
-    suite_rows: int | None = key(None, "The most rows of each domain that face the text suite")
+    suite: str = key("text-v2", "The text attacks: `text-v2`, or `text-v1` for spelling alone")
+    suite_rows: int | None = key(60, "The most rows of each domain that face them. null is all")
     attack_sources: bool = key(True, "Whether the sources face it too, or only the targets")
     probes: bool = key(True, "Whether the features are probed and plotted")
+    baseline: bool = key(True, "Whether the closed-form head on the frozen model is scored too")
 
 
 @dataclass
@@ -168,6 +208,7 @@ class Config:
     out: str | None = key(None, "The run folder")
     method: str = key("arpo", "A preset, which any other key overrides")
     model: ModelConfig = field(default_factory=ModelConfig)
+    head: HeadConfig = field(default_factory=HeadConfig)
     data: DataConfig = field(default_factory=DataConfig)
     task: TaskConfig = field(default_factory=TaskConfig)
     tasks: dict[str, Any] = key({}, "More tasks by name, each with `data.*` and `task.*` keys")

@@ -58,13 +58,16 @@ def default_plan(parts: Parts, usable: Mapping[str, Operator]) -> Plan:
 
 def forks(parts: Parts) -> bool:
     search = parts.config.search
-    return search.trials > 1 and search.fork and not search.losses
+    return search.trials > 1 and search.fork and not search.losses and parts.config.train.steps != 0
 
 
 def build_search(parts: Parts, usable: Mapping[str, Operator], folder: RunFolder) -> Search | None:
     """Its first trials are the default strategy, no perturbation, and an earlier run's best."""
     config, search = parts.config, parts.config.search
     if not search.trials:
+        return None
+    if not config.train.steps:
+        notify("With train.steps=0 there is no strategy to search for.")
         return None
     if not usable and not search.losses:
         notify("There is no operator to search over, so the model is trained once.")

@@ -21,7 +21,7 @@ def run_figures(metrics: Mapping[str, Any]) -> dict[str, float]:
         for kind in ("linear", "mlp")
     }
     work = metrics["search"]["work"] if metrics["search"] else metrics["training_tokens"]
-    return means | probes | {_WORK: work}
+    return means | probes | {_WORK: work + metrics.get("start_tokens", 0)}
 
 
 def _target_figures(scores: Mapping[str, Any]) -> dict[str, float]:
@@ -29,6 +29,11 @@ def _target_figures(scores: Mapping[str, Any]) -> dict[str, float]:
     return (
         {name: scores[name]}
         | ({"text attack": scores[f"robust_{name}"]} if "suite" in scores else {})
+        | {
+            f"{level} attacks": own[name]
+            for level, own in scores.get("levels", {}).items()
+            if len(scores["levels"]) > 1
+        }
         | {recipe: result["accuracy"] for recipe, result in scores["textattack"].items()}
         | {f"PGD {radius}": result["accuracy"] for radius, result in radii.items()}
     )
@@ -48,7 +53,7 @@ def comparison_table(runs: Sequence[Mapping[str, Any]], methods: Sequence[str]) 
     baseline, table = columns(methods[0]), {}
     for method in methods:
         own = columns(method)
-        cost = sum(own.pop(_WORK)) / sum(baseline[_WORK])
+        cost = sum(own.pop(_WORK)) / max(1, sum(baseline[_WORK]))
         figures = {
             name: {"mean": statistics.fmean(values)}
             | (paired_difference(values, baseline[name]) if name in baseline else {})

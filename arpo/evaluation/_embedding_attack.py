@@ -19,7 +19,7 @@ def merits_under_pgd(
     the loss is the margin, which does not saturate. So more steps only extend the same path, and
     cannot help the defender.
     """
-    merits = torch.ones(len(examples))
+    merits, examples = torch.ones(len(examples)), predictor.respelt(examples)
     for rows in predictor.batches(examples):
         merits[rows] = _attack(predictor, [examples[i] for i in rows], radius, steps, restarts)
     return merits

@@ -1,27 +1,51 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
 from arpo.models._prompted import PromptedModel
+from arpo.spelling import Respeller
 from arpo.tasks import Task
 from arpo.types import Batch, Example, ModelOutput
 
 T = TypeVar("T")
+States = dict[bytes, list[Tensor | None]]
+_BATCH_ROWS = 48
 
 
 @dataclass(frozen=True)
 class Predictor:
-    """A model with one of its tasks, run on any number of examples."""
+    """A model with one of its tasks, run on any number of examples.
+
+    Attributes:
+        respeller: Stands before the model for every method that takes examples.
+        states: What the backbone gave for each sequence so far. See `remembering`.
+    """
 
     model: PromptedModel
     task: Task
     head: int = 0
+    respeller: Respeller | None = None
+    states: States | None = None
 
     def __call__(self, batch: Batch, embeddings: Tensor | None = None) -> ModelOutput:
-        return self.model(batch, embeddings, self.head)
+        if self.states is None or embeddings is not None:
+            return self.model(batch, embeddings, self.head)
+        return self.model.read_out(self._recalled(batch, self.states), self.head)
+
+    def remembering(self, states: States | None = None) -> "Predictor":
+        """One that runs the backbone once for each distinct sequence, where it has a readout.
+
+        Only that readout may change while it is in use.
+        """
+        if self.model.readout(self.head) is None or (states is None and self.states is not None):
+            return self
+        return replace(self, states={} if states is None else states)
+
+    def respelt(self, examples: Sequence[Example]) -> Sequence[Example]:
+        return self.respeller(examples) if self.respeller else examples
 
     def generate(self, batch: Batch, **options: Any) -> list[str]:
         return self.model.generate(batch, self.head, **options)
@@ -30,7 +54,7 @@ class Predictor:
         """Indices, in batches of like length."""
         lengths = [len(row.text) + len(row.pair or "") for row in examples]
         order = sorted(range(len(examples)), key=lengths.__getitem__)
-        size = 16 if self.task.head.kind in ("span", "tokens") else 48
+        size = 16 if self.task.head.kind in ("span", "tokens") else _BATCH_ROWS
         for start in range(0, len(order), size):
             yield order[start : start + size]
 
@@ -51,7 +75,9 @@ class Predictor:
 
     def features(self, examples: Sequence[Example]) -> dict[str, Tensor]:
         """Those of "invariant", "specific" and "head" that the model has."""
-        names = ("invariant", "specific", "head") if self.model.is_split else ("head",)
+        readout = self.model.readout(self.head)
+        split = self.model.is_split or (readout is not None and readout.is_split)
+        names = ("invariant", "specific", "head") if split else ("head",)
 
         def of(rows: Sequence[Example]) -> Iterable[tuple[Tensor, ...]]:
             out = self(self.task.encode(rows))
@@ -61,10 +87,26 @@ class Predictor:
         return dict(zip(names, map(torch.stack, columns), strict=True))
 
     @torch.no_grad()
+    def _recalled(self, batch: Batch, states: States) -> ModelOutput:
+        tokens = batch.input_ids.where(batch.attention_mask.bool(), -1).int().cpu().numpy()
+        keys = [line[line >= 0].tobytes() for line in tokens]
+        if new := {key: index for index, key in enumerate(keys) if key not in states}:
+            chosen = torch.tensor(list(new.values()), device=batch.owner.device)
+            part = Batch._make(None if field is None else field[chosen] for field in batch)
+            part = part._replace(owner=torch.arange(len(new)).to(chosen))
+            out = self.model.run_backbone(part, None, self.head)[1:]
+            for at, key in enumerate(new):
+                states[key] = [None if field is None else field[at] for field in out]
+        columns: Any = zip(*(states[key] for key in keys), strict=True)
+        read, *parts = (None if own[0] is None else torch.stack(own) for own in columns)
+        assert read is not None
+        return ModelOutput(read, read, *parts)
+
+    @torch.no_grad()
     def _each(
         self, examples: Sequence[Example], of: Callable[[Sequence[Example]], Iterable[T]]
     ) -> list[T]:
-        results: dict[int, T] = {}
+        results, examples = dict[int, T](), self.respelt(examples)
         for rows in self.batches(examples):
             results.update(zip(rows, of([examples[i] for i in rows]), strict=True))
         return [results[i] for i in range(len(examples))]

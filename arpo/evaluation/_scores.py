@@ -2,16 +2,19 @@
 
 import heapq
 import random
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
 
-from arpo.evaluation import _text_suite
+from arpo.evaluation._character_attacks import at_random
 from arpo.evaluation._embedding_attack import merits_under_pgd
 from arpo.evaluation._intervals import share
 from arpo.evaluation._predictor import Predictor
+from arpo.evaluation._suites import LATEST, SUITES
+from arpo.evaluation._verdict import guessing_accuracy
 from arpo.tasks import Task
+from arpo.tasks._classification import Decision
 from arpo.types import Example, Progress
 
 _PGD_STEPS, _PGD_RESTARTS = 10, 2
@@ -30,17 +33,27 @@ def fixed_sample(examples: Sequence[Example], rows: int, seed: int = 0) -> list[
 
 
 def clean_scores(predictor: Predictor, examples: Sequence[Example]) -> dict[str, Any]:
-    task = predictor.task
-    figures = _metrics(task, predictor.predict(examples), examples)
-    return {"rows": len(examples), "metric": task.metric, **figures}
+    return _clean(predictor.task, predictor.predict(examples), examples)
+
+
+def _clean(task: Task, predictions: Sequence[Any], examples: Sequence[Example]) -> dict[str, Any]:
+    scores = {"rows": len(examples), "metric": task.metric, **_metrics(task, predictions, examples)}
+    return scores | (
+        {"majority": guessing_accuracy(examples)} if isinstance(task, Decision) else {}
+    )
 
 
 def text_scores(
-    predictor: Predictor, examples: Sequence[Example], progress: Progress, stage: str
+    predictor: Predictor,
+    examples: Sequence[Example],
+    progress: Progress,
+    stage: str,
+    suite: str = LATEST,
 ) -> dict[str, Any]:
     """The task's metrics: clean, under each attack, and with each row's worst prediction."""
     task, clean = predictor.task, list[Any]()
-    attacked: dict[str, list[Any]] = {name: [] for name in _text_suite.ATTACKS}
+    attacks = {name: attack for level in SUITES[suite].values() for name, attack in level.items()}
+    attacked: dict[str, list[Any]] = {name: [] for name in attacks}
     flips = []
     for start in range(0, len(examples), _CHUNK_ROWS):
         progress(stage, start, len(examples))
@@ -48,7 +61,7 @@ def text_scores(
         said = predictor.predict(rows)
         scores = list(map(task.score, said, rows))
         worth = [i for i, score in enumerate(scores) if score > task.lowest_score]
-        for name, attack in _text_suite.ATTACKS.items():
+        for name, attack in attacks.items():
             edited, worse = attack([rows[i] for i in worth], predictor.margins), list(said)
             for i, row, answer in zip(worth, edited, predictor.predict(edited), strict=True):
                 if task.score(answer, rows[i]) < scores[i]:
@@ -57,16 +70,19 @@ def text_scores(
             attacked[name] += worse
         clean += said
     progress(stage, len(examples), len(examples))
-    worst = [
-        min(answers, key=lambda answer: task.score(answer, row))
-        for row, *answers in zip(examples, *attacked.values(), strict=True)
-    ]
+
+    def at_worst(names: Iterable[str]) -> dict[str, Any]:
+        worst = [
+            min(answers, key=lambda answer: task.score(answer, row))
+            for row, *answers in zip(examples, *(attacked[name] for name in names), strict=True)
+        ]
+        return _metrics(task, worst, examples)
+
     return {
-        "rows": len(examples),
-        "metric": task.metric,
-        **_metrics(task, clean, examples),
-        **{f"robust_{name}": value for name, value in _metrics(task, worst, examples).items()},
-        "suite": _text_suite.VERSION,
+        **_clean(task, clean, examples),
+        **{f"robust_{name}": value for name, value in at_worst(attacks).items()},
+        "suite": suite,
+        "levels": {level: at_worst(names) for level, names in SUITES[suite].items()},
         "attacks": {name: _metrics(task, said, examples) for name, said in attacked.items()},
         "flipped": _few_flips(flips),
     }
@@ -115,18 +131,24 @@ def _mistyped(word: str, rng: random.Random) -> str:
     return word[:at] + chr(ord("a") + int(rng.random() * 26)) + word[at + 1 :]
 
 
+def validation_merit(predictor: Predictor, examples: Sequence[Example]) -> float:
+    """Accuracy, or its stand-in for a task with no right option, on a few hundred rows."""
+    sample = fixed_sample(examples, _SEARCH_ROWS)
+    return float(predictor.task.merits(predictor.margins(sample)).double().mean())
+
+
 def search_scores(predictor: Predictor, examples: Sequence[Example]) -> dict[str, float]:
     """Robustness is the mean merit under random wrong letters and under two steps of PGD.
 
     The reporting suite has neither, so the search cannot fit itself to the reported figure.
     """
     sample, merits = fixed_sample(examples, _SEARCH_ROWS), predictor.task.merits
-    mistyped = _text_suite.at_random("search", _mistyped)(sample, predictor.margins)
+    mistyped = at_random("search", _mistyped)(sample, predictor.margins)
     attacked = [
         merits(predictor.margins(mistyped)),
         merits_under_pgd(predictor, sample, 0.05, steps=2, restarts=1),
     ]
     return {
-        "accuracy": float(merits(predictor.margins(sample)).double().mean()),
+        "accuracy": validation_merit(predictor, sample),
         "robustness": float(torch.cat(attacked).double().mean()),
     }

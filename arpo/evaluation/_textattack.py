@@ -52,8 +52,9 @@ class _Classifier:
     def predict_proba(self, texts: Sequence[Any]) -> Tensor:
         pairs = ((text, None) if isinstance(text, str) else text for text in texts)
         rows = [Example(text, pair=pair, template=self.template) for text, pair in pairs]
+        read = self.predictor.respelt(rows)
         # An attack edits words beyond the cut too, and the model reads all of those texts alike.
-        keys = [own[0]["id"].tobytes() for own in self.predictor.task.sequences(rows)]
+        keys = [own[0]["id"].tobytes() for own in self.predictor.task.sequences(read)]
         new = {key: row for key, row in zip(keys, rows, strict=True) if key not in self.known}
         self.known.update(zip(new, self.predictor.logits([*new.values()]), strict=True))
         return torch.stack([self.known[key] for key in keys]).softmax(-1)

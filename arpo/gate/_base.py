@@ -44,7 +44,7 @@ class Gate:
 
         In a `torch.distributed` group, loss and gradient are averaged, so all processes agree.
         """
-        state = self._states.setdefault(task, {"step": 0, "weight": 0.0, "changed": 0})
+        state = self._state(task)
         value = torch.as_tensor(loss, dtype=torch.float64).detach()
         require(value.numel() == 1, f"loss must be one number, got shape {tuple(value.shape)}.")
         number = float(_across_processes(value))
@@ -62,6 +62,14 @@ class Gate:
         state["weight"] = float(weight)
         return state["weight"]
 
+    def start_from(self, loss: float, *, task: str = "") -> None:
+        """Measures progress from this loss, and not from that of the first steps.
+
+        For a model that has learnt much before its first step, pass the loss of one that has not:
+        `gate.start_from(math.log(classes))`.
+        """
+        self._state(task)["untrained_loss"] = float(loss)
+
     def decide(self, state: State, loss: float, gradient: Tensor | None) -> tuple[float, str]:
         """The weight, and the reason for it.
 
@@ -69,6 +77,9 @@ class Gate:
         It holds `step` (from 1), the last `weight`, and the step at which it last `changed` side.
         """
         raise NotImplementedError
+
+    def _state(self, task: str) -> State:
+        return self._states.setdefault(task, {"step": 0, "weight": 0.0, "changed": 0})
 
     def state_dict(self) -> dict[str, Any]:
         return {

@@ -51,7 +51,7 @@ def track_progress(
     """The winsorised loss, and the share by which its average has fallen from the start (Eq. 6)."""
     recent = state["recent"] = [*state.get("recent", [])[1 - averager.window :], loss]
     if state["step"] <= min(5, averager.window):
-        state["start"] = statistics.median(recent)
+        state["start"] = state.get("untrained_loss", statistics.median(recent))
     steady = winsorised(loss, recent, deviations)
     level, start = averager.add(state, "level", steady), state["start"]
     return steady, min(1.0, max(0.0, (start - level) / abs(start))) if start else 0.0

@@ -51,7 +51,7 @@ class Disentanglement:
     nothing here belongs in the caller's optimiser.
 
     Args:
-        width: The number of DI features, and of DS features.
+        width: The number of DI features, and of DS features unless `specific_width` is given.
         labels: The number of classes.
         domains: The number of domains.
         weights: A term of weight 0 is not computed.
@@ -64,6 +64,7 @@ class Disentanglement:
         condition_with: The same, for the conditional term.
         contrastive: Each of DI and DS gets a copy.
         seed: For the critics.
+        specific_width: The number of DS features.
     """
 
     def __init__(
@@ -80,6 +81,7 @@ class Disentanglement:
         condition_with: Measure = "hsic",
         contrastive: ContrastiveLoss | None = None,
         seed: int = 0,
+        specific_width: int | None = None,
     ) -> None:
         require(min(weights) >= 0, f"Weights cannot be negative, got {weights}.")
         self.weights, self.beta_invariant, self.beta_specific = (
@@ -87,14 +89,14 @@ class Disentanglement:
             beta_invariant,
             beta_specific,
         )
-        self._has_domains = domains > 1
+        self._has_domains, ds_width = domains > 1, specific_width or width
         contrastive = ContrastiveLoss() if contrastive is None else contrastive
         self._parts: dict[str, Any] = {
             "di_domain": _build(minimize_with, width, domains, labels, seed),
             "di_label": _build(maximize_with, width, labels, 0, seed + 1),
-            "ds_domain": _build(maximize_with, width, domains, 0, seed + 2),
-            "ds_label": _build(minimize_with, width, labels, 0, seed + 3),
-            "di_ds_given_label": _build(condition_with, width, width, labels, seed + 4),
+            "ds_domain": _build(maximize_with, ds_width, domains, 0, seed + 2),
+            "ds_label": _build(minimize_with, ds_width, labels, 0, seed + 3),
+            "di_ds_given_label": _build(condition_with, width, ds_width, labels, seed + 4),
             "di_ds": AdaptiveHSIC(),
             "di_pairs": copy.deepcopy(contrastive),
             "ds_pairs": copy.deepcopy(contrastive),

@@ -13,6 +13,14 @@ from arpo.models._layers import body_of, is_linear, layers_of
 from arpo.models._tunings import Tuning, tunings
 
 
+@tunings.register("none")
+class NoTuning(Tuning):
+    """Leaves the backbone as it is."""
+
+    def __init__(self, backbone: Any) -> None:
+        super().__init__(backbone)
+
+
 @tunings.register("lora")
 class LoRA(Tuning):
     """PEFT's low-rank update of every linear layer in the blocks, scaled by alpha / rank."""

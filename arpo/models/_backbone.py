@@ -10,8 +10,9 @@ from torch import nn
 
 from arpo._seeding import seeded
 from arpo.errors import ConfigError
+from arpo.models._conventions import own_input_prefix, own_pooling
 from arpo.models._frozen_linear import speed_up
-from arpo.models._hub import check_unchanged, loading, pinned
+from arpo.models._hub import check_unchanged, identity, loading, pinned
 from arpo.types import Family, Head
 
 _ENCODER_CLASSES = {
@@ -20,6 +21,8 @@ _ENCODER_CLASSES = {
     "words": "AutoModelForMaskedLM",
 }
 _LANGUAGE_CLASSES = {"causal": "AutoModelForCausalLM", "encoder_decoder": "AutoModelForSeq2SeqLM"}
+# What the record of a backbone lacks in a run folder of format 1.
+FORMAT_1_BACKBONE = {"pooling": "first", "input_prefix": ""}
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,13 @@ class Backbone:
     tokenizer: Any
     family: Family
     positions: int  # how many tokens it can read at once, the prefix included
+    pooling: str  # what a closed-form head reads of an encoder: "mean" or "first"
+    input_prefix: str  # the words before each text
+
+    def record(self) -> dict[str, Any]:
+        """What `reopen_backbone` takes."""
+        conventions = {"pooling": self.pooling, "input_prefix": self.input_prefix}
+        return identity(self.name, self.revision) | conventions
 
     def load(self, heads: Sequence[Head], seed: int, dtype: torch.dtype) -> nn.ModuleList:
         """A network for each head, all on one frozen body. Only new layers have a gradient."""
@@ -94,7 +104,13 @@ def process_state() -> Any:
     return PartialState(cpu=not torch.accelerator.is_available())
 
 
-def open_backbone(name: str, revision: str | None = None) -> Backbone:
+def open_backbone(
+    name: str,
+    revision: str | None = None,
+    pooling: str = "auto",
+    input_prefix: str | None = None,
+) -> Backbone:
+    """The pooling and the input prefix are the model's own unless they are given."""
     import transformers
 
     options: dict[str, Any] = {"revision": revision, "trust_remote_code": False}
@@ -102,13 +118,19 @@ def open_backbone(name: str, revision: str | None = None) -> Backbone:
         config = transformers.AutoConfig.from_pretrained(name, **options)
         family = _family(config, name)
         tokenizer = transformers.AutoTokenizer.from_pretrained(name, **options)
+        pooling = own_pooling(name, revision) if pooling == "auto" else pooling
+        input_prefix = own_input_prefix(name, revision) if input_prefix is None else input_prefix
     if not tokenizer.is_fast:
         raise ConfigError(f"{name} has no fast tokenizer, which is needed to map words to tokens.")
-    return Backbone(*pinned(name, revision), config, tokenizer, family, _positions(config, family))
+    positions = _positions(config, family)
+    return Backbone(
+        *pinned(name, revision), config, tokenizer, family, positions, pooling, input_prefix
+    )
 
 
 def reopen_backbone(recorded: Mapping[str, Any]) -> Backbone:
-    backbone = open_backbone(recorded["name"], recorded["revision"])
+    known = {**FORMAT_1_BACKBONE, **recorded}
+    backbone = open_backbone(*(known[k] for k in ("name", "revision", "pooling", "input_prefix")))
     check_unchanged(recorded)
     return backbone
 

@@ -1,6 +1,7 @@
 """Models whose prefix sees the text: encoders, and encoder-decoders."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -28,6 +29,22 @@ class EncoderPasses(Passes):
             else:
                 logits = self.network(**inputs).logits
         return ModelOutput(logits, states[0][each, read], *self._features(states[0], rows))
+
+
+@dataclass
+class PooledPasses(Passes):
+    """An encoder's pooled state, for a `Readout`. The network's own head is not used."""
+
+    pooling: str
+
+    def run(self, rows: Rows) -> ModelOutput:
+        inputs = self._after_prefix(rows)
+        hidden = self.network.base_model(**inputs)[0]
+        pooled = hidden[:, 0]
+        if self.pooling == "mean":  # embedding models are trained at unit length
+            mean = masked_mean(hidden.float(), inputs["attention_mask"])
+            pooled = torch.nn.functional.layer_norm(mean, mean.shape[-1:], eps=1e-12)
+        return ModelOutput(pooled, pooled, *self._features(hidden, rows))
 
 
 class EncoderDecoderPasses(Passes):

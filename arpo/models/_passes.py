@@ -39,7 +39,7 @@ class Passes:
 
     network: Any
     head: Head
-    linear: nn.Linear | None  # the trained head, where the network has none of its own
+    linear: nn.Module | None  # the trained head, where the network has none of its own
     tuning: Tuning
     tokenizer: Any
 

@@ -1,7 +1,7 @@
 """A frozen backbone with a tuning, and a head for each task."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from typing import Any
 
 import torch
@@ -10,15 +10,18 @@ from torch import Tensor, nn
 from arpo.errors import RunError
 from arpo.models._backbone import Backbone, light_copy
 from arpo.models._causal import CausalPasses
-from arpo.models._encoders import EncoderDecoderPasses, EncoderPasses
+from arpo.models._encoders import EncoderDecoderPasses, EncoderPasses, PooledPasses
 from arpo.models._last_layer import trim_last_layer
 from arpo.models._layers import body_of
 from arpo.models._passes import Passes, Rows
+from arpo.models._readout import Readout
+from arpo.models._stock_head import can_pool
 from arpo.models._tunings import Tuning
 from arpo.types import NO_TOKEN, Batch, Head, ModelOutput
 
 _USUAL_HEAD_INPUT = 0.25
 _MOST_HEAD_RATE = 5.0
+_READOUT_RATE = 0.3
 
 
 class PromptedModel(nn.Module):
@@ -27,6 +30,7 @@ class PromptedModel(nn.Module):
     Args:
         split: Gives DI and DS features even where the tuning has no slots for them.
         pack_limit: For a causal model, from `pack_limit`.
+        readouts: The heads that are a `Readout` of the pooled state, in place of the network's own.
 
     Attributes:
         tokens_seen: Real tokens pushed through the backbone. A pass with no gradient counts half.
@@ -41,6 +45,7 @@ class PromptedModel(nn.Module):
         *,
         split: bool = False,
         pack_limit: int = 0,
+        readouts: Collection[int] = (),
     ) -> None:
         super().__init__()
         self.backbone, self.heads, self.tokens_seen = backbone, list(heads), 0.0
@@ -54,17 +59,38 @@ class PromptedModel(nn.Module):
             {
                 str(index): _linear(head, self._width)
                 for index, head in enumerate(heads)
-                if head.is_trained and backbone.family != "encoder"
+                if head.is_trained and backbone.family != "encoder" and index not in readouts
             }
         )
-        self.head_parameters = [*self.linears.parameters(), *_trained(self.networks).values()]
+        bias = backbone.family != "causal"
+        self.readouts = nn.ModuleDict(
+            {str(i): Readout(self._width, heads[i].outputs, bias=bias) for i in readouts}
+        )
+        self._freeze_unused_heads(readouts)
+        self.head_parameters = [
+            *self.linears.parameters(),
+            *self.readouts.parameters(),
+            *_trained(self.networks).values(),
+        ]
         tuning.adapt(self.body)
+        reads_mean = bool(readouts) and backbone.family == "encoder" and backbone.pooling == "mean"
+        # PEFT cannot add a layer behind a prompt, so an export needs the last one for the pooling.
+        self.skips_last_layer = (
+            reads_mean
+            and len(readouts) == len(heads)
+            and tuning.length > 0
+            and can_pool(backbone.config)
+            and backbone.config.num_hidden_layers > 1
+        )
+        if self.skips_last_layer:
+            del self.body.encoder.layer[-1]
         self.to(self.device).eval()
         for weight in _trained(self).values():
             weight.data = weight.data.float()
         self._passes = [self._passes_for(index, pack_limit) for index in range(len(heads))]
         self.is_split = split or self._passes[0].has_slot_features
-        if backbone.family == "encoder" and all(head.kind == "sequence" for head in heads):
+        sequences = all(head.kind == "sequence" for head in heads)
+        if backbone.family == "encoder" and sequences and not reads_mean:
             trim_last_layer(self.body, max(1, self.is_split * tuning.length), self._read_a_sample)
             self.tokens_seen = 0.0
 
@@ -72,18 +98,37 @@ class PromptedModel(nn.Module):
     def body(self) -> Any:
         return body_of(self.networks[0])
 
-    @property
-    def feature_width(self) -> int:
-        return self._width // (1 if self._passes[0].has_slot_features else 2)
+    def readout(self, head: int) -> Readout | None:
+        return getattr(self.readouts, str(head), None)
+
+    def feature_widths(self, head: int) -> tuple[int, int]:
+        """Of DI and of DS."""
+        if (readout := self.readout(head)) and readout.is_split:
+            return readout.invariant.shape[1], readout.specific.shape[1]
+        width = self._width // (1 if self._passes[0].has_slot_features else 2)
+        return width, width
 
     def trained_parameters(self) -> dict[str, nn.Parameter]:
         return _trained(self)
 
     def trained_weights(self) -> dict[str, Tensor]:
-        return {name: weight.detach().cpu().clone() for name, weight in _trained(self).items()}
+        return {name: weight.detach().cpu().clone() for name, weight in self._saved().items()}
+
+    def readout_weights(self) -> dict[str, Tensor]:
+        return {k: w for k, w in self.trained_weights().items() if k.startswith("readouts.")}
+
+    def load_readouts(self, weights: Mapping[str, Tensor]) -> None:
+        """Takes those of `weights` that belong to a readout, whatever their widths."""
+        for index in map(int, self.readouts):
+            start = f"readouts.{index}."
+            own = {k.removeprefix(start): w for k, w in weights.items() if k.startswith(start)}
+            if own and (readout := self.readout(index)):
+                readout.load(own)
 
     def load_trained_weights(self, weights: Mapping[str, Tensor]) -> None:
-        wanted = {name: weight.shape for name, weight in _trained(self).items()}
+        with suppress(RuntimeError):  # named below
+            self.load_readouts(weights)
+        wanted = {name: weight.shape for name, weight in self._saved().items()}
         if wanted != {name: weight.shape for name, weight in weights.items()}:
             raise RunError(
                 "The saved weights do not fit this backbone. Has it changed since the run?"
@@ -94,7 +139,10 @@ class PromptedModel(nn.Module):
         """A multiple of the learning rate, for an encoder's head that reads unusually small values.
 
         Adam moves a logit in proportion to the head's input, and an untrained pooler shrinks that.
+        A readout is fitted already, and takes smaller steps.
         """
+        if len(self.readouts) == len(self.heads):
+            return _READOUT_RATE
         if self.backbone.family != "encoder" or any(own.kind != "sequence" for own in self.heads):
             return 1.0
         sizes: list[float] = []
@@ -117,6 +165,16 @@ class PromptedModel(nn.Module):
 
     def forward(self, batch: Batch, embeddings: Tensor | None = None, head: int = 0) -> ModelOutput:
         """`embeddings` stand in for `embed(batch)`."""
+        return self.read_out(self.run_backbone(batch, embeddings, head), head)
+
+    def read_out(self, out: ModelOutput, head: int) -> ModelOutput:
+        """Applies that head's readout, if it has one, to the output of `run_backbone`."""
+        if (readout := self.readout(head)) is None:
+            return out
+        logits, *maps = readout(out.z_head)
+        return ModelOutput(logits, out.z_head, *(maps if readout.is_split else out[2:]))
+
+    def run_backbone(self, batch: Batch, embeddings: Tensor | None, head: int) -> ModelOutput:
         passes, rows = self._passes[head], self._rows(batch, embeddings)
         sizes = rows.mask.sum(1)
         if rows.answers is not None:
@@ -155,10 +213,20 @@ class PromptedModel(nn.Module):
             tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False
         )
 
+    def _saved(self) -> dict[str, Tensor]:
+        every = {**_trained(self), **dict(self.readouts.named_buffers("readouts"))}
+        return {name: weight for name, weight in every.items() if weight.numel()}
+
+    def _freeze_unused_heads(self, readouts: Collection[int]) -> None:
+        others = (own for index, own in enumerate(self.networks) if index not in readouts)
+        used = {weight for network in others for weight in network.parameters()}
+        for weight in set(self.networks.parameters()) - used:
+            weight.requires_grad_(False)
+
     def _read_a_sample(self) -> Tensor:
         ids = torch.arange(5, 9, device=self.device)[None]
         batch = Batch(ids, torch.ones_like(ids), None, ids > 0, ids.new_zeros(1), ids)
-        out = self(batch, self.embed(batch).detach().requires_grad_())
+        out = self.run_backbone(batch, self.embed(batch).detach().requires_grad_(), 0)
         return torch.cat([part[0] for part in out if part is not None])
 
     def _rows(self, batch: Batch, embeddings: Tensor | None) -> Rows:
@@ -178,7 +246,8 @@ class PromptedModel(nn.Module):
         return torch.autocast(self.device.type, self._dtype)
 
     def _passes_for(self, index: int, pack_limit: int) -> Passes:
-        linear = getattr(self.linears, str(index), None)
+        reads_out = self.readout(index) is not None
+        linear = nn.Identity() if reads_out else getattr(self.linears, str(index), None)
         parts = (
             self.networks[index],
             self.heads[index],
@@ -188,6 +257,8 @@ class PromptedModel(nn.Module):
         )
         if self.backbone.family == "causal":
             return CausalPasses(*parts, pack_limit)
+        if self.backbone.family == "encoder" and reads_out:
+            return PooledPasses(*parts, self.backbone.pooling)
         return (EncoderPasses if self.backbone.family == "encoder" else EncoderDecoderPasses)(
             *parts
         )

@@ -8,12 +8,14 @@ from typing import Any
 
 from markupsafe import Markup
 
+from arpo.evaluation._verdict import guessing_warning
 from arpo.report import _search
 from arpo.report._charts import Point, chart, smoothed
 from arpo.report._html import estimate, join, section, side_by_side, table, tag
+from arpo.report._stages import score_notes, stage_lines
 from arpo.runs._folder import FULL, METRICS, RunFolder, trial_file
 
-_FEATURES = {"invariant": "DI", "specific": "DS", "head": "The head's input"}
+_FEATURES = {"invariant": "DI", "specific": "DS", "head": "The backbone's state"}
 _TASK_TERMS = ("task", "perturbed")
 
 
@@ -22,7 +24,10 @@ def sections(folder: RunFolder) -> Iterator[Markup]:
     yield _answer(metrics, folder.manifest())
     if metrics["search"]:
         yield from _search.sections(metrics["search"], metrics["trial"])
-    yield training_curves(folder.read_json(trial_file(metrics["trial"], FULL))["steps"])
+    if lines := stage_lines(metrics):
+        yield section("Stages", "What each stage chose.", tag("ul", [tag("li", x) for x in lines]))
+    if steps := folder.read_json(trial_file(metrics["trial"], FULL))["steps"]:
+        yield training_curves(steps)
     if metrics["projection"]:
         yield _projection(metrics["projection"])
     if metrics["probes"]:
@@ -45,19 +50,29 @@ def _answer(metrics: Mapping[str, Any], manifest: Mapping[str, Any]) -> Markup:
         if metrics["search"]
         else "One training"
     )
-    about = (
-        f"{origin} on {manifest['backbone']['name']}, with "
+    backbone, baseline = manifest["backbone"]["name"], metrics.get("baseline") or {}
+    training = (
+        f"{origin} on {backbone}, with "
         f"{_search.described(metrics['strategy'], metrics['objectives'])}. "
-        f"It cost {metrics['objectives']['cost']:.2f} times as much as clean training. Sources are "
-        "scored on rows that neither training nor the search saw. Attacked is each row's worst "
-        "case under four spelling attacks, and ranges are 95% intervals."
+        f"It cost {metrics['objectives']['cost']:.2f} times as much as clean training."
     )
+    about = [
+        f"No tuning, on {backbone}." if metrics.get("steps") == 0 else training,
+        "Sources are scored on held-out rows, and ranges are 95% intervals.",
+        *score_notes(metrics),
+    ]
+    warnings = [
+        tag("p", tag("mark", f"On {name}: {warning}"))
+        for _, name, scores in _domains(metrics)
+        if (warning := guessing_warning(scores))
+    ]
     rows = [
         (
             name,
             role,
             scores["rows"],
             scores["metric"],
+            _figure(own, "") if (own := baseline.get(role, {}).get(name)) else "-",
             _figure(scores, ""),
             _figure(scores, "robust_"),
         )
@@ -65,8 +80,9 @@ def _answer(metrics: Mapping[str, Any], manifest: Mapping[str, Any]) -> Markup:
     ]
     return section(
         "The chosen model",
-        about,
-        table(("Domain", "Role", "Rows", "Metric", "Clean", "Attacked"), rows),
+        " ".join(about),
+        warnings,
+        table(("Domain", "Role", "Rows", "Metric", "Baseline", "Clean", "Attacked"), rows),
     )
 
 

@@ -14,10 +14,12 @@ from torch import Tensor
 from arpo.errors import RunError
 from arpo.runs._state import loads
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 CONFIG = "config.yaml"
 WEIGHTS = "model.safetensors"
+START = "start.safetensors"
+RESPELLING = "respelling.json"
 METRICS = "metrics.json"
 TRIALS = "trials.json"
 VALIDATION = "validation.json"

@@ -1,3 +1,4 @@
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -62,7 +63,7 @@ class Classification(Decision):
         super().__init__(tokeniser)
         self.labels, self.classes = list(labels), len(labels)
         self._indices: dict[str | None, int] = {label: i for i, label in enumerate(labels)}
-        self.head = Head("sequence", len(labels))
+        self.head, self.untrained_loss = Head("sequence", len(labels)), math.log(len(labels))
         if label_words or tokeniser.family == "encoder_decoder":
             self.head = Head("words", words=self._word_tokens(label_words or {}))
 

@@ -21,6 +21,7 @@ class Regression(Task):
     metric = "pearson"
     lowest_score = -float("inf")
     classes = 3
+    untrained_loss = 1.0
     head = Head("sequence", 1)
 
     def __init__(self, tokeniser: Tokeniser, *, mean: float, deviation: float) -> None:
@@ -40,7 +41,10 @@ class Regression(Task):
 
     def classes_of(self, logits: Tensor, batch: Batch) -> Tensor:
         values = torch.where(batch.targets.isnan(), logits[:, 0], batch.targets)
-        return (values > -_TERCILE).long() + (values > _TERCILE)
+        return self.classes_of_targets(values)
+
+    def classes_of_targets(self, targets: Tensor) -> Tensor:
+        return (targets > -_TERCILE).long() + (targets > _TERCILE)
 
     def predict(self, model: Model, examples: Sequence[Example]) -> list[float]:
         standard = model(self.encode(examples)).logits[:, 0].tolist()

@@ -29,6 +29,9 @@ class Task:
         lowest_score: What `score` gives a prediction that no attack could make worse.
         classes: How many values `classes_of` has.
         labels: Their names, if the task is to tell them apart.
+        untrained_loss: That of a model which has learnt nothing. A task that sets it, and has a
+            "sequence" head, can start from a closed-form head: its `targets` must be classes, or
+            for one output numbers.
     """
 
     layout: ClassVar[str]
@@ -36,6 +39,7 @@ class Task:
     lowest_score = 0.0
     classes = 1
     labels: Sequence[str] = ()
+    untrained_loss: float | None = None
     head: Head
 
     def __init__(self, tokeniser: Tokeniser) -> None:
@@ -80,6 +84,10 @@ class Task:
     def classes_of(self, logits: Tensor, batch: Batch) -> Tensor:
         """(rows,): the label for the disentanglement terms, or else the model's guess at it."""
         return torch.zeros_like(batch.owner.unique())
+
+    def classes_of_targets(self, targets: Tensor) -> Tensor:
+        """(rows,): the same for labelled rows, in a task that has an `untrained_loss`."""
+        return targets
 
     def predict(self, model: Model, examples: Sequence[Example]) -> list[Any]:
         raise NotImplementedError

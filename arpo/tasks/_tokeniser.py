@@ -33,11 +33,19 @@ class Tokeniser:
     Attributes:
         room: The positions that the prefix leaves.
         max_length: The most tokens of input in a sequence.
+        input_prefix: The words that the model expects before each text and its template.
     """
 
     def __init__(
-        self, tokenizer: Any, family: Family, room: int, max_length: int, device: torch.device
+        self,
+        tokenizer: Any,
+        family: Family,
+        room: int,
+        max_length: int,
+        device: torch.device,
+        input_prefix: str = "",
     ) -> None:
+        self.input_prefix = input_prefix
         self.tokenizer, self.family, self.device = tokenizer, family, device
         self.room, self.max_length = room, min(max_length, room)
         self._special = [i for i in tokenizer.all_special_ids if i != tokenizer.unk_token_id]
@@ -124,7 +132,7 @@ class Tokeniser:
         return self.max_length - fixed
 
     def _input(self, row: Example) -> str | tuple[str, str]:
-        first = row.template.replace("{text}", row.text)
+        first = self.input_prefix + row.template.replace("{text}", row.text)
         return first if row.pair is None else (first, self.separator + row.pair)
 
     def _records(self, row: Example, encoding: Any) -> Tokens:
@@ -135,7 +143,8 @@ class Tokeniser:
             return tokens
         tokens["id"], tokens["type"] = encoding.ids, encoding.type_ids
         segment = np.array([-1 if index is None else index for index in encoding.sequence_ids])
-        shifts = np.where(segment == 0, row.template.index("{text}"), len(self.separator))
+        before_text = len(self.input_prefix) + row.template.index("{text}")
+        shifts = np.where(segment == 0, before_text, len(self.separator))
         start, end = np.array(encoding.offsets).T - shifts
         tokens["start"], tokens["end"] = start.clip(0), end
         for part, text in enumerate((row.text, row.pair or "")):

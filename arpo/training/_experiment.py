@@ -2,21 +2,23 @@
 
 import contextlib
 import functools
+import json
 import statistics
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from arpo.errors import RunError
+from arpo.errors import RunError, notify
 from arpo.evaluation._probes import probe_model, projection
 from arpo.evaluation._scores import clean_scores
 from arpo.evaluation._scoring import Scoring
+from arpo.evaluation._verdict import guessing_warning
 from arpo.runs._checkpoint import Checkpoint
-from arpo.runs._folder import FULL, METRICS, WEIGHTS, RunFolder, trial_file
-from arpo.training._objective import Objective
+from arpo.runs._folder import FULL, METRICS, RESPELLING, WEIGHTS, RunFolder, trial_file
 from arpo.training._ray import ray_workers
 from arpo.training._runner import Outcome, Request, Results, Runner
 from arpo.training._search import RunAll, Search
+from arpo.training._stages import Predictors, Stages
 from arpo.training._strategies import Plan
 from arpo.training._trackers import Trackers
 from arpo.training._trainer import Trainer
@@ -28,6 +30,7 @@ class Experiment:
     """Picks up wherever the folder shows that it stopped.
 
     Attributes:
+        start: What `stages.fit_start` gave. Every trial begins there.
         plan: What is trained where there is no `search`.
         build_runner: Makes another `runner`, in a Ray worker.
         workers: How many of those there are. With 0, trials run here.
@@ -37,6 +40,8 @@ class Experiment:
     """
 
     folder: RunFolder
+    stages: Stages
+    start: Mapping[str, Any]
     plan: Plan
     search: Search | None
     runner: Runner
@@ -76,27 +81,64 @@ class Experiment:
         return statistics.fmean(own[own["metric"]] for own in scores)
 
     def finish(self, number: int, progress: Progress) -> dict[str, Any]:
-        """Makes that trial the run's model, and scores it."""
+        """Makes that trial the run's model, takes it through the last stages, and scores it."""
         history, trainer = self._trained(number)
-        first = next(iter(trainer.objectives.values()))
-        predictor, held_out, target = first.predictor, first.corpus.holdout, first.corpus.target
+        stages, predictors, records = self.stages, {}, dict[str, Any]()
+        for name, objective in trainer.objectives.items():
+            predictor, head = (
+                stages.remembering(name, objective.predictor),
+                self.start["heads"].get(name),
+            )
+            self_training = stages.self_train(name, predictor, head, progress)
+            predictors[name], respelling = stages.respell(name, predictor)
+            records[name] = {"head": head, "self_training": self_training, "respelling": respelling}
+        first, corpus = next(iter(predictors.values())), next(iter(stages.corpora.values()))
+        shown = [*corpus.holdout, *corpus.target]
         metrics = {
             "trial": number,
             "trials": self.search.trials if self.search else 1,
             "strategy": history["strategy"],
             "objectives": history["scores"],
+            "start_tokens": self.start["tokens"],
             "training_tokens": history["training_tokens"],
+            "steps": self.steps,
+            "kept": history.get("kept"),
             "gate": history["gate"],
-            **self._domain_scores(trainer.objectives, progress),
-            "probes": probe_model(predictor, held_out) if self.probes else None,
-            "projection": projection(predictor, [*held_out, *target]) if self.probes else None,
+            "stages": records,
+            **self._domain_scores(predictors, self.scorings, progress, "Scoring"),
+            "baseline": self._baseline_scores(progress),
+            "probes": probe_model(first, corpus.holdout) if self.probes else None,
+            "projection": projection(first, shown) if self.probes else None,
             "search": self.search.summary() if self.search else None,
         }
+        for role in ("source", "target"):
+            for name, scores in metrics[role].items():
+                self.trackers.log(f"{role}/{name}", scores, self.steps)
+                if warning := guessing_warning(scores):
+                    notify(f"On {name}: {warning}")
         # Without its metrics a run is unfinished, so they never describe another model.
         (self.folder.path / METRICS).unlink(missing_ok=True)
+        (self.folder.path / WEIGHTS).unlink(missing_ok=True)
+        self._save_respellers(predictors)
         self.folder.write_weights(WEIGHTS, trainer.model.trained_weights())
         self.folder.write_json(METRICS, metrics)
         return metrics
+
+    def _save_respellers(self, predictors: Predictors) -> None:
+        words = {
+            name: own.respeller.frequencies for name, own in predictors.items() if own.respeller
+        }
+        (self.folder.path / RESPELLING).unlink(missing_ok=True)
+        if words:
+            self.folder.write(RESPELLING, json.dumps(words, separators=(",", ":")).encode())
+
+    def _baseline_scores(self, progress: Progress) -> dict[str, Any] | None:
+        def quietly(stage: str, done: int, total: int) -> None:
+            progress("Scoring the baseline", done, total)
+
+        clean = {role: scoring.clean_only() for role, scoring in self.scorings.items()}
+        frozen = self.stages.baselines(quietly)
+        return self._domain_scores(frozen, clean, quietly, "") if frozen else None
 
     def _trained(self, number: int) -> tuple[dict[str, Any], Trainer]:
         """That trial's history, and a trainer that holds its model."""
@@ -130,18 +172,23 @@ class Experiment:
             progress(request.stage, self.steps, self.steps)
 
     def _domain_scores(
-        self, objectives: Mapping[str, Objective], progress: Progress
+        self,
+        predictors: Predictors,
+        scorings: Mapping[str, Scoring],
+        progress: Progress,
+        stage: str,
     ) -> dict[str, Any]:
         scores: dict[str, Any] = {"source": {}, "target": {}}
-        for task, own in objectives.items():
-            for role, examples in (("source", own.corpus.holdout), ("target", own.corpus.target)):
+        corpora = self.stages.corpora
+        for task, predictor in predictors.items():
+            corpus = corpora[task]
+            for role, examples in (("source", corpus.holdout), ("target", corpus.target)):
                 for domain in dict.fromkeys(row.domain for row in examples):
-                    name = f"{task}: {domain}" if len(objectives) > 1 else domain
+                    name = f"{task}: {domain}" if len(corpora) > 1 else domain
                     rows = [row for row in examples if row.domain == domain]
-                    scores[role][name] = self.scorings[role](
-                        own.predictor, rows, progress, f"Scoring {role} {name}"
+                    scores[role][name] = scorings[role](
+                        predictor, rows, progress, f"{stage} {role} {name}"
                     )
-                    self.trackers.log(f"{role}/{name}", scores[role][name], self.steps)
         return scores
 
 

@@ -6,6 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from statistics import fmean
 from typing import Any, NamedTuple
 
 import torch
@@ -13,8 +14,10 @@ from torch import Tensor
 
 from arpo.data._sampler import batches
 from arpo.errors import TrainingError, notify
+from arpo.evaluation._scores import validation_merit
 from arpo.gate import Gate
 from arpo.models._prompted import PromptedModel
+from arpo.training._best import BestState
 from arpo.training._objective import Objective, Terms
 from arpo.training._team import Team
 from arpo.training._updates import Schedule, Updates
@@ -49,6 +52,7 @@ class Trainer:
     Args:
         objectives: By the name of their task.
         alpha: The weight of the perturbed terms.
+        keep_best: Ends at the state that did best on the validation rows, which may be the start.
     """
 
     def __init__(
@@ -60,12 +64,19 @@ class Trainer:
         gate: Gate,
         alpha: float,
         team: Team,
+        *,
+        keep_best: bool = False,
     ) -> None:
         self.model, self.objectives, self.schedule = model, dict(objectives), schedule
         self.gate, self.alpha, self._updates, self._team = gate, alpha, updates, team
         self.perturbs = bool(alpha) and any(len(own.strategy) for own in objectives.values())
         self.record = _Record()
         self._lessons = self._lesson_stream()
+        self._best = BestState(model, self._validate, schedule.steps) if keep_best else None
+        for name, own in objectives.items():
+            untrained = own.predictor.task.untrained_loss
+            if untrained and model.readout(own.predictor.head):
+                gate.start_from(untrained, task=name)
 
     @property
     def step(self) -> int:
@@ -82,7 +93,8 @@ class Trainer:
             notify(f"Skipped {count} step(s) in which the {name} term was not finite.")
         tokens = self._team.mean({"clean": record.clean_tokens, "more": record.perturbed_tokens})
         return {
-            "cost": 1 + self._stretch() * tokens["more"] / tokens["clean"],
+            "cost": 1 + self._stretch() * tokens["more"] / tokens["clean"] if self.step else 1.0,
+            "kept": self._best.restore() if self._best and self.step else None,
             "gate": [event._asdict() for event in self.gate.events],
             "steps": record.steps,
         }
@@ -95,6 +107,8 @@ class Trainer:
 
     @torch.enable_grad()
     def advance(self) -> Signal:
+        if self._best:
+            self._best.check(self.step)
         name, parts = next(self._lessons)
         objective, record, values = self.objectives[name], self.record, dict[str, float]()
 
@@ -118,6 +132,8 @@ class Trainer:
             backward(objective.perturbed(clean, seed, scale), weight * self.alpha)
         record.perturbed_tokens += self.model.tokens_seen - before
         self._update(self._team.mean(values) | {"gate": weight})
+        if self._best:
+            self._best.check(self.step)
         return signal
 
     def state_dict(self) -> dict[str, Any]:
@@ -128,6 +144,7 @@ class Trainer:
             "updates": copy.deepcopy(self._updates.state_dict()),
             "terms": {name: copy.deepcopy(own.state_dict()) for name, own in terms.items() if own},
             "gate": self.gate.state_dict(),
+            "best": self._best and self._best.state,
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -138,9 +155,15 @@ class Trainer:
         for name, own in self.objectives.items():
             if own.disentanglement:
                 own.disentanglement.load_state_dict(state["terms"][name])
+        if self._best:
+            self._best.state = state["best"]
         if "gate" in state:
             self.gate.load_state_dict(state["gate"])
         self._lessons = itertools.islice(self._lesson_stream(), self.step, None)
+
+    def _validate(self) -> float:
+        tasks = self.objectives.values()
+        return fmean(validation_merit(own.predictor, own.corpus.validation) for own in tasks)
 
     def _lesson_stream(self) -> Iterator[tuple[str, list[tuple[list[Example], list[Example]]]]]:
         """Each step's task, and this process's labelled and unlabelled rows for each batch."""

@@ -1,0 +1,172 @@
+import functools
+import itertools
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from rapidfuzz import process
+from rapidfuzz.distance import OSA
+
+from arpo.errors import require
+from arpo.spelling._vocabulary import PER, word_frequencies
+from arpo.types import Example, occurrences
+
+Row = TypeVar("Row", str, Example)
+
+# Every repeat is bounded or cannot backtrack, so a scan is linear in the text.
+_LEFT_ALONE = re.compile(
+    r"""
+      ```.*?(?:```|\Z) | `[^`\n]{1,200}`           # code
+    | \[[A-Z_]{2,20}\] | <[^<>\s]{1,40}> | \{\w{0,40}\}  # special tokens, tags and placeholders
+    | [@\#$]\w++                                   # handles, hashtags and tickers
+    | (?<!\S)(?=\S{0,200}?(?:://|www\.|\w@\w|\\|/\w++/|\.(?:com|org|net|io|edu|gov)\b))\S++
+    """,
+    re.VERBOSE | re.DOTALL,
+)
+# Latin letters and digits, with no other script, accent or apostrophe attached.
+_TOKEN = re.compile(
+    r"(?<![\w\u0300-\u036f])(?<!\w['\u2019])[A-Za-z0-9]{1,30}+(?![\w\u0300-\u036f]|['\u2019][tT]\b)"
+)
+_REPEAT = re.compile(r"(.)\1\1+")
+_LOOKALIKES = {"0": "o", "1": "il", "3": "e", "4": "a", "5": "s", "7": "t", "9": "g"}
+_BREAKS = (" ", "-", ".")
+_CHANCE_OF_A_BREAK = 2e-4
+_COMMON = 3_000  # uses in PER words
+_SHORTEST, _SHORTEST_FOR_TWO_EDITS = 3, 6
+
+
+class Respeller:
+    """Replaces each unknown word by the likeliest known one within an edit or two.
+
+    It also reads digits that stand for letters, shortens stretched letters, and joins the halves
+    of a broken word. Numbers, codes, links, handles, code, other scripts and an `Example`'s
+    `protected` spans stay as they are. So does a capitalised word, unless a common word is one
+    edit away.
+
+    Args:
+        frequencies: Each known word in lower case, with its uses in a billion words. They are kept
+            as the attribute `frequencies`, from which the respeller can be rebuilt.
+
+    Example:
+        >>> respeller = Respeller.from_texts(["The battery is great."])
+        >>> respeller(["The bat-tery of my X200 is graet!"])
+        ['The battery of my X200 is great!']
+    """
+
+    def __init__(self, frequencies: Mapping[str, int]) -> None:
+        self.frequencies = dict(frequencies)
+        self._corrections: dict[tuple[str, bool], str | None] = {}
+
+    @classmethod
+    def from_texts(
+        cls, texts: Iterable[str], tokenizer: Any = None, *, english: bool = True
+    ) -> "Respeller":
+        """Knows the words of `texts`, and prefers them.
+
+        Args:
+            texts: Such as the training rows'.
+            tokenizer: A Hugging Face tokenizer, whose whole words are then known too.
+            english: Whether a list of 82,000 English words is known too.
+        """
+        require(not isinstance(texts, str), "Pass a list of texts, as in from_texts([text]).")
+        return cls(word_frequencies(texts, tokenizer, english=english))
+
+    def __call__(self, rows: Sequence[Row]) -> list[Row]:
+        """A respelt copy of each string or `Example`."""
+        require(not isinstance(rows, str | Example), "Pass a list, as in respeller([text]).")
+        return [self._row(row) for row in rows]
+
+    def _row(self, row: Row) -> Row:
+        if isinstance(row, str):
+            return self._text(row, ())
+        pair = row.pair and self._text(row.pair, row.protected)
+        return replace(row, text=self._text(row.text, row.protected), pair=pair)
+
+    def _text(self, text: str, protected: Sequence[str]) -> str:
+        spans = [match.span() for match in _LEFT_ALONE.finditer(text)]
+        spans += [(at, at + len(own)) for own in protected if own for at in occurrences(own, text)]
+        fixed = bytearray(len(text))
+        for start, end in spans:
+            fixed[start:end] = b"\1" * (end - start)
+        tokens = [own for own in _TOKEN.finditer(text) if not any(fixed[own.start() : own.end()])]
+        gains = [self._gain_from_joining(*pair) for pair in itertools.pairwise(tokens)] + [0.0] * 2
+        pieces, done = [], 0
+        for index, token in enumerate(tokens):
+            if token.start() < done:
+                continue
+            pieces.append(text[done : token.start()])
+            if gains[index] > max(1, gains[index + 1]):
+                pieces.append(token[0] + tokens[index + 1][0])
+                done = tokens[index + 1].end()
+            else:
+                pieces.append(self._word(token[0]))
+                done = token.end()
+        return "".join([*pieces, text[done:]])
+
+    def _gain_from_joining(self, first: re.Match[str], second: re.Match[str]) -> float:
+        """How many times likelier it is that these are one broken word than two words."""
+        whole = (first[0] + second[0]).lower()
+        if first.string[first.end() : second.start()] not in _BREAKS or not whole.isalpha():
+            return 0.0
+        a, b = (self.frequencies.get(part[0].lower(), 1) for part in (first, second))
+        return self.frequencies.get(whole, 0) * _CHANCE_OF_A_BREAK * PER / (a * b)
+
+    def _word(self, word: str) -> str:
+        lower = word.lower()
+        if len(word) < _SHORTEST or lower in self.frequencies:
+            return word
+        if word.isupper() and (len(word) < _SHORTEST_FOR_TWO_EDITS - 1 or not word.isalpha()):
+            return word  # an acronym or a code
+        key = lower, word[0].isupper()
+        if key not in self._corrections:
+            if len(self._corrections) > len(self.frequencies):
+                self._corrections.clear()
+            self._corrections[key] = self._nearest(*key) if lower.isalpha() else self._read(lower)
+        if (new := self._corrections[key]) is None:
+            return word
+        keeps_capital = word[0].isupper() and new[0] == lower[0]
+        return new.upper() if word.isupper() else new.capitalize() if keeps_capital else new
+
+    def _read(self, word: str) -> str | None:
+        """With its one digit as a letter. One beside a whole word, as in "iphone5", is meant."""
+        digits = [character for character in word if character.isdigit()]
+        beside = word.strip("".join(digits))
+        if len(digits) != 1 or (beside != word and self._is_meant_beside_a_digit(beside)):
+            return None
+        readings = [word.replace(digits[0], letter) for letter in _LOOKALIKES.get(digits[0], "")]
+        return self._likeliest(readings, _COMMON if len(word) < 5 else 1)
+
+    def _is_meant_beside_a_digit(self, letters: str) -> bool:
+        return len(letters) < _SHORTEST or self.frequencies.get(letters, 0) >= _COMMON
+
+    def _nearest(self, word: str, capitalised: bool) -> str | None:
+        forms = [_REPEAT.sub(r"\1" * count, word) for count in (1, 2)]
+        if forms[0] != word and (unstretched := self._likeliest(forms, 1)):
+            return unstretched
+        rarest = _COMMON if capitalised or len(word) < 5 else _COMMON // 30
+        if nearest := self._likeliest(self._within(word, 1, rarest), rarest):
+            return nearest
+        if capitalised or len(word) < _SHORTEST_FOR_TWO_EDITS:
+            return None
+        return self._likeliest(self._within(word, 2, _COMMON), _COMMON)
+
+    def _within(self, word: str, edits: int, rarest: int) -> list[str]:
+        lengths = range(len(word) - edits, len(word) + edits + 1)
+        lists = (self._by_length[length, rarest >= _COMMON] for length in lengths)
+        options: dict[str, Any] = {"scorer": OSA.distance, "score_cutoff": edits, "limit": None}
+        return [near for own in lists for near, *_ in process.extract(word, own, **options)]
+
+    def _likeliest(self, words: Iterable[str], rarest: int) -> str | None:
+        frequency, word = max(((self.frequencies.get(w, 0), w) for w in words), default=(0, ""))
+        return word if frequency >= rarest else None
+
+    @functools.cached_property
+    def _by_length(self) -> dict[tuple[int, bool], list[str]]:
+        """The words of each length: all of them under False, and the common ones under True."""
+        lists = defaultdict(list)
+        for word, frequency in self.frequencies.items():
+            for common in {False, frequency >= _COMMON} if word.isalpha() else ():
+                lists[len(word), common].append(word)
+        return lists

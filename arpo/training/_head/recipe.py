@@ -1,0 +1,125 @@
+"""Runs the stages on features in turn."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from torch import Tensor
+
+from arpo.training._head.maps import BuildTerms, Maps, plain_maps, split_maps, usual_width
+from arpo.training._head.ridge import Linear, Ridge, Rows, inverse_temperature
+from arpo.training._head.search import CrossValidation, Trial, last_near_the_best
+from arpo.training._head.self_training import adapt_scores, with_guesses
+
+_PENALTIES, _USUAL_PENALTY = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0), 1.0
+_WEIGHTS, _USUAL_WEIGHT = (0.1, 0.5, 2.5), 0.5
+_NARROWEST_TO_HALVE = 8
+
+
+@dataclass(frozen=True)
+class HeadRecipe:
+    """How a head is fitted. What is None is searched for, or without `search` takes a usual value.
+
+    Attributes:
+        penalty: Of the ridge fit, in units of a feature's variance.
+        build_terms: Builds the independence terms. None leaves the features unsplit.
+        weight: Of the terms that keep the domain out of DI.
+        width: Of DI.
+        balanced: Whether every (domain, label) group counts the same.
+    """
+
+    penalty: float | None = None
+    build_terms: BuildTerms | None = None
+    weight: float | None = None
+    width: int | None = None
+    search: bool = True
+    balanced: bool = True
+    seed: int = 0
+
+    def fit(self, rows: Rows) -> tuple[Maps, dict[str, Any]]:
+        """The calibrated head, and a record of the settings and of every trial."""
+        trials: list[dict[str, Any]] = []
+        folds = CrossValidation(rows, self.seed, by_domain=True)
+        chosen, trial = self._choose_penalty(folds, trials)
+        if self._splits(rows):
+            chosen = chosen._choose_terms(rows, trials)
+        maps = chosen._maps(rows, Ridge(rows))
+        head = maps.head.scaled(inverse_temperature(trial.logits, folds.rows))
+        record = chosen._settings() | {
+            "held_out": "domains" if folds.by_domain else "rows",
+            "trials": trials,
+        }
+        return maps._replace(head=head), record
+
+    def self_train(
+        self, rows: Rows, unlabelled: Tensor, domains: Tensor
+    ) -> tuple[Maps, list[float]]:
+        """The head for the `unlabelled` features, and the share of them in each label."""
+        maps = self._maps(*with_guesses(rows, unlabelled, domains, self.penalty or _USUAL_PENALTY))
+        adapted = adapt_scores(maps(rows.features), rows, maps(unlabelled))
+        maps = maps._replace(
+            head=Linear(maps.head.weight @ adapted.weight, adapted(maps.head.bias))
+        )
+        counts = maps(unlabelled).argmax(1).bincount(minlength=rows.outputs)
+        return maps, (counts / len(unlabelled)).tolist()
+
+    def _splits(self, rows: Rows) -> bool:
+        return self.build_terms is not None and len(rows.domains.unique()) > 1
+
+    def _maps(self, rows: Rows, ridge: Ridge) -> Maps:
+        penalty = self.penalty or _USUAL_PENALTY
+        if self.build_terms is None or not self._splits(rows):
+            return plain_maps(ridge, penalty)
+        return split_maps(
+            rows,
+            ridge,
+            self.build_terms,
+            penalty=penalty,
+            weight=_USUAL_WEIGHT if self.weight is None else self.weight,
+            width=self.width or usual_width(rows.outputs),
+            seed=self.seed,
+        )
+
+    def _choose_penalty(
+        self, folds: CrossValidation, trials: list[dict[str, Any]]
+    ) -> tuple["HeadRecipe", Trial]:
+        """The strongest that is within half a standard error of the best."""
+        penalties = self._options(self.penalty, _PENALTIES, _USUAL_PENALTY)
+        plain = (HeadRecipe(penalty, seed=self.seed) for penalty in penalties)
+        results = [own._try(folds, trials) for own in plain]
+        error = max(results, key=lambda trial: trial.score).error
+        best = last_near_the_best([trial.score for trial in results], error / 2)
+        return replace(self, penalty=penalties[best]), results[best]
+
+    def _choose_terms(self, rows: Rows, trials: list[dict[str, Any]]) -> "HeadRecipe":
+        """The strongest weight, and then the narrowest DI, that the worst groups do not pay for."""
+        usual = usual_width(rows.outputs)
+        widths = (usual, usual // 2) if usual >= _NARROWEST_TO_HALVE else (usual,)
+        widths = self._options(self.width, widths, usual)
+        weights = self._options(self.weight, _WEIGHTS, _USUAL_WEIGHT)
+        candidates = [replace(self, weight=weight, width=widths[0]) for weight in weights]
+        if len(widths) == len(weights) == 1:
+            return candidates[0]
+        # With a whole domain held out, two sources would leave the terms nothing to compare.
+        folds = CrossValidation(rows, self.seed, by_domain=False)
+        results = [own._try(folds, trials) for own in candidates]
+
+        def best() -> HeadRecipe:
+            scores = [(trial.score + trial.worst_group) / 2 for trial in results]
+            return candidates[last_near_the_best(scores, results[0].error / 4)]
+
+        narrower = [replace(best(), width=width) for width in widths[1:]]
+        candidates += narrower
+        results += [own._try(folds, trials) for own in narrower]
+        return best()
+
+    def _options(self, given: Any, searched: tuple[Any, ...], usual: Any) -> tuple[Any, ...]:
+        return (given,) if given is not None else searched if self.search else (usual,)
+
+    def _try(self, folds: CrossValidation, trials: list[dict[str, Any]]) -> Trial:
+        trial = folds.run(self._maps)
+        scores = {"score": round(trial.score, 4), "worst_group": round(trial.worst_group, 4)}
+        trials.append(self._settings() | scores)
+        return trial
+
+    def _settings(self) -> dict[str, Any]:
+        return {"penalty": self.penalty, "weight": self.weight, "width": self.width}

@@ -1,0 +1,70 @@
+"""Chooses the head's settings by cross-validation within the source's training rows."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from arpo.training._head.ridge import Ridge, Rows
+
+_FOLDS = 4
+_MOST_ROWS = 8000
+
+
+class Trial(NamedTuple):
+    """How a candidate did on rows that it was not fitted on.
+
+    Attributes:
+        score: Accuracy with every (domain, label) group counted alike. For regression, minus the
+            squared error.
+        worst_group: The same in the worst quarter of the groups. With four, that is the worst one.
+        error: The standard error of `score`.
+        logits: (n, outputs).
+    """
+
+    score: float
+    worst_group: float
+    error: float
+    logits: Tensor
+
+
+class CrossValidation:
+    """Holds out each fold of the rows in turn.
+
+    Args:
+        by_domain: Makes the folds whole domains, if there are several and each has every label.
+    """
+
+    def __init__(self, rows: Rows, seed: int, *, by_domain: bool) -> None:
+        order = torch.randperm(len(rows), generator=torch.Generator().manual_seed(seed))
+        self.rows = rows = rows[order[:_MOST_ROWS]]
+        names, domains = rows.domains.unique(return_inverse=True)
+        labels = len(rows.labels.unique()) if rows.outputs > 1 else 1
+        complete = int(rows.groups.max()) + 1 == len(names) * labels
+        self.by_domain = by_domain and len(names) > 1 and complete
+        places = domains if self.by_domain else rows.groups.argsort(stable=True).argsort()
+        self._held_out = [places % _FOLDS == fold for fold in (places % _FOLDS).unique()]
+        kept = (rows[~own] if len(self._held_out) > 1 else rows for own in self._held_out)
+        self._kept = [(own, Ridge(own)) for own in kept]
+
+    def run(self, fit: Callable[[Rows, Ridge], Callable[[Tensor], Tensor]]) -> Trial:
+        rows = self.rows
+        logits = rows.features.new_zeros(len(rows), rows.outputs)
+        for held_out, kept in zip(self._held_out, self._kept, strict=True):
+            logits[held_out] = fit(*kept)(rows.features[held_out])
+        if rows.outputs > 1:
+            merits = (logits.argmax(1) == rows.targets).double()
+        else:
+            merits = -(logits[:, 0] - rows.targets).square()
+        score = rows.weights @ merits
+        groups = (rows.groups.bincount(merits) / rows.groups.bincount()).sort().values
+        worst = groups[: math.ceil(len(groups) / 4)].mean()
+        error = (rows.weights * (merits - score)).norm()
+        return Trial(float(score), float(worst), float(error), logits)
+
+
+def last_near_the_best(scores: Sequence[float], tolerance: float) -> int:
+    """Candidates come in rising order of caution, and a new domain is served by the last."""
+    return max(index for index, score in enumerate(scores) if score >= max(scores) - tolerance)

@@ -1,0 +1,72 @@
+"""Self-training: the head learns from its own surest guesses at unlabelled rows."""
+
+import torch
+from torch import Tensor
+
+from arpo.training._head.ridge import Linear, Ridge, Rows
+
+_SHARES = (0.5, 0.7, 0.9)  # of each class's guesses, round by round
+_GUESS_WEIGHT = 2.0  # as a multiple of a source row's
+_MOST_GUESS_SHARE = 2 / 3  # of all the weight
+_EM_STEPS = 30
+_ANCHOR_ROWS = 60.0
+
+
+def adapt_scores(source: Tensor, rows: Rows, unlabelled: Tensor) -> Linear:
+    """From a head's scores to logits for the unlabelled rows' domain.
+
+    It fits their scores with a Gaussian for each class, by EM. The classes' shares are free. Their
+    means and shared covariance are drawn towards those of the `source` scores, as if by a few rows,
+    which keeps a domain with one label from being cut in two.
+    """
+    classes, count = rows.outputs, len(unlabelled)
+    members = torch.nn.functional.one_hot(rows.targets, classes) * rows.weights[:, None]
+    anchors = members.T @ source / members.sum(0).clamp_min(1e-30)[:, None]
+    residuals = source - anchors[rows.targets]
+    spread = residuals.T @ (rows.weights[:, None] * residuals)
+    # Scores may span fewer dimensions than they have, and separable ones have no spread.
+    floor = (1e-4 * source.var(0).mean() + 1e-12) * torch.eye(len(spread)).to(spread)
+    means, covariance, sizes = anchors, spread, source.new_zeros(classes)
+    for _ in range(_EM_STEPS):
+        weight = torch.linalg.solve(covariance + floor, means.T)
+        logits = Linear(weight, (sizes + 1).log() - (means.T * weight).sum(0) / 2)
+        guesses = logits(unlabelled).softmax(1)
+        sizes, sums = guesses.sum(0), guesses.T @ unlabelled
+        means = (sums + _ANCHOR_ROWS * anchors) / (sizes + _ANCHOR_ROWS)[:, None]
+        cross = sums.T @ means
+        scatter = unlabelled.T @ unlabelled - cross - cross.T + means.T @ (sizes[:, None] * means)
+        anchor = _ANCHOR_ROWS + classes
+        covariance = (scatter + anchor * spread) / (count + anchor)
+    return logits
+
+
+def with_guesses(
+    rows: Rows, unlabelled: Tensor, domains: Tensor, penalty: float
+) -> tuple[Rows, Ridge]:
+    """The rows and the surest guesses at the `unlabelled` features, and the ridge fit to both.
+
+    Each class keeps the same share of its own guesses. The surest of all would favour one class
+    more with every round.
+    """
+    both, ridge = rows, Ridge(rows)
+    for share in _SHARES:
+        head = ridge.solve(penalty)
+        logits = adapt_scores(head(rows.features), rows, head(unlabelled))(head(unlabelled))
+        sureness, guesses = logits.log_softmax(1).max(1)
+        order = sureness.argsort(descending=True, stable=True)
+        by_class = (order[guesses[order] == label] for label in range(rows.outputs))
+        kept = torch.cat([own[: round(share * len(own))] for own in by_class])
+        labels = torch.cat([rows.labels, guesses[kept]])
+        both = Rows(
+            torch.cat([rows.features, unlabelled[kept]]),
+            labels,
+            labels,
+            torch.cat([rows.domains, domains[kept]]),
+            rows.outputs,
+            rows.balanced,
+        )
+        most = _MOST_GUESS_SHARE / (1 - _MOST_GUESS_SHARE) / max(1, len(kept))
+        each = min(_GUESS_WEIGHT / len(rows), most)
+        weights = torch.cat([rows.weights, rows.weights.new_full((len(kept),), each)])
+        ridge = Ridge(both, weights / weights.sum())
+    return both, ridge

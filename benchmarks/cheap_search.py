@@ -13,22 +13,26 @@ from botorch.utils.multi_objective import Hypervolume, is_non_dominated
 from arpo.evaluation._scores import search_scores
 from arpo.runs._folder import FULL, trial_file
 from arpo.types import no_progress
-from tests.support import EVERY_PART, SHARED, experiment_of
+from tests.support import EVERY_PART, ON_MINILM, SHARED, experiment_of
 
-SETTINGS = EVERY_PART | {
-    "data.source": [
-        SHARED / f"uci_sentences/{name}_labelled.txt" for name in ("amazon_cells", "imdb")
-    ],
-    "data.validation": 0.03,
-    "search.holdout": 0.1,
-    "search.trials": 35,
-    "model.dtype": "bfloat16",
-    "model.prefix_length": 10,
-    "train.steps": 60,
-    "train.batch_size": 8,
-    "gate.options": {"window": 5, "threshold": 0.1},
-    "evaluation.rows": 10,
-}
+SETTINGS = (
+    ON_MINILM
+    | EVERY_PART
+    | {
+        "data.source": [
+            SHARED / f"uci_sentences/{name}_labelled.txt" for name in ("amazon_cells", "imdb")
+        ],
+        "data.validation": 0.03,
+        "search.holdout": 0.1,
+        "search.trials": 35,
+        "model.dtype": "bfloat16",
+        "model.prefix_length": 10,
+        "train.steps": 60,
+        "train.batch_size": 8,
+        "gate.options": {"window": 5, "threshold": 0.1},
+        "evaluation.rows": 10,
+    }
+)
 # A forked trial equals one from scratch, so the rival forks too, and is charged as if it did not.
 SEARCHES = {"Default": {}, "20 full trainings": {"search.fidelity": 1, "search.trials": 20}}
 REFERENCE = torch.tensor([0.5, 0.3, -6.0], dtype=torch.float64)  # accuracy, robustness, -cost

@@ -9,18 +9,22 @@ import random
 import sys
 
 import arpo
-from tests.support import EVERY_PART, SHARED
+from tests.support import EVERY_PART, ON_MINILM, SHARED
 
-USUAL = EVERY_PART | {
-    "model.dtype": "bfloat16",
-    "model.prefix_length": 10,
-    "train.steps": 80,
-    "train.batch_size": 8,
-    "gate.options.window": 10,
-    "gate.options.threshold": 0.05,
-    "evaluation.rows": 100,
-    "data.validation": 0.02,
-}
+USUAL = (
+    ON_MINILM
+    | EVERY_PART
+    | {
+        "model.dtype": "bfloat16",
+        "model.prefix_length": 10,
+        "train.steps": 80,
+        "train.batch_size": 8,
+        "gate.options.window": 10,
+        "gate.options.threshold": 0.05,
+        "evaluation.rows": 100,
+        "data.validation": 0.02,
+    }
+)
 UCI = {
     "data.source": [
         SHARED / f"uci_sentences/{name}_labelled.txt" for name in ("amazon_cells", "imdb")

@@ -5,7 +5,7 @@ import itertools
 import pytest
 
 from benchmarks.timing import duration, interleaved
-from tests.support import DEMO, experiment_of
+from tests.support import DEMO, ON_MINILM, experiment_of
 
 pytest.importorskip("transformers")
 
@@ -21,7 +21,7 @@ def trainer(tmp_path_factory):
         "gate.name": "always",
         "train.steps": 10**6,
     }
-    experiment = experiment_of(config)
+    experiment = experiment_of(ON_MINILM | config | {"model.tuning": "split_prefix"})
     return lambda **strengths: experiment.runner.build_trainer(Plan(strengths, 1.0, None))
 
 

@@ -12,7 +12,7 @@ import torch
 from arpo.data._sampler import batches
 from arpo.runs._state import dumps, loads
 from arpo.types import NO_TOKEN
-from tests.support import EVERY_PART, SHARED, megabytes, python, trainer_of
+from tests.support import EVERY_PART, FROM_SCRATCH, SHARED, megabytes, python, trainer_of
 
 peft = pytest.importorskip("peft")
 transformers = pytest.importorskip("transformers")
@@ -33,7 +33,9 @@ def ours(case, folder, method="prompt"):
     settings = {"data.source": sources, "task.name": task, "out": f"{folder}/{method}"}
     settings |= {"model.name": name, "model.prefix_length": length, "train.balanced": False}
     settings |= EVERY_PART if method == "arpo" else {}
-    return trainer_of(settings | {"method": method, "gate.name": "never"})
+    return trainer_of(
+        FROM_SCRATCH | settings | {"method": method, "train.steps": 300, "gate.name": "never"}
+    )
 
 
 class Peft:

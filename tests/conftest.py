@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from tests.support import SHARED, TOY_SEARCH
+from tests.support import FROM_SCRATCH, SHARED, TOY_SEARCH
 
 # Triton reads this when it is first imported, which transformers may do.
 if not torch.cuda.is_available():
@@ -77,7 +77,7 @@ def toy_files(tmp_path_factory) -> list[Path]:
 
 @pytest.fixture(scope="session")
 def toy_config(tiny_model, toy_files):
-    return {
+    return FROM_SCRATCH | {
         "model.name": tiny_model,
         "model.prefix_length": 6,
         "data.source": toy_files[:2],
@@ -117,7 +117,7 @@ def build(make_model):
     from arpo.models._backbone import open_backbone
 
     def predictor(family, task="classification", settings=None, *, moved=True, split=False):
-        config, _ = FIT.resolve({"model.prefix_length": 6}, settings or {})
+        config, _ = FIT.resolve(FROM_SCRATCH, {"model.prefix_length": 6}, settings or {})
         facts = {"labels": ["great", "dull", "fine"]} if task == "classification" else {}
         assembly = Assembly(
             config, open_backbone(make_model(family)), {"main": {"task": task, "facts": facts}}

@@ -11,7 +11,12 @@ TOY_SEARCH = {"search.trials": 5, "search.initial": 4, "search.finalists": 2}
 EVERY_TERM = {"loss.invariant": 0.1, "loss.specific": 0.1, "loss.pair": 0.05} | dict.fromkeys(
     ("loss.orthogonality", "loss.contrastive", "loss.conditional"), 0.02
 )
+# The trainer alone, with no stage before it or after it.
+FROM_SCRATCH = dict.fromkeys(
+    ("head.closed_form", "train.keep_best", "model.respell", "evaluation.baseline"), False
+) | {"evaluation.suite": "text-v1", "evaluation.suite_rows": None, "data.validation": 0.15}
 # What the benchmarks of speed, of each task and of the search train with.
+ON_MINILM = FROM_SCRATCH | {"model.name": "sentence-transformers/all-MiniLM-L6-v2"}
 EVERY_PART = EVERY_TERM | {"strategy.operators.fgsm": 0.05, "strategy.reach": None}
 
 

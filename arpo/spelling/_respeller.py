@@ -33,8 +33,10 @@ _REPEAT = re.compile(r"(.)\1\1+")
 _LOOKALIKES = {"0": "o", "1": "il", "3": "e", "4": "a", "5": "s", "7": "t", "9": "g"}
 _BREAKS = (" ", "-", ".")
 _CHANCE_OF_A_BREAK = 2e-4
-_COMMON = 3_000  # uses in PER words
-_SHORTEST, _SHORTEST_FOR_TWO_EDITS = 3, 6
+# Uses in PER words. The less a word looks like a typo, the commoner its replacement must be.
+_KNOWN, _COMMON, _VERY_COMMON = 500, 3_000, 40_000
+_SHORTEST, _SHORT, _LONG = 3, 4, 8  # letters
+_SUFFIXES = ("s", "es", "d", "ed", "er", "est", "ing", "ly")
 
 
 class Respeller:
@@ -42,8 +44,8 @@ class Respeller:
 
     It also reads digits that stand for letters, shortens stretched letters, and joins the halves
     of a broken word. Numbers, codes, links, handles, code, other scripts and an `Example`'s
-    `protected` spans stay as they are. So does a capitalised word, unless a common word is one
-    edit away.
+    `protected` spans stay as they are. So does a capitalised word, unless a very common word is
+    one edit away.
 
     Args:
         frequencies: Each known word in lower case, with its uses in a billion words. They are kept
@@ -117,7 +119,7 @@ class Respeller:
         lower = word.lower()
         if len(word) < _SHORTEST or lower in self.frequencies:
             return word
-        if word.isupper() and (len(word) < _SHORTEST_FOR_TWO_EDITS - 1 or not word.isalpha()):
+        if word.isupper() and (len(word) <= _SHORT or not word.isalpha()):
             return word  # an acronym or a code
         key = lower, word[0].isupper()
         if key not in self._corrections:
@@ -136,7 +138,7 @@ class Respeller:
         if len(digits) != 1 or (beside != word and self._is_meant_beside_a_digit(beside)):
             return None
         readings = [word.replace(digits[0], letter) for letter in _LOOKALIKES.get(digits[0], "")]
-        return self._likeliest(readings, _COMMON if len(word) < 5 else 1)
+        return self._likeliest(readings, _COMMON if len(word) <= _SHORT else 1)
 
     def _is_meant_beside_a_digit(self, letters: str) -> bool:
         return len(letters) < _SHORTEST or self.frequencies.get(letters, 0) >= _COMMON
@@ -145,10 +147,14 @@ class Respeller:
         forms = [_REPEAT.sub(r"\1" * count, word) for count in (1, 2)]
         if forms[0] != word and (unstretched := self._likeliest(forms, 1)):
             return unstretched
-        rarest = _COMMON if capitalised or len(word) < 5 else _COMMON // 30
+        stems = (word.removesuffix(suffix) for suffix in _SUFFIXES if len(word) > len(suffix) + 3)
+        if capitalised or self._likeliest(stems, _KNOWN):  # likely a name, or an inflection
+            rarest = _VERY_COMMON
+        else:
+            rarest = _COMMON if len(word) <= _SHORT else _KNOWN
         if nearest := self._likeliest(self._within(word, 1, rarest), rarest):
             return nearest
-        if capitalised or len(word) < _SHORTEST_FOR_TWO_EDITS:
+        if rarest == _VERY_COMMON or len(word) < _LONG:
             return None
         return self._likeliest(self._within(word, 2, _COMMON), _COMMON)
 
@@ -164,9 +170,11 @@ class Respeller:
 
     @functools.cached_property
     def _by_length(self) -> dict[tuple[int, bool], list[str]]:
-        """The words of each length: all of them under False, and the common ones under True."""
+        """The words of each length: those that may replace another, and under True the common ones."""
         lists = defaultdict(list)
         for word, frequency in self.frequencies.items():
-            for common in {False, frequency >= _COMMON} if word.isalpha() else ():
+            for common in (
+                {False, frequency >= _COMMON} if frequency >= _KNOWN and word.isalpha() else ()
+            ):
                 lists[len(word), common].append(word)
         return lists

@@ -1,83 +1,135 @@
-"""Runs the studies through `arpo.compare`, with a single-threaded process on each core."""
+"""Measures each row on each of its settings and seeds, with a single-threaded process on each core."""
 
-import itertools
 import json
 import multiprocessing
 import os
+import shutil
+import statistics
 import time
+import traceback
 import warnings
 from concurrent.futures import FIRST_COMPLETED, ProcessPoolExecutor, wait
 from pathlib import Path
 
-from benchmarks.results.studies import COMMON, STUDIES, TUNED
+from benchmarks.results.studies import ATTACKS, COMMON, ROWS
 
 FIGURES = Path(__file__).with_name("figures.json")
+_FROZEN_STATES = {}  # a process embeds each row once
 
 
 def stored():
-    """For each study and row, its runs."""
+    """The figures of each run, under "row | setting | seed"."""
     return json.loads(FIGURES.read_text()) if FIGURES.exists() else {}
 
 
-def _store(study, row, runs):
-    figures = stored()
-    figures.setdefault(study, {})[row] = runs
-    lines = [
-        f" {json.dumps(name)}: {{\n"
-        + ",\n".join(f"  {json.dumps(key)}: {json.dumps(own)}" for key, own in rows.items())
-        + "\n }"
-        for name, rows in figures.items()
-    ]
-    FIGURES.with_suffix(".new").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+def key(row, setting, seed):
+    return f"{row} | {setting} | {seed}"
+
+
+def _store(name, figures):
+    runs = sorted((stored() | {name: figures}).items())
+    lines = ",\n".join(f" {json.dumps(name)}: {json.dumps(own)}" for name, own in runs)
+    FIGURES.with_suffix(".new").write_text(f"{{\n{lines}\n}}\n")
     FIGURES.with_suffix(".new").replace(FIGURES)
 
 
-def _order(name, row, done):
-    """The method and the learning rates of a row, or None while a row that it needs is missing."""
-    study, rows = STUDIES[name], done.get(name, {})
-    method, factors = study.rows[row], study.lr_factors
-    if factors and row not in TUNED:
-        if "prompt" not in rows:
-            return None
-        factors = [rows["prompt"][0]["lr_factor"]]
-    if "{steps}" in method:
-        if not {"prompt", "arpo"} <= set(rows):
-            return None
-        ours, plain = (sum(run["tokens"] for run in rows[key]) for key in ("arpo", "prompt"))
-        method = method.format(steps=round(study.keys["train.steps"] * ours / plain))
-    return method, factors
+def _job(folder, name, setting, seed):
+    from arpo.composer._job import Job
+    from benchmarks.results.settings import SETTINGS
+
+    row, data = ROWS[name], SETTINGS[setting](seed)
+    data = data.skewed(str(seed % 2)) if row.skewed else data
+    config = COMMON | data.config() | {"seed": seed, "out": Path(folder, name, setting, str(seed))}
+    config |= {"data.unlabelled": {"new": data.unlabelled}} if row.unlabelled else {}
+    if setting == "sentences":
+        config |= {key: value for attack in row.attacks for key, value in ATTACKS[attack].items()}
+        config |= {} if "pgd" in row.attacks else {"evaluation.radii": []}
+    return Job(config | row.keys, frozen_states=_FROZEN_STATES)
 
 
-def _measure(folder, name, method, factors):
-    import arpo
+def _rival_metrics(name, job, seed):
+    from arpo.types import no_progress
+    from benchmarks.results import rivals
+
+    stages, (corpus,) = job._experiment(None, no_progress).stages, job._corpora.values()
+    (predictor,), rows = stages._frozen.values(), corpus.train + corpus.validation
+    if name == "SetFit":
+        limit = predictor.task.tokeniser.max_length
+        accuracy = rivals.setfit_accuracy(
+            predictor.model.backbone, rows, corpus.target, limit, seed
+        )
+        scores = {"metric": "accuracy", "accuracy": accuracy, "rows": len(corpus.target)}
+        return {"target": {"all": scores}}
+    rivals.logistic_regression(predictor, rows)
+    domains = {row.domain: [] for row in corpus.target}
+    for row in corpus.target:
+        domains[row.domain].append(row)
+    return {
+        "target": {k: job._scoring(predictor, own, no_progress, "") for k, own in domains.items()}
+    }
+
+
+def _measure(folder, name, setting, seed):
+    from arpo.types import no_progress
 
     warnings.simplefilter("ignore")
-    study = STUDIES[name]
-    config = COMMON | study.keys | study.data() | {"out": f"{folder}/{name}"}
-    return [
-        {key: run[key] for key in ("held_out", "seed", "lr_factor")}
-        | {key: round(value, 4) for key, value in run["figures"].items()}
-        for run in arpo.compare(config, [method], seeds=study.seeds, lr_factors=factors)["runs"]
-    ]
+    job, began = _job(folder, name, setting, seed), time.monotonic()
+    if name in ("logistic regression", "SetFit"):
+        metrics = _rival_metrics(name, job, seed)
+    else:
+        if (tuned_by := ROWS[name].tuned_by) and not job._folder.has("trials/000.json"):
+            job._experiment(None, no_progress)
+            trials = Path(folder, tuned_by, setting, str(seed), "trials")
+            shutil.copytree(trials, job._folder.path / "trials", dirs_exist_ok=True)
+        metrics = job.fit().metrics
+    figures = {name: round(value, 4) for name, value in _figures(metrics).items()}
+    return figures | {"seconds": round(time.monotonic() - began)}
+
+
+def _figures(metrics):
+    groups = list(metrics["target"].values())
+    first, clean = groups[0], [own[own["metric"]] for own in groups]
+    figures = {"clean": statistics.fmean(clean), "rows": sum(own["rows"] for own in groups)}
+    figures |= {"worst group": min(clean)} if len(groups) > 1 else {}
+    attacks = first.get("levels", {}) | first.get("textattack", {})
+    attacks |= {"pgd": own for own in (first.get("embedding_pgd") or {}).get("radii", {}).values()}
+    figures |= {name: own["accuracy"] for name, own in attacks.items()}
+    probes = (metrics.get("probes") or {}).get("domain", {})
+    figures |= {f"{name} probe": probes[name]["mlp"] for name in probes if name != "head"}
+    return figures | ({"kept step": metrics["kept"]["step"]} if metrics.get("kept") else {})
+
+
+def _stop_words(folder):
+    """DeepWordBug leaves these alone. They are scikit-learn's, as NLTK's need a download."""
+    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
+
+    path = Path(folder, "nltk_data/corpora/stopwords/english").resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("\n".join(sorted(ENGLISH_STOP_WORDS)))
+    return str(path.parents[2])
 
 
 def run(folder, *names):
-    """Takes the first row of every study, then the second, and so on."""
     os.environ |= {"OMP_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}
-    turns = itertools.zip_longest(
-        *([(n, row) for row in STUDIES[n].rows] for n in names or STUDIES)
-    )
-    waiting = [
-        key for turn in turns for key in turn if key and key[1] not in stored().get(key[0], {})
+    os.environ["NLTK_DATA"] = _stop_words(folder)
+    every = [
+        (n, setting, seed)
+        for n in names or ROWS
+        for setting in ROWS[n].settings
+        for seed in ROWS[n].seeds
     ]
-    running, cores = {}, os.cpu_count()
+    waiting, running = [own for own in every if key(*own) not in stored()], {}
+    cores = int(os.environ.get("WORKERS", os.cpu_count()))
     with ProcessPoolExecutor(cores, multiprocessing.get_context("spawn")) as pool:
         while waiting or running:
-            for name, row in list(waiting):
-                if len(running) < cores and (order := _order(name, row, stored())):
-                    waiting.remove((name, row))
-                    running[pool.submit(_measure, folder, name, *order)] = name, row
+            for name, *place in list(waiting):
+                if len(running) < cores and (ROWS[name].tuned_by, *place) not in running.values():
+                    waiting.remove((name, *place))
+                    running[pool.submit(_measure, folder, name, *place)] = name, *place
             for future in wait(running, return_when=FIRST_COMPLETED).done:
-                name, row = running.pop(future)
-                _store(name, row, future.result())
-                print(time.strftime("%X"), f"{name}: {row}", flush=True)
+                name = key(*running.pop(future))
+                if error := future.exception():
+                    traceback.print_exception(error)
+                else:
+                    _store(name, future.result())
+                    print(time.strftime("%X"), name, future.result(), flush=True)

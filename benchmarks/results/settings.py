@@ -1,68 +1,123 @@
-"""The data of each setting, as config keys."""
+"""The data of each setting. No row that chose a default is ever a target here, but in `development`."""
 
+import functools
 import random
+from typing import NamedTuple
 
 from arpo.data._reader import read_file
 from arpo.data._table import ReadOptions
 from tests.support import SHARED
 
 PRODUCTS = ("apparel", "books", "dvd", "electronics", "magazines")
-_HELD_OUT = 100  # rows of each label
+SENTENCES = ("amazon_cells", "imdb", "yelp")
 
 
-def _reviews(domain, part):
-    return SHARED / f"fdu_mtl/{domain}.task.{part}"
+class Setting(NamedTuple):
+    source: dict[str, list]
+    target: dict[str, list]
+    unlabelled: list = ()  # other rows of the target's domain
+    keys: tuple = (("data.max_length", 64),)
+
+    def config(self):
+        return {"data.source": self.source, "data.target": self.target, **dict(self.keys)}
+
+    def skewed(self, label):
+        """With 85% of the target, and of the unlabelled rows, in that label."""
+
+        def skew(rows):
+            common = [row for row in rows if row["label"] == label]
+            rare = [row for row in rows if row["label"] != label]
+            return common + rare[: round(len(common) * 15 / 85)]
+
+        target = {name: skew(rows) for name, rows in self.target.items()}
+        return self._replace(target=target, unlabelled=skew(self.unlabelled))
 
 
+@functools.cache
 def _rows(path):
-    return [(row.text, row.label) for row in read_file(path, ReadOptions()).examples]
-
-
-def _table(rows):
+    examples = read_file(SHARED / path, ReadOptions()).examples
+    rows = list(dict.fromkeys((row.text, row.label) for row in examples))
+    random.Random(0).shuffle(rows)
     return [{"text": text, "label": label} for text, label in rows]
 
 
-def sentences():
-    names = ("amazon_cells", "imdb", "yelp")
-    return {"data.source": [SHARED / f"uci_sentences/{name}_labelled.txt" for name in names]}
+def _reviews(domain, part):
+    return _rows(f"fdu_mtl/{domain}.task.{part}")
 
 
-def sentences_to_yelp():
-    return sentences() | {"data.hold_out": ["yelp_labelled"]}
+def _sentences(domain):
+    return _rows(f"uci_sentences/{domain}_labelled.txt")
 
 
-def products_to_films():
-    return {
-        "data.source": [_reviews(name, "train") for name in PRODUCTS],
-        "data.target": [_reviews("MR", "test")],
-        "data.validation": 0.04,
-    }
+def development(seed):
+    source = {name: _sentences(name)[:500] for name in ("amazon_cells", "yelp")}
+    return Setting(source, {"films": _reviews("MR", "train")[:600]})
 
 
-def films_to_products():
-    rows = [row for name in PRODUCTS for row in _rows(_reviews(name, "test"))]
-    return {"data.source": [_reviews("MR", "train")], "data.target": {"products": _table(rows)}}
+def sentences(seed):
+    """Each seed holds out another domain."""
+    held_out = SENTENCES[seed]
+    source = {name: _sentences(name)[:500] for name in SENTENCES if name != held_out}
+    return Setting(source, {held_out: _sentences(held_out)[500:]}, _sentences(held_out)[:500])
 
 
-def genres():
-    return {
-        "data.source": [SHARED / "mnli_genres/train.jsonl"],
-        "data.domain": "genre",
-        "data.hold_out": ["fiction"],
-        "data.validation": 0.04,
-    }
+def products_to_films(seed):
+    source = {name: _reviews(name, "train")[:180] for name in PRODUCTS}
+    return Setting(source, {"films": _reviews("MR", "test")}, _reviews("MR", "train")[:500])
 
 
-def shortcut():
-    """Apparel is 90% positive and electronics 10%. The target is even, and adds DVDs."""
-    rng, source, target = random.Random(0), {}, []
-    for name, common in (("apparel", "1"), ("electronics", "0"), ("dvd", None)):
-        rows = list(dict.fromkeys(_rows(_reviews(name, "train"))))
-        rng.shuffle(rows)
+def films_to_products(seed):
+    target, unlabelled = (
+        [row for name in PRODUCTS for row in _reviews(name, part)[:80]]
+        for part in ("test", "train")
+    )
+    return Setting({"films": _reviews("MR", "train")[:1000]}, {"products": target}, unlabelled)
+
+
+def genres(seed):
+    def by_genre(part, rows):
+        examples = read_file(SHARED / f"mnli_genres/{part}.jsonl", ReadOptions(domain="genre"))
+        genres = {}
+        for row in random.Random(0).sample(examples.examples, len(examples.examples)):
+            pair = {"premise": row.text, "hypothesis": row.pair, "label": row.label}
+            genres.setdefault(row.domain, []).append(pair)
+        return {name: own[:rows] for name, own in genres.items()}
+
+    source = {name: rows for name, rows in by_genre("train", 650).items() if name != "fiction"}
+    return Setting(source, {"fiction": by_genre("dev", 600)["fiction"]})
+
+
+def questions(seed):
+    """XQuAD lists its questions by article, so the two ends share no passage."""
+    examples = read_file(SHARED / "xquad_en/xquad.en.json", ReadOptions()).examples
+    rows = [{"question": row.text, "context": row.pair, "answer": row.label} for row in examples]
+    keys = (("data.max_length", 192), ("train.batch_size", 4), ("train.steps", 30))
+    return Setting({"first": rows[:150]}, {"last": rows[-400:]}, keys=keys)
+
+
+def shortcut(share, seed):
+    """That share of the apparel reviews is positive, and of the DVD reviews negative.
+
+    The target has 100 unseen reviews from each of the four groups.
+    """
+    rng, source, target = random.Random(seed), {}, {}
+    for name, common in (("apparel", "1"), ("dvd", "0")):
         for label in "01":
-            own = [row for row in rows if row[1] == label]
-            target += own[:_HELD_OUT]
-            if common:
-                kept = own[_HELD_OUT:][: 630 if label == common else 70]
-                source[name] = source.get(name, []) + _table(kept)
-    return {"data.source": source, "data.target": {"even": _table(target)}}
+            rows = [row for row in _reviews(name, "train") if row["label"] == label]
+            count = round(400 * (share if label == common else 1 - share))
+            source[name] = source.get(name, []) + rng.sample(rows, count)
+            unseen = [row for row in _reviews(name, "test") if row["label"] == label]
+            target[f"{name} {label}"] = unseen[:100]
+    return Setting(source, target, keys=(("data.max_length", 40),))
+
+
+SETTINGS = {
+    "development": development,
+    "sentences": sentences,
+    "products to films": products_to_films,
+    "films to products": films_to_products,
+    "genres": genres,
+    "questions": questions,
+    "shortcut 90": functools.partial(shortcut, 0.9),
+    "shortcut 98": functools.partial(shortcut, 0.98),
+}

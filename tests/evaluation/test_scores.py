@@ -11,11 +11,12 @@ import arpo
 from arpo.data._reader import read_file
 from arpo.data._table import ReadOptions
 from arpo.errors import DataError, InputError
-from arpo.evaluation import _text_suite, probe, textattack_victim
+from arpo.evaluation import probe, textattack_victim
 from arpo.evaluation._embedding_attack import merits_under_pgd
 from arpo.evaluation._intervals import paired_difference, share
 from arpo.evaluation._probes import probe_model
 from arpo.evaluation._scores import text_scores
+from arpo.evaluation._suites import SUITES
 from arpo.tasks import Task
 from arpo.types import Example, no_progress
 from tests.support import DEMO
@@ -47,7 +48,7 @@ def rows(toy_files):
 
 def test_the_attack_that_queries_the_model_finds_the_words_it_leans_on():
     rows = [Example(f"this rather great little phone seems lovely {i}", "a") for i in range(60)]
-    scores = text_scores(Keyword("great", "lovely"), rows, no_progress, "")
+    scores = text_scores(Keyword("great", "lovely"), rows, no_progress, "", "text-v1")
     assert (
         scores["accuracy"],
         scores["attacks"]["aimed"]["accuracy"],
@@ -62,19 +63,21 @@ def test_robust_rows_are_right_when_clean_and_under_every_attack():
         for text in ("ok nothing else matters", "great", "wrong from the start", "ok")
     ]
     scores = text_scores(
-        Keyword("ok", "great"), rows, no_progress, ""
+        Keyword("ok", "great"), rows, no_progress, "", "text-v1"
     )  # two letters are too few to edit
     assert (scores["accuracy"], scores["robust_accuracy"]) == (0.75, 0.5)
 
 
-def test_this_version_of_the_suite_never_changes():
+@pytest.mark.parametrize(("suite", "checksum"), [("text-v1", 862225678), ("text-v2", 0)])
+def test_a_suite_never_changes(suite, checksum):
     rows = read_file(DEMO / "hotels.tsv", ReadOptions()).examples
     edits = [
         row.text
-        for attack in _text_suite.ATTACKS.values()
+        for level in SUITES[suite].values()
+        for attack in level.values()
         for row in attack(rows, Keyword("room", "the").margins)
     ]
-    assert (_text_suite.VERSION, zlib.crc32("\n".join(edits).encode())) == ("text-v1", 862225678)
+    assert zlib.crc32("\n".join(edits).encode()) == checksum
 
 
 def test_scores_ignore_row_order_and_extras(model, rows, monkeypatch):

@@ -9,7 +9,7 @@ import arpo
 from arpo.data._reader import read_file
 from arpo.data._table import ReadOptions
 from arpo.errors import ConfigError, InputError
-from arpo.evaluation import _text_suite
+from arpo.evaluation import _character_attacks
 from arpo.models._backbone import open_backbone
 from arpo.tasks import tasks
 from arpo.tasks._spans import _GOLD
@@ -139,7 +139,7 @@ def test_label_words_are_told_apart_by_a_token_of_their_own(build):
 @pytest.mark.parametrize("name", ["xquad_en/xquad.en.json", "mrqa_sample/NewsQA_sample.jsonl"])
 def test_real_answers_survive_windows_and_attacks(shared, name):
     clean = read_file(shared / name, ReadOptions()).examples[:150]
-    examples = _text_suite.ATTACKS["broken_words"](clean, None)
+    examples = _character_attacks.ATTACKS["broken_words"](clean, None)
     tokenizer = open_backbone("sentence-transformers/all-MiniLM-L6-v2").tokenizer
     task = tasks.create("extractive_qa", tokeniser=Tokeniser(tokenizer, "encoder", 492, 128, "cpu"))
 

@@ -1,5 +1,7 @@
 """Self-training: the head learns from its own surest guesses at unlabelled rows."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
@@ -9,7 +11,7 @@ _SHARES = (0.5, 0.7, 0.9)  # of each class's guesses, round by round
 _GUESS_WEIGHT = 2.0  # as a multiple of a source row's
 _MOST_GUESS_SHARE = 2 / 3  # of all the weight
 _EM_STEPS = 30
-_ANCHOR_ROWS = 60.0
+_ANCHOR_ROWS = 40.0
 
 
 def adapt_scores(source: Tensor, rows: Rows, unlabelled: Tensor) -> Linear:
@@ -17,11 +19,11 @@ def adapt_scores(source: Tensor, rows: Rows, unlabelled: Tensor) -> Linear:
 
     It fits their scores with a Gaussian for each class, by EM. The classes' shares are free. Their
     means and shared covariance are drawn towards those of the `source` scores, as if by a few rows,
-    which keeps a domain with one label from being cut in two.
+    which keeps a domain with one label from being cut in two. Those anchors follow half of any
+    shift that all the scores share.
     """
     classes, count = rows.outputs, len(unlabelled)
-    members = torch.nn.functional.one_hot(rows.targets, classes) * rows.weights[:, None]
-    anchors = members.T @ source / members.sum(0).clamp_min(1e-30)[:, None]
+    anchors = _class_means(source, rows)
     residuals = source - anchors[rows.targets]
     spread = residuals.T @ (rows.weights[:, None] * residuals)
     # Scores may span fewer dimensions than they have, and separable ones have no spread.
@@ -32,7 +34,8 @@ def adapt_scores(source: Tensor, rows: Rows, unlabelled: Tensor) -> Linear:
         logits = Linear(weight, (sizes + 1).log() - (means.T * weight).sum(0) / 2)
         guesses = logits(unlabelled).softmax(1)
         sizes, sums = guesses.sum(0), guesses.T @ unlabelled
-        means = (sums + _ANCHOR_ROWS * anchors) / (sizes + _ANCHOR_ROWS)[:, None]
+        shift = (sums.sum(0) - sizes @ anchors) / count
+        means = (sums + _ANCHOR_ROWS * (anchors + shift / 2)) / (sizes + _ANCHOR_ROWS)[:, None]
         cross = sums.T @ means
         scatter = unlabelled.T @ unlabelled - cross - cross.T + means.T @ (sizes[:, None] * means)
         anchor = _ANCHOR_ROWS + classes
@@ -48,7 +51,7 @@ def with_guesses(
     Each class keeps the same share of its own guesses. The surest of all would favour one class
     more with every round.
     """
-    both, ridge = rows, Ridge(rows)
+    both, ridge, means = rows, Ridge(rows), _class_means(rows.features, rows)
     for share in _SHARES:
         head = ridge.solve(penalty)
         logits = adapt_scores(head(rows.features), rows, head(unlabelled))(head(unlabelled))
@@ -68,5 +71,13 @@ def with_guesses(
         most = _MOST_GUESS_SHARE / (1 - _MOST_GUESS_SHARE) / max(1, len(kept))
         each = min(_GUESS_WEIGHT / len(rows), most)
         weights = torch.cat([rows.weights, rows.weights.new_full((len(kept),), each)])
-        ridge = Ridge(both, weights / weights.sum())
+        # Where one label prevails, the head would take whatever marks the domain for that label.
+        offset = (unlabelled[kept] - means[guesses[kept]]).sum(0) / max(1, len(kept))
+        aligned = torch.cat([rows.features, unlabelled[kept] - offset])
+        ridge = Ridge(replace(both, features=aligned), weights / weights.sum())
     return both, ridge
+
+
+def _class_means(values: Tensor, rows: Rows) -> Tensor:
+    members = torch.nn.functional.one_hot(rows.targets, rows.outputs) * rows.weights[:, None]
+    return members.T @ values / members.sum(0).clamp_min(1e-30)[:, None]

@@ -11,7 +11,7 @@ import warnings
 from concurrent.futures import FIRST_COMPLETED, ProcessPoolExecutor, wait
 from pathlib import Path
 
-from benchmarks.results.studies import ATTACKS, COMMON, ROWS
+from benchmarks.results.studies import ATTACKED_ROWS, ATTACKS, COMMON, ROWS
 
 FIGURES = Path(__file__).with_name("figures.json")
 _FROZEN_STATES = {}  # a process embeds each row once
@@ -41,8 +41,10 @@ def _job(folder, name, setting, seed):
     data = data.skewed(str(seed % 2)) if row.skewed else data
     config = COMMON | data.config() | {"seed": seed, "out": Path(folder, name, setting, str(seed))}
     config |= {"data.unlabelled": {"new": data.unlabelled}} if row.unlabelled else {}
-    if setting == "sentences":
-        config |= {key: value for attack in row.attacks for key, value in ATTACKS[attack].items()}
+    if setting in ATTACKED_ROWS:
+        rows = ATTACKED_ROWS[setting]
+        config |= {ATTACKS[attack]: rows for attack in row.attacks}
+        config |= {"evaluation.attacks": ["deepwordbug"]} if "deepwordbug" in row.attacks else {}
         config |= {} if "pgd" in row.attacks else {"evaluation.radii": []}
     return Job(config | row.keys, frozen_states=_FROZEN_STATES)
 

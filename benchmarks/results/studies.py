@@ -13,14 +13,13 @@ COMMON = {
     "evaluation.probes": False,
     "evaluation.baseline": False,
 }
-# On the sentences alone. Each seed has another target, so a figure rests on 402 distinct rows.
+# Each seed of the sentences has another target, so a figure rests on 402 distinct rows.
+ATTACKED_ROWS = {"sentences": 134, "development": 400}
+# The key that says how many rows face each.
 ATTACKS = {
-    "suite": {"evaluation.suite_rows": 134},
-    "pgd": {"evaluation.sample": 134},
-    "deepwordbug": {
-        "evaluation.sample": 134,
-        "evaluation.attacks": ["deepwordbug"],
-    },
+    "suite": "evaluation.suite_rows",
+    "pgd": "evaluation.sample",
+    "deepwordbug": "evaluation.sample",
 }
 
 
@@ -37,20 +36,27 @@ class Row(NamedTuple):
 
 def _backbone(name, **keys):
     keys = {f"model.{key}": value for key, value in keys.items()}
-    return Row({"method": "head", "model.name": name, **keys}, ("development",), seeds=(0,))
+    return Row({"method": "head", "model.name": name, **keys}, _DEVELOPMENT, seeds=(0,))
 
 
-_HEAD, _PREFIX = {"method": "head"}, {"model.prefix_length": 8}
+def _operators(**strengths):
+    keys = {f"strategy.operators.{name}": own for name, own in ({"fgsm": 0} | strengths).items()}
+    return Row(keys, _DEVELOPMENT, ("suite", "pgd"), seeds=(0,))
+
+
+_HEAD, _PREFIX = {"method": "head"}, {"model.prefix_length": 8, "model.respell": False}
 _UNTUNED = {"train.steps": 0, "model.respell": False}
-_SENTENCES = ("sentences",)
+_SENTENCES, _DEVELOPMENT = ("sentences",), ("development",)
+_EVERY = (*TRANSFERS, "genres", *SHORTCUTS)
 # In the order in which they are measured.
 ROWS = {
-    "arpo": Row({"evaluation.probes": True}, TRANSFERS, tuple(ATTACKS)),
-    "logistic regression": Row(_HEAD, (*TRANSFERS, "genres", *SHORTCUTS), tuple(ATTACKS)),
-    "head": Row(_HEAD, (*TRANSFERS, "genres", *SHORTCUTS)),
-    "arpo, unlabelled text": Row({}, tuned_by="arpo", unlabelled=True),
-    "arpo, no respelling": Row(
-        {"model.respell": False}, _SENTENCES, ("suite", "deepwordbug"), tuned_by="arpo"
-    ),
-    "lora": Row({"method": "lora"}, _SENTENCES, ("suite", "pgd")),
+    "no operator": _operators(),
+    "fgsm": _operators(fgsm=0.1),
+    "distractor": _operators(distractor=1),
+    "span_deletion": _operators(span_deletion=0.2),
+    "alt": Row({"strategy.operators.distractor":1,"strategy.operators.span_deletion":0.15,"strategy.alpha":1.001}, _DEVELOPMENT, ("suite", "pgd"), seeds=(0,)),
+    "alt2": Row({"strategy.operators.distractor":1,"strategy.alpha":1.001}, _DEVELOPMENT, ("suite", "pgd"), seeds=(0,)),
+    "char_swap": _operators(char_swap=0.2),
+    "logistic regression": Row(_HEAD, _EVERY, tuple(ATTACKS)),
+    "head": Row(_HEAD, _EVERY),
 }

@@ -7,16 +7,18 @@ import warnings
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
-from arpo.data._delimited import table_of_cells
-from arpo.data._limits import check_bytes, check_shape
+from arpo.data._header import Row, split_header, table_of_rows, without_repeats
+from arpo.data._limits import check_bytes, check_expansion, check_shape
 from arpo.data._records import cell, table_of, with_class_names
 from arpo.data._table import ReadOptions, Table
 from arpo.errors import DataError
 
 PARQUET, ZIP, OLD_EXCEL = b"PAR1\x15", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 _PARQUET_ROWS = 2048
+# One long value can be stored once and fill every row, so few rows are unpacked at a time.
+_UNPACKED_ROWS = 32
 
 
 def read_binary(content: bytes, path: Path, options: ReadOptions) -> dict[str, Table] | None:
@@ -45,36 +47,70 @@ def parquet_tables(file: BinaryIO, path: Path) -> Iterator[Table]:
         stored = json.loads((parquet.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
         features = stored.get("info", {}).get("features", {})
         names = {k: f.get("names") for k, f in features.items() if isinstance(f, dict)}
-        for batch in parquet.iter_batches(_PARQUET_ROWS):
-            check_bytes(batch.nbytes, path)
-            yield table_of(with_class_names(batch.to_pylist(), names), path, {"format": "parquet"})
+        metadata = parquet.metadata
+        size = sum(metadata.row_group(i).total_byte_size for i in range(metadata.num_row_groups))
+        check_expansion(max(size, metadata.num_rows * metadata.num_columns), path)
+        records, size, how = [], 0, {"format": "parquet"}
+        for batch in parquet.iter_batches(_UNPACKED_ROWS):
+            unpacked = batch.to_pylist()
+            texts = sum(len(v) for record in unpacked for v in record.values() if type(v) is str)
+            size += max(batch.nbytes, texts)
+            check_expansion(size, path)
+            records += with_class_names(unpacked, names)
+            if len(records) >= _PARQUET_ROWS:
+                yield table_of(records, path, dict(how))
+                records = []
+        if records:
+            yield table_of(records, path, dict(how))
 
 
 def _sheets(content: bytes, path: Path, options: ReadOptions) -> dict[str, Table]:
     import openpyxl
 
-    tables = {}
     with (
         _explained(path, "an .xlsx spreadsheet"),
         warnings.catch_warnings(action="ignore", category=UserWarning),
     ):
-        parts = zipfile.ZipFile(io.BytesIO(content)).infolist()
-        check_bytes(sum(part.file_size for part in parts), path)
+        size = sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(content)).infolist())
+        check_bytes(size, path)
+        check_expansion(size, path)
         book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
-        for sheet in book.worksheets:
-            sheet.reset_dimensions()  # some programs store a wrong size
-            rows: list[list[str]] = []
-            for values in sheet.iter_rows(values_only=True):
-                rows.append(list(map(cell, values)))
-                while rows[-1] and not rows[-1][-1]:
-                    rows[-1].pop()
-                check_shape(len(rows), len(rows[-1]), path)
-            if any(rows):
-                tables[sheet.title] = rows
-    return {
-        name: table_of_cells(rows, path, options, {"format": "xlsx", "section": name})
-        for name, rows in tables.items()
-    } or {"": Table([], [])}
+        sheets = {sheet.title: dict(_filled_cells(sheet, path)) for sheet in book.worksheets}
+    tables = {
+        name: _sheet_table(name, rows, path, options) for name, rows in sheets.items() if rows
+    }
+    return tables or {"": Table([], [])}
+
+
+def _filled_cells(sheet: Any, path: Path) -> Iterator[tuple[int, dict[int, str]]]:
+    """By row and column number. `iter_rows` would make every empty cell up to the furthest one."""
+    from openpyxl.utils.escape import unescape
+    from openpyxl.worksheet._reader import WorkSheetParser
+
+    book, size = sheet.parent, 0
+    with sheet._get_source() as source:
+        parser = WorkSheetParser(
+            source, sheet._shared_strings, True, book.epoch, book._date_formats
+        )
+        for number, cells in parser.parse():
+            texts = {own["column"]: cell(own["value"]) for own in cells}
+            size += sum(map(len, texts.values()))
+            check_expansion(size, path)  # many cells can share one long string
+            texts = {at: cell(unescape(text)) for at, text in texts.items()}
+            if texts := {at: t.replace("\r\n", "\n") for at, t in texts.items() if t.strip()}:
+                yield number, texts
+
+
+def _sheet_table(
+    name: str, cells: dict[int, dict[int, str]], path: Path, options: ReadOptions
+) -> Table:
+    """Empty rows and columns are no part of it."""
+    used = sorted({column for row in cells.values() for column in row})
+    check_shape(len(cells), len(used), path, sum(map(len, cells.values())))
+    rows: list[Row] = [(n, [row.get(column, "") for column in used]) for n, row in cells.items()]
+    header, rows = split_header(rows, path, options)
+    how: dict[str, object] = {"format": "xlsx", "section": name}
+    return table_of_rows(header, without_repeats(rows, header), len(used), how)
 
 
 @contextlib.contextmanager

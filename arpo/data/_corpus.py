@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import logging
 import random
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
@@ -10,7 +11,7 @@ from pathlib import Path
 
 from arpo.data._labels import label_key, spellings
 from arpo.data._reader import DataFile, Source, brief, read_file
-from arpo.data._table import ReadOptions
+from arpo.data._table import Reading, ReadOptions
 from arpo.errors import DataError, notify, unknown
 from arpo.types import Example
 
@@ -28,6 +29,7 @@ class Corpus:
     labels: list[str]
     has_pairs: bool
     fingerprints: list[str]
+    readings: tuple[Reading, ...] = ()  # of the source files
 
     @functools.cached_property
     def domains(self) -> list[str]:
@@ -54,12 +56,18 @@ def read_corpus(
     seed: int,
 ) -> Corpus:
     first = read_file(source[0], options)
-    options = replace(options, layout=first.layout)
+    first.require_one_label()
+    options = replace(
+        options, layout=first.layout, earlier=(first.reading,), classes=tuple(first.labels)
+    )
     files = [
         first,
         *(read_file(path, options, pairs=first.has_pairs) for path in (*source[1:], *target)),
         *(read_file(path, options, labelled=False, pairs=first.has_pairs) for path in unlabelled),
     ]
+    for file in files:
+        file.require_one_label()
+        logging.getLogger("arpo").info(file.description())
     if options.domain is None:
         files = _with_distinct_domains(files)
     labels = _shared_labels(files[: len(source)]) if first.layout == "classification" else []
@@ -92,6 +100,7 @@ def read_corpus(
         labels,
         first.has_pairs,
         fingerprints,
+        tuple(file.reading for file in files[: len(source)]),
     )
 
 
@@ -104,9 +113,13 @@ def _content(row: Example) -> tuple[object, ...]:
 
 
 def _notify_of_overlap(targets: Sequence[DataFile], rows: Sequence[Example], where: str) -> None:
-    known = set(map(_content, rows)) if targets else set()
+    def folded(row: Example) -> tuple[str, ...]:
+        texts = row.text, row.pair or "", *row.choices
+        return tuple(" ".join(text.casefold().split()) for text in texts)
+
+    known = set(map(folded, rows)) if targets else set()
     for file in targets:
-        if overlap := sum(_content(row) in known for row in file.examples):
+        if overlap := sum(folded(row) in known for row in file.examples):
             notify(
                 f"{overlap} of the {len(file.examples)} rows of {file.path} are also in {where}, "
                 "which flatters its score."

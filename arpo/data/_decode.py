@@ -4,24 +4,21 @@ import codecs
 import contextlib
 import gzip
 import io
+import math
 import re
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO, cast
+from typing import BinaryIO
 
-from arpo.data._limits import MOST_ROW_CHARACTERS, check_bytes
+from arpo.data._limits import MOST_ROW_CHARACTERS, check_bytes, check_expansion
 from arpo.errors import DataError, notify
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
-_STRAY_BYTE = re.compile("[\udc80-\udcff]")
-HEAD_BYTES = 4096
+# In order of preference. The first two need a byte-order mark. Given every code page, the library
+# takes English with a few accents for Czech or Korean.
+_ENCODINGS = ["utf_32", "utf_16", "utf_8", "cp1252", "latin_1"]
+_WIDE_ENCODINGS = ["utf_32", "utf_16", "utf_16_le", "utf_16_be"]
+_QUOTED = re.compile(r'"[^"]*"')
 
 
 @contextlib.contextmanager
@@ -43,78 +40,102 @@ def read_all(stream: BinaryIO, path: Path) -> bytes:
     while piece := stream.read(2**22):
         content.write(piece)
         check_bytes(content.tell(), path)
+        check_expansion(content.tell(), path)
     return content.getvalue()
 
 
 class TextFile:
-    """Reads text with plain line feeds.
+    """A file's text, in one encoding, which the first block that is not ASCII settles."""
 
-    Attributes:
-        encoding: The one in use. It turns from utf-8 to cp1252 at the first stray byte.
-    """
+    def __init__(self, stream: BinaryIO, path: Path, encoding: str | None) -> None:
+        self._stream, self._path, self._encoding = stream, path, encoding
+        self._decoder: codecs.IncrementalDecoder | None = None
+        self._lines = 0
 
-    def __init__(self, stream: io.BufferedReader, path: Path, encoding: str | None) -> None:
-        stated = encoding or _evident_encoding(stream.peek(HEAD_BYTES)[:HEAD_BYTES])
-        self.encoding, self._path, self._at_start = stated or "utf-8", path, True
-        with self._explained():
-            errors = "strict" if stated else "surrogateescape"
-            self._text = io.TextIOWrapper(stream, self.encoding, errors, newline="")
+    @property
+    def encoding(self) -> str:
+        return self._encoding or "utf-8"
 
-    @classmethod
-    def of(cls, content: bytes, path: Path, encoding: str | None) -> "TextFile":
-        return cls(io.BufferedReader(cast(io.RawIOBase, io.BytesIO(content))), path, encoding)
+    def blocks(self, size: int) -> Iterator[str]:
+        """Whole lines, each ending in a line feed, from about `size` bytes. -1 is all."""
+        rest, returns = "", None
+        for piece in self._pieces(size):
+            text = rest + self._decoded(piece)
+            text = text.replace("\r\r\n", "\n").replace("\r\n", "\n")
+            returns = _ends_lines_with_returns(text) if returns is None else returns
+            text = text.replace("\r", "\n") if returns else text
+            text += "\n" if text and not piece else ""
+            end = text.rfind("\n") + 1 if size > 0 or not piece else 0
+            text, rest = text[:end], text[end:]
+            check_bytes(len(rest), self._path)
+            if text:
+                self._lines += text.count("\n")
+                # Files that were joined keep their byte-order marks.
+                yield text.replace("\n\ufeff", "\n").removeprefix("\ufeff")
 
-    def read(self, size: int = -1) -> str:
-        """About `size` characters, up to the end of a line that is not inside quotes."""
-        with self._explained():
-            pieces = [self._text.read(size)]
-            quotes, extra = pieces[0].count('"'), 0
-            while extra < MOST_ROW_CHARACTERS and (
-                line := self._text.readline(MOST_ROW_CHARACTERS)
-            ):
-                pieces.append(line)
-                quotes, extra = quotes + line.count('"'), extra + len(line)
-                if quotes % 2 == 0:
-                    break
-        text = self._mended("".join(pieces))
-        if "\0" in text:
+    def _pieces(self, size: int) -> Iterator[bytes]:
+        """They end between characters, as far as can be told. The last one is empty."""
+        total = 0
+        while piece := self._stream.read(size):
+            piece += self._stream.readline(MOST_ROW_CHARACTERS)
+            piece += self._stream.read(-len(piece) % 4 if b"\0" in piece else 0)
+            total += len(piece)
+            check_expansion(total, self._path)
+            yield piece
+        yield b""
+
+    def _decoded(self, piece: bytes) -> str:
+        if self._encoding is None:
+            if piece.isascii() and b"\0" not in piece:
+                return piece.decode()
+            self._encoding = _detected(piece)
+            if self._encoding in ("cp1252", "iso8859-1"):
+                notify(
+                    f"{self._path} is not UTF-8 at line {self._first_fault(piece, 'utf-8')}, so "
+                    f"all of it was read as {self._encoding}. Set data.encoding if that is wrong."
+                )
+        try:
+            self._decoder = self._decoder or codecs.getincrementaldecoder(self._encoding)()
+            text = self._decoder.decode(piece, final=not piece)
+        except UnicodeDecodeError as error:
             raise DataError(
-                f"{self._path} is not text in {self.encoding}: it has NULs. Set data.encoding."
-            )
-        text, self._at_start = text.removeprefix("\ufeff" * self._at_start), False
-        return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
-
-    def _mended(self, text: str) -> str:
-        """Falls back byte by byte, because joined files often mix the two encodings."""
-        text, strays = _STRAY_BYTE.subn(_as_windows, text)
-        if strays and self.encoding == "utf-8":
-            self.encoding = "cp1252"
-            notify(
-                f"{self._path} is not UTF-8, so it was read as Windows-1252 (cp1252). Set "
-                "data.encoding if that is wrong."
+                f"{self._path}, line {self._first_fault(piece, self._encoding)}, does not read as "
+                f"{self._encoding}: {error.reason}. Set data.encoding."
+            ) from error
+        except (UnicodeError, LookupError) as error:
+            raise DataError(
+                f"{self._path} does not read as {self._encoding}: {error}. Set data.encoding."
+            ) from error
+        if "\0" in text:
+            line = self._lines + text.count("\n", 0, text.index("\0")) + 1
+            raise DataError(
+                f"{self._path}, line {line}, is not text in {self._encoding}: it has NULs. "
+                "Set data.encoding."
             )
         return text
 
-    @contextlib.contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except (UnicodeError, LookupError) as error:
-            raise DataError(
-                f"{self._path} does not read as {self.encoding}: {error}. Set data.encoding."
-            ) from error
+    def _first_fault(self, piece: bytes, encoding: str) -> int:
+        return (
+            self._lines + piece.decode(encoding, "replace").partition("\ufffd")[0].count("\n") + 1
+        )
 
 
-def _evident_encoding(head: bytes) -> str | None:
-    for mark, name in _MARKS:
-        if head.startswith(mark):
-            return name
-    for zeros, name in ((head[1::2], "utf-16-le"), (head[::2], "utf-16-be")):
-        if zeros.count(0) > len(zeros) / 2:
-            return name
-    return None
+def _detected(content: bytes) -> str:
+    from charset_normalizer import from_bytes
+
+    wide = 4 * content.count(0) > len(content)
+    # With no threshold, since tweets and code are rightly as messy as a wrong decoding.
+    matches = from_bytes(
+        content,
+        cp_isolation=_WIDE_ENCODINGS if wide else _ENCODINGS,
+        threshold=math.inf,
+        preemptive_behaviour=False,
+    )
+    best = matches.best() if wide else min(matches, key=lambda m: _ENCODINGS.index(m.encoding))
+    return codecs.lookup(best.encoding if best else "utf-8").name
 
 
-def _as_windows(match: re.Match[str]) -> str:
-    byte = ord(match[0]) - 0xDC00
-    return bytes([byte]).decode("cp1252", "ignore") or chr(byte)
+def _ends_lines_with_returns(text: str) -> bool:
+    """As on old Macs. In any other file, a lone carriage return is part of its text."""
+    bare = _QUOTED.sub("", text) if "\r" in text else ""
+    return bare.count("\r") > bare.count("\n")

@@ -1,186 +1,184 @@
-"""Delimited text: finds the delimiter, the quoting, any title lines and the header."""
+"""Delimited text, parsed once. Rows that do not fit the table are mended or named."""
 
 import csv
-import io
+import itertools
 import re
-from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from arpo.data import _columns
-from arpo.data._limits import check_shape
+from arpo.data._dialect import Dialect, find_dialect, is_table_file
+from arpo.data._header import Row, filled, split_header, table_of_rows, usual_width, without_repeats
+from arpo.data._labels import holds_labels, is_number, is_numeric, label_key
+from arpo.data._limits import MOST_ROW_CHARACTERS, SAMPLE_ROWS, check_shape, too_long
 from arpo.data._table import ReadOptions, Table
 from arpo.errors import DataError, notify
 
-_DELIMITERS = "\t,;|"
-_MOST_TITLE_ROWS = 10
-_QUOTED = re.compile(r'"(?:[^"]|"")*+"')
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?\n', re.IGNORECASE)
-
-Row = tuple[int, list[str]]  # its line number, and its cells
-
-
-@dataclass
-class _Reading:
-    """The file as one delimiter and quoting rule would have it."""
-
-    delimiter: str
-    quoting: bool
-    rows: list[Row]
-    width: int
-    titles: int
-    misfits: list[Row]
-    short: int  # rows that lack their last cell
-
-    @property
-    def faults(self) -> int:
-        return len(self.misfits) + self.short
+# For each column of labels or numbers, whether a cell could be one of its own.
+Tests = dict[int, Callable[[str], bool]]
+# The lines of each row that takes up several, by the number of its first.
+Spans = dict[int, list[str]]
 
 
-def read_delimited(
-    text: str, path: Path, options: ReadOptions, *, labelled: bool, first_line: int = 1
-) -> Table:
-    delimiters = (options.delimiter or "").replace("\\t", "\t") or _DELIMITERS
-    if options.delimiter and len(delimiters) != 1:
-        raise DataError(f"data.delimiter must be one character, got {options.delimiter!r}.")
+def delimited_tables(
+    blocks: Iterator[str], path: Path, options: ReadOptions, *, labelled: bool
+) -> Iterator[Table]:
+    """About one table for each block. The first settles the dialect and the columns."""
+    text = next(blocks, "")
+    while text.count('"') % 2 and len(text) < MOST_ROW_CHARACTERS and (more := next(blocks, "")):
+        text += more  # a quoted text that is cut in two would look like a stray quote
     if hint := _SEPARATOR_LINE.match(text):
-        text, delimiters = "\n" + text[hint.end() :], hint[1]
-    readings = [
-        r
-        for delimiter in delimiters
-        if delimiter in text and (r := _read(text, delimiter, options, path))
-    ]
-    if not labelled and len(delimiters) > 1:
-        readings = [reading for reading in readings if not _is_prose(reading, options)]
-    if not readings:
-        return _with_header(read_lines(text, path), options, {"format": "lines"})
-
-    def merit(reading: _Reading) -> tuple[bool, bool, float]:
-        named = _columns.is_named_header(reading.rows[0][1], options)
-        return (
-            named,
-            reading.delimiter == "\t",
-            -(reading.faults + reading.titles) / len(reading.rows),
-        )
-
-    best = max(readings, key=merit)
-    if best.misfits:
-        line, cells = best.misfits[0]
-        raise DataError(
-            f"{path}, line {line + first_line - 1}, has {len(cells)} fields split at "
-            f"{best.delimiter!r}, where other rows have {best.width} ({len(best.misfits)} such "
-            "rows). Put a text that holds the delimiter in double quotes and close every quote, "
-            "or set data.delimiter."
-        )
-    if best.titles:
-        notify(f"{path}: skipped {best.titles} title line(s) above line {best.rows[0][0]}.")
-    how = {"format": "delimited", "delimiter": best.delimiter, "quoting": best.quoting}
-    return _with_header([cells for _, cells in best.rows], options, how)
+        text, options = "\n" + text[hint.end() :], replace(options, delimiter=hint[1])
+    dialect = find_dialect(text, path, options, labelled=labelled)
+    how: dict[str, object] = {"format": "lines"}
+    if dialect.delimiter:
+        quoting = bool(dialect.quote) and dialect.quote in text
+        how = {"format": "delimited", "delimiter": dialect.delimiter, "quoting": quoting}
+    batches = _parsed(itertools.chain([text], blocks), dialect, path)
+    first, spans = next(batches, ([], {}))
+    prose = not dialect.delimiter and not is_table_file(path)
+    header, first = split_header(first, path, options, prose=prose)
+    sample = [cells for _, cells in without_repeats(first[:SAMPLE_ROWS], header)]
+    width = len(header) if header else usual_width(sample)
+    check_shape(len(first), width, path)
+    tests = _tests([cells for cells in sample if len(cells) == width], options.classes)
+    for rows, own in itertools.chain([(first, spans)], batches):
+        rows = without_repeats(rows, header)
+        _check_spans(own, width, tests, dialect, path, options)
+        _even_out(rows, width, header, tests, dialect.delimiter, path)
+        yield table_of_rows(header, rows, width, how)
 
 
-def table_of_cells(
-    rows: list[list[str]], path: Path, options: ReadOptions, how: dict[str, object]
-) -> Table:
-    """For a sheet, whose cells are split already. Empty rows and columns are no part of it."""
-    rows = [row for row in rows if _filled(row)]
-    used = sorted({index for row in rows for index, cell in enumerate(row) if cell.strip()})
-    check_shape(len(rows), len(used), path)
-    rows = [[row[index] if index < len(row) else "" for index in used] for row in rows]
-    if titles := _header_line(rows, options):
-        notify(f"{path}: skipped {titles} title line(s).")
-    return _with_header(rows[titles:], options, how)
+def _parsed(
+    blocks: Iterator[str], dialect: Dialect, path: Path
+) -> Iterator[tuple[list[Row], Spans]]:
+    taken: list[str] = []
+    available = 0
+
+    def lines() -> Iterator[str]:
+        nonlocal available
+        for block in blocks:
+            available += block.count("\n")
+            # `csv` would end a row at a lone carriage return. Text has no NULs, so one stands in.
+            for line in block.replace("\r", "\0").split("\n")[:-1]:
+                taken.append(line)
+                yield line + "\n"
+
+    reader = csv.reader(
+        lines(),
+        delimiter=dialect.delimiter or "\udc00",  # which no decoded text holds
+        quotechar=dialect.quote or None,
+        quoting=csv.QUOTE_MINIMAL if dialect.quote else csv.QUOTE_NONE,
+        escapechar=dialect.escape or None,
+        skipinitialspace=True,
+        strict=True,
+    )
+    while True:
+        rows, spans, start = list[Row](), Spans(), reader.line_num + 1
+        limit = csv.field_size_limit(MOST_ROW_CHARACTERS + 1)
+        try:
+            for cells in reader:
+                if len(taken) > 1:
+                    spans[start] = taken.copy()
+                if any("\0" in line for line in taken):
+                    cells = [cell.replace("\0", "\r") for cell in cells]
+                # A blank line is no row, but a lone "" is a row with no text.
+                if any(map(str.strip, cells)) or (len(cells) == 1 and taken[0].strip()):
+                    rows.append((start, cells))
+                taken.clear()
+                start = reader.line_num + 1
+                if start > available and rows:
+                    break
+        except csv.Error as error:
+            if "field limit" in str(error):
+                raise too_long(path, f"line {start}") from None
+            raise DataError(
+                f"{path}, line {start}, has a quote that is not closed at the end of its cell. "
+                "Double each quote inside a quoted text, or set data.quoting=none if quotes are "
+                "ordinary text."
+            ) from None
+        finally:
+            csv.field_size_limit(limit)
+        if not rows:
+            return
+        yield rows, spans
 
 
-def _header_line(rows: list[list[str]], options: ReadOptions) -> int | None:
-    """Where a header with known names is. Only it can vouch that what stands above is no data."""
-    for index, cells in enumerate(rows[: _MOST_TITLE_ROWS + 1]):
-        named = len(cells) > 1 and _columns.is_named_header(cells, options)
-        if named and all(_filled(above) < _filled(cells) for above in rows[:index]):
-            return index
-    return None
+def _tests(rows: list[list[str]], classes: Sequence[str]) -> Tests:
+    tests: Tests = {}
+    for index, cells in enumerate(zip(*rows, strict=True)):
+        keys, known = set(map(label_key, set(cells))) - {""}, set(map(label_key, classes))
+        if is_numeric(cells):
+            tests[index] = is_number
+        elif holds_labels(cells) or (keys and keys <= known):
+            tests[index] = lambda cell, own=keys | known: label_key(cell) in own  # type: ignore[misc]
+    return tests
 
 
-def _read(text: str, delimiter: str, options: ReadOptions, path: Path) -> _Reading | None:
-    lines = [(number, line.split(delimiter)) for number, line in enumerate(text.split("\n"), 1)]
-    plain = _shape(lines, delimiter, False, options, path)
-    if '"' not in text:
-        return plain
-    # Tab-separated files often use no quoting. They show it by a quote that CSV would have doubled.
-    cells = (cell for _, row in lines for cell in row if '"' in cell)
-    if delimiter == "\t" and plain and not plain.faults and not all(map(_QUOTED.fullmatch, cells)):
-        return plain
-    rows = _csv_rows(text, delimiter)
-    if rows is None:
-        return plain
-    quoted = _shape(rows, delimiter, True, options, path)
-    return plain if quoted and plain and plain.faults < quoted.faults else quoted
+def _fits(cells: Sequence[str], tests: Tests) -> bool:
+    return all(test(cells[index]) for index, test in tests.items() if index < len(cells))
 
 
-def _csv_rows(text: str, delimiter: str) -> list[Row] | None:
-    limit = csv.field_size_limit(2**30)
-    try:
-        reader = csv.reader(
-            io.StringIO(text, newline="\n"), delimiter=delimiter, strict=True, skipinitialspace=True
-        )
-        return [(reader.line_num, cells) for cells in reader]
-    except csv.Error:
-        return None
-    finally:
-        csv.field_size_limit(limit)
+def _check_spans(
+    spans: Spans, width: int, tests: Tests, dialect: Dialect, path: Path, options: ReadOptions
+) -> None:
+    """Two stray quotes make one valid cell of all the rows between them."""
+    if options.quoting or width < 2 or not (tests or dialect.delimiter == "\t"):
+        return
+    for start, lines in spans.items():
+        rows = [line.split(dialect.delimiter) for line in lines if line.strip()]
+        whole = [len(cells) == width and _fits(cells, tests) for cells in rows]
+        if sum(whole) > 1 and 2 * sum(whole) > len(whole):
+            raise DataError(
+                f"{path}: a quote on line {start} runs to line {start + len(lines) - 1}, over "
+                "lines that look like rows. If they are, set data.quoting=none. If they are one "
+                "text, set data.quoting=double."
+            )
 
 
-def _shape(
-    rows: list[Row], delimiter: str, quoting: bool, options: ReadOptions, path: Path
-) -> _Reading | None:
-    rows = [row for row in rows if any(map(str.strip, row[1]))]
-    if not rows:
-        return None
-    header = _header_line([cells for _, cells in rows[: _MOST_TITLE_ROWS + 1]], options)
-    titles, usual = header or 0, Counter(len(cells) for _, cells in rows).most_common(1)[0][0]
-    width = usual if header is None else len(rows[header][1])
-    if width < 2:
-        return None
-    rows, misfits, short = rows[titles:], [], 0
-    if header is not None:
-        check_shape(len(rows), width, path)
+def _even_out(
+    rows: list[Row], width: int, header: list[str] | None, tests: Tests, delimiter: str, path: Path
+) -> None:
+    """Pads short rows and trims long ones, unless a cell may have left its column."""
+
+    def is_spare(cells: list[str]) -> bool:
+        last = tests.get(width - 1)
+        if not tests or not _fits(cells, tests) or any("\r" in cell for cell in cells):
+            return False
+        # After a text, a comma is far more likely its own punctuation than a new cell.
+        return delimiter == "\t" if last is None else not any(map(last, cells[width:]))
+
+    def is_cut_short(cells: list[str]) -> bool:
+        if header and filled(header[len(cells) :]) <= 1:
+            return True
+        return len(cells) > 1 and min(tests, default=width) < len(cells) and _fits(cells, tests)
+
+    long, short, misfits = (list[tuple[int, int]]() for _ in range(3))
     for line, cells in rows:
-        # Under a header, a short row has just left its last cells empty.
-        if any(map(str.strip, cells[width:])) or (
-            len(cells) < width and (header is None or _filled(rows[0][1][len(cells) :]) > 1)
-        ):
-            misfits.append((line, cells))
-        else:
-            short += len(cells) < width
+        if len(cells) == width:
+            continue
+        if filled(cells[width:]):
+            (long if is_spare(cells) else misfits).append((line, len(cells)))
+        elif len(cells) < width and (not header or filled(header[len(cells) :])):
+            (short if is_cut_short(cells) else misfits).append((line, len(cells)))
+        check_shape(len(short), width, path, 2 * len(short))
+        if not misfits:
             cells[:] = cells[:width] + [""] * (width - len(cells))
-    return _Reading(delimiter, quoting, rows, width, titles, misfits, short)
-
-
-def _filled(cells: list[str]) -> int:
-    return sum(bool(cell.strip()) for cell in cells)
-
-
-def _is_prose(reading: _Reading, options: ReadOptions) -> bool:
-    """Whether the supposed delimiter is just the punctuation in one text a line."""
-    if reading.delimiter == "\t" or _columns.is_named_header(reading.rows[0][1], options):
-        return False
-    columns = zip(*(cells for _, cells in reading.rows), strict=False)
-    return bool(reading.misfits) or not any(map(_columns.holds_labels, columns))
-
-
-def read_lines(text: str, path: Path) -> list[list[str]]:
-    quoted = _csv_rows(text, "\0") if ".csv" in path.name.lower() else None
-    rows = [cells for _, cells in quoted] if quoted else [[line] for line in text.split("\n")]
-    return [cells for cells in rows if _filled(cells)]
-
-
-def _with_header(rows: list[list[str]], options: ReadOptions, how: dict[str, object]) -> Table:
-    if not rows:
-        return Table([], [], how)
-    header = _columns.has_header(rows, options) if options.header is None else options.header
-    how = how | {"header": header}
-    if header:
-        # Joined files repeat their header.
-        return Table(
-            [cell.strip() for cell in rows[0]], [row for row in rows if row != rows[0]], how
+    if misfits:
+        raise DataError(
+            f"{path}, line {misfits[0][0]}, has {misfits[0][1]} fields split at {delimiter!r}, "
+            f"where the table has {width} ({len(misfits)} such rows). Keep each row on one line, "
+            "and put a text that holds the delimiter in double quotes. Or set data.delimiter or "
+            "data.quoting."
         )
-    return Table([str(index) for index in range(len(rows[0]))], rows, how)
+    if long:
+        notify(
+            f"{path}: {len(long)} row(s), from line {long[0][0]}, have more than {width} fields. "
+            "The extra ones were ignored. If they belong to a text, put it in double quotes."
+        )
+    if short:
+        notify(
+            f"{path}: {len(short)} row(s), from line {short[0][0]}, have fewer than {width} "
+            "fields. If a text runs over several lines, put it in double quotes."
+        )

@@ -1,11 +1,13 @@
 """From a table to examples."""
 
-from dataclasses import replace
+import json
 from pathlib import Path
 from typing import Any
 
-from arpo.data import _columns, _labels, _layouts
+from arpo.data import _labels, _layouts
 from arpo.data._limits import check_row_lengths
+from arpo.data._multi_label import MULTI_LABEL, label_lists, listed
+from arpo.data._roles import Roles, find_roles
 from arpo.data._table import ReadOptions, Table
 from arpo.errors import DataError, notify
 from arpo.types import Example
@@ -19,28 +21,26 @@ def examples_of(
     """The rows, and which column played which part."""
     if not table.rows:
         raise DataError(f"{path} has no rows.")
-    check_row_lengths(table.rows, path)
-    layout = options.layout or _layouts.detect(table, options, path)
-    options = _layouts.roles(table, options if labelled else replace(options, label=None), layout)
-    label = _columns.named_label_column(table, options, path) if labelled else None
-    domain = None
-    if options.domain:
-        domain = _columns.find_column(table, options.domain, "data.domain", path)
-    taken = {index for index in (label, domain) if index is not None}
-    texts = _columns.text_columns(table, options, taken, path)
-    if labelled and label is None:
-        label = _columns.guess_label_column(table, taken | set(texts), path)
-    how = {"task": layout, "text": [table.columns[index] for index in texts], "label": None}
+    check_row_lengths(table, path)
+    layout, texts, label, domain = roles = find_roles(table, options, path, labelled=labelled)
 
+    def name(column: int | None) -> str | None:
+        """One that `data.text` or `data.label` would find again."""
+        if column is None:
+            return None
+        own = table.columns[column]
+        return own if own and table.columns.count(own) == 1 else str(column)
+
+    how = {"task": layout, "text": list(map(name, texts)), "label": name(label)}
+    if domain is not None:
+        how["domain"] = name(domain)
     names: dict[str, str] = {}
     if label is not None:
-        table, counts = _complete_rows(table, texts, label, options, layout, path)
-        how |= {"label": table.columns[label], **counts}
-        cells = [row[label] for row in table.rows]
-        names = {cell: cell if layout == "code" else cell.strip() for cell in set(cells)}
-        if layout == "classification":
-            spelled = _labels.spellings(cells, path)
-            names = {cell: spelled[_labels.label_key(cell)] for cell in names}
+        table, counts = _complete_rows(table, roles, label, options, path)
+        how |= counts
+        names = _label_names(table.cells(label), layout, options, path)
+    elif empty := _without_text(table, texts):
+        notify(f"{path}: {len(empty)} row(s) have no text, from {table.where(empty[0])}.")
 
     own_domain = domain_name(path)
     examples = [
@@ -55,28 +55,56 @@ def examples_of(
     return _layouts.complete(layout, examples, table, texts, path), how
 
 
+def _label_names(cells: list[str], layout: str, options: ReadOptions, path: Path) -> dict[str, str]:
+    """Each cell's label. Several are a JSON list."""
+    if layout == MULTI_LABEL:
+        lists = label_lists(cells)
+        spelled = _labels.spellings((name for cell in cells for name in lists[cell]), path)
+        return {
+            cell: json.dumps(sorted({spelled[_labels.label_key(name)] for name in own}))
+            for cell, own in lists.items()
+        }
+    if layout != "classification":
+        return {cell: cell if layout == "code" else cell.strip() for cell in set(cells)}
+    bare = {cell: cell for cell in set(cells)}
+    if options.multi_label is None:
+        lists = {cell: listed(cell) or [] for cell in bare if cell not in options.classes}
+        bare |= {cell: own[0] for cell, own in lists.items() if len(own) == 1}
+    spelled = _labels.spellings(map(bare.__getitem__, cells), path)
+    return {cell: spelled[_labels.label_key(own)] for cell, own in bare.items()}
+
+
 def _complete_rows(
-    table: Table, texts: list[int], label: int, options: ReadOptions, layout: str, path: Path
+    table: Table, roles: Roles, label: int, options: ReadOptions, path: Path
 ) -> tuple[Table, dict[str, Any]]:
     """Those that have a label and a text, and the counts of those that do not."""
-    cells = [row[label] for row in table.rows]
-    # In any other task, -1 may well be the answer.
-    given = options.no_label if layout == "classification" else options.no_label or ()
-    marks = _labels.placeholders(cells, given, path)
+    cells = table.cells(label)
+    marks = _labels.placeholders(cells, options, roles.layout, path)
     missing = {cell for cell in set(cells) if _labels.label_key(cell) in marks}
-    labelled = [row for row in table.rows if row[label] not in missing]
-    rows = [row for row in labelled if any(row[index].strip() for index in texts)]
-    if not rows:
+    without = {"label": [index for index, cell in enumerate(cells) if cell in missing]}
+    without["text"] = [i for i in _without_text(table, roles.texts) if cells[i] not in missing]
+    dropped = {*without["label"], *without["text"]}
+    if len(dropped) == len(cells):
         raise DataError(
             f"No row of {path} has both a text and a label in column {table.columns[label]!r}."
         )
-    counts = {"label": len(cells) - len(labelled), "text": len(labelled) - len(rows)}
-    for what, count in counts.items():
-        if count:
-            notify(f"{path}: left out {count} row(s) with no {what}.")
-    if halves := sum(not all(row[index].strip() for index in texts) for row in rows):
+    for what, rows in without.items():
+        if rows:
+            notify(
+                f"{path}: left out {len(rows)} row(s) with no {what}, from {table.where(rows[0])}."
+            )
+    if dropped:
+        table = table.only(index for index in range(len(cells)) if index not in dropped)
+    if halves := sum(not all(row[index].strip() for index in roles.texts) for row in table.rows):
         notify(f"{path}: {halves} row(s) have only one of their two texts.")
-    return replace(table, rows=rows), {f"rows_without_{what}": n for what, n in counts.items()}
+    counts: dict[str, Any] = {f"rows_without_{what}": len(rows) for what, rows in without.items()}
+    found = sorted(set(map(_labels.label_key, missing)) - {""})
+    return table, counts | ({"no_label": found} if found else {})
+
+
+def _without_text(table: Table, texts: list[int]) -> list[int]:
+    first, last = texts[0], texts[-1]
+    return [i for i, row in enumerate(table.rows) if not (row[first].strip() or row[last].strip())]
 
 
 def domain_name(path: Path) -> str:

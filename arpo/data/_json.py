@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+from arpo.data._columns import KNOWN_NAMES, plain
 from arpo.data._records import from_columns, is_nest, table_of
 from arpo.data._table import Table
 from arpo.errors import DataError
@@ -25,6 +26,7 @@ def read_json(text: str, path: Path) -> dict[str, Table] | None:
         if _is_promised(path):
             raise DataError(f"{path} is not valid JSON: {error}.") from None
         return None
+    document = _from_pandas(document, path)
     if isinstance(document, dict) and not is_nest(document, "qas"):
         lists = {
             name: value for name, value in document.items() if isinstance(value, list) and value
@@ -40,6 +42,21 @@ def read_json(text: str, path: Path) -> dict[str, Table] | None:
     return {"": table_of(records, path, {"format": "json"})}
 
 
+def _from_pandas(document: Any, path: Path) -> Any:
+    """The records, where `DataFrame.to_json` wrote them by column, by index or split."""
+    if not isinstance(document, dict) or not document:
+        return document
+    names, rows = document.get("columns"), document.get("data")
+    if isinstance(names, list) and isinstance(rows, list) and all(type(r) is list for r in rows):
+        return [dict(zip(map(str, names), row, strict=False)) for row in rows]
+    inner = list(document.values())
+    if not all(isinstance(own, dict) and own.keys() == inner[0].keys() for own in inner):
+        return document
+    if KNOWN_NAMES.isdisjoint(map(plain, document)) and not all(map(str.isdecimal, inner[0])):
+        return inner
+    return from_columns({k: [own[i] for i in inner[0]] for k, own in document.items()}, path)
+
+
 def is_one_document(start: str, path: Path) -> bool:
     """Whether a file that starts so can only be read whole: it is JSON, but not a record a line."""
     first, _, rest = start.lstrip().partition("\n")
@@ -51,14 +68,15 @@ def is_one_document(start: str, path: Path) -> bool:
 
 
 def read_json_lines(text: str, path: Path, lines_before: int = 0) -> Table:
-    records = []
+    records = {}
     for number, line in enumerate(text.split("\n"), lines_before + 1):
         try:
-            records += [_parse(line)] if line.strip() else []
+            if line.strip():
+                records[number] = _parse(line)
         except ValueError as error:
             cause = getattr(error, "msg", error)
             raise DataError(f"{path}, line {number}, is not valid JSON: {cause}.") from None
-    return table_of(records, path, {"format": "jsonl"})
+    return table_of(list(records.values()), path, {"format": "jsonl"}, list(records))
 
 
 def _is_promised(path: Path) -> bool:

@@ -6,10 +6,21 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from arpo.data._table import ReadOptions
 from arpo.errors import DataError, notify
 
-_NUMBER = re.compile(r"\s*[+\-\u2212]?\d+(?:[.,]\d*)?\s*")
+_NUMBER = re.compile(r"\s*[+\-\u2212]?(?:\d+(?:[.,]\d*)?|\.\d+)(?:[eE][+-]\d+)?\s*")
 _WHOLE = re.compile(r"\+?(-?\d+)(?:[.,]0*)?")
+_EXPONENT = re.compile(r"[+-]?\d+(?:\.\d*)?e[+-]0\d")  # as NumPy saves a whole number
+USUAL_LABELS = {
+    *("0", "1", "2", "-1", "-", "true", "false", "yes", "no"),
+    *("pos", "neg", "positive", "negative", "neutral"),
+}
+# What a spreadsheet shows where a formula failed.
+ERRORS = {
+    *("#n/a", "#value!", "#ref!", "#div/0!", "#name?", "#num!", "#null!"),
+    *("#spill!", "#calc!", "#error!", "#getting_data"),
+}
 
 # GLUE's files number their classes. These are the names that the numbers stand for.
 _ENTAILMENT = ("entailment", "not_entailment")
@@ -30,27 +41,57 @@ def is_number(cell: str) -> bool:
 
 def label_key(cell: str) -> str:
     key = " ".join(unicodedata.normalize("NFKC", cell).replace("\u2212", "-").casefold().split())
+    if key.endswith(".") and key[-2:-1].isalpha():
+        return key[:-1]
+    if _EXPONENT.fullmatch(key) and float(key).is_integer():
+        return str(int(float(key)))
     whole = _WHOLE.fullmatch(key)
     return whole[1] if whole else key
 
 
-def placeholders(cells: Sequence[str], given: Sequence[str] | None, path: Path) -> set[str]:
+def is_numeric(cells: Sequence[str]) -> bool:
+    values = set(map(label_key, set(cells))) - {"", "-"} - ERRORS
+    return bool(values) and all(map(is_number, values))
+
+
+def holds_labels(cells: Sequence[str]) -> bool:
+    filled = [cell for cell in cells if cell.strip()]
+    values = {label_key(cell) for cell in set(filled)}
+    if 2 * len(filled) <= len(cells):
+        return False
+    return values <= USUAL_LABELS or (
+        2 * len(values) <= len(filled) and all(len(v.split()) <= 4 for v in values)
+    )
+
+
+def placeholders(cells: Sequence[str], options: ReadOptions, layout: str, path: Path) -> set[str]:
     """The keys that stand for "no label" in this column."""
-    if given is not None:
-        return {"", *map(label_key, given)}
+    classes = set(map(label_key, options.classes))
+    marks = {"", *ERRORS - classes}
+    if options.no_label is not None:
+        return marks | set(map(label_key, options.no_label))
+    earlier = {label_key(mark) for own in options.earlier for mark in own.no_label}
+    if layout != "classification":  # where -1 may well be the answer
+        return marks | earlier
     counts = Counter[str]()
     for cell, count in Counter(cells).items():
         counts[label_key(cell)] += count
-    others = set(counts) - {"", "-", "-1"}
-    marks = {""} if "+" in others else {"", "-"}
-    if others == {"1"} or any(key.startswith("-") for key in others):
-        return marks
+    marks |= {"[]"} | (set() if "+" in counts else {"-"})
+    others = set(counts) - marks - {"-", "-1"}
+    numbers = set(filter(is_number, others))
+    if numbers and others - numbers == {"nan"}:
+        marks.add("nan")
+    # A few stray words among numbers must not turn the class -1 into a mark.
+    if numbers and 10 * sum(counts[key] for key in others - numbers - marks) <= len(cells):
+        others = numbers
+    if "-1" in classes | earlier or others == {"1"} or any(key[0] == "-" for key in others):
+        return (marks | earlier) - classes
     if others == {"0", "1"} and counts["-1"] > len(cells) / 10:
         raise DataError(
             f"{path} has the labels -1, 0 and 1. If -1 is a class, set data.no_label=[]. "
             "If it marks rows with no label, set data.no_label=[-1]."
         )
-    return marks | {"-1"}
+    return (marks | earlier | {"-1"}) - classes
 
 
 def spellings(labels: Iterable[str], where: object) -> dict[str, str]:

@@ -11,62 +11,33 @@ from typing import Any
 
 from arpo.data import _columns
 from arpo.data._labels import label_key
-from arpo.data._table import ReadOptions, Table
+from arpo.data._table import Table
 from arpo.errors import DataError, notify
 from arpo.types import Example, occurrences
 
-_PASSAGES = ("context", "passage", "paragraph")
+PASSAGES = ("context", "passage", "paragraph")
 _CHOICE_LISTS = ("choices", "options", "endings")
 _CHOICE_COLUMN = re.compile(r"(choice|option|ending)([a-z]|\d+)|[a-h]")
-_QUESTIONS = ("question", "prompt", "input", "instruction", "source", "problem", "text")
-_REPLIES = ("answer", "completion", "output", "response", "solution", "summary", "target")
+QUESTIONS = ("question", "prompt", "input", "instruction", "source", "problem", "text")
+REPLIES = ("answer", "completion", "output", "response", "solution", "summary", "target")
 _DOCSTRING = re.compile(r"(\"\"\"|''')(.*?)(?:>>>.*?)?\1", re.DOTALL)
 
 
-def detect(table: Table, options: ReadOptions, path: Path) -> str:
-    """The task that the columns point to."""
-
-    def cells(*names: str) -> list[str]:
-        column = _columns.first_named(table, names)
-        return [] if column is None else [row[column] for row in table.rows[:2000]]
-
-    if cells("entrypoint") and cells("prompt"):
+def by_columns(table: Table) -> str | None:
+    """The task, where it has columns that no other has."""
+    present = set(map(_columns.plain, table.columns))
+    if present >= {"entrypoint", "prompt"}:
         return "code"
-    if cells(*_CHOICE_LISTS) or len(_choice_columns(table)) > 1:
+    if not present.isdisjoint(_CHOICE_LISTS) or len(_choice_columns(table)) > 1:
         return "multiple_choice"
-    replies = cells(*([_columns.plain(options.label)] if options.label else _REPLIES))
-    labels = cells(*([_columns.plain(options.label)] if options.label else ("label", "score")))
-    values = set(map(label_key, labels)) - {""}
+    return None
+
+
+def holds_scores(cells: Sequence[str]) -> bool:
+    values = set(map(label_key, cells)) - {""}
     numbers = [value for value in values if _is_finite(value)]
     # A few cells that are no numbers must not turn the rest into classes: they are named later.
-    if len(numbers) > max(10, len(values) / 2) and not all(map(_is_whole, numbers)):
-        return "regression"
-    open_ended = replies and not _columns.holds_labels(replies) and (options.label or not labels)
-    if cells(*_PASSAGES) and cells("question") and (cells("answers") or open_ended):
-        return "extractive_qa"
-    if open_ended and cells(*_QUESTIONS) and cells(*_REPLIES) == replies and len(replies) > 9:
-        return "generation"
-    return "classification"
-
-
-def roles(table: Table, options: ReadOptions, layout: str) -> ReadOptions:
-    """The options, with the columns that this layout names in a way of its own."""
-
-    def name(*names: str) -> str | None:
-        column = _columns.first_named(table, names)
-        return None if column is None else table.columns[column]
-
-    texts, label = {
-        "regression": ((), name("label", "score", "rating")),
-        "multiple_choice": ((name(*_QUESTIONS),), name("answerkey", "correct")),
-        "extractive_qa": ((name("question"), name(*_PASSAGES)), name("answers", "answer")),
-        "generation": ((name(*_QUESTIONS),), name(*_REPLIES)),
-        "code": ((name("prompt"),), name("canonicalsolution", "solution")),
-    }.get(layout, ((), None))
-    if layout == "multiple_choice" and all(texts) and name(*_PASSAGES):
-        texts = (*texts, name(*_PASSAGES))
-    found = tuple(filter(None, texts)) if all(texts) else ()
-    return replace(options, text=options.text or found, label=options.label or label)
+    return len(numbers) > max(10, len(values) / 2) and not all(map(_is_whole, numbers))
 
 
 def complete(
@@ -74,7 +45,10 @@ def complete(
 ) -> list[Example]:
     """Adds what the layout keeps in further columns. `examples` are the table's rows."""
     if layout == "regression":
-        return [replace(row, label=_number(row.label, path)) for row in examples]
+        return [
+            replace(row, label=_number(row.label, f"{path}, {table.where(index)}"))
+            for index, row in enumerate(examples)
+        ]
     if layout == "multiple_choice":
         return _with_choices(examples, table, path)
     if layout == "extractive_qa":
@@ -95,13 +69,16 @@ def _is_whole(text: str) -> bool:
     return float(text.replace(",", ".")).is_integer()
 
 
-def _number(label: str | None, path: Path) -> str | None:
+def _number(label: str | None, where: str) -> str | None:
     if label is None:
         return None
     if re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", label):
-        raise DataError(f"{path}: is {label!r} thousands or a decimal? Write it with no comma.")
+        raise DataError(f"{where}: is {label!r} thousands or a decimal? Write it with no comma.")
     if not _is_finite(label_key(label)):
-        raise DataError(f"{path}: regression needs a number in each label, but one is {label!r}.")
+        raise DataError(
+            f"{where}: regression needs a number, but the label is {label!r}. If that means no "
+            "label, list it in data.no_label."
+        )
     return label_key(label).replace(",", ".")
 
 
@@ -117,7 +94,7 @@ def _choice_columns(table: Table) -> list[int]:
     names = list(map(_columns.plain, table.columns))
     found = [i for i, name in enumerate(names) if _CHOICE_COLUMN.fullmatch(name)]
     found.sort(key=lambda i: (len(names[i]), names[i]))  # by name, since labels refer to that
-    return found if _columns.first_named(table, _QUESTIONS) is not None else []
+    return found if _columns.first_named(table, QUESTIONS) is not None else []
 
 
 def _with_choices(examples: list[Example], table: Table, path: Path) -> list[Example]:

@@ -6,20 +6,18 @@ import json
 import os
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
 from arpo.data import _labels
-from arpo.data._binary import read_binary
-from arpo.data._columns import names_a_pair
-from arpo.data._decode import TextFile, opened, read_all
-from arpo.data._delimited import read_delimited
+from arpo.data._decode import opened, read_all
 from arpo.data._examples import examples_of
-from arpo.data._json import read_json
+from arpo.data._multi_label import MULTI_LABEL
 from arpo.data._records import InMemory, table_in_memory
-from arpo.data._table import ReadOptions, Table
-from arpo.errors import DataError, unknown
+from arpo.data._stream import whole_table
+from arpo.data._table import Reading, ReadOptions, Table
+from arpo.errors import DataError
 from arpo.types import Example
 
 Source = str | os.PathLike[str] | InMemory
@@ -39,20 +37,45 @@ class DataFile:
     @functools.cached_property
     def labels(self) -> list[str]:
         """Empty unless its rows are classified."""
-        every = (
-            row.label for row in self.examples if row.label and self.layout == "classification"
-        )
-        return list(_labels.spellings(every, self.path).values())
+        return list(_labels.spellings(self._every_label(), self.path).values())
+
+    @property
+    def reading(self) -> Reading:
+        return Reading(**{f.name: self.how[f.name] for f in fields(Reading) if f.name in self.how})
 
     @property
     def has_pairs(self) -> bool:
         return self.examples[0].pair is not None
 
     def summary(self) -> dict[str, Any]:
-        counts = Counter(row.label for row in self.examples)
+        counts = Counter(self._every_label())
         domains = dict(Counter(row.domain for row in self.examples))
         labels = {label: counts[label] for label in self.labels}
         return {"rows": len(self.examples), "labels": labels, "domains": domains, **self.how}
+
+    def description(self) -> str:
+        roles = {"text": " and ".join(map(repr, self.how["text"]))}
+        roles |= {role: repr(self.how[role]) for role in ("label", "domain") if self.how.get(role)}
+        columns = ", ".join(f"{role} from column {names}" for role, names in roles.items())
+        return f"{self.path}: {len(self.examples):,} rows for {self.layout}, with {columns}."
+
+    def labels_of(self, row: Example) -> str | list[str] | None:
+        return json.loads(row.label) if row.label and self.layout == MULTI_LABEL else row.label
+
+    def require_one_label(self) -> None:
+        if self.layout == MULTI_LABEL:
+            example = max((json.loads(row.label or "[]") for row in self.examples), key=len)
+            raise DataError(
+                f"{self.path} has rows with several labels, such as {brief(example)}, and a model "
+                "gives each row one. Keep one label in each row, or set data.multi_label=false to "
+                "make each combination a class."
+            )
+
+    def _every_label(self) -> list[str]:
+        cells = [row.label for row in self.examples if row.label]
+        if self.layout == MULTI_LABEL:
+            return [label for cell in cells for label in json.loads(cell)]
+        return cells if self.layout == "classification" else []
 
     def relabelled(self, known: Sequence[str], owner: str) -> "DataFile":
         """With each label spelled as in `known`. A label that is not among them is an error."""
@@ -60,7 +83,10 @@ class DataFile:
         for number, name in enumerate(_labels.GLUE_CLASSES.get(self.how.get("section", ""), ())):
             if name in spelled:
                 spelled.setdefault(str(number), spelled[name])
-        renamed = {label: spelled.get(_labels.label_key(label)) for label in self.labels}
+        renamed = {
+            label: label if label in known else spelled.get(_labels.label_key(label))
+            for label in self.labels
+        }
         if None in renamed.values():
             raise DataError(
                 f"{self.path} has the labels {brief(self.labels)}, but {owner} has {brief(known)}."
@@ -100,9 +126,7 @@ def read_file(
         path = Path(source).expanduser()
         with opened(path) as stream:
             content = read_all(stream, path)
-        table = chosen_table(
-            sections_of(content, path, options, labelled=labelled), options, pairs, path
-        )
+        table = whole_table(content, path, options, pairs, labelled=labelled)
     return DataFile(
         path,
         *examples_and_how(table, options, path, labelled, pairs),
@@ -114,8 +138,7 @@ def read_table(file: str | os.PathLike[str], options: ReadOptions) -> Table:
     """Any file's cells, with no meaning given to its columns."""
     path = Path(file).expanduser()
     with opened(path) as stream:
-        sections = sections_of(read_all(stream, path), path, options, labelled=True)
-    return chosen_table(sections, options, None, path)
+        return whole_table(read_all(stream, path), path, options, None, labelled=True)
 
 
 def examples_and_how(
@@ -128,36 +151,3 @@ def examples_and_how(
             f"{roles['text']}. Set data.text."
         )
     return examples, {**table.how, "columns": table.columns, **roles}
-
-
-def sections_of(
-    content: bytes, path: Path, options: ReadOptions, *, labelled: bool
-) -> dict[str, Table]:
-    if sections := read_binary(content, path, options):
-        return sections
-    file = TextFile.of(content, path, options.encoding)
-    sections = sections_of_text(file.read(), path, options, labelled=labelled)
-    for table in sections.values():
-        table.how["encoding"] = file.encoding
-    return sections
-
-
-def sections_of_text(
-    text: str, path: Path, options: ReadOptions, *, labelled: bool
-) -> dict[str, Table]:
-    return read_json(text, path) or {"": read_delimited(text, path, options, labelled=labelled)}
-
-
-def chosen_table(
-    sections: dict[str, Table], options: ReadOptions, pairs: bool | None, path: Path
-) -> Table:
-    if options.section is not None and "" not in sections:
-        if options.section not in sections:
-            raise DataError(f"{path}: {unknown('section', options.section, sections)}")
-        return sections[options.section]
-    fitting = {name: table for name, table in sections.items() if names_a_pair(table) == pairs}
-    sections = fitting or sections
-    if len(sections) > 1:
-        sizes = ", ".join(f"{name} ({len(table.rows)} rows)" for name, table in sections.items())
-        raise DataError(f"{path} holds several tables: {sizes}. Choose one with data.section=NAME.")
-    return next(iter(sections.values()))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from arpo.data._columns import plain
 from arpo.data._limits import check_shape
 from arpo.data._table import Table
 from arpo.errors import DataError
@@ -24,17 +25,17 @@ class InMemory:
 
 def as_sources(value: Any, role: str) -> list[Any]:
     """Paths and `InMemory`s, from one or several of either, or from tables by domain name."""
-    if isinstance(value, Mapping) and value and all(map(_is_table, value.values())):
+    if isinstance(value, Mapping) and value and all(map(is_table, value.values())):
         return [InMemory(str(name), rows) for name, rows in value.items()]
-    if _is_table(value):
+    if is_table(value):
         return [InMemory(role, value)]
     items = value if isinstance(value, list | tuple) else [value]
     return [
-        InMemory(f"{role}{i}", item) if _is_table(item) else item for i, item in enumerate(items)
+        InMemory(f"{role}{i}", item) if is_table(item) else item for i, item in enumerate(items)
     ]
 
 
-def _is_table(value: Any) -> bool:
+def is_table(value: Any) -> bool:
     if isinstance(value, list | tuple):
         return len(value) > 0 and _is_row(value[0])
     return isinstance(value, Mapping) or hasattr(value, "columns") or hasattr(value, "column_names")
@@ -60,7 +61,9 @@ def table_in_memory(source: InMemory) -> Table:
         rows = rows.astype(object).where(rows.notna(), None).to_dict("records")
     elif isinstance(rows, Mapping):
         rows = from_columns(rows, path)
-    return table_of([_named(row) for row in rows], path, {"format": "memory"})
+    table = table_of([_named(row) for row in rows], path, {"format": "memory"})
+    table.how["header"] = not all(map(str.isdecimal, table.columns))
+    return table
 
 
 def with_class_names(
@@ -102,10 +105,13 @@ def _named(row: Any) -> Any:
     return row
 
 
-def table_of(records: Sequence[Any], path: Path, how: dict[str, object]) -> Table:
+def table_of(
+    records: Sequence[Any], path: Path, how: dict[str, object], lines: Sequence[int] = ()
+) -> Table:
     records = [{"text": record} if isinstance(record, str) else record for record in records]
     for nest in _NESTS:
         if any(is_nest(record, nest) for record in records):
+            lines = ()
             records = [
                 {"context": record.get("context"), **inner} if isinstance(inner, dict) else inner
                 for record in records
@@ -116,9 +122,22 @@ def table_of(records: Sequence[Any], path: Path, how: dict[str, object]) -> Tabl
         if not isinstance(record, Mapping):
             raise DataError(f"{path}: record {number} is not an object with named fields.")
     columns = list(dict.fromkeys(key for record in records for key in record))
-    check_shape(len(records), len(columns), path)
+    check_shape(len(records), len(columns), path, sum(map(len, records)))
+    if respelled := _respellings(records, columns):
+        records = [{respelled.get(k, k): v for k, v in record.items()} for record in records]
+        columns = [key for key in columns if key not in respelled]
     rows = [[cell(record.get(key)) for key in columns] for record in records]
-    return Table(list(map(str, columns)), rows, how | {"header": True})
+    return Table(list(map(str, columns)), rows, how | {"header": True}, lines)
+
+
+def _respellings(records: Sequence[Mapping[Any, Any]], keys: Sequence[Any]) -> dict[Any, Any]:
+    """`Text` and `text` are one field, unless a record has both."""
+    first: dict[str, Any] = {}
+    same = {key: own for key in keys if (own := first.setdefault(plain(str(key)), key)) != key}
+    for record in records if same else ():
+        if len({same.get(key, key) for key in record}) < len(record):
+            return {}
+    return same
 
 
 def is_nest(record: Any, name: str) -> bool:

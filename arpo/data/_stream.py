@@ -1,66 +1,103 @@
-"""Reads a file of texts a block at a time, so that its size does not matter."""
+"""From a file's bytes to tables: whole, or a block at a time so that its size does not matter."""
 
-import csv
 import io
+import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import BinaryIO
 
 from arpo.data import _binary
-from arpo.data._decode import HEAD_BYTES, TextFile, opened, read_all
-from arpo.data._delimited import read_delimited, read_lines
-from arpo.data._json import is_one_document, read_json_lines
-from arpo.data._reader import chosen_table, sections_of, sections_of_text
+from arpo.data._columns import names_a_pair, plain
+from arpo.data._decode import TextFile, opened, read_all
+from arpo.data._delimited import delimited_tables
+from arpo.data._fasttext import is_fasttext, read_fasttext
+from arpo.data._header import known_names
+from arpo.data._json import is_one_document, read_json, read_json_lines
 from arpo.data._table import ReadOptions, Table
+from arpo.errors import DataError, notify, unknown
 
-BLOCK_CHARACTERS = 2**20
+BLOCK_BYTES = 2**20
+
+
+def whole_table(
+    content: bytes, path: Path, options: ReadOptions, pairs: bool | None, *, labelled: bool
+) -> Table:
+    if sections := _binary.read_binary(content, path, options):
+        return _chosen(sections, options, pairs, path)
+    return next(_text_tables(io.BytesIO(content), -1, path, options, pairs, labelled))
 
 
 def stream_tables(path: Path, options: ReadOptions, pairs: bool | None) -> Iterator[Table]:
     """The first block settles how the rest is read. A spreadsheet or JSON document is one block."""
     with opened(path) as stream:
-        head = stream.peek(HEAD_BYTES)
+        head = stream.peek(8)
         if head.startswith(_binary.PARQUET):
             yield from _binary.parquet_tables(stream, path)
         elif head.startswith((_binary.ZIP, _binary.OLD_EXCEL)):
-            sections = sections_of(read_all(stream, path), path, options, labelled=False)
-            yield chosen_table(sections, options, pairs, path)
+            yield whole_table(read_all(stream, path), path, options, pairs, labelled=False)
         else:
-            yield from _text_tables(TextFile(stream, path, options.encoding), path, options, pairs)
+            yield from _text_tables(stream, BLOCK_BYTES, path, options, pairs, False)
 
 
 def _text_tables(
-    file: TextFile, path: Path, options: ReadOptions, pairs: bool | None
+    stream: BinaryIO,
+    size: int,
+    path: Path,
+    options: ReadOptions,
+    pairs: bool | None,
+    labelled: bool,
 ) -> Iterator[Table]:
-    blocks = iter(lambda: file.read(BLOCK_CHARACTERS), "")
+    file = TextFile(stream, path, options.encoding)
+    blocks = file.blocks(size)
     text = next(blocks, "")
-    if is_one_document(text, path):
+    if size > 0 and is_one_document(text, path):
         text += "".join(blocks)
-    first = chosen_table(
-        sections_of_text(text, path, options, labelled=False), options, pairs, path
-    )
-    yield first
-    lines = text.count("\n")
-    for text in blocks:
-        yield _like(first, text, lines, path)
-        lines += text.count("\n")
+    if sections := read_json(text, path):
+        first = _chosen(sections, options, pairs, path)
+        later = (read_json_lines(block, path, before) for block, before in _counted(blocks, text))
+        tables: Iterator[Table] = itertools.chain([first], (_like(first, own) for own in later))
+    elif is_fasttext(text) and not options.delimiter:
+        tables = itertools.starmap(read_fasttext, _counted(itertools.chain([text], blocks), ""))
+    else:
+        tables = delimited_tables(itertools.chain([text], blocks), path, options, labelled=labelled)
+    for table in tables:
+        yield replace(table, how=table.how | {"encoding": file.encoding})
 
 
-def _like(first: Table, text: str, lines_before: int, path: Path) -> Table:
-    if first.how["format"] == "jsonl":
-        table = read_json_lines(text, path, lines_before)
-        records = (dict(zip(table.columns, row, strict=True)) for row in table.rows)
-        return replace(
-            first, rows=[[row.get(name, "") for name in first.columns] for row in records]
-        )
-    if first.how["format"] == "lines":
-        return replace(first, rows=read_lines(text, path))
-    # With a header, every block is checked against the same columns.
-    delimiter, header = str(first.how["delimiter"]), io.StringIO()
-    names = [f"text{index}" for index in range(len(first.columns))]
-    csv.writer(header, delimiter=delimiter, lineterminator="\n").writerow(names)
-    options = ReadOptions(text=tuple(names), delimiter=delimiter, header=True)
-    table = read_delimited(
-        header.getvalue() + text, path, options, labelled=False, first_line=lines_before
-    )
-    return replace(first, rows=[row for row in table.rows if row != first.columns])
+def _counted(blocks: Iterator[str], before: str) -> Iterator[tuple[str, int]]:
+    """Each block, and how many lines came before it."""
+    lines = before.count("\n")
+    for block in blocks:
+        yield block, lines
+        lines += block.count("\n")
+
+
+def _like(first: Table, table: Table) -> Table:
+    """With the first block's columns."""
+    places = {plain(name): index for index, name in enumerate(table.columns)}
+    places |= {name: index for index, name in enumerate(table.columns)}
+    order = [places.get(name, places.get(plain(name))) for name in first.columns]
+    rows = [["" if index is None else row[index] for index in order] for row in table.rows]
+    return replace(first, rows=rows, lines=table.lines)
+
+
+def _chosen(
+    sections: dict[str, Table], options: ReadOptions, pairs: bool | None, path: Path
+) -> Table:
+    if options.section is not None and "" not in sections:
+        if options.section not in sections:
+            raise DataError(f"{path}: {unknown('section', options.section, sections)}")
+        return sections[options.section]
+    fitting = {name: table for name, table in sections.items() if names_a_pair(table) == pairs}
+    sections = fitting or sections
+    # A workbook often has a sheet of notes beside its data.
+    named = [name for name, table in sections.items() if known_names(table.columns, options)]
+    narrow = all(len(table.columns) < 2 for name, table in sections.items() if name not in named)
+    if len(sections) > 1 and len(named) == 1 and narrow:
+        notify(f"{path}: read the table {named[0]!r}. Set data.section for another.")
+        return sections[named[0]]
+    if len(sections) > 1:
+        sizes = ", ".join(f"{name} ({len(table.rows)} rows)" for name, table in sections.items())
+        raise DataError(f"{path} holds several tables: {sizes}. Choose one with data.section=NAME.")
+    return next(iter(sections.values()))

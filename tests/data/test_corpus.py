@@ -68,3 +68,11 @@ def test_balanced_batches_even_out_domains_and_labels():
     for batch in itertools.islice(batches(rows, 16, balanced=True, seed=0), 20):
         assert Counter((row.domain, row.label) for row in batch) == dict.fromkeys(sizes, 4)
     assert set(next(batches(rows, 200, balanced=False, seed=0))) == set(rows)
+
+
+def test_the_overlap_ignores_case(tmp_path):
+    files = [
+        write(tmp_path / f"{i}.tsv", ["0", "1"], word) for i, word in enumerate(["row", "ROW"])
+    ]
+    with pytest.warns(ArpoWarning, match="16 of the 16 rows"):
+        corpus(files[:1], files[1:])

@@ -176,7 +176,7 @@ def test_real_files_name_their_task(shared, name, layout, rows):
         (lambda: parquet(FRAME)[:-9], {}, "does not read as Parquet"),
         (lambda: b"\xd0\xcf\x11\xe0", {}, "Save it as .xlsx"),
         (lambda: "[" * 10**5, {"name": "a.json"}, "nested too deeply"),
-        (lambda: f"text,label\n{'a' * 2**22},1\n", {}, "row 1 has over"),
+        (lambda: f"text,label\n{'a' * 2**22},1\n", {}, "line 2 has over"),
         (lambda: [{f"key{i}": 1} for i in range(5000)], {}, "At most 4,096 columns"),
     ],
     ids=range(8),
@@ -233,15 +233,13 @@ def streamed(path):
     encoding=st.sampled_from(["utf-8", "utf-16", "cp1252"]),
 )
 def test_a_file_in_blocks_reads_as_it_does_whole(tmp_path_factory, texts, form, encoding):
-    # Tab-separated files often have no quoting, so a quoted tab after a line break is ambiguous.
-    texts = [text.replace("\t", " ") if form == "\t" and "\n" in text else text for text in texts]
     path, rows = tmp_path_factory.getbasetemp() / "blocks", [("id", "text"), *enumerate(texts)]
     lines = (json.dumps({"text": text}, ensure_ascii=False) for text in texts)
     path.write_bytes(
         ("\n".join(lines) if form == "jsonl" else written(rows, delimiter=form)).encode(encoding)
     )
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_stream, "BLOCK_CHARACTERS", 50)
+        patch.setattr(_stream, "BLOCK_BYTES", 50)
         assert [text for block in streamed(path) for text in block] == texts
 
 
@@ -254,5 +252,5 @@ def test_streaming_holds_one_block(tmp_path, monkeypatch):
         tracemalloc.stop()
         return most
 
-    monkeypatch.setattr(_stream, "BLOCK_CHARACTERS", 2**13)
+    monkeypatch.setattr(_stream, "BLOCK_BYTES", 2**13)
     assert peak(20_000) < 1.5 * peak(2_000)

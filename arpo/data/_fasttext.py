@@ -1,0 +1,27 @@
+"""fastText's files: one text a line, with each label as a word that starts with `__label__`."""
+
+import json
+import re
+
+from arpo.data._table import Table
+
+_LABEL = re.compile(r"(?<!\S)__label__(\S+)(?:\s+,(?=\s))?\s*")
+# One label before a tab is a cell of an ordinary table.
+_LINE = re.compile(r"^\s*__label__[^\s,;|]+(?: |\t__label__)| __label__\S+\s*$")
+_SAMPLE_LINES = 50
+
+
+def is_fasttext(text: str) -> bool:
+    lines = [line for line in text.lstrip().split("\n", _SAMPLE_LINES)[:-1] if line.strip()]
+    return 2 * sum(bool(_LINE.search(line)) for line in lines if "__label__" in line) > len(lines)
+
+
+def read_fasttext(text: str, lines_before: int) -> Table:
+    rows, numbers = [], []
+    for number, line in enumerate(text.split("\n"), lines_before + 1):
+        if line.strip():
+            labels = _LABEL.findall(line)
+            cell = json.dumps(labels, ensure_ascii=False) if len(labels) > 1 else "".join(labels)
+            rows.append([cell, _LABEL.sub("", line)])
+            numbers.append(number)
+    return Table(["label", "text"], rows, {"format": "fasttext", "header": True}, numbers)

@@ -1,6 +1,7 @@
 """Everything that goes to stderr: progress, notices and errors."""
 
 import contextlib
+import logging
 import re
 import warnings
 from collections.abc import Callable, Iterator
@@ -53,6 +54,25 @@ class _Progress:
 
 
 @contextlib.contextmanager
+def _logged(say: Callable[[str], None]) -> Iterator[None]:
+    """Passes on what the library logs, such as which task and columns it chose."""
+
+    class Handler(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            say(record.getMessage())
+
+    logger, handler = logging.getLogger("arpo"), Handler()
+    level = logger.level
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+
+
+@contextlib.contextmanager
 def session(on_interrupt: str = "") -> Iterator[Callable[[str, int, int], None]]:
     """Gives a progress callback, prints each notice once, and ends a mistake with status 2."""
     console, said = Console(stderr=True, soft_wrap=True), set[str]()
@@ -66,7 +86,11 @@ def session(on_interrupt: str = "") -> Iterator[Callable[[str, int, int], None]]
             say("note" if issubclass(category, ArpoWarning) else "warning", "yellow", message)
 
     try:
-        with warnings.catch_warnings(), contextlib.closing(_Progress(console)) as progress:
+        with (
+            warnings.catch_warnings(),
+            contextlib.closing(_Progress(console)) as progress,
+            _logged(lambda message: show(message, ArpoWarning)),
+        ):
             warnings.simplefilter("always", ArpoWarning)
             warnings.showwarning = show
             yield progress

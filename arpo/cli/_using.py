@@ -1,14 +1,18 @@
 """The commands that read a run or a file."""
 
+import contextlib
 import json
+import sys
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
 import arpo
 from arpo.cli import _console, _tables
 from arpo.cli._arguments import AsJson, DataPath, Reading, RunCode, RunPath, TaskName
+from arpo.errors import ArpoError
 
 
 def evaluate(
@@ -43,7 +47,9 @@ def evaluate(
             suite=suite,
             progress=progress,
         )
-    print(json.dumps(scores)) if as_json else _tables.print_scores(scores)
+        if as_json:
+            return _print_json([scores])
+    return _tables.print_scores(scores)
 
 
 def predict(run: RunPath, file: DataPath, overrides: Reading = None, task: TaskName = None) -> None:
@@ -51,8 +57,7 @@ def predict(run: RunPath, file: DataPath, overrides: Reading = None, task: TaskN
     with _console.session():
         from arpo.composer._commands import predict_file
 
-        for row in predict_file(run, file, overrides or [], task):
-            print(json.dumps(row))
+        _print_json(predict_file(run, file, overrides or [], task))
 
 
 def report(run: RunPath) -> None:
@@ -84,7 +89,9 @@ def inspect(file: DataPath, overrides: Reading = None, as_json: AsJson = False) 
         from arpo.composer._commands import inspect_file
 
         summary = inspect_file(file, overrides or [])
-    print(json.dumps(summary)) if as_json else _tables.print_fields(summary)
+        if as_json:
+            return _print_json([summary])
+    return _tables.print_fields(summary)
 
 
 def list_(as_json: AsJson = False) -> None:
@@ -94,3 +101,17 @@ def list_(as_json: AsJson = False) -> None:
 
         names = component_names()
     print(json.dumps(names)) if as_json else _tables.print_fields(names)
+
+
+def _print_json(records: Iterable[Any]) -> None:
+    for record in records:
+        try:
+            print(json.dumps(record), flush=True)
+        except BrokenPipeError:
+            raise  # the reader has had enough, and typer ends quietly
+        except OSError as error:
+            with contextlib.suppress(OSError):
+                sys.stdout.close()  # or Python would try the same bytes again as it exits
+            raise ArpoError(
+                f"Cannot write the output, so it is incomplete: {error.strerror}."
+            ) from None

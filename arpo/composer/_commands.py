@@ -56,7 +56,7 @@ def predict_file(
 def inspect_file(file: File, overrides: Iterable[str]) -> dict[str, Any]:
     data = read_file(file, file_options(overrides))
     first = [
-        {"text": row.text, "label": row.label}
+        {"text": row.text, "label": data.labels_of(row)}
         | {name: value for name, value in (("pair", row.pair), ("choices", row.choices)) if value}
         for row in data.examples[:3]
     ]

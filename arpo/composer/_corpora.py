@@ -1,7 +1,7 @@
 """Reads the rows of each task that a config names."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 from arpo.composer._fit_schema import task_configs
@@ -25,6 +25,8 @@ def read_options(config: Config) -> ReadOptions:
         data.section,
         None if data.no_label is None else tuple(data.no_label),
         None if config.task.name is None else _task_class(config.task.name).layout,
+        data.quoting,
+        data.multi_label,
     )
 
 
@@ -51,6 +53,7 @@ def task_records(config: Config, corpora: Mapping[str, Corpus]) -> dict[str, dic
             "facts": facts,
             "pairs": corpus.has_pairs,
             "domains": corpus.domains,
+            "readings": [asdict(reading) for reading in corpus.readings],
         }
     return records
 

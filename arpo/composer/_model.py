@@ -60,7 +60,7 @@ def load(path: File, *, task: str | None = None, run_code: bool = False) -> "Tra
     predictor = replace(
         assembly.predictors(model)[name], respeller=_respeller(folder, name, metrics)
     )
-    return TrainedModel(predictor, NewRows(own, layout, pairs), records[name])
+    return TrainedModel(predictor, NewRows(own, layout, pairs, records[name]), records[name])
 
 
 def _respeller(folder: RunFolder, task: str, metrics: Mapping[str, Any]) -> Respeller | None:

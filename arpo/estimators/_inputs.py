@@ -5,11 +5,13 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from arpo.errors import InputError
+from arpo.errors import InputError, notify
+from arpo.kernels._dispatch import Route, route
 from arpo.kernels._inputs import align, check_tensor, compute_dtype, with_features
 
 # Fewer rows than this in a label's group say nothing about dependence within it.
 SMALLEST_GROUP = 4
+_FEWEST_TO_JUDGE = 16
 
 
 def is_labels(x: Tensor) -> bool:
@@ -40,6 +42,22 @@ def paired_rows(x: Tensor, y: Tensor, fewest: int = 2) -> tuple[Tensor, Tensor]:
             f"Got shapes {tuple(x.shape)} and {tuple(y.shape)}."
         )
     return a, b
+
+
+def notify_of_distinct_labels(x: Tensor, y: Tensor) -> None:
+    """Counts and ages are integers too. A training step, with its small batches, is not checked."""
+    if x.requires_grad or y.requires_grad or route(x, y) is not Route.DIRECT:
+        return
+    for name, rows in (("x", x), ("y", y)):
+        n = rows.shape[-2]
+        if is_labels(rows) and n >= _FEWEST_TO_JUDGE and rows.numel():
+            distinct = len(rows.reshape(-1, n)[0].unique())
+            if distinct >= 0.9 * n:
+                notify(
+                    f"{name} holds integers, which are labels, and few or none of them repeat "
+                    f"({distinct} in {n} rows), so the result says nothing. If they are "
+                    f"quantities, pass {name}.float()."
+                )
 
 
 def one_hot(x: Tensor, dtype: torch.dtype) -> Tensor:

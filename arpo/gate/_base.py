@@ -44,6 +44,11 @@ class Gate:
 
         In a `torch.distributed` group, loss and gradient are averaged, so all processes agree.
         """
+        require(
+            not isinstance(loss, str | dict | None),
+            f"loss must be a number, got a {type(loss).__name__}.",
+        )
+        require(gradient is None or isinstance(gradient, Tensor), "gradient must be a tensor.")
         state = self._state(task)
         value = torch.as_tensor(loss, dtype=torch.float64).detach()
         require(value.numel() == 1, f"loss must be one number, got shape {tuple(value.shape)}.")

@@ -48,7 +48,7 @@ def hsic(
         mask: (..., n), True for the rows that count. A group with too few rows gives 0.
 
     Returns:
-        (...), in float32 unless an input is float64.
+        (...), in float32 unless an input is float64. NaN where a row holds NaN or infinity.
     """
     _inputs.check_tensor("x", x)
     _inputs.check_tensor("y", y)
@@ -74,6 +74,24 @@ def hsic(
 
     options = HsicOptions(kernel_x, kernel_y, bool(unbiased), bool(normalize))
     way = route(x, y, sigma_x, sigma_y, mask)
+    value = _routed(way, x, y, sigma_x, sigma_y, mask, options)
+    # A kernel that fades with distance would take an infinite row for a mere outlier.
+    a, b = x.detach(), y.detach()
+    if way is Route.DIRECT and a.is_cpu and math.isfinite(a.sum().item() + b.sum().item()):
+        return value
+    faults = (a * 0).sum(-1) + (b * 0).sum(-1)
+    return value + (faults if mask is None else faults.where(mask, 0)).sum(-1)
+
+
+def _routed(
+    way: Route,
+    x: Tensor,
+    y: Tensor,
+    sigma_x: Tensor | float,
+    sigma_y: Tensor | float,
+    mask: Tensor | None,
+    options: HsicOptions,
+) -> Tensor:
     if way is Route.PLAIN:
         return _plain.hsic(x, y, sigma_x, sigma_y, mask, options)
     if way is Route.OPERATOR:

@@ -15,7 +15,9 @@ _METRICS = ("euclidean", "squared", "cosine")
 
 
 class FusedDistance(BaseDistance):
-    """`pairwise_distances` as the `distance=` of any loss or miner.
+    """`pairwise_distances` as the `distance=` of a loss or miner that takes any distance.
+
+    Those that insist on one of the library's own classes, such as FastAP and Circle, refuse it.
 
     Args:
         metric: "euclidean", "squared" or "cosine" (1 - cos).

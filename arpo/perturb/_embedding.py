@@ -37,6 +37,10 @@ class EmbeddingOperator(Operator):
             gradient: That of `loss` at `embeddings`, if you have it. It saves the first pass.
             seed: The same seed gives the same offset.
         """
+        require(
+            isinstance(embeddings, Tensor) and embeddings.is_floating_point(),
+            "embeddings must be a tensor of floats. Pass the tokens' embeddings, not their ids.",
+        )
         if mask is None:
             mask = torch.ones(embeddings.shape[:-1], dtype=torch.bool, device=embeddings.device)
         if embeddings.ndim < 2 or mask.shape != embeddings.shape[:-1]:

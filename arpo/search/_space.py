@@ -100,20 +100,31 @@ class Choice:
     _inactive: ClassVar[float] = 0.0  # which is no option's place
 
     def __post_init__(self) -> None:
+        options = self.options.tolist() if hasattr(self.options, "tolist") else self.options
         require(
-            len(self.options) > 0 and not isinstance(self.options, str),
+            isinstance(options, Sequence) and len(options) > 0 and not isinstance(options, str),
             "Choice needs a list of options.",
         )
+        # A study is stored as JSON, which has no NumPy values.
+        if options is not self.options or any(_plain(own) is not own for own in options):
+            object.__setattr__(self, "options", list(map(_plain, options)))
+
+    def _index(self, value: Any) -> int | None:
+        """1, 1.0 and True are equal, but are different options: to scikit-learn, for one."""
+        value = _plain(value)
+        equal = [i for i, option in enumerate(self.options) if option is value or option == value]
+        return min(equal, key=lambda i: type(self.options[i]) is not type(value), default=None)
 
     def _read(self, value: Any) -> Any:
-        require(value in self.options, f"{value!r} is not one of {list(self.options)}.")
-        return self.options[self.options.index(value)]
+        if (index := self._index(value)) is None:
+            raise InputError(f"{value!r} is not one of {list(self.options)}.")
+        return self.options[index]
 
     def _describe(self) -> dict[str, Any]:
         return {"options": list(self.options)}
 
     def _to_unit(self, value: Any) -> float:
-        return (self.options.index(value) + 0.5) / len(self.options)
+        return ((self._index(self._read(value)) or 0) + 0.5) / len(self.options)
 
     def _from_unit(self, unit: float) -> Any:
         return self.options[min(int(unit * len(self.options)), len(self.options) - 1)]
@@ -152,7 +163,7 @@ class Space:
 
     def read(self, params: Mapping[str, Any]) -> Params:
         """A user's point, checked, in plain Python values."""
-        active = [name for name, p in self.parameters.items() if _is_active(p, params)]
+        active = [name for name, p in self.parameters.items() if self._is_active(p, params)]
         require(set(params) == set(active), f"Expected values for {active}, got {list(params)}.")
         checked = {}
         for name in active:
@@ -165,7 +176,7 @@ class Space:
     def decode(self, point: Sequence[float]) -> Params:
         params: Params = {}
         for (name, parameter), unit in zip(self.parameters.items(), point, strict=True):
-            if _is_active(parameter, params):
+            if self._is_active(parameter, params):
                 params[name] = parameter._from_unit(unit)
         return params
 
@@ -237,14 +248,23 @@ class Space:
             return
         parameter = list(self.parameters.values())[len(head)]
         params = self.decode(head + (0.0,) * (len(self) - len(head)))
-        if not _is_active(parameter, params):
+        if not self._is_active(parameter, params):
             yield from self._every_point((*head, parameter._inactive))
             return
         for value in parameter._values():
             yield from self._every_point((*head, round(parameter._to_unit(value), 9)))
 
+    def _is_active(self, parameter: Parameter, params: Mapping[str, Any]) -> bool:
+        def has(name: str, value: Any) -> bool:
+            parent = self.parameters[name]
+            if isinstance(parent, Choice):
+                return parent._index(params[name]) == parent._index(value)
+            return params[name] == value
 
-def _is_active(parameter: Parameter, params: Mapping[str, Any]) -> bool:
-    return not parameter.when or all(
-        name in params and params[name] == value for name, value in parameter.when.items()
-    )
+        return all(
+            name in params and has(name, own) for name, own in (parameter.when or {}).items()
+        )
+
+
+def _plain(value: Any) -> Any:
+    return value.item() if getattr(value, "ndim", None) == 0 else value

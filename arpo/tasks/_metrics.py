@@ -8,10 +8,25 @@ import warnings
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from decimal import Decimal
+from fractions import Fraction
 
-_NUMBER = re.compile(r"(?:(?<![\w)])-)?(?:\d+(?:,\d{3}(?!\d))*(?:\.\d+)?|\.\d+)")
-_ARTICLE = re.compile(r"\b(a|an|the)\b")
-_NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
+_NUMBER = re.compile(
+    r"(?:(?<![\w)])-\$?)?(?:\d+/0*[1-9]\d*(?!\.?\d)|\d+(?:,\d{3}(?!\d))*(?:\.\d+)?|\.\d+)"
+)
+_ARTICLE = re.compile(r"(?<![-+*/^=<>])\b(a|an|the)\b(?![-+*/^=<>])")
+# An operator between spaces, where a number or a variable stands on each side of it.
+_SPACED = re.compile(r"(\d|\b[a-z]|\)) ?([-+*/^=<>]) ?(?=\d|[a-z]\b|\()")
+_THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
+_PUNCTUATION = re.compile(
+    rf"""(  # these change the value, and are kept
+        [+^=<>]
+      | (?<=\d)[.,:](?=\d) | (?<![\w.])\.(?=\d)
+      | (?<=[\w)])[*/](?=[\w(])
+      | (?<!\w)-(?=[$.]?\d|[a-z]\b|\() | (?:(?<=[\d)])|(?<=\b[a-z]))-(?=\d|[a-z]\b|\()
+      | (?<=[\w*/^-])\( | \)(?=[\w*/^(])
+    ) | [{re.escape(string.punctuation)}]""",
+    re.VERBOSE,
+)
 _FINAL = "####"
 
 
@@ -38,8 +53,9 @@ def spearman(a: Sequence[float], b: Sequence[float]) -> float:
 
 
 def _words(text: str) -> list[str]:
-    """SQuAD's normal form: no case, punctuation or articles."""
-    return _ARTICLE.sub(" ", text.lower().translate(_NO_PUNCTUATION)).split()
+    """SQuAD's normal form: no case, punctuation or articles. Maths keeps its signs."""
+    text = _SPACED.sub(r"\1\2", _THOUSANDS.sub("", text.lower().replace("\u2212", "-")))
+    return _ARTICLE.sub(" ", _PUNCTUATION.sub(r"\1", text)).split()
 
 
 def exact_match(prediction: str, answer: str) -> bool:
@@ -58,6 +74,7 @@ def final_answer_match(prediction: str, answer: str) -> bool:
     Where the answer is a number, it is compared by value with the first number after the
     prediction's mark, or else its last number.
     """
+    prediction, answer = (text.replace("\u2212", "-") for text in (prediction, answer))
     wanted = answer.rpartition(_FINAL)[2].strip()
     _, marked, after = prediction.partition(_FINAL)
     if not _NUMBER.fullmatch(wanted):
@@ -67,8 +84,9 @@ def final_answer_match(prediction: str, answer: str) -> bool:
     return any(_value(number) == _value(wanted) for number in numbers)
 
 
-def _value(number: str) -> Decimal:
-    return Decimal(number.replace(",", ""))
+def _value(number: str) -> Fraction:
+    top, _, bottom = number.replace(",", "").replace("$", "").partition("/")
+    return Fraction(Decimal(top)) / Fraction(Decimal(bottom or 1))
 
 
 def pass_at(k: int, samples: int, passed: int) -> float:

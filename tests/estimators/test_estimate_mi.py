@@ -1,13 +1,15 @@
 import math
+import warnings
 
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.stats
 import torch
+from sklearn.metrics import adjusted_mutual_info_score
 
 from arpo.errors import ArpoWarning, ConfigError, InputError
-from arpo.estimators import NWJ, estimate_mi, known_distributions
+from arpo.estimators import KSG, NWJ, estimate_mi, known_distributions
 
 SUITE = known_distributions()
 
@@ -101,3 +103,78 @@ def test_bad_input_is_named():
         estimate_mi(x, x[1:])
     with pytest.raises(ConfigError, match="Did you mean 'divergence'"):
         estimate_mi(x, x, "fgan", divergance="kl")
+
+
+def draws(seed=0):
+    return torch.Generator().manual_seed(seed)
+
+
+@pytest.mark.parametrize(
+    "form", [torch.Tensor.long, torch.Tensor.float, lambda v: v.numpy().astype(str)]
+)
+def test_independent_columns_of_many_values_have_none(form):
+    x, y = torch.randint(90, (2, 300), generator=draws())
+    assert estimate_mi(form(x), form(y)).value == pytest.approx(0, abs=0.15)
+    noise = torch.randn(100, generator=draws())
+    assert estimate_mi(form(torch.arange(100)), noise).value == pytest.approx(0, abs=0.15)
+
+
+def test_the_dtype_changes_nothing():
+    for values in (2, 30, 200):
+        x, noise = torch.randint(values, (2, 400), generator=draws())
+        y = x + noise // 2
+        want = estimate_mi(x, y)
+        assert estimate_mi(x.double(), pd.Series(y.tolist(), dtype=object)) == want
+
+
+@pytest.mark.parametrize("estimator", [None, "gaussian", "ksg"])
+def test_a_coin_tells_no_more_than_its_entropy(estimator):
+    coin = (torch.arange(1000) % 2).float()
+    assert estimate_mi(coin, coin, estimator).value == pytest.approx(math.log(2))
+    assert estimate_mi(coin, coin, estimator, given=coin).value == pytest.approx(0, abs=1e-6)
+
+
+def test_a_coin_among_other_columns_tells_no_more():
+    coin, (a, b) = torch.arange(600) % 2, torch.randn(2, 600, generator=draws())
+    value = estimate_mi(torch.stack([coin, a], 1), torch.stack([coin, b], 1)).value
+    assert value == pytest.approx(math.log(2), abs=0.1)
+
+
+def test_counts_are_adjusted_for_chance_as_in_scikit_learn():
+    x, noise = torch.randint(40, (2, 3000), generator=draws())
+    x, y = x % 30, (x + noise // 8) // 3
+    entropy = min(scipy.stats.entropy(own.bincount()) for own in (x, y))
+    want = entropy * adjusted_mutual_info_score(x, y, average_method="min")
+    assert float(KSG()(x, y).estimate) == pytest.approx(want, abs=1e-5)
+
+
+def test_a_rounded_quantity_keeps_its_order():
+    x, noise = torch.randn(2, 2000, generator=draws())
+    x, y = (10 * x).round(), (9 * x + math.sqrt(19) * noise).round()
+    assert estimate_mi(x, y).value == pytest.approx(-math.log(0.19) / 2, abs=0.06)
+
+
+def test_sharp_edges_are_not_lost():
+    x, noise = torch.rand(2, 5000, generator=draws())
+    assert estimate_mi(x, x + 0.2 * noise).value == pytest.approx(0.1 - math.log(0.2), abs=0.05)
+
+
+@pytest.mark.parametrize(
+    ("name", "rows", "reason"),
+    [
+        ("gaussian_2", 300, "nearest neighbours"),
+        ("spiral_2", 2000, "far from jointly Gaussian"),
+        ("gaussian_2", 1000, None),
+        ("independent", 300, None),
+    ],
+)
+def test_a_value_that_is_far_too_low_says_so(name, rows, reason):
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        result = estimate_mi(*SUITE[name].sample(rows))
+    assert [reason in str(own.message) for own in caught] == [True] * bool(reason)
+    assert (result.value < SUITE[name].mi - 0.3) == (result.bound == "lower") == bool(reason)
+
+
+def test_a_critic_that_is_short_of_rows_says_so():
+    with pytest.warns(ArpoWarning, match="lower bound.*training rows"):
+        estimate_mi(*SUITE["gaussian_2"].sample(500), "infonce", hidden=32)

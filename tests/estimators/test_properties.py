@@ -8,7 +8,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from arpo.errors import InputError
+from arpo.errors import ArpoWarning, InputError
 from arpo.estimators import MIEstimator, independence_penalties, mi_estimators
 from arpo.estimators._mi.base import build_estimator
 
@@ -171,3 +171,19 @@ def test_degenerate_input_gives_finite_values_and_gradients(name, case):
 def test_unequal_row_counts_give_both_shapes(name):
     with pytest.raises(InputError, match=r"\(10, 3\) and \(9,\)"):
         build(name)(torch.ones(10, 3), torch.ones(9, dtype=torch.long))
+
+
+@every
+@pytest.mark.parametrize("bad", [torch.inf, torch.nan])
+def test_a_bad_value_never_gives_a_plausible_one(name, bad):
+    x, y = sample(40, 3)
+    x[3, 0] = bad
+    assert not value(build(name), x, y).isfinite()
+
+
+@pytest.mark.parametrize("name", ["hsic", "dcor"])
+def test_integers_that_never_repeat_are_pointed_out(name):
+    x = torch.arange(30)
+    for call in (build(name), build(name).test):
+        with pytest.warns(ArpoWarning, match=r"labels.*repeat.*\.float\(\)"):
+            call(x, x)

@@ -168,3 +168,8 @@ def test_bad_input_is_named():
         DynamicGate().update(torch.ones(3))
     with pytest.raises(InputError, match="from 0 to 1"):
         DynamicGate(threshold=30)
+
+
+def test_a_loss_that_is_no_number_is_named():
+    with pytest.raises(InputError, match="loss must be a number"):
+        DynamicGate().update(None)

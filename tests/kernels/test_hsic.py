@@ -168,3 +168,10 @@ def test_strided_input_and_one_wanted_gradient(device):
 def test_bad_input_is_named(call, message):
     with pytest.raises(InputError, match=message):
         call()
+
+
+def test_an_infinite_row_spoils_only_its_own_item_and_only_if_it_counts():
+    x, y = torch.randn(2, 2, 20, 3, generator=torch.Generator().manual_seed(0))
+    x[0, 3, 0] = torch.inf
+    assert hsic(x, y).isnan().tolist() == [True, False]
+    assert hsic(x, y, mask=torch.arange(20) != 3).isfinite().all()

@@ -89,3 +89,8 @@ def test_bad_input_is_named():
         offset("fgsm", None)
     with pytest.raises(InputError, match=r"\(3, 40, 16\) and \(3, 39\)"):
         operators.create("fgsm")(EMBEDDINGS, linear, mask=MASK[:, 1:])
+
+
+def test_token_ids_are_not_embeddings():
+    with pytest.raises(InputError, match="not their ids"):
+        operators.create("fgsm")(EMBEDDINGS.long(), linear)

@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import pytest
 import torch.utils.cpp_extension
 from botorch.acquisition.multi_objective import logei
@@ -113,3 +114,28 @@ def test_a_fit_that_fails_gives_way_to_sobol_and_to_the_scores(monkeypatch):
         assert study.posterior() == {trial.number: trial.values for trial in study.trials}
     with pytest.warns(ArpoWarning, match="not positive definite"):
         assert study.ask() == sobol.ask()
+
+
+@pytest.mark.parametrize(
+    ("options", "want"),
+    [(["sqrt", 1, 1.0, True], ["'sqrt'", "1", "1.0", "True"]), (np.array([16, 32]), ["16", "32"])],
+)
+def test_every_option_is_tried_as_itself(options, want, tmp_path):
+    def study():
+        space = {"a": Choice(options)}
+        return Study(space, {"score": "max"}, acquisition="sobol", storage=tmp_path / "study.json")
+
+    tried = []
+    for _ in want:
+        own = study()
+        trial = own.ask()
+        own.tell(trial, {"score": 0.0})
+        tried.append(repr(trial.params["a"]))
+    assert sorted(tried) == want
+
+
+def test_a_condition_tells_1_from_1_point_0():
+    space = {"a": Choice([1, 1.0]), "b": Float(0, 1, when={"a": 1.0})}
+    study = Study(space, {"score": "max"}, acquisition="sobol")
+    asked = [study.ask().params for _ in range(4)]
+    assert {(type(params["a"]), "b" in params) for params in asked} == {(int, False), (float, True)}

@@ -80,3 +80,26 @@ def test_pass_at_k_is_the_share_of_subsets_with_a_pass(k, passed):
     assert _metrics.pass_at(k, 6, passed) == pytest.approx(
         sum(min(s) < passed for s in subsets) / len(subsets)
     )
+
+
+@pytest.mark.parametrize(
+    ("a", "b"),
+    [
+        *[("12", "1/2"), ("2", "1/2"), ("$500", "$5.00"), ("5%", "-5%"), ("5", "-$5"), ("5", ".5")],
+        *[("x-1", "x+1"), ("x - 1", "x + 1"), ("x-y", "xy"), ("2(x+1)", "2x+1"), ("a+1", "+1")],
+        *[("3:45", "345"), ("x<2", "x>2"), ("2^3", "23"), ("C", "C++"), ("1990-91", "199091")],
+    ],
+)
+def test_signs_that_change_the_value_count(a, b):
+    for said, answer in ((a, b), (b, a)):
+        assert not _metrics.exact_match(said, answer)
+        assert not _metrics.final_answer_match(said, answer)
+        assert _metrics.token_f1(said, answer) < 1
+
+
+@pytest.mark.parametrize(
+    ("a", "b"),
+    [("x + 1", "X+1."), ("\u22125%", "-5%"), ("1,000.", "1000"), ("**Nile**", "(the Nile)")],
+)
+def test_other_marks_do_not(a, b):
+    assert _metrics.exact_match(a, b)

@@ -37,6 +37,7 @@ class IndependencePenalty(nn.Module):
         weighted by its share. Labels with fewer than 4 rows are skipped.
         """
         x, y = self._prepare(x, y)
+        _inputs.notify_of_distinct_labels(x, y)
         with torch.autocast(x.device.type, enabled=False):
             return self.compute(x, y) if given is None else self._compute_given(x, y, given)
 

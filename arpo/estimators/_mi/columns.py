@@ -1,34 +1,81 @@
 """Brings tensors, arrays and data frames to standardised columns, or to label codes."""
 
-from typing import Any
+from numbers import Real
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from arpo.errors import InputError
+from arpo.estimators._mi.counts import joint_codes
 
-# Whole numbers with more distinct values than this are quantities, not classes.
-_MOST_CLASSES = 100
+# Numbers are labels where they have few distinct values, and each comes often enough to count.
+_MOST_CLASSES, _ROWS_PER_CLASS = 100, 10
+_FEW_VALUES = 10
 # A column this close to its normal scores is only rescaled, which adds no rank noise.
 _ALREADY_NORMAL = 0.999
 
 
-def prepare(name: str, data: Any) -> tuple[Tensor, int]:
-    """(n, d) features and d, or (n, 1) label codes and the number of classes."""
+class Variable(NamedTuple):
+    rows: Tensor  # (n, width) features, or (n, 1) label codes
+    width: int  # or the number of classes
+    codes: Tensor | None  # (n,): which distinct row each is, if the variable is discrete
+    has_ties: bool  # whether any of its columns is discrete
+
+
+def prepare(
+    name: str, data: Any, *, width: int | None = None, rows_per_class: int = _ROWS_PER_CLASS
+) -> Variable:
+    """Goes by the values, never their dtype. `width` is what a built estimator expects."""
     columns = [_as_column(name, column) for column in _split(name, data)]
-    if len(columns) == 1:
-        values, categorical = columns[0]
-        classes, codes = values.unique(return_inverse=True)
-        if categorical or (not values.is_floating_point() and len(classes) <= _MOST_CLASSES):
-            return codes[:, None], len(classes)
+    n = len(columns[0][0])
+    counts = [len(values.unique()) for values, _ in columns]
+    has_ties, codes, classes = 2 * min(counts) <= n, None, n
+    if 2 * max(counts) <= n:
+        codes = joint_codes(*(values for values, _ in columns))
+        classes = len(codes.unique())
+    labels = classes <= min(_MOST_CLASSES, n / rows_per_class) or [own for _, own in columns] == [
+        True
+    ]
+    if width is not None:
+        labels = len(columns) == 1 and (width > 1 or columns[0][1])
+    if labels:
+        codes = joint_codes(*(values for values, _ in columns))
+        return Variable(codes[:, None], len(codes.unique()), codes, has_ties)
     parts = [
         (values[:, None] == values.unique()).float()
         if categorical
-        else _standardised(values.double())[:, None]
+        else _standardised(values)[:, None]
         for values, categorical in columns
     ]
     features = torch.cat(parts, -1)
-    return features, features.shape[-1]
+    return Variable(features, features.shape[-1], codes if 2 * classes <= n else None, has_ties)
+
+
+def as_quantity(rows: Tensor) -> Tensor:
+    """Labels of more than a few values as normal scores, in the order of their codes."""
+    if rows.is_floating_point() or rows.max() < _FEW_VALUES:
+        return rows
+    return _standardised(rows[:, 0])[:, None]
+
+
+def without_ties(rows: Tensor, generator: torch.Generator) -> Tensor:
+    """Puts equal values in a random order, which leaves MI as it is.
+
+    Nearest neighbours misjudge a fine grid. Columns of a few values do them no harm, and stay.
+    """
+    if not rows.is_floating_point():
+        return rows
+    rows = rows.clone()
+    for column in rows.T:
+        if _FEW_VALUES < len(column.unique()) < len(column):
+            order = torch.randperm(len(column), generator=generator)
+            ranks = torch.empty(len(column), dtype=torch.float64)
+            ranks[order[column[order].argsort(stable=True)]] = torch.arange(len(column)).double()
+            # Off the grid of the ranks, on which distances would tie in turn.
+            ranks += torch.rand(len(column), generator=generator).clamp(0.01, 0.99)
+            column.copy_(torch.special.ndtri(ranks / len(column)))
+    return rows
 
 
 def _split(name: str, data: Any) -> list[Any]:
@@ -59,6 +106,8 @@ def _as_column(name: str, column: Any) -> tuple[Tensor, bool]:
         array = np.asarray(column)
         if hasattr(column, "isna") and column.isna().any():
             raise InputError(f"{name} has missing values. Drop or fill those rows first.")
+        if array.dtype.kind == "O" and all(isinstance(value, Real) for value in array):
+            array = array.astype(np.float64)
         categorical = (
             array.dtype.kind not in "fiub" or str(getattr(column, "dtype", "")) == "category"
         )
@@ -76,5 +125,5 @@ def _standardised(column: Tensor) -> Tensor:
     if len(counts) == 1:
         return torch.zeros(len(column))
     scores = torch.special.ndtri((counts.cumsum(0) - counts.double() / 2) / len(column))[codes]
-    column, scores = ((v - v.mean()) / v.std(correction=0) for v in (column, scores))
+    column, scores = ((v - v.mean()) / v.std(correction=0) for v in (column.double(), scores))
     return (column if (column * scores).mean() > _ALREADY_NORMAL else scores).float()

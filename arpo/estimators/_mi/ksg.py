@@ -4,6 +4,7 @@ from torch import Tensor
 from arpo.errors import require
 from arpo.estimators import _inputs
 from arpo.estimators._mi.base import MIEstimator, MIOutput, mi_estimators
+from arpo.estimators._mi.counts import adjusted_mi
 
 _PAIRS_AT_ONCE = 2**21
 
@@ -13,7 +14,8 @@ class KSG(MIEstimator):
     """Kraskov, Stögbauer and Grassberger's nearest-neighbour estimate, in the maximum norm.
 
     Nothing is trained. It is good up to a few dimensions of comparable scale. Where rows tie, as
-    labels do, all ties count as neighbours.
+    labels do, all ties count as neighbours. Between two sets of labels, it is the MI of their
+    counts, adjusted for chance. It is NaN where a row holds NaN or infinity.
     """
 
     differentiable = False
@@ -29,9 +31,15 @@ class KSG(MIEstimator):
     @torch.no_grad()
     def compute(self, x: Tensor, y: Tensor) -> MIOutput:
         n = x.shape[-2]
-        step = max(1, _PAIRS_AT_ONCE // x[..., 0].numel())
-        rows = torch.cat([self._per_row(x, y, slice(i, i + step)) for i in range(0, n, step)], -1)
-        estimate = (rows.mean(-1) + rows.new_tensor(n).digamma()).to(_inputs.zero_like(x, y))
+        if _inputs.is_labels(x) and _inputs.is_labels(y):
+            items = zip(x.reshape(-1, n), y.reshape(-1, n), strict=True)
+            estimate = torch.tensor([adjusted_mi(a, b) for a, b in items]).view(x.shape[:-2])
+        else:
+            step = max(1, _PAIRS_AT_ONCE // x[..., 0].numel())
+            rows = [self._per_row(x, y, slice(i, i + step)) for i in range(0, n, step)]
+            estimate = torch.cat(rows, -1).mean(-1)
+        zero = _inputs.zero_like(x * 0, y * 0)  # or NaN
+        estimate = estimate.to(zero) + zero
         return MIOutput(estimate, torch.zeros_like(estimate))
 
     def _per_row(self, x: Tensor, y: Tensor, rows: slice) -> Tensor:
@@ -42,7 +50,9 @@ class KSG(MIEstimator):
         radius = nearest.nan_to_num(posinf=0).amax(-1, keepdim=True)
         radius = radius.clamp_min(torch.finfo(radius.dtype).tiny)
         inside = [(d < radius).sum(-1).double().digamma() for d in (joint, in_x, in_y)]
-        return inside[0] - inside[1] - inside[2]
+        terms = inside[0] - inside[1] - inside[2] + inside[0].new_tensor(joint.shape[-1]).digamma()
+        # A row that is alone with its label says nothing either way.
+        return terms.masked_fill(nearest[..., 1].isinf(), 0)
 
 
 def _distances(x: Tensor, rows: slice) -> Tensor:

@@ -1,4 +1,4 @@
-"""Measures each row on each of its settings and seeds, with a single-threaded process on each core."""
+"""Measures each row on each of its settings and seeds, with one thread for each run."""
 
 import json
 import multiprocessing

@@ -1,4 +1,4 @@
-"""The data of each setting. No row that chose a default is ever a target here, but in `development`."""
+"""The data of each setting. Only `development` scores rows on which a default was chosen."""
 
 import functools
 import random
@@ -63,7 +63,8 @@ def sentences(seed):
 
 def products_to_films(seed):
     source = {name: _reviews(name, "train")[:180] for name in PRODUCTS}
-    return Setting(source, {"films": _reviews("MR", "test")}, _reviews("MR", "train")[:500])
+    target, unlabelled = {"films": _reviews("MR", "test")}, _reviews("MR", "train")[:500]
+    return Setting(source, target, unlabelled, (("data.max_length", 48),))
 
 
 def films_to_products(seed):

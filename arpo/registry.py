@@ -30,6 +30,16 @@ class Registry(Generic[T]):
 
     Installed packages add to it through the entry-point `group`. Their code is imported only
     when its name is asked for.
+
+    Args:
+        kind: What it holds, for messages.
+        group: The entry-point group.
+
+    Example:
+        >>> containers = Registry("container")
+        >>> _ = containers.register("mapping", dict)
+        >>> containers.names()
+        ['mapping']
     """
 
     def __init__(self, kind: str, group: str | None = None) -> None:
@@ -74,7 +84,12 @@ class Registry(Generic[T]):
             raise ConfigError(f"The {self._kind} {name!r} is {error}.") from None
         return factory(**options)
 
+    def name_of(self, component: T) -> str | None:
+        """The name of the component's class, by which `create` rebuilds it from `get_config()`."""
+        return next((name for name, own in self._factories.items() if own is type(component)), None)
+
     def names(self) -> list[str]:
+        """Every name that is registered or installed, sorted."""
         return sorted({*self._factories, *self._entry_points})
 
     def check_options(self, name: str, options: Iterable[str]) -> None:

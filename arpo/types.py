@@ -1,13 +1,16 @@
 """The records that cross packages."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
-
-from torch import Tensor
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from arpo.errors import require
+
+if TYPE_CHECKING:  # so that reading a file does not wait for torch
+    from torch import Tensor
 
 __all__ = ["Example"]
 
@@ -35,6 +38,10 @@ class Example:
         answers: Every answer that counts as right, where there are several.
         occurrence: Which occurrence of `label` in the passage `pair` is the answer, from 0.
         tests: A program that fails unless the code before it is right.
+
+    Example:
+        >>> Example("Broke after a week.", "negative", domain="kitchen").label
+        'negative'
     """
 
     text: str

@@ -10,10 +10,10 @@ import sys
 import torch
 from botorch.utils.multi_objective import Hypervolume, is_non_dominated
 
-from arpo.evaluation._scores import search_scores
-from arpo.runs._folder import FULL, trial_file
-from arpo.types import no_progress
-from tests.support import EVERY_PART, ON_MINILM, SHARED, experiment_of
+import arpo
+from arpo.evaluation import search_scores
+from arpo.runs import FULL, RunFolder, trial_file
+from tests.support import EVERY_PART, ON_MINILM, SHARED, trainer_of
 
 SETTINGS = (
     ON_MINILM
@@ -46,16 +46,15 @@ def volume(scores):
 
 
 def measure(settings):
-    experiment = experiment_of(settings)
-    folder = experiment.folder
+    folder = RunFolder(settings["out"])
     if not folder.has("unseen.json"):
-        metrics = experiment.run(no_progress)
-        trainer, search = experiment.runner.build_trainer(experiment.plan), metrics["search"]
-        own, unseen = trainer.objectives["main"], {}
+        metrics = arpo.compose(settings).fit().metrics
+        trainer, search = trainer_of(settings), metrics["search"]
+        own, unseen = trainer._losses["main"], {}
         short, work = "search.fidelity" not in settings, search["work"]
         if not short:
             histories = (folder.read_json(trial_file(n, FULL)) for n in range(metrics["trials"]))
-            work = sum(own["training_tokens"] + own["scoring_tokens"] for own in histories)
+            work = sum(own["work"] + own["shared_work"] for own in histories)
         for trial in search["trials"]:
             number = trial["number"]
             repeats_the_clean_one = (

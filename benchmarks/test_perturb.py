@@ -5,15 +5,13 @@ import itertools
 import pytest
 
 from benchmarks.timing import duration, interleaved
-from tests.support import DEMO, ON_MINILM, experiment_of
+from tests.support import DEMO, ON_MINILM, trainer_of
 
 pytest.importorskip("transformers")
 
 
 @pytest.fixture(scope="module")
 def trainer(tmp_path_factory):
-    from arpo.training._strategies import Plan
-
     sources = [DEMO / "gadgets.tsv", DEMO / "films.tsv"]
     config = {
         "data.source": sources,
@@ -21,8 +19,8 @@ def trainer(tmp_path_factory):
         "gate.name": "always",
         "train.steps": 10**6,
     }
-    experiment = experiment_of(ON_MINILM | config | {"model.tuning": "split_prefix"})
-    return lambda **strengths: experiment.runner.build_trainer(Plan(strengths, 1.0, None))
+    config |= ON_MINILM | {"model.tuning": "split_prefix"}
+    return lambda fgsm=0: trainer_of(config | {"strategy.operators.fgsm": fgsm})
 
 
 def test_text_edits(trainer, record):
@@ -30,7 +28,7 @@ def test_text_edits(trainer, record):
     from arpo.perturb import TextOperator, operators
 
     clean = trainer()
-    rows, seeds = clean.objectives["main"].corpus.train[::10][:16], itertools.count()
+    rows, seeds = clean._losses["main"].corpus.train[::10][:16], itertools.count()
     sentences = " ".join(row.text for row in rows[:8])
     for name in operators.names():
         if not issubclass(operators.get(name), TextOperator):
@@ -43,7 +41,7 @@ def test_text_edits(trainer, record):
         def edit(texts, operator=operator):
             return lambda: operator(texts, seed=next(seeds))
 
-        calls = {"step": clean.advance, "batch": edit(rows)}
+        calls = {"step": clean.training_step, "batch": edit(rows)}
         # A row-level edit has no words to count, and masked_lm would take minutes.
         if operator.level != "task" and name != "masked_lm":
             calls |= {
@@ -57,7 +55,7 @@ def test_text_edits(trainer, record):
 
 
 def test_a_one_step_attack(trainer, race, record):
-    seconds = race({"clean": trainer().advance, "fgsm": trainer(fgsm=0.05).advance})
+    seconds = race({"clean": trainer().training_step, "fgsm": trainer(fgsm=0.05).training_step})
     record(
         "A training step",
         {

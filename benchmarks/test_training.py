@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 import torch
 
+from arpo._serialise import dumps, loads
 from arpo.data._sampler import batches
-from arpo.runs._state import dumps, loads
 from arpo.types import NO_TOKEN
 from tests.support import EVERY_PART, FROM_SCRATCH, SHARED, megabytes, python, trainer_of
 
@@ -91,7 +91,7 @@ def peft_inputs(trainer, batch):
 
 def encoded(trainer, steps):
     """The batches that the trainer will draw, and the same rows regrouped by length."""
-    own = trainer.objectives["main"]
+    own = trainer._losses["main"]
     shuffled = list(
         itertools.islice(batches(own.corpus.train, BATCH, balanced=False, seed=0), steps)
     )
@@ -103,7 +103,7 @@ def encoded(trainer, steps):
 
 
 def check_equal(trainer, rival, batch):
-    predictor, prefix = trainer.objectives["main"].predictor, trainer.model.tuning.prefix()
+    predictor, prefix = trainer._losses["main"].predictor, trainer.model.tuning.prefix()
     prompt = rival.model.prompt_encoder["default"].embedding.weight
     prompt.data.copy_(prefix)
     logits = predictor(batch).logits
@@ -130,7 +130,7 @@ def test_rows_a_second(case, record, tmp_path):
     for pair in zip(shuffled, grouped, strict=True):
         theirs = [partial(rival.step, peft_inputs(trainer, batch)) for batch in pair]
         for times, step in zip(
-            seconds.values(), (trainer.advance, *theirs, closed.advance), strict=True
+            seconds.values(), (trainer.training_step, *theirs, closed.training_step), strict=True
         ):
             start = time.perf_counter()
             step()
@@ -150,7 +150,7 @@ def train_alone(case, folder, who):
             dumps([peft_inputs(trainer, batch) for batch in encoded(trainer, steps)[0]])
         )
         for _ in range(steps):
-            trainer.advance()
+            trainer.training_step()
     else:
         rival = Peft(case)
         for batch in loads(inputs.read_bytes()):

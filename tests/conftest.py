@@ -38,7 +38,7 @@ def textattack(tmp_path_factory):
         patch.setenv("NLTK_DATA", str(folder))
         # NLTK refuses a corpus that an earlier import opened, once its folder has left the path.
         patch.setattr(nltk.data, "path", [str(folder), *nltk.data.path])
-        yield _textattack.load()
+        yield _textattack.load_textattack()
 
 
 @pytest.fixture(scope="session")
@@ -112,19 +112,28 @@ def fit(toy_config, tmp_path):
 @pytest.fixture
 def build(make_model):
     """A predictor whose every trained weight has been moved, as training would."""
-    from arpo.composer._assembly import Assembly
-    from arpo.composer._fit_schema import FIT
-    from arpo.models._backbone import open_backbone
+    from arpo.evaluation import Predictor
+    from arpo.models import PromptedModel, TaskSpec
 
     def predictor(family, task="classification", settings=None, *, moved=True, split=False):
-        config, _ = FIT.resolve(FROM_SCRATCH, {"model.prefix_length": 6}, settings or {})
+        settings = settings or {}
         facts = {"labels": ["great", "dull", "fine"]} if task == "classification" else {}
-        assembly = Assembly(
-            config, open_backbone(make_model(family)), {"main": {"task": task, "facts": facts}}
+        options = {k.rpartition(".")[2]: v for k, v in settings.items() if "task.options." in k}
+        if words := {k.rpartition(".")[2]: v for k, v in settings.items() if "label_words." in k}:
+            options["label_words"] = words
+        model = PromptedModel.from_pretrained(
+            make_model(family),
+            TaskSpec(task, facts, options, settings.get("data.max_length", 128)),
+            tuning=settings.get("model.tuning", "split_prefix"),
+            prefix_length=settings.get("model.prefix_length", 6),
+            closed_form_head=False,
+            run_code=settings.get("task.run_code", False),
         )
-        model, generator = assembly.model(split=split), torch.Generator().manual_seed(0)
+        if split:
+            model.split_features()
+        generator = torch.Generator().manual_seed(0)
         for weight in model.trained_parameters().values():
             weight.data += moved * 0.1 * torch.randn(weight.shape, generator=generator)
-        return assembly.predictors(model)["main"]
+        return Predictor.of(model, "main")
 
     return predictor

@@ -13,24 +13,46 @@ EVERY_TERM = {"loss.invariant": 0.1, "loss.specific": 0.1, "loss.pair": 0.05} | 
 )
 # The trainer alone, with no stage before it or after it.
 FROM_SCRATCH = dict.fromkeys(
-    ("head.closed_form", "train.keep_best", "model.respell", "evaluation.baseline"), False
+    (
+        "head.closed_form",
+        "train.keep_best",
+        "model.respell",
+        "evaluation.baseline",
+        "head.calibrate",
+    ),
+    False,
 ) | {"evaluation.suite": "text-v1", "evaluation.suite_rows": None, "data.validation": 0.15}
 # What the benchmarks of speed, of each task and of the search train with.
 ON_MINILM = FROM_SCRATCH | {"model.name": "sentence-transformers/all-MiniLM-L6-v2"}
 EVERY_PART = EVERY_TERM | {"strategy.operators.fgsm": 0.05, "strategy.reach": None}
 
 
-def experiment_of(settings):
-    """A run that is ready to train."""
+def built(settings):
+    """The trainer and any search that a config stands for, with the first stages run."""
     import arpo
     from arpo.types import no_progress
 
-    return arpo.compose(settings)._experiment(None, no_progress)
+    trainer, search = arpo.compose(settings)._pipeline.build(None, no_progress)
+    trainer._prepare()
+    return trainer, search
 
 
 def trainer_of(settings):
-    experiment = experiment_of(settings)
-    return experiment.runner.build_trainer(experiment.plan)
+    return built(settings)[0]
+
+
+def runner_of(settings):
+    from arpo.training._trials import TrialRunner
+
+    trainer, search = built(settings)
+    return TrialRunner(trainer, search._operators, search._forks)
+
+
+def tune(trainer):
+    """Takes the steps alone, and returns what a trial's file would hold."""
+    from arpo.runs import Checkpoint
+
+    return trainer._tune("", Checkpoint(None, "")).record
 
 
 def python(code, **environment):

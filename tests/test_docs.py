@@ -6,8 +6,8 @@ import shlex
 
 import pytest
 
+from arpo._yaml import parse_yaml
 from arpo.composer._fit_schema import FIT
-from arpo.composer._yaml import parse_yaml
 from arpo.estimators import mi_estimators
 from arpo.perturb import operators
 from tests.cli.test_commands import arpo

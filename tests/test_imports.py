@@ -14,5 +14,16 @@ def test_the_light_packages_load_nothing_but_torch():
     assert python(code) == "['arpo'] False"
 
 
+def test_inspect_and_a_mistyped_key_do_not_load_torch():
+    code = """
+        import sys
+        from typer.testing import CliRunner
+        from arpo.cli._app import app
+        commands = ["inspect", "arpo/data/demo/films.tsv"], ["fit", "--demo", "trian.steps=1"]
+        print([CliRunner().invoke(app, own).exit_code for own in commands], "torch" in sys.modules)
+    """
+    assert python(code) == "[0, 2] False"
+
+
 def test_help_does_not_load_torch():
     assert python("import sys, arpo.cli; print('torch' in sys.modules)") == "False"

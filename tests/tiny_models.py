@@ -42,7 +42,23 @@ FAMILIES = {
         | {f"{stack}_attention_heads": 2 for stack in ("encoder", "decoder")}
         | {f"{stack}_ffn_dim": 64 for stack in ("encoder", "decoder")},
     ),
+    "gemma2": (_CAUSAL, _GROUPED | {"sliding_window": 8}),
+    "mpt": (_CAUSAL, _SIZES | {"max_seq_len": 96, "initializer_range": 0.15}),
+    "falcon": (_CAUSAL, _SIZES),
+    "xlnet": (_CAUSAL, {"d_model": 32, "n_layer": 2, "n_head": 2, "d_inner": 64, "d_head": 16}),
+    "gpt_neo": (
+        _CAUSAL,
+        _USUAL | {"attention_types": [[["global", "local"], 1]], "window_size": 64},
+    ),
+    "longformer": ("AutoModel", _USUAL | {"attention_window": 8}),
+    "mobilebert-mlm": (
+        "AutoModelForMaskedLM",
+        _USUAL | {"embedding_size": 16, "intra_bottleneck_size": 16},
+    ),
 }
+FAMILIES |= dict.fromkeys(
+    ("pegasus", "marian"), (_SEQ2SEQ, FAMILIES["bart"][1] | {"scale_embedding": True})
+)
 
 
 def save_tiny_model(family, folder):

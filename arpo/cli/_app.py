@@ -11,8 +11,8 @@ import arpo
 from arpo.cli import _distill, _training, _using
 
 app = typer.Typer(
-    help="Adapt a frozen Hugging Face model with a soft prompt that holds up in a new domain and "
-    "under attack. Start with: arpo fit --demo",
+    help="Adapt a frozen Hugging Face model so that it holds up in a new domain and under attack, "
+    "or audit any text classifier. Start with: arpo fit --demo",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -44,10 +44,11 @@ _add(
     _training.fit, "fit --source books.tsv --source dvd.tsv --target kitchen.tsv --out runs/reviews"
 )
 _add(_using.evaluate, "evaluate runs/reviews kitchen.tsv --attack deepwordbug")
-_add(_using.predict, "predict runs/reviews new_reviews.txt > labels.jsonl")
+_add(_using.predict, "predict runs/reviews new_reviews.csv --out answers.csv")
+_add(_using.audit, "audit my-classifier kitchen.tsv --report audit.html --fail-under 0.6")
 _add(_using.report, "report runs/reviews")
 _add(_training.select, "select runs/reviews 3")
-_add(_using.export, "export runs/reviews --format peft --out adapter")
+_add(_using.export, "export runs/reviews --format transformers --out served")
 _add(
     _training.compare,
     "compare --source books.tsv --source dvd.tsv --method prompt --method arpo --out runs/both",

@@ -1,9 +1,13 @@
 """Arguments that several commands take."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
+
+if TYPE_CHECKING:
+    from arpo.composer import Schema
 
 RunPath = Annotated[Path, Argument(metavar="DIR", help="The run folder.")]
 DataPath = Annotated[
@@ -34,4 +38,35 @@ TaskName = Annotated[
 RunCode = Annotated[
     bool, Option("--run-code", help="Run generated code to score it. This is no sandbox.")
 ]
+Attacks = Annotated[
+    list[str] | None,
+    Option(
+        metavar="NAME", help="Also run typo_search, or TextAttack's deepwordbug, pruthi or pwws."
+    ),
+]
+Sample = Annotated[
+    int, Option(min=0, help="Rows for embedding PGD and the searching attacks. 0 skips them.")
+]
+Rows = Annotated[int, Option(min=0, help="Score only a fixed sample of the rows. 0 is all.")]
+Device = Annotated[str | None, Option(metavar="NAME", help="Such as cpu or cuda:1.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+
+
+def settings_of(
+    schema: "Schema[Any]",
+    flags: Mapping[str, Any],
+    config: Path | None,
+    overrides: list[str] | None,
+    *below: Any,
+) -> dict[str, Any]:
+    """Any layers `below`, then the config file, the flags and the overrides. A later one wins."""
+    from arpo.composer import read_settings
+
+    given = {name: value for name, value in flags.items() if value}
+    layers = (
+        *below,
+        read_settings(config) if config else {},
+        given,
+        schema.parse_overrides(overrides or []),
+    )
+    return {name: value for layer in layers for name, value in schema.flatten(layer).items()}

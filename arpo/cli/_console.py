@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import re
+import time
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -14,6 +15,7 @@ from rich.text import Text
 
 from arpo.errors import ArpoError, ArpoWarning
 
+_SECONDS_BETWEEN_LINES = 5
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
@@ -23,30 +25,42 @@ def literal(value: object, style: str = "") -> Text:
 
 
 class _Progress:
-    """A bar for the current stage on a terminal, and otherwise a line as each stage starts."""
+    """A bar for the current stage on a terminal, and otherwise a line every few seconds."""
 
     def __init__(self, console: Console) -> None:
         columns = (
             bars.TextColumn("{task.description}", markup=False),
             bars.BarColumn(),
             bars.MofNCompleteColumn(),
-            bars.TimeElapsedColumn(),
+            bars.TimeRemainingColumn(),
         )
         self._console, self._stage = console, ""
+        self._began, self._said_at = (0.0, 0), 0.0
         self._bars = bars.Progress(
             *columns, console=console, redirect_stdout=False, refresh_per_second=2, transient=True
         )
         self._bar = self._bars.add_task("")
 
     def __call__(self, stage: str, done: int, total: int) -> None:
+        """A total of 0 is not known."""
+        now = time.monotonic()
         if stage != self._stage:
-            self._stage = stage
-            self._bars.reset(self._bar, description=literal(stage).plain, total=total)
+            self._stage, self._began, self._said_at = stage, (now, done), now
+            self._bars.reset(self._bar, description=literal(stage).plain, total=total or None)
             if self._console.is_terminal:
                 self._bars.start()
             else:
                 self._console.print(literal(f"{stage} ..."))
         self._bars.update(self._bar, completed=done)
+        if not self._console.is_terminal and now - self._said_at >= _SECONDS_BETWEEN_LINES:
+            (began, first), self._said_at = self._began, now
+            line = f"{stage}: {done:,}" + f" of {total:,}" * bool(total)
+            if first < done < total:
+                minutes, seconds = divmod(
+                    round((now - began) * (total - done) / (done - first)), 60
+                )
+                line += f", {minutes}:{seconds:02d} left"
+            self._console.print(literal(line))
 
     def close(self) -> None:
         if self._bars.live.is_started:

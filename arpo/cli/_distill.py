@@ -1,13 +1,16 @@
 """The command that trains an image-text model."""
 
+import json
+import operator
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
+import arpo
 from arpo.cli import _console
-from arpo.cli._arguments import ConfigFile, Out
+from arpo.cli._arguments import ConfigFile, Out, settings_of
 from arpo.cli._tables import print_line, print_table
 from arpo.cli._training import RESUME
 
@@ -43,25 +46,33 @@ def distill(
 ) -> None:
     """Distil a robust image-text model. Running the same command again resumes."""
     with _console.session(on_interrupt=RESUME) as progress:
-        from arpo.composer._distill_command import key_rows, run_command
+        from arpo.composer import DISTILL
 
         if keys:
-            for name, default, about in key_rows():
-                print_line(f"{name}={default}  # {about}")
+            for name, field in DISTILL.keys.items():
+                default = operator.attrgetter(name)(DISTILL.root())
+                shown = f"{default:.3g}" if isinstance(default, float) else json.dumps(default)
+                print_line(f"{name}={shown}  # {field.metadata['about']}")
             return
         flags = {"data.source": source, "data.target": target, "method": method, "out": out}
         flags |= {"model.name": model, "teacher.name": teacher}
-        run = run_command(flags, config, overrides or [], export, progress)
-    _print_run(run.metrics, run.path)
+        job = arpo.compose_distillation(settings_of(DISTILL, flags, config, overrides))
+        if export:
+            job._check_export(export)
+        run = job.fit(progress)
+        if export and run.metrics:
+            arpo.load_student(run).save_pretrained(export)
+    if run.metrics:  # under `accelerate launch`, only the first process has them
+        _print_run(run.metrics, run.path)
 
 
 def _print_run(metrics: Mapping[str, Any], path: Path) -> None:
-    from arpo.report._distill import described, score_rows
-    from arpo.runs._folder import REPORT
+    from arpo.report import described_attack, score_rows
+    from arpo.runs import REPORT
 
     if rows := score_rows(metrics):
         print_table(
-            f"Scores. Attacked is after {described(metrics['attack'])}.",
+            f"Scores. Attacked is after {described_attack(metrics['attack'])}.",
             ("Images", "Rows", "Metric", "Clean", "Attacked"),
             ((*row, f"{clean:.3f}", f"{attacked:.3f}") for *row, clean, attacked in rows),
         )

@@ -11,7 +11,12 @@ from rich.table import Table
 
 from arpo.cli._console import literal
 
-_FEATURES = {"invariant": "DI", "specific": "DS", "head": "Backbone"}
+_FEATURES = {
+    "invariant": "DI (domain-invariant)",
+    "specific": "DS (domain-specific)",
+    "head": "Backbone",
+}
+_MOST_LABELS = 12
 
 
 def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -46,7 +51,7 @@ def _bare(scores: Mapping[str, Any] | None) -> str:
 
 
 def print_run(metrics: Mapping[str, Any], path: Path) -> None:
-    from arpo.report._stages import score_notes, stage_lines
+    from arpo.report import run_verdict, score_notes, stage_lines
 
     baseline = metrics.get("baseline") or {}
     every = [*metrics["source"].values(), *metrics["target"].values()]
@@ -90,6 +95,9 @@ def print_run(metrics: Mapping[str, Any], path: Path) -> None:
         print_line(f"The gate {gate}. Cost: {metrics['objectives']['cost']:.2f} x clean training.")
     else:
         print_line(f"Strategy{origin}: no perturbation")
+    print_line("")
+    for line in run_verdict(metrics):
+        print_line(line)
     print_line(f"Report: {path / 'report.html'}")
     print_line(f"Saved. To use it: arpo predict {shlex.quote(str(path))} FILE")
 
@@ -114,7 +122,7 @@ def _print_probes(probes: Mapping[str, Any] | None) -> None:
 
 def print_scores(scores: Mapping[str, Any]) -> None:
     total, metric, pgd = scores["rows"], scores["metric"], scores["embedding_pgd"]
-    rows = [
+    rows: list[tuple[object, ...]] = [
         ("none", total, _figure(scores, metric)),
         (f"all of {scores['suite']} (robust {metric})", total, _figure(scores, metric, "robust_")),
         *((f"  {name}", total, _figure(own, metric)) for name, own in scores["attacks"].items()),
@@ -126,6 +134,10 @@ def print_scores(scores: Mapping[str, Any]) -> None:
             (f"TextAttack {name}", own["rows"], _figure(own))
             for name, own in scores["textattack"].items()
         ),
+        *(
+            (f"search for {own['edits']} typos", own["rows"], _figure(own))
+            for own in filter(None, [scores.get("typo_search")])
+        ),
     ]
     print_table("Scores, with 95% intervals", ("Attack", "Rows", metric.capitalize()), rows)
     others = [
@@ -133,12 +145,51 @@ def print_scores(scores: Mapping[str, Any]) -> None:
     ]
     for name in others:
         print_line(f"{name}: {scores[name]:.3f} clean, {scores[f'robust_{name}']:.3f} attacked")
+    if domains := scores.get("domains"):
+        rows = [
+            (k, own["rows"], _figure(own, metric), _figure(own, metric, "robust_"))
+            for k, own in domains.items()
+        ]
+        print_table("By domain", ("Domain", "Rows", "Clean", "Attacked"), rows)
+    if classes := scores.get("classes"):
+        weakest = sorted(classes.items(), key=lambda item: item[1]["recall"] or 0)[:_MOST_LABELS]
+        print_table(
+            "By label, the weakest first",
+            ("Label", "Rows", "Precision", "Recall", "Recall, attacked"),
+            (
+                (
+                    label,
+                    own["rows"],
+                    *(_rate(own, key) for key in ("precision", "recall", "robust_recall")),
+                )
+                for label, own in weakest
+            ),
+        )
     _print_probes(scores["probes"])
     for name, result in scores["textattack"].items():
         for flip in result["flipped"]:
             print_line(f"{name} turned {flip['label']} into {flip['predicted']}:")
             print_line(f"  - {flip['text']}")
             print_line(f"  + {flip['attacked']}")
+
+
+def _rate(scores: Mapping[str, Any], name: str) -> str:
+    return (
+        "-"
+        if scores[name] is None
+        else "{:.3f} ({:.2f}-{:.2f})".format(scores[name], *scores[f"{name}_interval"])
+    )
+
+
+def print_audit(scores: Mapping[str, Any], report: Path | None) -> None:
+    from arpo.report import audit_verdict
+
+    print_scores(scores)
+    for line in audit_verdict(scores):
+        print_line(line)
+    print_line(
+        f"Report: {report}" if report else "For a page with examples, add --report audit.html"
+    )
 
 
 def print_comparison(results: Mapping[str, Any]) -> None:

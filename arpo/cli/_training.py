@@ -17,6 +17,7 @@ from arpo.cli._arguments import (
     RunPath,
     Sources,
     Targets,
+    settings_of,
 )
 
 RESUME = "What was done is saved. Run the same command to resume."
@@ -38,12 +39,11 @@ def fit(
 ) -> None:
     """Train, search and score. Running the same command again resumes."""
     with _console.session(on_interrupt=RESUME) as progress:
-        from arpo.composer._commands import command_settings
+        from arpo.composer import DEMO, FIT
 
         flags = {"data.source": source, "data.target": target, "model.name": model}
-        settings = command_settings(
-            flags | {"method": method, "out": out}, config, overrides or [], demo=demo
-        )
+        flags |= {"method": method, "out": out}
+        settings = settings_of(FIT, flags, config, overrides, DEMO if demo else {})
         run = arpo.compose(settings).fit(progress)
     if run.metrics:  # under `accelerate launch`, only the first process has them
         _tables.print_run(run.metrics, run.path)
@@ -62,9 +62,9 @@ def select(
 ) -> None:
     """Switch a run to another trial's model, and score it. Nothing is trained."""
     with _console.session() as progress:
-        from arpo.composer._commands import saved_job
+        from arpo.composer import Job
 
-        chosen = saved_job(run, overrides or [], run_code=run_code).select(trial, progress)
+        chosen = Job._of_run(run, overrides or [], run_code=run_code).select(trial, progress)
     _tables.print_run(chosen.metrics, chosen.path)
 
 
@@ -91,11 +91,11 @@ def compare(
 ) -> None:
     """Compare methods over seeds. With no target, each source domain is held out in turn."""
     with _console.session(on_interrupt=RESUME) as progress:
-        from arpo.composer._commands import command_settings
+        from arpo.composer import FIT
 
         flags = {"data.source": source, "data.target": target, "model.name": model, "out": out}
         results = arpo.compare(
-            command_settings(flags, config, overrides or []),
+            settings_of(FIT, flags, config, overrides),
             method or ["prompt", "arpo"],
             seeds=seeds,
             lr_factors=lr_factor or (),

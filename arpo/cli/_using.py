@@ -2,43 +2,63 @@
 
 import contextlib
 import json
+import operator
 import sys
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument, Exit, Option
 
 import arpo
 from arpo.cli import _console, _tables
-from arpo.cli._arguments import AsJson, DataPath, Reading, RunCode, RunPath, TaskName
-from arpo.errors import ArpoError
+from arpo.cli._arguments import (
+    AsJson,
+    Attacks,
+    DataPath,
+    Device,
+    Reading,
+    Rows,
+    RunCode,
+    RunPath,
+    Sample,
+    TaskName,
+)
+from arpo.errors import ArpoError, InputError, require, unknown
+
+_REGISTRIES = {
+    "tasks": "tasks.tasks",
+    "tunings": "models.tunings",
+    "mi_estimators": "estimators.mi_estimators",
+    "independence_penalties": "estimators.independence_penalties",
+    "operators": "perturb.operators",
+    "gate_policies": "gate.policies",
+    "acquisitions": "search.acquisitions",
+    "adversaries": "distill.adversaries",
+    "distillation_objectives": "distill.objectives",
+}
 
 
 def evaluate(
     run: RunPath,
     file: DataPath,
     overrides: Reading = None,
-    attack: Annotated[
-        list[str] | None,
-        Option(metavar="NAME", help="Also run TextAttack's deepwordbug, pruthi or pwws."),
-    ] = None,
-    sample: Annotated[
-        int, Option(min=0, help="Rows for embedding PGD and --attack. 0 skips PGD.")
-    ] = 100,
-    rows: Annotated[
-        int, Option(min=0, help="Score only a fixed sample of the rows. 0 is all.")
-    ] = 0,
+    attack: Attacks = None,
+    sample: Sample = 100,
+    rows: Rows = 0,
     task: TaskName = None,
     run_code: RunCode = False,
     as_json: AsJson = False,
     suite: Annotated[
         str | None, Option(metavar="NAME", help="text-v2 or text-v1. Default: the run's own.")
     ] = None,
+    device: Device = None,
 ) -> None:
     """Score a run on a labelled file, clean and under attack."""
     with _console.session() as progress:
-        scores = arpo.load(run, task=task, run_code=run_code).evaluate(
+        model = arpo.load(run, task=task, run_code=run_code, device=device)
+        scores = model.evaluate(
             file,
             overrides or [],
             attacks=attack or [],
@@ -47,24 +67,99 @@ def evaluate(
             suite=suite,
             progress=progress,
         )
-        if as_json:
-            return _print_json([scores])
-    return _tables.print_scores(scores)
+        _print_json([scores]) if as_json else _tables.print_scores(scores)
 
 
-def predict(run: RunPath, file: DataPath, overrides: Reading = None, task: TaskName = None) -> None:
-    """Print one JSON line for each row of a file, in order."""
-    with _console.session():
-        from arpo.composer._commands import predict_file
+def audit(
+    model: Annotated[
+        str,
+        Argument(help="A Hugging Face classifier or PEFT adapter, by name or folder, or a run."),
+    ],
+    file: DataPath,
+    overrides: Reading = None,
+    label: Annotated[
+        list[str] | None,
+        Option(
+            metavar="MODELS=FILES",
+            help="The file's name for one of the model's labels. May repeat.",
+        ),
+    ] = None,
+    attack: Attacks = None,
+    sample: Sample = 100,
+    rows: Rows = 0,
+    suite: Annotated[str, Option(metavar="NAME", help="text-v2 or text-v1.")] = "text-v2",
+    report: Annotated[
+        Path | None, Option(metavar="FILE", help="Also write an HTML report.")
+    ] = None,
+    fail_under: Annotated[
+        list[str] | None,
+        Option(
+            metavar="[KEY=]SCORE",
+            help="Exit with status 1 if the score under the text suite is lower. With a key of "
+            "--json, that figure, as in accuracy=0.9. May repeat.",
+        ),
+    ] = None,
+    device: Device = None,
+    as_json: AsJson = False,
+) -> None:
+    """Score any text classifier, clean and under attack."""
+    with _console.session() as progress:
+        floors = [_floor(item) for item in fail_under or ()]
+        for item in label or ():
+            require("=" in item, f"--label takes two names, as in LABEL_1=positive. Got {item!r}.")
+        labels = dict(item.split("=", 1) for item in label or ()) or None
+        options: dict[str, Any] = {"sample": sample, "rows": rows, "suite": suite, "device": device}
+        scores = arpo.audit(
+            model,
+            file,
+            overrides or [],
+            labels=labels,
+            attacks=attack or [],
+            report=report,
+            progress=progress,
+            **options,
+        )
+        _print_json([scores]) if as_json else _tables.print_audit(scores, report)
+        figures = [(key or f"robust_{scores['metric']}", floor) for key, floor in floors]
+        failures = [
+            f"{key} is {_figure(scores, key):.3f}, under {floor:g}"
+            for key, floor in figures
+            if _figure(scores, key) < floor
+        ]
+    if failures:
+        print(f"failed: {'; '.join(failures)}", file=sys.stderr)
+        raise Exit(1)
 
-        _print_json(predict_file(run, file, overrides or [], task))
+
+def predict(
+    run: RunPath,
+    file: DataPath,
+    overrides: Reading = None,
+    task: TaskName = None,
+    out: Annotated[
+        Path | None,
+        Option(
+            metavar="FILE",
+            help="Write the file's columns and the answers: csv, xlsx, parquet or jsonl.",
+        ),
+    ] = None,
+    device: Device = None,
+) -> None:
+    """Print one JSON line for each row of a file, in order, or write a table."""
+    with _console.session() as progress:
+        model = arpo.load(run, task=task, device=device)
+        if out is None:
+            _print_json(model._records(file, overrides or []))
+            return
+        rows = model.predict_file(file, out, overrides or [], progress=progress)
+    _tables.print_line(f"Wrote {rows:,} rows to {out}")
 
 
 def report(run: RunPath) -> None:
     """Write a run's HTML report again, and print its path."""
     with _console.session():
         from arpo.report import write_report
-        from arpo.runs._folder import RunFolder
+        from arpo.runs import RunFolder
 
         print(write_report(RunFolder(run)))
 
@@ -72,35 +167,64 @@ def report(run: RunPath) -> None:
 def export(
     run: RunPath,
     out: Annotated[Path, Option(metavar="DIR", help="A new or empty folder.")],
-    format: Annotated[str, Option(metavar="NAME", help="Only peft, so far.")] = "peft",
+    format: Annotated[str, Option(metavar="NAME", help="peft, transformers or onnx.")] = "peft",
     task: TaskName = None,
+    int8: Annotated[bool, Option("--int8", help="Quantise an ONNX graph.")] = False,
 ) -> None:
-    """Write an adapter that PEFT loads without arpo."""
+    """Write a model that loads without arpo. Its README.md says how."""
     with _console.session():
-        arpo.load(run, task=task).export(out, format=format)
-    _tables.print_fields(
-        json.loads((out.expanduser() / "usage.json").read_text()) | {"saved_in": out}
-    )
+        arpo.load(run, task=task).export(out, format=format, int8=int8)
+    usage = json.loads((out.expanduser() / "usage.json").read_text())
+    shown = {name: own for name, own in usage.items() if own and name != "respelling"}
+    _tables.print_fields(shown | {"how_to_load_it": out / "README.md"})
 
 
 def inspect(file: DataPath, overrides: Reading = None, as_json: AsJson = False) -> None:
     """Show how a labelled file is read."""
     with _console.session():
-        from arpo.composer._commands import inspect_file
+        from arpo.data import LAYOUTS, ReadOptions, read_file
 
-        summary = inspect_file(file, overrides or [])
-        if as_json:
-            return _print_json([summary])
-    return _tables.print_fields(summary)
+        options = ReadOptions.parse(overrides or [])
+        if options.layout and options.layout not in LAYOUTS:
+            plugged_in: Any = arpo.tasks.tasks.get(options.layout)
+            options = replace(options, layout=plugged_in.layout)
+        data = read_file(file, options)
+        first = [
+            {"text": row.text, "label": data.labels_of(row)}
+            | {name: own for name, own in (("pair", row.pair), ("choices", row.choices)) if own}
+            for row in data.examples[:3]
+        ]
+        summary = data.summary() | {"first_rows": first}
+        _print_json([summary]) if as_json else _tables.print_fields(summary)
 
 
 def list_(as_json: AsJson = False) -> None:
     """Name the methods, the registered components and the config keys."""
     with _console.session():
-        from arpo.composer._commands import component_names
+        from arpo.composer import FIT
 
-        names = component_names()
+        registries = {name: operator.attrgetter(place)(arpo) for name, place in _REGISTRIES.items()}
+        names = {"methods": list(FIT.presets), **{k: own.names() for k, own in registries.items()}}
+        names["config_keys"] = list(FIT.keys)
     print(json.dumps(names)) if as_json else _tables.print_fields(names)
+
+
+def _floor(item: str) -> tuple[str, float]:
+    key, _, text = item.rpartition("=")
+    with contextlib.suppress(ValueError):
+        if 0 <= float(text) <= 1:
+            return key, float(text)
+    raise InputError(f"--fail-under takes a score from 0 to 1, such as 0.8. Got {item!r}.")
+
+
+def _figure(scores: Any, key: str) -> float:
+    """Keys within keys are joined by dots, and may hold dots themselves."""
+    if isinstance(scores.get(key), int | float):
+        return scores[key]
+    for name, own in scores.items():
+        if key.startswith(f"{name}.") and isinstance(own, dict):
+            return _figure(own, key.removeprefix(f"{name}."))
+    raise InputError(f"--fail-under: {unknown('figure', key, scores)}")
 
 
 def _print_json(records: Iterable[Any]) -> None:

@@ -3,6 +3,7 @@
 Values are taken literally: OmegaConf checks their types, but never interpolates them.
 """
 
+import contextlib
 import dataclasses
 import difflib
 import math
@@ -10,15 +11,31 @@ import operator
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, Generic, TypeVar, cast
 
+import yaml
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from arpo.composer._yaml import Settings, parse_yaml
-from arpo.errors import ConfigError, unknown
+from arpo._component import describe
+from arpo._yaml import MOST_BYTES, parse_yaml
+from arpo.errors import ConfigError, RunError, unknown
+from arpo.runs import CONFIG, MANIFEST, RunFolder
 
 C = TypeVar("C")
+Settings = Mapping[str, Any]
+# These leave the result as it is, and belong to whoever runs the command.
+FREE_KEYS = (
+    "out",
+    "device",
+    "search.workers",
+    "train.trackers",
+    "train.save_every",
+    "task.run_code",
+)
+FILE_KEYS = ("data.source", "data.target", "data.unlabelled")
+_EXPONENT = re.compile(r"[-+]?\d+\.?\d*[eE][-+]?\d+")
 
 
 class Schema(Generic[C]):
@@ -99,6 +116,49 @@ class Schema(Generic[C]):
         self._check(config)
         return config, objects
 
+    def folder(self, config: Any) -> RunFolder:
+        if not config.out:
+            raise ConfigError("The run needs a folder. Pass --out DIR, or set out.")
+        return RunFolder(config.out)
+
+    def stored(self, folder: RunFolder) -> C:
+        try:
+            return self.resolve(self.values_before, folder.stored_config(), preset=False)[0]
+        except ConfigError as error:
+            raise RunError(f"{folder.path / CONFIG} is damaged: {error}") from None
+
+    @contextlib.contextmanager
+    def claim(
+        self, config: C, kind: str, objects: Settings, data: list[str]
+    ) -> Iterator[RunFolder]:
+        """The run's folder, if it is unused or holds this run. Only the first process claims it."""
+        from arpo.optim import ProcessGroup
+
+        folder = self.folder(config)
+        built = {key: describe(own) for key, own in objects.items() if not key.endswith(FILE_KEYS)}
+        claimed = folder.claimed(kind, {"made_by": "config"} | built, data)
+        with contextlib.nullcontext() if ProcessGroup().rank else claimed:
+            if folder.is_claimed and folder.has(CONFIG):
+                folder.require_same(self._compared(self.stored(folder)), self._compared(config))
+            yield folder
+
+    def begin(self, folder: RunFolder, config: Any, facts: Settings) -> None:
+        if not folder.has(MANIFEST):
+            folder.update_manifest(facts)
+        if not folder.has(CONFIG):
+            text = yaml.safe_dump(dataclasses.asdict(config), sort_keys=False, allow_unicode=True)
+            folder.write(CONFIG, text.encode())
+
+    def _compared(self, config: Any) -> dict[str, Any]:
+        """Files are compared by their contents, so they may move."""
+        flat = self.flatten(dataclasses.asdict(config))
+        counts = {
+            k: f"{len(v) if isinstance(v, list) else 1} file(s)"
+            for k, v in flat.items()
+            if k.endswith(FILE_KEYS)
+        }
+        return {key: value for key, value in (flat | counts).items() if key not in FREE_KEYS}
+
     def _preset(self, given: Settings) -> dict[str, Any]:
         method = given.get("method", self.keys["method"].default)
         if not isinstance(method, str) or method not in self.presets:
@@ -114,7 +174,13 @@ class Schema(Generic[C]):
         if name in self.keys and self.keys[name].metadata["built"] and not is_plain(value):
             objects[name] = value
             return placeholder(value)
-        return value
+        # YAML 1.1 reads 1e-3 as text, and these keys have no type to say otherwise.
+        untyped = self._type(name) is None and "label_words" not in name
+        return (
+            float(value)
+            if untyped and isinstance(value, str) and _EXPONENT.fullmatch(value)
+            else value
+        )
 
     def _in_full(self, name: str, value: Any) -> str:
         """The key that a shorthand stands for."""
@@ -149,6 +215,21 @@ class Schema(Generic[C]):
         nearest = difflib.get_close_matches(name, options, n=1, cutoff=cutoff)
         hint = f"Did you mean {nearest[0]!r}?" if nearest else "`arpo list` shows every key."
         return f"Unknown config key {name!r}. {hint}"
+
+
+def read_settings(path: str | os.PathLike[str]) -> Settings:
+    try:
+        with Path(path).open("rb") as file:
+            settings = parse_yaml(file.read(MOST_BYTES + 1), path) or {}
+    except OSError as error:
+        raise ConfigError(f"Cannot read the config {path}: {error.strerror}.") from None
+    if not isinstance(settings, dict):
+        raise ConfigError(f"{path} must hold keys and values, such as `seed: 1`.")
+    return settings
+
+
+def as_settings(config: Settings | str | os.PathLike[str]) -> Settings:
+    return config if isinstance(config, Mapping) else read_settings(config)
 
 
 def is_plain(value: Any) -> bool:

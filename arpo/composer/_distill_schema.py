@@ -6,11 +6,8 @@ import contextlib
 from dataclasses import dataclass, field
 from typing import Any
 
-from arpo.composer._config import Schema
+from arpo.composer._config import Schema, Settings
 from arpo.composer._schema import key
-from arpo.composer._yaml import Settings
-from arpo.distill._model import TEMPLATE
-from arpo.distill._tasks import ABSENT
 
 _ANY = float("inf")
 
@@ -41,8 +38,8 @@ class ImagesConfig:
     label: str | None = key(None, "Its column of classes or labels")
     caption: str | None = key(None, "Its column of captions")
     size: int = key(0, "The side that images are read at. 0 is the student's own", (0, _ANY))
-    template: str = key(TEMPLATE, "Makes a prompt of a class or label")
-    absent: str = key(ABSENT, "Makes a prompt of a label's absence")
+    template: str = key("This is a photo of {}.", "Makes a prompt of a class or label")
+    absent: str = key("This is a photo with no {}.", "Makes a prompt of a label's absence")
     validation: float = key(0.1, "The share of the source held out and scored", (0, 0.9))
 
 
@@ -54,7 +51,7 @@ class StepsConfig:
     weight_decay: float = key(0.01, "AdamW's", (0, _ANY))
     warmup: float = key(0.1, "The share of the steps over which the rate rises", (0, 1))
     augment: bool = key(False, "Mirrors and shifts the images at random")
-    mixed_precision: str = key("none", "Of training's products", ("none", "bfloat16"))
+    mixed_precision: str = key("none", "Of training's products", ("none", "bfloat16", "float16"))
     save_every: float = key(30.0, "Seconds between checkpoints", (0, _ANY))
 
 

@@ -1,20 +1,19 @@
 """The keys of `arpo fit` that take more than a plain value: operators, rows and tasks."""
 
 import dataclasses
+import os
 import re
 from typing import Any
 
-from arpo.composer._config import Schema, is_plain, placeholder
-from arpo.composer._presets import FORMAT_1, METHODS, TUNING_RATES
+from arpo.composer._config import FILE_KEYS, FREE_KEYS, Schema, Settings, is_plain, placeholder
+from arpo.composer._presets import FORMAT_1, METHODS
 from arpo.composer._schema import Config
-from arpo.composer._yaml import Settings
-from arpo.data._records import InMemory, as_sources
+from arpo.data import InMemory, as_sources
 from arpo.errors import ConfigError
+from arpo.runs import CONFIG, MANIFEST, RunFolder, current_manifest
 
-MAIN_TASK = "main"
 _OPERATOR = re.compile(r"strategy\.operators\.[^.]+")
 _IN_A_TASK = re.compile(r"^tasks\.[^.]+\.")
-_ROWS = ("data.source", "data.target", "data.unlabelled")
 _PREFIX_KEYS = (
     "model.prefix_length",
     "model.invariant_share",
@@ -27,9 +26,7 @@ class _FitSchema(Schema[Config]):
     def _preset(self, given: Settings) -> dict[str, Any]:
         prefixed = any(given.get(name) for name in _PREFIX_KEYS)
         usual = "split_prefix" if prefixed else self.keys["model.tuning"].default
-        preset = {"model.tuning": usual} | super()._preset(given)
-        tuning = given.get("model.tuning", preset["model.tuning"])
-        return TUNING_RATES.get(tuning if isinstance(tuning, str) else "", {}) | preset
+        return {"model.tuning": usual} | super()._preset(given)
 
     def _stored(self, name: str, value: Any, objects: dict[str, Any]) -> Any:
         if _OPERATOR.fullmatch(name) and not is_plain(value):
@@ -48,15 +45,13 @@ class _FitSchema(Schema[Config]):
         return f"{name}.strength" if _OPERATOR.fullmatch(name) and is_plain(value) else name
 
     def _holds_rows(self, name: str) -> bool:
-        return _IN_A_TASK.sub("", name) in _ROWS
+        return _IN_A_TASK.sub("", name) in FILE_KEYS
 
     def _type(self, name: str) -> object:
         return super()._type(_IN_A_TASK.sub("", name))
 
     def _check(self, config: Config) -> None:
         super()._check(config)
-        if len(config.data.text) > 2:
-            raise ConfigError(f"data.text takes one column or two, got {config.data.text}.")
         if config.strategy.reach is not None and not config.strategy.reach > 0:
             raise ConfigError(f"strategy.reach must be above 0, got {config.strategy.reach}.")
         if config.loss.quantiles is not None and len(config.loss.quantiles) != 2:
@@ -68,7 +63,7 @@ FIT = _FitSchema(Config, METHODS, FORMAT_1)
 
 def task_configs(config: Config) -> dict[str, Config]:
     """The config as each task sees it. One in `tasks` inherits all but the files."""
-    configs = {MAIN_TASK: config} if config.data.source or not config.tasks else {}
+    configs = {"main": config} if config.data.source or not config.tasks else {}
     shared = dataclasses.asdict(dataclasses.replace(config, tasks={}))
     for name, settings in config.tasks.items():
         if name in configs or not (
@@ -79,6 +74,54 @@ def task_configs(config: Config) -> dict[str, Config]:
                 f"in tasks.{name}.data.source=FILE."
             )
         configs[name] = FIT.resolve(
-            shared, {key: [] for key in (*_ROWS, "data.hold_out")}, settings
+            shared, {key: [] for key in (*FILE_KEYS, "data.hold_out")}, settings
         )[0]
     return configs
+
+
+def resolve_run(
+    *layers: Settings, fallback: Settings | None = None
+) -> tuple[Config, dict[str, Any]]:
+    """As `FIT.resolve`. In a folder that holds a run, a key that is not given keeps its value.
+
+    `fallback` is for keys that neither the layers nor such a folder settle.
+    """
+    given = {name: value for layer in layers for name, value in FIT.flatten(layer).items()}
+    if not (stored := _config_in(given.get("out"))):
+        return FIT.resolve(_from_transfer(given), fallback or {}, given)
+    kept = {k: v for k, v in FIT.flatten(dataclasses.asdict(stored)).items() if k not in FREE_KEYS}
+    for name, options in (("gate.name", "gate.options."), ("model.tuning", "model.options.")):
+        if isinstance(given.get(name), str) and given[name] != kept[name]:
+            kept = {key: value for key, value in kept.items() if not key.startswith(options)}
+    return FIT.resolve(kept, given, preset=False)
+
+
+def _config_in(path: object) -> Config | None:
+    if not (path and isinstance(path, str | os.PathLike)):
+        return None
+    folder = RunFolder(path)
+    is_run = folder.has(MANIFEST) and folder.has(CONFIG) and folder.manifest().get("kind") == "fit"
+    return FIT.stored(folder) if is_run else None
+
+
+def _from_transfer(given: Settings) -> dict[str, Any]:
+    """The earlier run's weights mean something only on its backbone, and in its tuning."""
+    run, defaults = given.get("transfer.run"), dict[str, Any]()
+    if not (isinstance(run, str | os.PathLike) and RunFolder(run).has(MANIFEST)):
+        return {}
+    if "tuning" not in (earlier := current_manifest(RunFolder(run))):
+        return {}
+    if given.get("model.name") is None:
+        names = ("name", "revision", "pooling", "input_prefix")
+        defaults = {f"model.{name}": earlier["backbone"][name] for name in names}
+    options = {k: v for k, v in earlier["tuning_options"].items() if k != "seed"}
+    if "length" in options or earlier["tuning"] in (
+        "split_prefix",
+        "prompt",
+        "deep_prompt",
+        "dept",
+    ):
+        return defaults | {"model.prefix_length": options.get("length", earlier["prefix_length"])}
+    if "model.tuning" not in given and given.get("method", "arpo") in ("arpo", "spot"):
+        return defaults | {"model.tuning": earlier["tuning"], "model.options": options}
+    return defaults

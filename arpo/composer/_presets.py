@@ -2,20 +2,11 @@
 
 from typing import Any
 
-from arpo.data._corpus import DEMO_FOLDER
-from arpo.losses import TermWeights
-
-# Tunings that change the body need smaller steps than a prompt does. Their heads do not.
-TUNING_RATES: dict[str, dict[str, Any]] = {
-    "lora": {"train.lr": 1.5e-3, "train.head_lr_factor": 2.0},
-    "adapter": {"train.lr": 1e-3, "train.head_lr_factor": 3.0},
-    "bitfit": {"train.lr": 3e-3},
-    "full": {"train.lr": 5e-5, "train.head_lr_factor": 20.0},
-}
-
+from arpo.data import DEMO_FOLDER
 
 _ONLY_THE_HEAD = {"head.split": False, "head.self_training": False, "model.respell": False}
 _NO_STAGE = _ONLY_THE_HEAD | {"head.closed_form": False, "train.keep_best": False}
+_NO_STAGE |= {"head.calibrate": False}
 # What a run folder of format 1 did, in the keys that came after it.
 FORMAT_1 = _NO_STAGE | {"evaluation.suite": "text-v1", "evaluation.baseline": False}
 
@@ -44,7 +35,8 @@ METHODS: dict[str, dict[str, Any]] = {
         "model": {"tuning": "split_prefix", "prefix_length": 60},
         "train": {"steps": 300, "batch_size": 32, "lr": 1e-4, "head_lr_factor": 1.0},
         "loss": {
-            **TermWeights()._asdict(),
+            **{"invariant": 0.5, "specific": 0.5, "orthogonality": 0.1},
+            **{"contrastive": 0.2, "conditional": 0.05},
             "pair": 1.0,
             "minimize_with": "infonce",
             "maximize_with": "infonce",

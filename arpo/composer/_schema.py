@@ -63,6 +63,7 @@ class HeadConfig:
         True, "Cross-validates those three. Without it they are 1, 0.5 and the labels"
     )
     self_training: bool = key(True, "Refits the head with its guesses at `data.unlabelled`")
+    calibrate: bool = key(True, "Fits a temperature, and any thresholds, to the validation rows")
 
 
 @dataclass
@@ -112,8 +113,8 @@ class TrainConfig:
     )
     batch_size: int = key(16, "Rows in each batch, over all processes", (1, _ANY))
     accumulate: int = key(1, "Batches in each step", (1, _ANY))
-    lr: float = key(0.01, "The peak learning rate of a prompt. LoRA's default is 0.0015", (0, _ANY))
-    head_lr_factor: float = key(1.0, "The head's learning rate, as a multiple of that", (0, _ANY))
+    lr: float | None = key(None, "The peak learning rate. null is the tuning's own", (0, _ANY))
+    head_lr_factor: float | None = key(None, "The head's, as a multiple of that", (0, _ANY))
     weight_decay: float = key(0.01, "AdamW's", (0, _ANY))
     warmup: float = key(0.1, "The share of the steps over which the rate rises", (0, 1))
     balanced: bool = key(True, "Draws evenly from every domain and label")
@@ -195,7 +196,7 @@ class SearchConfig:
 class EvaluationConfig:
     rows: int = key(0, "The most rows of each domain that `fit` scores. 0 is all", (0, _ANY))
     sample: int = key(0, "Rows of each target that face embedding PGD and `attacks`", (0, _ANY))
-    attacks: list[str] = key([], "TextAttack recipes, such as `deepwordbug`")
+    attacks: list[str] = key([], "`typo_search`, or TextAttack recipes such as `deepwordbug`")
     radii: list[float] = key([0.02, 0.05, 0.1], "Of embedding PGD, as shares of the mean norm")
     suite: str = key("text-v2", "The text attacks: `text-v2`, or `text-v1` for spelling alone")
     suite_rows: int | None = key(60, "The most rows of each domain that face them. null is all")
@@ -208,6 +209,7 @@ class EvaluationConfig:
 class Config:
     seed: int = key(0, "For every random choice", (0, 2**31 - 1))
     out: str | None = key(None, "The run folder")
+    device: str | None = key(None, "Such as `cpu` or `cuda:1`. null is the accelerator, if any")
     method: str = key("arpo", "A preset, which any other key overrides")
     model: ModelConfig = field(default_factory=ModelConfig)
     head: HeadConfig = field(default_factory=HeadConfig)

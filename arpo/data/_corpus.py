@@ -8,55 +8,112 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from arpo.data._labels import label_key, spellings
-from arpo.data._reader import DataFile, Source, brief, read_file
-from arpo.data._table import Reading, ReadOptions
-from arpo.errors import DataError, notify, unknown
+from arpo.data._pseudo_domains import clustered
+from arpo.data._reader import DataFile, brief, read_file, with_distinct_domains
+from arpo.data._records import as_sources
+from arpo.data._row_reader import RowReader
+from arpo.data._table import LAYOUTS, ReadOptions
+from arpo.errors import DataError, notify, require, unknown
 from arpo.types import Example
 
 DEMO_FOLDER = Path(__file__).parent / "demo"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Corpus:
+    """The rows of one task, as `read_corpus` gives them.
+
+    Attributes:
+        train: The source's rows that are trained on.
+        validation: Those that choose the step to keep, and steer a search.
+        holdout: Those that are reported. Unless some were set aside, they are `validation`.
+        target: Rows that are only scored.
+        unlabelled: Texts of the new domain.
+        labels: The classes, if the task has any.
+        reader: Reads new rows as these were read.
+        fingerprints: A SHA-256 of each file or table.
+
+    Example:
+        >>> read_corpus(["books.tsv", "dvd.tsv"]).domains
+        ['books', 'dvd']
+    """
+
     train: list[Example]
-    validation: list[Example]  # steers a search
-    holdout: list[Example]  # is reported. Without a search, it is the validation rows.
+    validation: list[Example]
+    holdout: list[Example]
     target: list[Example]
     unlabelled: list[Example]
-    layout: str
     labels: list[str]
-    has_pairs: bool
+    reader: RowReader
     fingerprints: list[str]
-    readings: tuple[Reading, ...] = ()  # of the source files
 
     @functools.cached_property
     def domains(self) -> list[str]:
         """Those that training sees."""
         return list(dict.fromkeys(row.domain for row in (*self.train, *self.unlabelled)))
 
-    def with_shots(self, shots: int, seed: int) -> "Corpus":
-        """With that many training rows of each label, or in all for a task with no labels."""
-        rng, cells = random.Random(seed), _cells(self.train, lambda row: self.labels and row.label)
-        rows = [row for cell in cells for row in rng.sample(cell, min(shots, len(cell)))]
-        return replace(self, train=rows)
+    @property
+    def layout(self) -> str:
+        """The built-in task that the rows suit."""
+        return self.reader.layout
+
+    @property
+    def has_classes(self) -> bool:
+        """Whether each row has one of `labels`."""
+        return self.layout == "classification"
+
+    def __repr__(self) -> str:
+        parts = ("train", "validation", "target", "unlabelled")
+        return f"Corpus({self.layout}, {', '.join(f'{len(getattr(self, p))} {p}' for p in parts)})"
 
 
 def read_corpus(
-    source: Sequence[Source],
-    target: Sequence[Source],
-    options: ReadOptions,
+    source: Any,
+    target: Any = (),
     *,
-    unlabelled: Sequence[Source] = (),
-    as_targets: Sequence[str] = (),
-    validation: float,
-    holdout: float = 0.0,
-    template: str,
-    seed: int,
+    unlabelled: Any = (),
+    hold_out: Sequence[str] = (),
+    validation: float = 0.1,
+    test: float = 0.0,
+    shots: int = 0,
+    pseudo_domains: int = 0,
+    template: str = "{text}",
+    task: str | None = None,
+    seed: int = 0,
+    **reading: Any,
 ) -> Corpus:
+    """Reads labelled text, and splits each domain and label alike.
+
+    Args:
+        source: A file or a list of them, each of which is a domain. Or rows in memory: a list, a
+            data frame, a `datasets.Dataset`, or a dict of those by domain.
+        target: The same, for rows that are only scored.
+        unlabelled: The same, for texts of the new domain.
+        hold_out: Domains of the source that become targets.
+        validation: The share of the source that steers the training.
+        test: A further share that is only reported, as a search needs.
+        shots: Trains on this many rows of each label. 0 is all.
+        pseudo_domains: Clusters the training rows into this many domains.
+        template: Wraps each text, and is never perturbed.
+        task: The built-in task that the rows are for. By default their columns decide.
+        seed: For the split.
+        **reading: `text`, `label`, `domain` and the other `data` keys that say how a file is read.
+
+    Example:
+        >>> corpus = read_corpus(["books.tsv", "dvd.tsv"], "kitchen.tsv")
+        >>> corpus, corpus.labels
+        (Corpus(classification, 72 train, 8 validation, 40 target, 0 unlabelled), ['Bad', 'Good'])
+    """
+    require(task in (None, *LAYOUTS), unknown("task", task, LAYOUTS))
+    require(validation > 0 and 0 <= test < 1 - validation, "validation must be from 0 to 1 - test.")
+    source, target = as_sources(source, "source"), as_sources(target, "target")
+    unlabelled = as_sources(unlabelled, "unlabelled")
+    require(bool(source), "There is nothing to train on. Pass a file, or rows.")
+    options = replace(ReadOptions.of(**reading), layout=task)
     first = read_file(source[0], options)
-    first.require_one_label()
     options = replace(
         options, layout=first.layout, earlier=(first.reading,), classes=tuple(first.labels)
     )
@@ -66,46 +123,40 @@ def read_corpus(
         *(read_file(path, options, labelled=False, pairs=first.has_pairs) for path in unlabelled),
     ]
     for file in files:
-        file.require_one_label()
+        file.require_layout(first.layout)
         logging.getLogger("arpo").info(file.description())
-    if options.domain is None:
-        files = _with_distinct_domains(files)
-    labels = _shared_labels(files[: len(source)]) if first.layout == "classification" else []
+    files = with_distinct_domains(files)
+    labels = _shared_labels(files[: len(source)]) if first.labels else []
     files = [file.relabelled(labels, "the source") for file in files]
+    readings = tuple(file.reading for file in files[: len(source)])
+    marks = options.no_label, options.multi_label
+    reader = RowReader(first.layout, first.has_pairs, template, readings, tuple(labels), *marks)
     ends = list(itertools.accumulate(map(len, (source, target, unlabelled))))
     sources, targets, extra = (
-        [with_template(row, template) for file in files[start:end] for row in file.examples]
+        reader.templated(row for file in files[start:end] for row in file.examples)
         for start, end in itertools.pairwise([0, *ends])
     )
     for rows, where in ((sources, "the source"), (extra, "data.unlabelled")):
         _notify_of_overlap(files[ends[0] : ends[1]], rows, where)
     domains = dict.fromkeys(row.domain for row in sources)
-    for name in as_targets:
+    for name in hold_out:
         if name not in domains:
             raise DataError(f"data.hold_out: {unknown('domain', name, domains)}")
-    targets += [row for row in sources if row.domain in as_targets]
-    sources = [row for row in sources if row.domain not in as_targets]
-    train, held_out = _split(sources, validation, seed, by_label=bool(labels))
+    targets += [row for row in sources if row.domain in hold_out]
+    sources = [row for row in sources if row.domain not in hold_out]
+
+    by_label = first.layout == "classification"
+    train, held_out = _split(sources, validation, seed, by_label=by_label)
     reported = held_out
-    if holdout:
-        train, reported = _split(train, holdout / (1 - validation), seed, by_label=bool(labels))
+    if test:
+        train, reported = _split(train, test / (1 - validation), seed, by_label=by_label)
+    if shots:
+        rng, cells = random.Random(seed), _cells(train, lambda row: by_label and row.label)
+        train = [row for cell in cells for row in rng.sample(cell, min(shots, len(cell)))]
+    if pseudo_domains > 1:
+        train = clustered(train, pseudo_domains, seed)
     fingerprints = [file.sha256 for file in files]
-    return Corpus(
-        train,
-        held_out,
-        reported,
-        targets,
-        extra,
-        first.layout,
-        labels,
-        first.has_pairs,
-        fingerprints,
-        tuple(file.reading for file in files[: len(source)]),
-    )
-
-
-def with_template(row: Example, template: str) -> Example:
-    return row if row.template == template else replace(row, template=template)
+    return Corpus(train, held_out, reported, targets, extra, labels, reader, fingerprints)
 
 
 def _content(row: Example) -> tuple[object, ...]:
@@ -133,20 +184,9 @@ def _cells(rows: Sequence[Example], key: Callable[[Example], object]) -> list[li
     return list(cells.values())
 
 
-def _with_distinct_domains(files: list[DataFile]) -> list[DataFile]:
-    """books/train.csv and dvd/train.csv are two domains, though their names are the same."""
-    counts = Counter(file.examples[0].domain for file in files)
-    return [
-        replace(file, examples=[replace(row, domain=str(file.path)) for row in file.examples])
-        if counts[file.examples[0].domain] > 1
-        else file
-        for file in files
-    ]
-
-
 def _shared_labels(files: Sequence[DataFile]) -> list[str]:
     widest = max(files, key=lambda file: len(file.labels))
-    for file in files:
+    for file in files if widest.layout == "classification" else ():
         lacking = set(map(label_key, widest.labels)) - set(
             map(label_key, file.relabelled(widest.labels, str(widest.path)).labels)
         )
@@ -155,7 +195,7 @@ def _shared_labels(files: Sequence[DataFile]) -> list[str]:
                 f"{file.path} has only the labels {brief(file.labels)}, and {widest.path} "
                 f"has {brief(widest.labels)}."
             )
-    every = [row.label for file in files for row in file.examples if row.label]
+    every = [label for file in files for label in file.every_label()]
     labels = list(spellings(every, "The sources").values())
     if len(labels) < 2:
         raise DataError(f"Training needs two labels or more, but the source has only {labels}.")

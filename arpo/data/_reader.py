@@ -21,6 +21,7 @@ from arpo.errors import DataError
 from arpo.types import Example
 
 Source = str | os.PathLike[str] | InMemory
+_BARE, _EXTRAS = Example(""), ("template", "protected", "occurrence", "tests")
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class DataFile:
     @functools.cached_property
     def labels(self) -> list[str]:
         """Empty unless its rows are classified."""
-        return list(_labels.spellings(self._every_label(), self.path).values())
+        return list(_labels.spellings(self.every_label(), self.path).values())
 
     @property
     def reading(self) -> Reading:
@@ -48,7 +49,7 @@ class DataFile:
         return self.examples[0].pair is not None
 
     def summary(self) -> dict[str, Any]:
-        counts = Counter(self._every_label())
+        counts = Counter(self.every_label())
         domains = dict(Counter(row.domain for row in self.examples))
         labels = {label: counts[label] for label in self.labels}
         return {"rows": len(self.examples), "labels": labels, "domains": domains, **self.how}
@@ -62,16 +63,16 @@ class DataFile:
     def labels_of(self, row: Example) -> str | list[str] | None:
         return json.loads(row.label) if row.label and self.layout == MULTI_LABEL else row.label
 
-    def require_one_label(self) -> None:
-        if self.layout == MULTI_LABEL:
+    def require_layout(self, layout: str) -> None:
+        if self.layout == MULTI_LABEL != layout:
             example = max((json.loads(row.label or "[]") for row in self.examples), key=len)
             raise DataError(
-                f"{self.path} has rows with several labels, such as {brief(example)}, and a model "
-                "gives each row one. Keep one label in each row, or set data.multi_label=false to "
-                "make each combination a class."
+                f"{self.path} has rows with several labels, such as {brief(example)}, but this "
+                "model gives each row one. To train on several, set data.multi_label=true. To make "
+                "each combination a class, set data.multi_label=false."
             )
 
-    def _every_label(self) -> list[str]:
+    def every_label(self) -> list[str]:
         cells = [row.label for row in self.examples if row.label]
         if self.layout == MULTI_LABEL:
             return [label for cell in cells for label in json.loads(cell)]
@@ -93,8 +94,24 @@ class DataFile:
             )
         if all(old == new for old, new in renamed.items()):
             return self
+        if self.layout == MULTI_LABEL:
+            lists = {cell: json.loads(cell) for row in self.examples if (cell := row.label)}
+            renamed = {
+                c: json.dumps(sorted(renamed[n] or "" for n in own)) for c, own in lists.items()
+            }
         rows = [replace(row, label=renamed.get(row.label or "")) for row in self.examples]
         return replace(self, examples=rows)
+
+
+def with_distinct_domains(files: list[DataFile]) -> list[DataFile]:
+    """books/train.csv and dvd/train.csv are two domains, though their names are the same."""
+    counts = Counter(file.examples[0].domain for file in files if not file.how.get("domain"))
+    return [
+        replace(file, examples=[replace(row, domain=str(file.path)) for row in file.examples])
+        if counts[file.examples[0].domain] > 1 and not file.how.get("domain")
+        else file
+        for file in files
+    ]
 
 
 def brief(labels: Sequence[str]) -> str:
@@ -117,21 +134,43 @@ def read_file(
         pairs: Whether each row must have two texts, if that is known. It can settle the section.
     """
     if isinstance(source, InMemory):
-        path, table = Path(source.name), table_in_memory(source)
-        content = json.dumps([table.columns, table.rows]).encode()
-        first = source.rows[0] if isinstance(source.rows, list) and source.rows else None
-        if isinstance(first, Example) and first.domain:
-            options = replace(options, domain="domain")
-    else:
-        path = Path(source).expanduser()
-        with opened(path) as stream:
-            content = read_all(stream, path)
-        table = whole_table(content, path, options, pairs, labelled=labelled)
-    return DataFile(
-        path,
-        *examples_and_how(table, options, path, labelled, pairs),
-        hashlib.sha256(content).hexdigest(),
-    )
+        return _read_in_memory(source, options, labelled, pairs)
+    path = Path(source).expanduser()
+    with opened(path) as stream:
+        content = read_all(stream, path)
+    table = whole_table(content, path, options, pairs, labelled=labelled)
+    examples, how = examples_and_how(table, options, path, labelled, pairs)
+    return DataFile(path, examples, how, hashlib.sha256(content).hexdigest())
+
+
+def _read_in_memory(
+    source: InMemory, options: ReadOptions, labelled: bool, pairs: bool | None
+) -> DataFile:
+    path, table = Path(source.name), table_in_memory(source)
+    listed = source.rows if isinstance(source.rows, list | tuple) else ()
+    given = [row for row in listed if isinstance(row, Example)]
+    if any(row.domain for row in given):
+        options = replace(options, domain="domain")
+    # A table has no column for these fields, so they go back on afterwards.
+    extras = [
+        {name: value for name in _EXTRAS if (value := getattr(row, name)) != getattr(_BARE, name)}
+        for row in given
+    ]
+    has_tests = any(row.tests for row in given)
+    if has_tests:
+        options = replace(options, layout="generation")
+    examples, how = examples_and_how(table, options, path, labelled, pairs)
+    if any(extras):
+        rest = zip(given, extras, strict=True)  # those that were read come in the same order
+        examples = [
+            replace(row, **next((own for old, own in rest if old.text.strip() == row.text), {}))
+            for row in examples
+        ]
+    if has_tests:  # a program's spaces count
+        examples = [replace(r, domain=r.domain or path.name) for r in given]
+        how["task"] = "code"
+    content = json.dumps([table.columns, table.rows, *([extras] if any(extras) else [])])
+    return DataFile(path, examples, how, hashlib.sha256(content.encode()).hexdigest())
 
 
 def read_table(file: str | os.PathLike[str], options: ReadOptions) -> Table:

@@ -153,7 +153,7 @@ def cell(value: Any) -> str:
             return ""
         if isinstance(value, bytes):
             return value.decode(errors="replace")
-        if not isinstance(value, bool | list | tuple | dict):
+        if not isinstance(value, bool | list | tuple | dict | set | frozenset):
             return str(value)
         value = json.dumps(value, ensure_ascii=False, default=_plain)
     # JSON can spell half of a surrogate pair, which no tokenizer accepts.
@@ -165,4 +165,6 @@ def cell(value: Any) -> str:
 
 
 def _plain(value: Any) -> Any:
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=str)
     return value.tolist() if hasattr(value, "tolist") else str(value)

@@ -1,7 +1,5 @@
 """MOO-AD: distils a robust image-text model on adversaries spread over its decision boundaries."""
 
-from arpo.data._image_reader import read_images
-from arpo.data._images import ImageSet
 from arpo.distill._adversaries import (
     PGD,
     Adversary,
@@ -10,10 +8,21 @@ from arpo.distill._adversaries import (
     TargetedPGD,
     adversaries,
 )
+from arpo.distill._datasets import read_image_tasks as read_image_tasks
 from arpo.distill._evaluation import evaluate
+from arpo.distill._image_reader import read_images
+from arpo.distill._images import ImageSet
 from arpo.distill._model import ImageTextModel
 from arpo.distill._objectives import FARE, Distillation, Lesson, Objective, TeCoA, objectives
 from arpo.distill._pretrained import open_pretrained
+from arpo.distill._pretrained import require_unused as require_unused
+from arpo.distill._run import score_run as score_run
+from arpo.distill._run import train_in_folder as train_in_folder
+from arpo.distill._students import Teacher as Teacher
+from arpo.distill._students import build_student as build_student
+from arpo.distill._students import check_student as check_student
+from arpo.distill._students import load_student as load_student
+from arpo.distill._students import reopen_pretrained as reopen_pretrained
 from arpo.distill._tasks import image_task
 from arpo.distill._towers import ConvTower
 from arpo.distill._trainer import Distiller, Schedule

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 import torch
 
-from arpo._seeding import seeded
+from arpo._torch import seeded
 from arpo.distill._adversaries import Attack
 from arpo.distill._model import ImageTextModel
 from arpo.distill._modes import evaluating

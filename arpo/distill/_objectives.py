@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from arpo._component import Component
 from arpo.distill._adversaries import PGD, Adversary
 from arpo.distill._losses import divergence, label_loss
 from arpo.distill._model import ZeroShotClassifier
@@ -36,7 +37,7 @@ class Lesson:
         return self.teacher
 
 
-class Objective:
+class Objective(Component):
     """A subclass writes `terms`."""
 
     adversary: Adversary | None = None

@@ -10,10 +10,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from arpo._torch import process_state
 from arpo.distill._model import ImageTextModel
 from arpo.distill._towers import PretrainedTower
 from arpo.errors import ConfigError, ExportError, require
-from arpo.models._hub import loading, pinned
+from arpo.models import loading, pinned
 
 _FAMILIES = ("clip", "siglip")
 
@@ -51,7 +52,6 @@ class Pretrained:
             prompts: Freezes its own tower, and tunes so many visual prompt tokens instead.
         """
         import transformers
-        from accelerate import PartialState
 
         require(tower is None or not prompts, "Visual prompts need the model's own image tower.")
         with loading(self.name):
@@ -67,7 +67,7 @@ class Pretrained:
             tower = PretrainedTower(network, mean=mean, std=std, prompts=prompts)
         else:
             del network.vision_model
-        device = PartialState().device
+        device = process_state().device
         return PretrainedModel(self, network.to(device), tower.to(device)).eval()
 
     def encode(self, network: Any, texts: list[str]) -> Tensor:

@@ -6,8 +6,8 @@ from collections.abc import Collection, Sequence
 import torch
 from torch import Tensor
 
-from arpo.data._images import ImageSet
 from arpo.distill._adversaries import Classifier
+from arpo.distill._images import ImageSet
 from arpo.distill._losses import label_loss, matching_loss
 from arpo.distill._model import TEMPLATE, ImageTextModel, ZeroShotClassifier
 from arpo.errors import DataError, require

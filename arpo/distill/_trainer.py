@@ -1,6 +1,5 @@
-"""The loop. Each step depends only on the seed, its number and the saved state."""
+"""The distillation step. It depends only on the seed, its number and the saved state."""
 
-import copy
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -10,29 +9,48 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from arpo._seeding import seeded
+from arpo._torch import seeded
 from arpo.distill._model import ImageTextModel
 from arpo.distill._modes import evaluating
 from arpo.distill._objectives import Lesson, Objective
 from arpo.distill._tasks import ImageTask
-from arpo.errors import TrainingError, require
+from arpo.errors import require, unknown
 from arpo.gate import AlwaysGate, Gate
+from arpo.optim import PRECISIONS, Loop, Optimizer, ProcessGroup, cosine_decay
+from arpo.runs import Checkpoint
 
 _SEEDS_APART = 1_000_003
 
 
 @dataclass(frozen=True, kw_only=True)
 class Schedule:
-    """AdamW, at a rate that rises evenly and then falls along a cosine."""
+    """AdamW, at a rate that rises evenly and then falls along a cosine.
+
+    Attributes:
+        steps: Optimiser steps.
+        batch_size: Images in each, over all processes.
+        lr: The peak learning rate.
+        weight_decay: AdamW's.
+        warmup: The share of the steps over which the rate rises.
+        augment: Mirrors and shifts the images at random.
+        bfloat16: The same as `mixed_precision="bfloat16"`.
+        seed: For the batches and the attacks.
+        mixed_precision: "none", "bfloat16" or "float16". The weights stay in float32.
+
+    Example:
+        >>> Schedule(steps=100, lr=0.01).rate(9)
+        0.01
+    """
 
     steps: int
     batch_size: int = 64
     lr: float = 1e-5
     weight_decay: float = 0.01
-    warmup: float = 0.1  # the share of the steps over which the rate rises
-    augment: bool = False  # mirrors and shifts the images at random
-    bfloat16: bool = False  # autocast, with the weights kept in float32
+    warmup: float = 0.1
+    augment: bool = False
+    bfloat16: bool = False
     seed: int = 0
+    mixed_precision: str = "none"
 
     def __post_init__(self) -> None:
         require(
@@ -41,15 +59,17 @@ class Schedule:
         )
         require(0 <= self.lr < math.inf, f"lr must be 0 or more, got {self.lr}.")
         require(0 <= self.warmup <= 1, f"warmup must be from 0 to 1, got {self.warmup}.")
+        require(
+            self.mixed_precision in PRECISIONS,
+            unknown("precision", self.mixed_precision, PRECISIONS),
+        )
 
     def rate(self, step: int) -> float:
-        rising = self.warmup * self.steps
-        if step < rising:
-            return self.lr * min(1.0, (step + 1) / rising)
-        return self.lr * (1 + math.cos(math.pi * (step - rising) / (self.steps - rising))) / 2
+        """The learning rate at that step."""
+        return self.lr * cosine_decay(step, self.steps, self.warmup)
 
 
-class Distiller:
+class Distiller(Loop):
     """Trains the student's image tower in place.
 
     Args:
@@ -83,21 +103,18 @@ class Distiller:
         )
         self.student, self.teacher, self.task = student, teacher, task
         self.objective, self.schedule, self.gate = objective, schedule, gate or AlwaysGate()
-        self.history: list[dict[str, float]] = []  # each step's terms, and the gate's weight
-        self._optimiser = torch.optim.AdamW(
-            self._weights, lr=schedule.lr, weight_decay=schedule.weight_decay, fused=True
+        ProcessGroup().require_even_shares(schedule.batch_size)
+        self.history = []
+        self._optimizer = Optimizer(
+            [{"params": self._weights, "lr": schedule.lr}],
+            steps=schedule.steps,
+            weight_decay=schedule.weight_decay,
+            precision="bfloat16" if schedule.bfloat16 else schedule.mixed_precision,
         )
 
     def train(self, on_step: Callable[[int], None] = lambda done: None) -> ImageTextModel:
         """Takes the steps that remain. After each, `on_step` may save `state_dict()`."""
-        self.student.train()
-        try:
-            for step in range(len(self.history), self.schedule.steps):
-                with seeded(self._seed(step)), evaluating(self.teacher), torch.enable_grad():
-                    self.history.append(self._step(step))
-                on_step(step + 1)
-        finally:
-            self.student.eval()
+        self._train(Checkpoint(None, ""), on_step)
         return self.student
 
     def check(self) -> None:
@@ -117,41 +134,40 @@ class Distiller:
 
     def state_dict(self) -> dict[str, Any]:
         """A copy of all that has changed, in tensors and plain values."""
-        return {
+        return self._optimizer.state_dict() | {
             "student": self.student.tuned_state(),
-            "moments": copy.deepcopy(self._optimiser.state_dict()["state"]),
             "gate": self.gate.state_dict(),
             "history": list(self.history),
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """From `state_dict()` of a distiller that was built in the same way."""
         self.student.load_tuned_state(state["student"])
-        moments = {
-            index: {name: _laid_out(self._weights[index], x) for name, x in own.items()}
-            for index, own in state["moments"].items()
-        }
-        self._optimiser.load_state_dict(self._optimiser.state_dict() | {"state": moments})
+        self._optimizer.load_state_dict(state)
         self.gate.load_state_dict(state["gate"])
         self.history = list(state["history"])
 
-    def _step(self, step: int) -> dict[str, float]:
-        lesson = self.lesson(self._rows(step))
-        with torch.autocast(lesson.images.device.type, torch.bfloat16, self.schedule.bfloat16):
-            logits, gate = lesson.student(lesson.images), 0.0
-            if self.objective.adversary is not None:
-                gate = self.gate.update(lesson.loss(logits, lesson.labels).mean())
-            terms = self.objective.terms(lesson, logits, gate)
-        self._optimiser.zero_grad()
-        torch.stack(list(terms.values())).sum().backward()
-        norm = torch.nn.utils.clip_grad_norm_(self._weights, 1.0)
-        for name, value in (terms | {"gradient": norm}).items():
-            if not value.isfinite():
-                raise TrainingError(
-                    f"The {name} term was not finite at step {step + 1}. Lower the learning rate."
-                )
-        self._optimiser.param_groups[0]["lr"] = self.schedule.rate(step)
-        self._optimiser.step()
-        return {name: round(value.item(), 5) for name, value in terms.items()} | {"gate": gate}
+    def training_step(self) -> None:
+        """Takes one optimiser step, and appends its terms to `history`."""
+        step, schedule, processes = self.step, self.schedule, ProcessGroup()
+        seed = self._seed(step + schedule.steps * processes.rank)
+        with seeded(seed), evaluating(self.teacher), torch.enable_grad():
+            lesson = self.lesson(processes.share(self._rows(step)))
+            with self._optimizer.autocast():
+                logits, gate = lesson.student(lesson.images), 0.0
+                if self.objective.adversary is not None:
+                    gate = self.gate.update(lesson.loss(logits, lesson.labels).mean())
+                terms = self.objective.terms(lesson, logits, gate)
+            self._optimizer.backward(torch.stack(list(terms.values())).sum())
+        factor = cosine_decay(step, schedule.steps, schedule.warmup)
+        self.history.append(self._optimizer.step(step, terms, factor) | {"gate": gate})
+
+    def _train(self, checkpoint: Checkpoint, on_step: Callable[[int], None]) -> None:
+        self.student.train()
+        try:
+            self._run(self.schedule.steps, checkpoint, lambda: on_step(self.step))
+        finally:
+            self.student.eval()
 
     def _seed(self, count: int) -> int:
         return self.schedule.seed * _SEEDS_APART + count
@@ -176,8 +192,3 @@ def _augmented(images: Tensor) -> Tensor:
     return torch.stack(
         [padded[row, :, y : y + size, x : x + size] for row, (y, x) in enumerate(corners)]
     )
-
-
-def _laid_out(weight: Tensor, moment: Tensor) -> Tensor:
-    """A file loses a channels-last layout, and fused AdamW takes it to be the weight's."""
-    return torch.empty_like(weight).copy_(moment) if moment.ndim else moment.clone()

@@ -10,6 +10,7 @@ from arpo.estimators._independence.covariance import CrossCovariance
 from arpo.estimators._independence.hsic import CKA, HSIC, DistanceCorrelation
 from arpo.estimators._independence.two_sample import CORAL, MMD
 from arpo.estimators._mi.base import MIEstimator, MIOutput, mi_estimators
+from arpo.estimators._mi.base import build_estimator as build_estimator
 from arpo.estimators._mi.dv import DV
 from arpo.estimators._mi.estimate import MIEstimate, estimate_mi
 from arpo.estimators._mi.fgan import FGAN

@@ -6,8 +6,7 @@ import torch
 from torch import Tensor
 
 from arpo.errors import InputError, notify
-from arpo.kernels._dispatch import Route, route
-from arpo.kernels._inputs import align, check_tensor, compute_dtype, with_features
+from arpo.kernels import Route, align, check_tensor, compute_dtype, route, with_features
 
 # Fewer rows than this in a label's group say nothing about dependence within it.
 SMALLEST_GROUP = 4

@@ -35,6 +35,7 @@ def _target_figures(scores: Mapping[str, Any]) -> dict[str, float]:
             if len(scores["levels"]) > 1
         }
         | {recipe: result["accuracy"] for recipe, result in scores["textattack"].items()}
+        | ({"typo search": scores["typo_search"]["accuracy"]} if "typo_search" in scores else {})
         | {f"PGD {radius}": result["accuracy"] for radius, result in radii.items()}
     )
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from arpo.evaluation._predictor import Predictor
-from arpo.perturb._pgd import ascend, random_offset, token_radius
+from arpo.perturb import ascend, random_offset, token_radius
 from arpo.types import Example
 
 

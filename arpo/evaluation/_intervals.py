@@ -8,11 +8,12 @@ from typing import Any
 
 def share(right: Sequence[float]) -> dict[str, Any]:
     """The accuracy of rows that score 0 or 1, and its Wilson interval."""
-    n, z = len(right), 1.959964
-    p = sum(right) / n
-    centre, half = p + z * z / (2 * n), z * math.sqrt(p * (1 - p) / n + z * z / (4 * n * n))
-    ends = [(centre + side * half) / (1 + z * z / n) for side in (-1, 1)]
-    return {"accuracy": p, "interval": [round(abs(end), 4) for end in ends]}
+    from scipy.stats import binomtest
+
+    if not set(right) <= {0, 1}:
+        return {"accuracy": statistics.fmean(right)}
+    ends = binomtest(int(sum(right)), len(right)).proportion_ci(method="wilson")
+    return {"accuracy": sum(right) / len(right), "interval": [round(float(end), 4) for end in ends]}
 
 
 def paired_difference(ours: Sequence[float], theirs: Sequence[float]) -> dict[str, Any]:

@@ -1,18 +1,36 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import torch
 from torch import Tensor
 
-from arpo.models._prompted import PromptedModel
+from arpo.models import PromptedModel, States
 from arpo.spelling import Respeller
 from arpo.tasks import Task
 from arpo.types import Batch, Example, ModelOutput
 
 T = TypeVar("T")
-States = dict[bytes, list[Tensor | None]]
 _BATCH_ROWS = 48
+
+
+class Scorable(Protocol):
+    """What scoring asks of a model, which need be no more than a function of texts."""
+
+    @property
+    def task(self) -> Task: ...
+
+    @property
+    def white_box(self) -> "Predictor | None":
+        """The same model with its embeddings and features in view, if they can be."""
+
+    def remembering(self) -> "Scorable": ...
+
+    def predict(self, examples: Sequence[Example]) -> list[Any]: ...
+
+    def logits(self, examples: Sequence[Example]) -> Tensor: ...
+
+    def margins(self, examples: Sequence[Example]) -> Tensor: ...
 
 
 @dataclass(frozen=True)
@@ -29,6 +47,17 @@ class Predictor:
     head: int = 0
     respeller: Respeller | None = None
     states: States | None = None
+
+    @classmethod
+    def of(cls, model: PromptedModel, task: str) -> "Predictor":
+        """For the model's task of that name, behind its respeller if it has one."""
+        return cls(
+            model, model.tasks[task], list(model.tasks).index(task), model.respellers.get(task)
+        )
+
+    @property
+    def white_box(self) -> "Predictor":
+        return self
 
     def __call__(self, batch: Batch, embeddings: Tensor | None = None) -> ModelOutput:
         if self.states is None or embeddings is not None:

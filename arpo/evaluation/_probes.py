@@ -25,6 +25,11 @@ def probe(
     """How well a linear model and an MLP tell `targets` from (n, d) `features`.
 
     Returns their balanced accuracies over five folds, as "linear" and "mlp", and that of "chance".
+
+    Example:
+        >>> features = torch.randn(100, 4)
+        >>> probe(features, features[:, 0] > 0)["linear"] > 0.8
+        True
     """
     from sklearn.linear_model import LogisticRegression
     from sklearn.model_selection import StratifiedKFold, cross_val_score
@@ -103,4 +108,4 @@ def projection(predictor: Predictor, examples: Sequence[Example]) -> dict[str, A
 
 
 def _label(predictor: Predictor, row: Example) -> str:
-    return (row.label or "") if predictor.task.labels else ""
+    return (row.label or "") if predictor.task.layout == "classification" else ""

@@ -2,23 +2,22 @@
 
 import heapq
 import random
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
 
 from arpo.evaluation._character_attacks import at_random
+from arpo.evaluation._diagnostics import Answers, shown
 from arpo.evaluation._embedding_attack import merits_under_pgd
 from arpo.evaluation._intervals import share
-from arpo.evaluation._predictor import Predictor
-from arpo.evaluation._suites import LATEST, SUITES
-from arpo.evaluation._verdict import guessing_accuracy
+from arpo.evaluation._predictor import Predictor, Scorable
+from arpo.evaluation._suites import SUITES
 from arpo.tasks import Task
-from arpo.tasks._classification import Decision
 from arpo.types import Example, Progress
 
 _PGD_STEPS, _PGD_RESTARTS = 10, 2
-_SEARCH_ROWS = 400
+VALIDATION_ROWS = 400
 _CHUNK_ROWS = 192
 _FLIPS_SHOWN = 4
 
@@ -32,71 +31,64 @@ def fixed_sample(examples: Sequence[Example], rows: int, seed: int = 0) -> list[
     return heapq.nsmallest(rows, examples, key=rank)
 
 
-def clean_scores(predictor: Predictor, examples: Sequence[Example]) -> dict[str, Any]:
-    return _clean(predictor.task, predictor.predict(examples), examples)
+def clean_scores(predictor: Scorable, examples: Sequence[Example]) -> dict[str, Any]:
+    return scores_of(predictor.task, list(zip(examples, predictor.predict(examples), strict=True)))
 
 
-def _clean(task: Task, predictions: Sequence[Any], examples: Sequence[Example]) -> dict[str, Any]:
-    scores = {"rows": len(examples), "metric": task.metric, **_metrics(task, predictions, examples)}
-    return scores | (
-        {"majority": guessing_accuracy(examples)} if isinstance(task, Decision) else {}
-    )
+def scores_of(task: Task, answers: Answers) -> dict[str, Any]:
+    scores = {"rows": len(answers), "metric": task.metric, **_metrics(task, answers)}
+    guess = task.guessing_score([row for row, _ in answers])
+    return scores if guess is None else scores | {"majority": guess}
+
+
+def robust(task: Task, worst: Answers) -> dict[str, Any]:
+    return {f"robust_{name}": value for name, value in _metrics(task, worst).items()}
 
 
 def text_scores(
-    predictor: Predictor,
-    examples: Sequence[Example],
-    progress: Progress,
-    stage: str,
-    suite: str = LATEST,
-) -> dict[str, Any]:
-    """The task's metrics: clean, under each attack, and with each row's worst prediction."""
-    task, clean = predictor.task, list[Any]()
+    predictor: Scorable, clean: Answers, suite: str, on_rows: Callable[[int], None]
+) -> tuple[dict[str, Any], list[tuple[Example, Any]]]:
+    """The task's metrics under each attack, and each row with the worst of its predictions."""
+    task = predictor.task
     attacks = {name: attack for level in SUITES[suite].values() for name, attack in level.items()}
-    attacked: dict[str, list[Any]] = {name: [] for name in attacks}
-    flips = []
-    for start in range(0, len(examples), _CHUNK_ROWS):
-        progress(stage, start, len(examples))
-        rows = examples[start : start + _CHUNK_ROWS]
-        said = predictor.predict(rows)
-        scores = list(map(task.score, said, rows))
-        worth = [i for i, score in enumerate(scores) if score > task.lowest_score]
-        for name, attack in attacks.items():
-            edited, worse = attack([rows[i] for i in worth], predictor.margins), list(said)
-            for i, row, answer in zip(worth, edited, predictor.predict(edited), strict=True):
-                if task.score(answer, rows[i]) < scores[i]:
-                    worse[i] = answer
-                    flips.append(_flip(name, rows[i], row, said[i], answer))
-            attacked[name] += worse
-        clean += said
-    progress(stage, len(examples), len(examples))
+    attacked = {name: list(clean) for name in attacks}
+    flips: dict[str, list[dict[str, Any]]] = {name: [] for name in attacks}
+    scores = [task.score(said, row) for row, said in clean]
+    for start in range(0, len(clean), _CHUNK_ROWS):
+        chunk = range(start, min(start + _CHUNK_ROWS, len(clean)))
+        worth = [i for i in chunk if scores[i] > task.lowest_score]
+        for done, (name, attack) in enumerate(attacks.items()):
+            on_rows(start + len(chunk) * done // len(attacks))
+            edited = attack([clean[i][0] for i in worth], predictor.margins)
+            for i, new, answer in zip(worth, edited, predictor.predict(edited), strict=True):
+                row, said = clean[i]
+                if task.score(answer, row) < scores[i]:
+                    attacked[name][i] = row, answer
+                    texts = {"text": shown(row), "attacked": shown(new)}
+                    flips[name].append({"attack": name, **texts, "was": said, "predicted": answer})
+    on_rows(len(clean))
 
-    def at_worst(names: Iterable[str]) -> dict[str, Any]:
-        worst = [
-            min(answers, key=lambda answer: task.score(answer, row))
-            for row, *answers in zip(examples, *(attacked[name] for name in names), strict=True)
-        ]
-        return _metrics(task, worst, examples)
+    def at_worst(names: Iterable[str]) -> list[tuple[Example, Any]]:
+        versions = zip(*(attacked[name] for name in names), strict=True)
+        return [min(own, key=lambda answer: task.score(answer[1], answer[0])) for own in versions]
 
-    return {
-        **_clean(task, clean, examples),
-        **{f"robust_{name}": value for name, value in at_worst(attacks).items()},
+    worst, levels = at_worst(attacks), SUITES[suite].items()
+    return robust(task, worst) | {
         "suite": suite,
-        "levels": {level: at_worst(names) for level, names in SUITES[suite].items()},
-        "attacks": {name: _metrics(task, said, examples) for name, said in attacked.items()},
-        "flipped": _few_flips(flips),
-    }
+        "levels": {level: _metrics(task, at_worst(names)) for level, names in levels},
+        "attacks": {
+            name: _metrics(task, own) | {"flipped": _few_flips(flips[name])[:2]}
+            for name, own in attacked.items()
+        },
+        "flipped": _few_flips([flip for own in flips.values() for flip in own]),
+    }, worst
 
 
-def _metrics(task: Task, predictions: Sequence[Any], examples: Sequence[Example]) -> dict[str, Any]:
-    metrics = task.metrics(predictions, examples)
+def _metrics(task: Task, answers: Answers) -> dict[str, Any]:
+    examples, predictions = map(list, zip(*answers, strict=True))
+    metrics: dict[str, Any] = task.metrics(predictions, examples)
     counted = task.metric == "accuracy"
     return metrics | (share(list(map(task.score, predictions, examples))) if counted else {})
-
-
-def _flip(attack: str, row: Example, edited: Example, was: Any, now: Any) -> dict[str, Any]:
-    before, after = (" / ".join(filter(None, (r.text, r.pair))) for r in (row, edited))
-    return {"attack": attack, "text": before, "attacked": after, "was": was, "predicted": now}
 
 
 def _few_flips(flips: list[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -133,7 +125,7 @@ def _mistyped(word: str, rng: random.Random) -> str:
 
 def validation_merit(predictor: Predictor, examples: Sequence[Example]) -> float:
     """Accuracy, or its stand-in for a task with no right option, on a few hundred rows."""
-    sample = fixed_sample(examples, _SEARCH_ROWS)
+    sample = fixed_sample(examples, VALIDATION_ROWS)
     return float(predictor.task.merits(predictor.margins(sample)).double().mean())
 
 
@@ -142,7 +134,7 @@ def search_scores(predictor: Predictor, examples: Sequence[Example]) -> dict[str
 
     The reporting suite has neither, so the search cannot fit itself to the reported figure.
     """
-    sample, merits = fixed_sample(examples, _SEARCH_ROWS), predictor.task.merits
+    sample, merits = fixed_sample(examples, VALIDATION_ROWS), predictor.task.merits
     mistyped = at_random("search", _mistyped)(sample, predictor.margins)
     attacked = [
         merits(predictor.margins(mistyped)),

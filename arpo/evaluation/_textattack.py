@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from arpo.evaluation._intervals import share
-from arpo.evaluation._predictor import Predictor
-from arpo.perturb import _textattack
+from arpo.evaluation._predictor import Scorable
+from arpo.perturb import build_recipe, corpora, harmless, load_textattack, seeded_globally
 from arpo.types import Example, Progress
 
 RECIPES = {
@@ -30,9 +30,15 @@ class Victim(Protocol):
 
 
 def textattack_victim(model: Victim) -> Any:
-    """A model from `arpo.load` as a TextAttack `ModelWrapper`. Class i is `model.labels[i]`."""
+    """A model from `arpo.load` as a TextAttack `ModelWrapper`. Class i is `model.labels[i]`.
 
-    class Wrapper(_textattack.load().models.wrappers.ModelWrapper):  # type: ignore[misc]
+    Example:
+        >>> victim = textattack_victim(arpo.load("runs/reviews"))
+        >>> victim(["Broke after a week."]).shape
+        (1, 2)
+    """
+
+    class Wrapper(load_textattack().models.wrappers.ModelWrapper):  # type: ignore[misc]
         def __init__(self) -> None:
             self.model = model
 
@@ -44,41 +50,42 @@ def textattack_victim(model: Victim) -> Any:
 
 @dataclass(frozen=True)
 class _Classifier:
-    predictor: Predictor
+    predictor: Scorable
     labels: list[str]
     template: str
-    known: dict[bytes, Tensor] = field(default_factory=dict)
+    known: dict[object, Tensor] = field(default_factory=dict)
 
     def predict_proba(self, texts: Sequence[Any]) -> Tensor:
         pairs = ((text, None) if isinstance(text, str) else text for text in texts)
         rows = [Example(text, pair=pair, template=self.template) for text, pair in pairs]
-        read = self.predictor.respelt(rows)
+        keys: Sequence[object] = rows
         # An attack edits words beyond the cut too, and the model reads all of those texts alike.
-        keys = [own[0]["id"].tobytes() for own in self.predictor.task.sequences(read)]
+        if inner := self.predictor.white_box:
+            keys = [own[0]["id"].tobytes() for own in inner.task.sequences(inner.respelt(rows))]
         new = {key: row for key, row in zip(keys, rows, strict=True) if key not in self.known}
         self.known.update(zip(new, self.predictor.logits([*new.values()]), strict=True))
         return torch.stack([self.known[key] for key in keys]).softmax(-1)
 
 
 def recipe_scores(
-    predictor: Predictor, examples: Sequence[Example], name: str, progress: Progress
+    predictor: Scorable, examples: Sequence[Example], name: str, progress: Progress
 ) -> dict[str, Any]:
     model = _Classifier(predictor, list(predictor.task.labels), examples[0].template)
-    recipe, corpora = RECIPES[name]
-    textattack = _textattack.load()
-    with _textattack.corpora(*corpora):
-        attack = _textattack.build_recipe(recipe, textattack_victim(model))
+    recipe, needed = RECIPES[name]
+    textattack = load_textattack()
+    with corpora(*needed):
+        attack = build_recipe(recipe, textattack_victim(model))
     results = textattack.attack_results
     survived, flipped, queries = [], list[dict[str, Any]](), 0
     for done, row in enumerate(examples):
         progress(f"TextAttack {name}", done, len(examples))
         model.known.clear()
         fields = OrderedDict(
-            (key, _textattack.harmless(text))
+            (key, harmless(text))
             for key, text in (("text", row.text), ("pair", row.pair))
             if text is not None
         )
-        with _textattack.seeded(zlib.crc32(row.text.encode())):
+        with seeded_globally(zlib.crc32(row.text.encode())):
             result = attack.attack(fields, model.labels.index(row.label or ""))
         survived.append(isinstance(result, results.FailedAttackResult))
         queries += result.num_queries

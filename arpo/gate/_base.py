@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from arpo._component import Component
 from arpo.errors import require
 from arpo.registry import Registry
 
@@ -22,7 +23,7 @@ class GateEvent(NamedTuple):
     reason: str
 
 
-class Gate:
+class Gate(Component):
     """Turns a stream of task losses into a weight for the adversarial loss.
 
     A subclass writes `decide`.

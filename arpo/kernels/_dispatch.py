@@ -48,18 +48,32 @@ class Route(enum.Enum):
 
 
 def route(*tensors: object) -> Route:
-    if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
-        return Route.PLAIN
-    if (
-        torch.compiler.is_compiling()
-        or torch._C._len_torch_dispatch_stack()
-        or torch._C._is_tracing()
-    ):
-        return Route.OPERATOR
+    if way := _required_route():
+        return way
     for tensor in tensors:
         if isinstance(tensor, Tensor) and (type(tensor) not in _ORDINARY or tensor.is_meta):
             return Route.OPERATOR
     return Route.DIRECT
+
+
+def _required_route() -> Route | None:
+    """What a transform or a tracer calls for. Only private functions of torch can tell."""
+    try:
+        if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
+            return Route.PLAIN
+        if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
+            return Route.OPERATOR
+        return Route.OPERATOR if torch._C._is_tracing() else None
+    except AttributeError:
+        return Route.PLAIN
+
+
+def may_be_batched(gradient: Tensor) -> bool:
+    """As under `is_grads_batched`, which only a private function of torch can rule out."""
+    try:
+        return torch._C._functorch.is_legacy_batchedtensor(gradient)
+    except AttributeError:
+        return True
 
 
 def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., Tensor]:

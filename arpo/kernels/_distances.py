@@ -7,7 +7,7 @@ from torch import Tensor
 
 from arpo.errors import InputError, unknown
 from arpo.kernels import _inputs, _plain
-from arpo.kernels._dispatch import Route, bare_apply, implementation, route
+from arpo.kernels._dispatch import Route, bare_apply, implementation, may_be_batched, route
 
 _METRICS = ("euclidean", "cosine")
 
@@ -85,10 +85,7 @@ def _setup_context(ctx: Any, inputs: tuple[Tensor, Tensor | None, bool], output:
 def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     distances, x, y = ctx.saved_tensors
     wanted = ctx.needs_input_grad[:2]
-    if torch.is_grad_enabled() or torch._C._functorch.is_legacy_batchedtensor(grad):
-        way = Route.PLAIN
-    else:
-        way = route(grad, x)
+    way = Route.PLAIN if torch.is_grad_enabled() or may_be_batched(grad) else route(grad, x)
     if way is Route.PLAIN:
         grads = _plain.differentiable_backward(
             lambda a, b: _plain.distances(a, b, ctx.squared), (x, y), wanted, grad

@@ -1,13 +1,14 @@
 import torch
 from torch import Tensor, nn
 
+from arpo._component import Component
 from arpo.errors import require
 from arpo.estimators import HSIC, IndependencePenalty
 
 _LINEAR_BEYOND = 0.9
 
 
-class AdaptiveHSIC(nn.Module):
+class AdaptiveHSIC(Component, nn.Module):
     """h / (1 - h) for a moving average h of normalised HSIC (Eq. 34 and 35).
 
     It presses harder the longer dependence stays high, and is linear beyond h = 0.9. The gradient

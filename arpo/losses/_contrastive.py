@@ -7,6 +7,7 @@ from pytorch_metric_learning import losses, reducers
 from pytorch_metric_learning.miners import BaseMiner
 from torch import Tensor, nn
 
+from arpo._component import Component
 from arpo.errors import InputError, require
 from arpo.losses._geometry import unit_rows
 from arpo.losses._metric_learning import FusedDistance, Pairs, as_pairs
@@ -38,7 +39,7 @@ def pair_loss(
     return loss(z, indices_tuple=_pairs(z, labels, miner))
 
 
-class ContrastiveLoss(losses.GenericPairLoss):
+class ContrastiveLoss(Component, losses.GenericPairLoss):
     """InfoNCE with several positives, each set against the anchor's negatives alone (Eq. 39).
 
     Memory is n x n. A batch with no positive or no negative pair gives a 0 that has a graph.

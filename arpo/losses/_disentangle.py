@@ -6,15 +6,16 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from arpo.errors import ConfigError, require, unknown
+from arpo._component import Component
+from arpo.errors import ConfigError, InputError, require, unknown
 from arpo.estimators import (
     HSIC,
     IndependencePenalty,
     MIPenalty,
+    build_estimator,
     independence_penalties,
     mi_estimators,
 )
-from arpo.estimators._mi.base import build_estimator
 from arpo.losses._adaptive_hsic import AdaptiveHSIC
 from arpo.losses._contrastive import ContrastiveLoss
 from arpo.losses._geometry import orthogonality
@@ -23,7 +24,12 @@ Measure = str | IndependencePenalty | Callable[..., Any]
 
 
 class TermWeights(NamedTuple):
-    """The lambdas of Eq. 5. The defaults are the paper's."""
+    """The lambdas of Eq. 5. The defaults are the paper's.
+
+    Example:
+        >>> TermWeights(contrastive=0).invariant
+        0.5
+    """
 
     invariant: float = 0.5
     specific: float = 0.5
@@ -38,7 +44,7 @@ def check_measure(name: str) -> None:
         raise ConfigError(unknown("estimator or penalty", name, known))
 
 
-class Disentanglement:
+class Disentanglement(Component):
     """Eq. 5, on per-example features. With I a measure of dependence, the terms are:
 
     - invariant: I(DI; domain | label) - beta_invariant * I(DI; label)
@@ -48,7 +54,8 @@ class Disentanglement:
     - conditional: I(DI; DS | label)
 
     With one domain, the parts that need a second are left out. Critics train themselves, so
-    nothing here belongs in the caller's optimiser.
+    nothing here belongs in the caller's optimiser. Only critics need `width` and `labels`, and a
+    `Trainer` fills in all the sizes itself.
 
     Args:
         width: The number of DI features, and of DS features unless `specific_width` is given.
@@ -65,13 +72,19 @@ class Disentanglement:
         contrastive: Each of DI and DS gets a copy.
         seed: For the critics.
         specific_width: The number of DS features.
+
+    Example:
+        >>> di, ds = torch.randn(2, 32, 8)
+        >>> terms = Disentanglement(8, labels=2, domains=2)
+        >>> list(terms(di, ds, torch.arange(32) % 2, torch.arange(32) // 16))
+        ['invariant', 'specific', 'orthogonality', 'contrastive', 'conditional']
     """
 
     def __init__(
         self,
-        width: int,
-        labels: int,
-        domains: int,
+        width: int = 0,
+        labels: int = 0,
+        domains: int = 2,
         *,
         weights: TermWeights = TermWeights(),  # noqa: B008 (immutable)
         beta_invariant: float = 0.1,
@@ -151,9 +164,13 @@ class Disentanglement:
             part.load_state_dict(state[name])
 
 
+def _needs_sizes(*_: Tensor) -> Tensor:
+    raise InputError("An MI estimator needs Disentanglement(width, labels, domains).")
+
+
 def _build(
     measure: Measure, dim_x: int, dim_y: int, dim_given: int, seed: int
-) -> IndependencePenalty | MIPenalty:
+) -> Callable[..., Tensor]:
     if isinstance(measure, IndependencePenalty):
         return copy.deepcopy(measure)
     if isinstance(measure, str):
@@ -163,4 +180,6 @@ def _build(
         if measure in independence_penalties:
             return independence_penalties.create(measure)
         measure = mi_estimators.get(measure)
+    if not (dim_x and dim_y):
+        return _needs_sizes
     return MIPenalty(build_estimator(measure, dim_x, dim_y, dim_given=dim_given, seed=seed))

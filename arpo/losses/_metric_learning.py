@@ -7,6 +7,7 @@ from pytorch_metric_learning.distances import BaseDistance
 from pytorch_metric_learning.miners import BaseMiner
 from torch import Tensor
 
+from arpo._component import Component
 from arpo.errors import require, unknown
 from arpo.kernels import pairwise_distances
 
@@ -42,7 +43,7 @@ class FusedDistance(BaseDistance):
         return self.compute_mat(query_emb[:, None], ref_emb[:, None])[:, 0, 0]
 
 
-class QuantileMiner(BaseMiner):
+class QuantileMiner(Component, BaseMiner):
     """Pairs by each anchor's own quantiles of cosine distance (Eq. 37 and 38).
 
     Positives share the anchor's label and lie within its `positive` quantile. Negatives differ in

@@ -1,12 +1,13 @@
 import torch
 from torch import Tensor, nn
 
+from arpo._component import Component
 from arpo.errors import require, unknown
 
 _RULES = ("support", "variance")
 
 
-class AdaptiveTemperature(nn.Module):
+class AdaptiveTemperature(Component, nn.Module):
     """Steers a softmax temperature so that a statistic of the logits stays at `target` (Eq. 40).
 
     Args:

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from arpo._seeding import seeded
-from arpo.errors import require
+from arpo._torch import seeded
+from arpo.errors import ExportError, require
 from arpo.models._layers import body_of, is_linear, layers_of
 from arpo.models._tunings import Tuning, tunings
 
@@ -20,10 +20,15 @@ class NoTuning(Tuning):
     def __init__(self, backbone: Any) -> None:
         super().__init__(backbone)
 
+    def peft_adapter(self, model: Any, base: Any, **options: Any) -> Any:
+        return LoRA(base, rank=1).peft_adapter(model, base, **options)  # its updates stay at 0
+
 
 @tunings.register("lora")
 class LoRA(Tuning):
     """PEFT's low-rank update of every linear layer in the blocks, scaled by alpha / rank."""
+
+    learning_rate, head_lr_factor = 1.5e-3, 2.0
 
     def __init__(self, backbone: Any, *, seed: int = 0, rank: int = 8, alpha: int = 16) -> None:
         super().__init__(backbone, seed=seed)
@@ -52,10 +57,20 @@ class LoRA(Tuning):
         for weight in trained:  # PEFT has frozen all but its own
             weight.requires_grad_()
 
+    def peft_adapter(self, model: Any, base: Any, **options: Any) -> Any:
+        import peft
+
+        adapted = peft.get_peft_model(base, self.peft_config(base, body_of(base), **options))
+        updates = {name: w for name, w in model.body.named_parameters() if "lora_" in name}
+        body_of(base).load_state_dict(updates, strict=False)
+        return adapted
+
 
 @tunings.register("adapter")
 class Adapter(Tuning):
     """A residual bottleneck of `width` units after each block. It starts as the identity."""
+
+    learning_rate, head_lr_factor = 1e-3, 3.0
 
     def __init__(self, backbone: Any, *, seed: int = 0, width: int = 32) -> None:
         super().__init__(backbone, seed=seed)
@@ -69,6 +84,9 @@ class Adapter(Tuning):
         for index, layer in enumerate(layers_of(body)):
             layer.register_forward_hook(functools.partial(self._add, index))
 
+    def peft_adapter(self, model: Any, base: Any, **options: Any) -> Any:
+        raise ExportError("PEFT has no bottleneck adapters")
+
     def _add(self, index: int, _: nn.Module, args: Any, output: Any) -> Any:
         hidden = output if isinstance(output, Tensor) else output[0]
         narrow = nn.functional.layer_norm(hidden, hidden.shape[-1:]) @ self.down[index]
@@ -80,6 +98,8 @@ class Adapter(Tuning):
 class BitFit(Tuning):
     """The biases. In a model with none, such as T5 or Llama, the scales of its norms."""
 
+    learning_rate = 3e-3
+
     def __init__(self, backbone: Any) -> None:
         super().__init__(backbone)
 
@@ -87,16 +107,24 @@ class BitFit(Tuning):
         biases = [weight for name, weight in body.named_parameters() if name.endswith(".bias")]
         _unfreeze(biases or (weight for weight in body.parameters() if weight.ndim == 1))
 
+    def peft_adapter(self, model: Any, base: Any, **options: Any) -> Any:
+        raise ExportError("a PEFT adapter cannot hold biases alone")
+
 
 @tunings.register("full")
 class Full(Tuning):
     """Every weight of the body."""
+
+    learning_rate, head_lr_factor = 5e-5, 20.0
 
     def __init__(self, backbone: Any) -> None:
         super().__init__(backbone)
 
     def adapt(self, body: nn.Module) -> None:
         _unfreeze(body.parameters())
+
+    def peft_adapter(self, model: Any, base: Any, **options: Any) -> Any:
+        raise ExportError("every weight has changed, so there is no adapter")
 
 
 def _unfreeze(weights: Iterable[nn.Parameter]) -> None:

@@ -1,19 +1,24 @@
 """Loads any Hugging Face encoder, encoder-decoder or causal model, and freezes it."""
 
 import copy
+import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from arpo._seeding import seeded
-from arpo.errors import ConfigError
+from arpo._torch import chosen_device, seeded
+from arpo.errors import ConfigError, unknown
 from arpo.models._conventions import own_input_prefix, own_pooling
 from arpo.models._frozen_linear import speed_up
 from arpo.models._hub import check_unchanged, identity, loading, pinned
+from arpo.models._stock_checks import match_embedding_scale
 from arpo.types import Family, Head
+
+# What the backbone gave for each sequence, by its tokens.
+States = dict[bytes, list[Tensor | None]]
 
 _ENCODER_CLASSES = {
     "sequence": "AutoModelForSequenceClassification",
@@ -21,13 +26,13 @@ _ENCODER_CLASSES = {
     "words": "AutoModelForMaskedLM",
 }
 _LANGUAGE_CLASSES = {"causal": "AutoModelForCausalLM", "encoder_decoder": "AutoModelForSeq2SeqLM"}
-# What the record of a backbone lacks in a run folder of format 1.
-FORMAT_1_BACKBONE = {"pooling": "first", "input_prefix": ""}
+_DTYPES, _POOLINGS = ("float32", "bfloat16", "float16"), ("auto", "mean", "first")
+_SETTINGS = ("pooling", "input_prefix", "dtype", "scales_embeddings")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Backbone:
-    """All that is known of a model before its weights are read."""
+    """A pinned model. Its weights are read when first needed, and shared by all built on it."""
 
     name: str
     revision: str | None
@@ -37,50 +42,84 @@ class Backbone:
     positions: int  # how many tokens it can read at once, the prefix included
     pooling: str  # what a closed-form head reads of an encoder: "mean" or "first"
     input_prefix: str  # the words before each text
+    dtype: str
+    device: torch.device
+    scales_embeddings: bool  # False in a run of format 1, which was trained without
+    untuned_states: States = field(default_factory=dict)
+    _loaded: dict[object, nn.ModuleList] = field(default_factory=dict)
 
+    @functools.cached_property
     def record(self) -> dict[str, Any]:
         """What `reopen_backbone` takes."""
-        conventions = {"pooling": self.pooling, "input_prefix": self.input_prefix}
-        return identity(self.name, self.revision) | conventions
+        return identity(self.name, self.revision) | {key: getattr(self, key) for key in _SETTINGS}
 
-    def load(self, heads: Sequence[Head], seed: int, dtype: torch.dtype) -> nn.ModuleList:
+    def __deepcopy__(self, _: object) -> "Backbone":
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return reopen_backbone, (self.record,)
+
+    def networks(self, heads: Sequence[Head], seed: int) -> nn.ModuleList:
         """A network for each head, all on one frozen body. Only new layers have a gradient."""
-        with seeded(seed):
-            if self.family == "encoder":
-                networks = self._encoders(heads, dtype)
-            else:
-                network, _ = self.read(_LANGUAGE_CLASSES[self.family], dtype)
-                networks = [network.requires_grad_(False)] * len(heads)
-        speed_up(networks[0])
-        # Dropout stays off: attacks need a model that does not change between passes.
-        return nn.ModuleList(networks).to(process_state().device).eval()
+        key = (*heads, seed if self.family == "encoder" else None)
+        if key not in self._loaded:
+            self._loaded.clear()
+            self._loaded[key] = self._load(heads, seed)
+        return self._loaded[key]
 
-    def read(self, auto_class: str, dtype: torch.dtype, outputs: int = 2) -> tuple[Any, set[str]]:
-        """The model as that class of transformers, and the weights that its files lack."""
+    def read(self, auto_class: str, dtype: str, outputs: int = 2) -> tuple[Any, set[str]]:
+        """The model as that class of transformers, and the new weights that its files lack."""
         import transformers
 
         config = copy.deepcopy(self.config)
         config.num_labels = outputs
         # On a CPU, the fused attention's backward pass in bfloat16 takes three times as long.
-        slow = dtype == torch.bfloat16 and process_state().device.type == "cpu"
+        slow = dtype == "bfloat16" and self.device.type == "cpu"
         with loading(self.name):
             network, report = getattr(transformers, auto_class).from_pretrained(
                 self.name,
                 config=config,
                 revision=self.revision,
-                dtype=dtype,
+                dtype=getattr(torch, dtype),
                 attn_implementation="eager" if slow else None,
                 trust_remote_code=False,
                 use_safetensors=True,
                 ignore_mismatched_sizes=True,
                 output_loading_info=True,
             )
-        return network, set(report["missing_keys"])
+        misfits = (key if isinstance(key, str) else key[0] for key in report["mismatched_keys"])
+        missing = {*report["missing_keys"], *misfits}
+        is_language_model = auto_class in _LANGUAGE_CLASSES.values()
+        if lacking := sorted(missing if is_language_model else _in_the_body(missing, network)):
+            raise ConfigError(
+                f"{self.name} lacks {len(lacking)} of the weights of a {type(network).__name__}, "
+                f"or has them in another shape than its config says: {', '.join(lacking[:4])}. "
+                "They would be random, and frozen. Choose a complete checkpoint."
+            )
+        return network, missing
 
-    def _encoders(self, heads: Sequence[Head], dtype: torch.dtype) -> list[Any]:
+    def _load(self, heads: Sequence[Head], seed: int) -> nn.ModuleList:
+        from transformers import GenerationConfig
+
+        with seeded(seed):
+            if self.family == "encoder":
+                networks = self._encoders(heads)
+            else:
+                network, _ = self.read(_LANGUAGE_CLASSES[self.family], self.dtype)
+                # The model's own settings, such as a minimum length, were no part of training.
+                network.generation_config = GenerationConfig()
+                networks = [network.requires_grad_(False)] * len(heads)
+        # Dropout stays off: attacks need a model that does not change between passes.
+        loaded = nn.ModuleList(networks).to(self.device).eval()
+        speed_up(networks[0])
+        if self.scales_embeddings:
+            match_embedding_scale(networks[0], self.name)
+        return loaded
+
+    def _encoders(self, heads: Sequence[Head]) -> list[Any]:
         networks = []
         for head in heads:
-            network, missing = self.read(_ENCODER_CLASSES[head.kind], dtype, head.outputs)
+            network, missing = self.read(_ENCODER_CLASSES[head.kind], self.dtype, head.outputs)
             if missing and not head.is_trained:
                 raise ConfigError(
                     f"{self.name} was saved without its masked-language head, so it cannot score "
@@ -97,22 +136,22 @@ class Backbone:
         return networks
 
 
-def process_state() -> Any:
-    """This process's device and rank. Accelerate joins CPU processes only if it is told to."""
-    from accelerate import PartialState
-
-    return PartialState(cpu=not torch.accelerator.is_available())
-
-
 def open_backbone(
     name: str,
     revision: str | None = None,
     pooling: str = "auto",
     input_prefix: str | None = None,
+    dtype: str = "float32",
+    scales_embeddings: bool = True,
+    *,
+    device: str | torch.device | None = None,
 ) -> Backbone:
     """The pooling and the input prefix are the model's own unless they are given."""
     import transformers
 
+    for what, value, known in (("dtype", dtype, _DTYPES), ("pooling", pooling, _POOLINGS)):
+        if value not in known:
+            raise ConfigError(unknown(what, value, known))
     options: dict[str, Any] = {"revision": revision, "trust_remote_code": False}
     with loading(name):
         config = transformers.AutoConfig.from_pretrained(name, **options)
@@ -122,17 +161,25 @@ def open_backbone(
         input_prefix = own_input_prefix(name, revision) if input_prefix is None else input_prefix
     if not tokenizer.is_fast:
         raise ConfigError(f"{name} has no fast tokenizer, which is needed to map words to tokens.")
-    positions = _positions(config, family)
+    name, revision = pinned(name, revision)
+    shape = config, tokenizer, family, positions_of(config, family)
     return Backbone(
-        *pinned(name, revision), config, tokenizer, family, positions, pooling, input_prefix
+        name,
+        revision,
+        *shape,
+        pooling,
+        input_prefix,
+        dtype,
+        chosen_device(device),
+        scales_embeddings,
     )
 
 
-def reopen_backbone(recorded: Mapping[str, Any]) -> Backbone:
-    known = {**FORMAT_1_BACKBONE, **recorded}
-    backbone = open_backbone(*(known[k] for k in ("name", "revision", "pooling", "input_prefix")))
-    check_unchanged(recorded)
-    return backbone
+def reopen_backbone(
+    record: Mapping[str, Any], device: str | torch.device | None = None
+) -> Backbone:
+    check_unchanged(record)
+    return open_backbone(*(record[key] for key in ("name", "revision", *_SETTINGS)), device=device)
 
 
 def light_copy(networks: nn.ModuleList) -> nn.ModuleList:
@@ -143,6 +190,26 @@ def light_copy(networks: nn.ModuleList) -> nn.ModuleList:
         if not weight.requires_grad
     }
     return copy.deepcopy(networks, frozen)
+
+
+def positions_of(config: Any, family: Family) -> int:
+    import transformers
+
+    limits = (getattr(config, key, None) for key in ("max_position_embeddings", "max_seq_len"))
+    limit = next((own for own in limits if own and own > 0), 10**9)  # XLNet says -1 for no limit
+    if family != "encoder":
+        return limit
+    with torch.device("meta"):
+        embeddings = getattr(transformers.AutoModel.from_config(config), "embeddings", None)
+    # RoBERTa's positions start after its padding index.
+    unused = getattr(getattr(embeddings, "position_embeddings", None), "padding_idx", None)
+    return limit if unused is None else limit - unused - 1
+
+
+def _in_the_body(keys: set[str], network: Any) -> list[str]:
+    """A pooler belongs to the head, though transformers keeps it in the body."""
+    start = "" if network.base_model is network else f"{network.base_model_prefix}."
+    return [key for key in keys if key.startswith(start) and "pooler" not in key]
 
 
 def _size(module: nn.Module) -> int:
@@ -159,19 +226,11 @@ def _family(config: Any, name: str) -> Family:
         return "encoder"
     if kind in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
         return "causal"
+    if kind in transformers.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING:
+        raise ConfigError(
+            f"{name} is one half of a {config.model_type} encoder-decoder. Choose the whole model, "
+            "or an encoder such as intfloat/e5-small-v2."
+        )
     if kind in transformers.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING:
         return "encoder"
     raise ConfigError(f"{name} is a {config.model_type} model, which is not a language model.")
-
-
-def _positions(config: Any, family: Family) -> int:
-    import transformers
-
-    limit = getattr(config, "max_position_embeddings", None) or 10**9
-    if family != "encoder":
-        return limit
-    with torch.device("meta"):
-        embeddings = getattr(transformers.AutoModel.from_config(config), "embeddings", None)
-    # RoBERTa's positions start after its padding index.
-    unused = getattr(getattr(embeddings, "position_embeddings", None), "padding_idx", None)
-    return limit if unused is None else limit - unused - 1

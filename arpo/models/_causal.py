@@ -13,44 +13,55 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from arpo.models._backbone import Backbone
 from arpo.models._layers import body_of
 from arpo.models._passes import Passes, Rows, halves, masked_mean
+from arpo.models._stock_checks import REFUSALS, agree, sample_ids
 from arpo.types import NO_TOKEN, ModelOutput
 
 # Attention is quadratic in a pack, so beyond this a second copy of the prefix costs less.
 _PACK_TOKENS = {"cpu": 640}
 _PACK_TOKENS_ON_ACCELERATORS = 2048
+_READOUTS = 2
 _WINDOW_KEYS = ("sliding_window", "window_size", "attention_chunk_size")
 
 
-def pack_limit(network: Any, longest: int) -> int:
+def pack_limit(network: Any, longest: int, backbone: Backbone) -> int:
     """The most tokens in a pack, or 0 where packing would change the result.
 
     That is so where rows of `longest` tokens outgrow a local attention window, and in models that
-    take no mask or positions of ours, such as BLOOM and Mamba. A trial run finds those.
+    take no mask or positions of ours, such as BLOOM and Mamba. A trial of a full pack finds those.
     """
     windows = [size for key in _WINDOW_KEYS if (size := getattr(network.config, key, None))]
-    if longest + 2 > min(windows, default=longest + 2) or not _keeps_rows_apart(network):
+    longest += _READOUTS
+    if longest > min(windows, default=longest):
         return 0
-    return min([_PACK_TOKENS.get(network.device.type, _PACK_TOKENS_ON_ACCELERATORS), *windows])
+    usual = _PACK_TOKENS.get(network.device.type, _PACK_TOKENS_ON_ACCELERATORS)
+    limit = min(max(usual, longest), backbone.positions, *windows)
+    tried = vars(network).setdefault("_packs_that_were_tried", {})
+    if (key := (longest - _READOUTS, max(limit, longest))) not in tried:
+        tried[key] = _keeps_rows_apart(network, *key)
+    return limit if tried[key] else 0
 
 
 @torch.no_grad()
-def _keeps_rows_apart(network: Any) -> bool:
-    ids = torch.tensor([[5, 6, 7, 8, 9, 10]], device=network.device)
-    row = torch.tensor([-1, 0, 0, 0, 1, 1], device=network.device)
+def _keeps_rows_apart(network: Any, longest: int, limit: int) -> bool:
+    """Whether the longest row, at the far end of a pack from its prefix, reads as it does alone."""
+    body, ids = body_of(network), sample_ids(limit, network.device)
+    place = torch.arange(limit, device=ids.device)
+    start = limit - longest + 1
+    row = (place >= start).long() - (place == 0).long()
     try:
-        packed = body_of(network)(
+        packed = body(
             input_ids=ids,
             attention_mask=_additive(_visible(row), network.dtype),
-            position_ids=ids.new_tensor([[0, 1, 2, 3, 1, 2]]),
+            position_ids=torch.where(row > 0, place - start + 1, place)[None],
             use_cache=False,
-        )[0][0, 4:].float()
-    except (RuntimeError, TypeError, ValueError, IndexError):
+        )[0]
+    except REFUSALS:
         return False
-    alone = body_of(network)(input_ids=ids[:, [0, 4, 5]], use_cache=False)[0][0, 1:].float()
-    rounding = max(1e-4, 4 * torch.finfo(network.dtype).eps)
-    return bool((packed - alone).norm() <= rounding * alone.norm())
+    alone = body(input_ids=ids[:, row != 0], use_cache=False)[0]
+    return agree(packed[:, start:], alone[:, 1:], network.dtype)
 
 
 def _visible(row: Tensor) -> Tensor:
@@ -75,12 +86,12 @@ class CausalPasses(Passes):
     def groups(self, sizes: Sequence[int]) -> list[range]:
         if not self.pack_limit:
             return super().groups(sizes)
-        room = max(self.pack_limit - self.tuning.length, self.pack_limit // 2)
+        room, extra = self.pack_limit - self.tuning.length, _READOUTS * self.has_slot_features
         starts, used = [0], 0
         for index, size in enumerate(sizes):
-            if used and used + size > room:
+            if used and used + size + extra > room:
                 starts, used = [*starts, index], 0
-            used += size
+            used += size + extra
         return list(map(range, starts, [*starts[1:], len(sizes)]))
 
     def work(self, sizes: Sequence[int]) -> int:
@@ -156,6 +167,20 @@ class CausalPasses(Passes):
         return dict(self._after_prefix(closed_up)), start + real.cumsum(1) - 1
 
     def generate(self, rows: Rows, options: dict[str, Any]) -> Tensor:
+        lengths = rows.mask.sum(1)
+        if self.pack_limit or len(lengths.unique()) == 1:
+            return self._generate(rows, options)
+        # Such a model counts padding as distance, so rows run only with others of their length.
+        written: list[Tensor] = [lengths] * len(lengths)
+        for length in lengths.unique():
+            chosen = (lengths == length).nonzero()[:, 0]
+            own = self._generate(rows.only(chosen), options).chunk(len(chosen))
+            for index, tokens in zip(chosen.tolist(), own, strict=True):
+                written[index] = tokens
+        lines = [line for own_lines in written for line in own_lines]
+        return nn.utils.rnn.pad_sequence(lines, True, options["pad_token_id"])
+
+    def _generate(self, rows: Rows, options: dict[str, Any]) -> Tensor:
         each = torch.arange(len(rows.ids), device=rows.ids.device)[:, None]
         left = each, rows.mask.argsort(dim=1, stable=True)  # the padding moves before the text
         inputs = self._after_prefix(

@@ -26,14 +26,16 @@ def own_input_prefix(name: str, revision: str | None) -> str:
 
 
 def _read(name: str, revision: str | None, file: str) -> dict[str, object]:
-    from transformers.utils import cached_file
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import EntryNotFoundError
 
-    path = cached_file(
-        name,
-        file,
-        revision=revision,
-        _raise_exceptions_for_missing_entries=False,
-        _raise_exceptions_for_connection_errors=False,
-    )
-    settings = json.loads(Path(path).read_bytes()) if path else {}
+    try:
+        path = (
+            Path(name, file)
+            if Path(name).is_dir()
+            else hf_hub_download(name, file, revision=revision)
+        )
+        settings = json.loads(Path(path).read_bytes())
+    except (EntryNotFoundError, FileNotFoundError):
+        return {}
     return settings if isinstance(settings, dict) else {}

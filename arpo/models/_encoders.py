@@ -16,7 +16,7 @@ class EncoderPasses(Passes):
 
     def run(self, rows: Rows) -> ModelOutput:
         inputs, start = self._after_prefix(rows), self.tuning.length
-        each = torch.arange(len(rows.ids), device=rows.ids.device)
+        each = torch.arange(rows.ids.shape[0], device=rows.ids.device)
         read = torch.zeros_like(each)
         with last_states(self.network.base_model) as states:
             if self.head.kind == "words":

@@ -55,7 +55,8 @@ class _Product(torch.autograd.Function):
 
 def _linear(x: Tensor, weight: Tensor, bias: Tensor | None, arranged: _Arranged) -> Tensor:
     dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else x.dtype
-    if not (x.is_cpu and dtype == weight.dtype and dtype in _native_dtypes()):
+    traced = torch.compiler.is_compiling()
+    if traced or not (x.is_cpu and dtype == weight.dtype and dtype in _native_dtypes()):
         return nn.functional.linear(x, weight, bias)
     if bias is not None and bias.requires_grad:
         return _Product.apply(x.to(dtype), weight, None, arranged) + bias.to(dtype)
@@ -65,11 +66,19 @@ def _linear(x: Tensor, weight: Tensor, bias: Tensor | None, arranged: _Arranged)
 @functools.cache
 def _native_dtypes() -> tuple[torch.dtype, ...]:
     # On Intel, MKL is as fast, and does not compile a kernel for each new shape as oneDNN does.
-    faster = {
-        torch.float32: not _on_intel(),
-        torch.bfloat16: torch.ops.mkldnn._is_mkldnn_bf16_supported(),
-    }
-    return tuple(dtype for dtype in faster if faster[dtype])
+    faster = (torch.bfloat16,) if _on_intel() else (torch.float32, torch.bfloat16)
+    return tuple(filter(_works, faster))
+
+
+def _works(dtype: torch.dtype) -> bool:
+    """The operators are private to torch, so they are tried once against the plain product."""
+    x, weight = torch.eye(2, 4, dtype=dtype), torch.eye(3, 4, dtype=dtype)
+    try:
+        if dtype == torch.bfloat16 and not torch.ops.mkldnn._is_mkldnn_bf16_supported():
+            return False
+        return torch.equal(_product(x, _Arranged(keep=True)(weight), None), x[:, :3])
+    except (AttributeError, RuntimeError, TypeError):
+        return False
 
 
 def _on_intel() -> bool:
@@ -98,16 +107,12 @@ def _replacements() -> dict[type, type]:
 
 def speed_up(model: nn.Module) -> None:
     """Its frozen weights must not change afterwards."""
-    on_x86 = platform.machine().lower() in ("x86_64", "amd64")
-    if not (
-        on_x86
-        and torch.backends.mkldnn.is_available()
-        and hasattr(torch.ops.mkldnn, "_linear_pointwise")
-    ):
+    if platform.machine().lower() not in ("x86_64", "amd64"):
         return
     # Nearly every batch has a new shape, and oneDNN would keep half a megabyte for each of 1,024.
     for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
         os.environ.setdefault(name, "16")
+    _native_dtypes()  # now, as a tracer or a profiler may be watching later
     linears: list[Any] = [part for part in model.modules() if type(part) in _replacements()]
     keep = sum(linear.weight.nbytes for linear in linears) <= _MOST_BYTES_TO_KEEP
     for linear in linears:

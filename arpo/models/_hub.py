@@ -8,6 +8,11 @@ from typing import Any
 
 from arpo.errors import ConfigError, RunError
 
+_SETTINGS_FILES = (
+    *("config.json", "preprocessor_config.json", "tokenizer*", "*_tokens*.json"),
+    *("vocab.*", "merges.txt", "*.model"),
+)
+
 
 def pinned(name: str, revision: str | None) -> tuple[str, str | None]:
     """A name and revision that will find the same model from anywhere, and later."""
@@ -19,18 +24,38 @@ def pinned(name: str, revision: str | None) -> tuple[str, str | None]:
     return name, Path(cached).parent.name if isinstance(cached, str) else revision
 
 
-def identity(name: str, revision: str | None) -> dict[str, str | None]:
-    """What a run records of a pinned model. A folder has no revision, so its weights are hashed."""
-    digest = hashlib.sha256()
-    for path in sorted(Path(name).glob("*.safetensors")):
-        with path.open("rb") as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
-    return {"name": name, "revision": revision, "sha256": None if revision else digest.hexdigest()}
+def identity(name: str, revision: str | None) -> dict[str, Any]:
+    """What a run records of a pinned model. A folder has no revision, so its files are hashed."""
+    weights = b"".join(map(_digest, sorted(Path(name).glob("*.safetensors"))))
+    paths = sorted(path for pattern in _SETTINGS_FILES for path in Path(name).glob(pattern))
+    return {
+        "name": name,
+        "revision": revision,
+        "sha256": None if revision else hashlib.sha256(weights).hexdigest(),
+        "files": {path.name: _settings_digest(path) for path in paths},
+    }
 
 
 def check_unchanged(recorded: Mapping[str, Any]) -> None:
-    if identity(recorded["name"], recorded["revision"])["sha256"] != recorded["sha256"]:
-        raise RunError(f"The weights in {recorded['name']} have changed since the run.")
+    """A record of format 1 has only the weights' hash."""
+    name = recorded["name"]
+    if not recorded["revision"] and Path(name).is_absolute() and not Path(name).is_dir():
+        raise RunError(f"The run's backbone was the folder {name}, which is no longer there.")
+    now = identity(name, recorded["revision"])
+    if now["sha256"] != recorded["sha256"]:
+        raise RunError(f"The weights in {name} have changed since the run.")
+    if changed := dict(now["files"].items() ^ recorded.get("files", now["files"]).items()):
+        raise RunError(f"{', '.join(sorted(changed))} in {name} have changed since the run.")
+
+
+def _digest(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
+
+
+def _settings_digest(path: Path) -> str:
+    """Git may change a text file's line ends."""
+    return hashlib.sha256(path.read_bytes().replace(b"\r\n", b"\n")).hexdigest()[:16]
 
 
 @contextlib.contextmanager

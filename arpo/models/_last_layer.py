@@ -12,13 +12,37 @@ import torch
 from torch import Tensor, nn
 
 from arpo.models._layers import is_linear, layers_of
+from arpo.models._stock_checks import REFUSALS, agree
+
+_CHECKED_LENGTHS = (3, 7, 8)
 
 
-def trim_last_layer(body: nn.Module, slots: int, read: Callable[[], Tensor]) -> None:
+def trim_last_layer(body: nn.Module, slots: int, read: Callable[..., Tensor]) -> None:
     """Has each linear layer that matters only within the first `slots` positions run only there.
 
-    `read` runs one sequence that is longer than that, and returns all that is ever read of it.
+    `read` runs sequences of the given lengths after any prefix, and returns all that is ever read
+    of them. If trimming changes that, it is undone.
     """
+    _untrim(body)
+    with torch.no_grad():
+        whole = read(_CHECKED_LENGTHS)
+    try:
+        _trim(body, slots, read)
+        with torch.no_grad():
+            if agree(read(_CHECKED_LENGTHS), whole, next(body.parameters()).dtype):
+                return
+    except REFUSALS:
+        pass
+    _untrim(body)
+
+
+def _untrim(body: nn.Module) -> None:
+    for part in body.modules():
+        if getattr(part.forward, "func", None) is _leading_only:
+            del part.forward
+
+
+def _trim(body: nn.Module, slots: int, read: Callable[[], Tensor]) -> None:
     layers = list(layers_of(body))
     calls: dict[nn.Module, list[Tensor]] = {}
 

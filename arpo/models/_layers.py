@@ -37,7 +37,8 @@ def input_stack(body: Any) -> nn.Module:
 def recompute_layers(body: nn.Module) -> None:
     """Gradient checkpointing. transformers' own needs training mode, which turns dropout on."""
     for layer in layers_of(body):
-        layer.forward = functools.partial(_recomputed, layer.forward)
+        if getattr(layer.forward, "func", None) is not _recomputed:
+            layer.forward = functools.partial(_recomputed, layer.forward)
 
 
 def _recomputed(forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

@@ -77,7 +77,9 @@ class Passes:
         """The network's input, laid out as PEFT's prompt tuning has it."""
         prefix, before = self._prefix(rows), (self.tuning.length, 0)
         inputs = {
-            "inputs_embeds": torch.cat([prefix.expand(len(rows.ids), -1, -1), rows.embeddings], 1),
+            "inputs_embeds": torch.cat(
+                [prefix.expand(rows.ids.shape[0], -1, -1), rows.embeddings], 1
+            ),
             "attention_mask": nn.functional.pad(rows.mask, before, value=1),
         }
         if rows.types is not None:

@@ -1,284 +1,215 @@
 """A frozen backbone with a tuning, and a head for each task."""
 
-from collections.abc import Collection, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
+import copy
+import dataclasses
+import json
+import os
+from collections.abc import Mapping
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from arpo.errors import RunError
-from arpo.models._backbone import Backbone, light_copy
-from arpo.models._causal import CausalPasses
-from arpo.models._encoders import EncoderDecoderPasses, EncoderPasses, PooledPasses
-from arpo.models._last_layer import trim_last_layer
-from arpo.models._layers import body_of
-from arpo.models._passes import Passes, Rows
-from arpo.models._readout import Readout
-from arpo.models._stock_head import can_pool
-from arpo.models._tunings import Tuning
-from arpo.types import NO_TOKEN, Batch, Head, ModelOutput
+from arpo.data import Corpus
+from arpo.errors import ConfigError
+from arpo.models._backbone import Backbone, open_backbone, reopen_backbone
+from arpo.models._network import TunedNetwork
+from arpo.models._task_spec import TaskSpec, by_task
+from arpo.models._tunings import Tuning, tunings
+from arpo.registry import accepted, takes
+from arpo.spelling import Respeller
+from arpo.tasks import Task, Tokeniser
 
-_USUAL_HEAD_INPUT = 0.25
-_MOST_HEAD_RATE = 5.0
-_READOUT_RATE = 0.3
+_FEWEST_TEXT_POSITIONS = 8
+_STORED = ("prefix_length", "invariant_share", "closed_form_head", "seed")
 
 
-class PromptedModel(nn.Module):
-    """Works on a light copy of `networks`, which stay as they were for the next model.
+class PromptedModel(TunedNetwork):
+    """A frozen Hugging Face model, what is tuned on it, and a head for each task.
 
-    Args:
-        split: Gives DI and DS features even where the tuning has no slots for them.
-        pack_limit: For a causal model, from `pack_limit`.
-        readouts: The heads that are a `Readout` of the pooled state, in place of the network's own.
+    Build one with `from_pretrained`. `copy.deepcopy` shares the frozen weights, and a pickle names
+    the backbone in place of holding it.
 
     Attributes:
-        tokens_seen: Real tokens pushed through the backbone. A pass with no gradient counts half.
+        tasks: Each `Task`, by its name. A model of one task calls it "main".
+        tuning: The `Tuning`.
+        respellers: For the tasks that have one, once a `Respelling` stage has run.
+
+    Example:
+        >>> corpus = read_corpus("books.tsv")
+        >>> model = PromptedModel.from_pretrained("intfloat/e5-small-v2", corpus, tuning="prompt")
+        >>> model(model.tasks["main"].encode(corpus.train[:5])).logits.shape
+        torch.Size([5, 2])
     """
 
     def __init__(
         self,
         backbone: Backbone,
-        networks: nn.ModuleList,
-        heads: Sequence[Head],
-        tuning: Tuning,
-        *,
-        split: bool = False,
-        pack_limit: int = 0,
-        readouts: Collection[int] = (),
+        specs: Mapping[str, TaskSpec],
+        tuning: str | Tuning = "lora",
+        tuning_options: Mapping[str, Any] | None = None,
+        prefix_length: int = 20,
+        invariant_share: float = 0.5,
+        closed_form_head: bool = True,
+        seed: int = 0,
+        run_code: bool = False,
     ) -> None:
-        super().__init__()
-        self.backbone, self.heads, self.tokens_seen = backbone, list(heads), 0.0
-        self.networks, self.tuning = light_copy(networks), tuning
-        self.device, self._dtype = self.body.device, self.body.get_input_embeddings().weight.dtype
-        self._width = backbone.config.hidden_size
-        if backbone.family == "causal":  # some project their last states down
-            network: Any = self.networks[0]
-            self._width = network.get_output_embeddings().weight.shape[1]
-        self.linears = nn.ModuleDict(
-            {
-                str(index): _linear(head, self._width)
-                for index, head in enumerate(heads)
-                if head.is_trained and backbone.family != "encoder" and index not in readouts
-            }
-        )
-        bias = backbone.family != "causal"
-        self.readouts = nn.ModuleDict(
-            {str(i): Readout(self._width, heads[i].outputs, bias=bias) for i in readouts}
-        )
-        self._freeze_unused_heads(readouts)
-        self.head_parameters = [
-            *self.linears.parameters(),
-            *self.readouts.parameters(),
-            *_trained(self.networks).values(),
-        ]
-        tuning.adapt(self.body)
-        reads_mean = bool(readouts) and backbone.family == "encoder" and backbone.pooling == "mean"
-        # PEFT cannot add a layer behind a prompt, so an export needs the last one for the pooling.
-        self.skips_last_layer = (
-            reads_mean
-            and len(readouts) == len(heads)
-            and tuning.length > 0
-            and can_pool(backbone.config)
-            and backbone.config.num_hidden_layers > 1
-        )
-        if self.skips_last_layer:
-            del self.body.encoder.layer[-1]
-        self.to(self.device).eval()
-        for weight in _trained(self).values():
-            weight.data = weight.data.float()
-        self._passes = [self._passes_for(index, pack_limit) for index in range(len(heads))]
-        self.is_split = split or self._passes[0].has_slot_features
-        sequences = all(head.kind == "sequence" for head in heads)
-        if backbone.family == "encoder" and sequences and not reads_mean:
-            trim_last_layer(self.body, max(1, self.is_split * tuning.length), self._read_a_sample)
-            self.tokens_seen = 0.0
+        options = dict(tuning_options or {})
+        if isinstance(tuning, str):
+            usual = {"length": prefix_length, "seed": seed}
+            options = {k: v for k, v in usual.items() if takes(tunings.get(tuning), k)} | options
+        length = options.get("length", 0) if isinstance(tuning, str) else tuning.length
+        tasks = {name: _task(backbone, spec, length, run_code) for name, spec in specs.items()}
+        heads = [task.head for task in tasks.values()]
+        networks = backbone.networks(heads, seed)
+        readouts = [i for i, task in enumerate(tasks.values()) if task.takes_closed_form_head]
+        longest = length + max(task.longest_sequence for task in tasks.values())
+        try:
+            if isinstance(tuning, str):
+                width = max(task.tokeniser.max_length for task in tasks.values())
+                offers = {"invariant_share": invariant_share, "text_length": width}
+                options = accepted(tunings.get(tuning), **offers) | options
+                built = tunings.create(tuning, backbone=networks[0], **options)
+            else:
+                built = copy.deepcopy(tuning)
+            super().__init__(backbone, networks, heads, built, readouts * closed_form_head, longest)
+        except (ValueError, TypeError) as error:
+            name = tuning if isinstance(tuning, str) else type(tuning).__name__
+            raise ConfigError(f"model.tuning={name}: {error}") from error
+        self.specs, self.tasks = copy.deepcopy(dict(specs)), tasks
+        self.respellers: dict[str, Respeller] = {}
+        self._arguments: dict[str, Any] = {
+            "tuning": tuning if isinstance(tuning, str) else copy.deepcopy(tuning),
+            "tuning_options": dict(tuning_options or {}),
+            "prefix_length": prefix_length,
+            "invariant_share": invariant_share,
+            "closed_form_head": closed_form_head,
+            "seed": seed,
+            "run_code": run_code,
+        }
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        name: str | os.PathLike[str] | Backbone,
+        corpus: Corpus | TaskSpec | Mapping[str, Corpus | TaskSpec],
+        *,
+        tuning: str | Tuning = "lora",
+        tuning_options: Mapping[str, Any] | None = None,
+        prefix_length: int = 20,
+        invariant_share: float = 0.5,
+        closed_form_head: bool = True,
+        max_length: int = 128,
+        seed: int = 0,
+        run_code: bool = False,
+        **backbone: Any,
+    ) -> "PromptedModel":
+        """An untrained model for these rows.
+
+        Args:
+            name: A Hugging Face encoder, encoder-decoder or causal model, or its folder.
+            corpus: Its task and labels decide the head. A dict by name gives several tasks.
+            tuning: A name in `arpo.models.tunings`, or a built `Tuning`, which is copied.
+            tuning_options: For a named tuning, such as LoRA's `rank`.
+            prefix_length: For a tuning that puts vectors before the text.
+            invariant_share: For one that splits them.
+            closed_form_head: Gives each task that can have one a linear head on the pooled state,
+                which the `ClosedFormHead` stage fits. Otherwise the architecture's own is trained.
+            max_length: Tokens kept from each row of a corpus.
+            seed: For the first values of what is trained.
+            run_code: Lets the code task run what the model writes. This is no sandbox.
+            **backbone: `revision`, `dtype`, `device`, and `pooling` and `input_prefix`, which are
+                the model's own unless they are given.
+        """
+        opened = name if isinstance(name, Backbone) else open_backbone(os.fspath(name), **backbone)
+        specs = {
+            key: own if isinstance(own, TaskSpec) else TaskSpec.of(own, max_length=max_length)
+            for key, own in by_task(corpus).items()
+        }
+        shape = prefix_length, invariant_share, closed_form_head
+        return cls(opened, specs, tuning, tuning_options, *shape, seed, run_code)
 
     @property
-    def body(self) -> Any:
-        return body_of(self.networks[0])
+    def tasks_with_readouts(self) -> list[str]:
+        """The names of the tasks that have a closed-form head."""
+        return [name for index, name in enumerate(self.tasks) if self.readout(index)]
 
-    def readout(self, head: int) -> Readout | None:
-        return getattr(self.readouts, str(head), None)
-
-    def feature_widths(self, head: int) -> tuple[int, int]:
-        """Of DI and of DS."""
-        if (readout := self.readout(head)) and readout.is_split:
-            return readout.invariant.shape[1], readout.specific.shape[1]
-        width = self._width // (1 if self._passes[0].has_slot_features else 2)
-        return width, width
-
-    def trained_parameters(self) -> dict[str, nn.Parameter]:
-        return _trained(self)
-
-    def trained_weights(self) -> dict[str, Tensor]:
-        return {name: weight.detach().cpu().clone() for name, weight in self._saved().items()}
-
-    def readout_weights(self) -> dict[str, Tensor]:
-        return {k: w for k, w in self.trained_weights().items() if k.startswith("readouts.")}
-
-    def load_readouts(self, weights: Mapping[str, Tensor]) -> None:
-        """Takes those of `weights` that belong to a readout, whatever their widths."""
-        for index in map(int, self.readouts):
-            start = f"readouts.{index}."
-            own = {k.removeprefix(start): w for k, w in weights.items() if k.startswith(start)}
-            if own and (readout := self.readout(index)):
-                readout.load(own)
-
-    def load_trained_weights(self, weights: Mapping[str, Tensor]) -> None:
-        with suppress(RuntimeError):  # named below
-            self.load_readouts(weights)
-        wanted = {name: weight.shape for name, weight in self._saved().items()}
-        if wanted != {name: weight.shape for name, weight in weights.items()}:
-            raise RunError(
-                "The saved weights do not fit this backbone. Has it changed since the run?"
+    def get_config(self) -> dict[str, Any]:
+        """JSON from which `from_config` builds this model again, untrained."""
+        given, own_class = self._arguments["tuning"], tunings.name_of(self.tuning)
+        if not (name := given if isinstance(given, str) else own_class):
+            raise ConfigError(
+                f"Register {type(self.tuning).__name__} in arpo.models.tunings first, or the run "
+                "could not be loaded."
             )
-        self.load_state_dict(weights, strict=False)
+        # All of its options, so that a later change of default cannot alter a stored model.
+        is_class = tunings.get(name) is type(self.tuning)
+        config = {key: self._arguments[key] for key in _STORED} | {
+            "backbone": self.backbone.record,
+            "tuning": name,
+            "tuning_options": self.tuning.get_config() if is_class else self._options,
+            "tasks": {key: dataclasses.asdict(spec) for key, spec in self.specs.items()},
+        }
+        try:
+            return json.loads(json.dumps(config))
+        except TypeError as error:
+            raise ConfigError(f"A run can store only plain options: {error}.") from None
 
-    def head_rate(self) -> float:
-        """A multiple of the learning rate, for an encoder's head that reads unusually small values.
-
-        Adam moves a logit in proportion to the head's input, and an untrained pooler shrinks that.
-        A readout is fitted already, and takes smaller steps.
-        """
-        if len(self.readouts) == len(self.heads):
-            return _READOUT_RATE
-        if self.backbone.family != "encoder" or any(own.kind != "sequence" for own in self.heads):
-            return 1.0
-        sizes: list[float] = []
-        with ExitStack() as hooks, torch.no_grad():
-            for part in self.networks[0].modules():
-                if isinstance(part, nn.Linear) and part.weight in set(self.head_parameters):
-                    note = part.register_forward_pre_hook(
-                        lambda _, inputs: sizes.append(float(inputs[0].abs().mean()))
-                    )
-                    hooks.enter_context(note)
-            seen = self.tokens_seen
-            self._read_a_sample()
-            self.tokens_seen = seen
-        size = next(iter(sizes), _USUAL_HEAD_INPUT)
-        return max(1.0, _USUAL_HEAD_INPUT / max(size, _USUAL_HEAD_INPUT / _MOST_HEAD_RATE))
-
-    def embed(self, batch: Batch) -> Tensor:
-        """In float32, so that an attack's small steps are not rounded away."""
-        return self.body.get_input_embeddings()(batch.input_ids).float()
-
-    def forward(self, batch: Batch, embeddings: Tensor | None = None, head: int = 0) -> ModelOutput:
-        """`embeddings` stand in for `embed(batch)`."""
-        return self.read_out(self.run_backbone(batch, embeddings, head), head)
-
-    def read_out(self, out: ModelOutput, head: int) -> ModelOutput:
-        """Applies that head's readout, if it has one, to the output of `run_backbone`."""
-        if (readout := self.readout(head)) is None:
-            return out
-        logits, *maps = readout(out.z_head)
-        return ModelOutput(logits, out.z_head, *(maps if readout.is_split else out[2:]))
-
-    def run_backbone(self, batch: Batch, embeddings: Tensor | None, head: int) -> ModelOutput:
-        passes, rows = self._passes[head], self._rows(batch, embeddings)
-        sizes = rows.mask.sum(1)
-        if rows.answers is not None:
-            sizes = sizes + (rows.answers != NO_TOKEN).sum(1)
-        sizes, order = sizes.sort(stable=True)
-        outputs = []
-        for group in passes.groups(sizes.tolist()):
-            work = passes.work(sizes[group].tolist())
-            self.tokens_seen += work if torch.is_grad_enabled() else work / 2
-            with self._precision():
-                out = passes.run(rows.only(order[group]))
-            if passes.head.kind == "span":
-                missing = rows.ids.shape[1] - out.logits.shape[1]
-                out = out._replace(logits=nn.functional.pad(out.logits, (0, 0, 0, missing)))
-            outputs.append(out)
-        logits, *features = (
-            torch.cat(parts)[order.argsort()].float() for parts in zip(*outputs, strict=True)
-        )
-        read, invariant, specific = (_by_row(z, batch.owner) for z in features)
-        return ModelOutput(
-            logits, read, *((invariant, specific) if self.is_split else (None, None))
+    @classmethod
+    def from_config(
+        cls,
+        config: Mapping[str, Any],
+        *,
+        run_code: bool = False,
+        device: str | torch.device | None = None,
+    ) -> "PromptedModel":
+        """From `get_config()`. It is refused if the backbone's files have changed since."""
+        specs = {name: TaskSpec(**own) for name, own in config["tasks"].items()}
+        arguments = {key: config[key] for key in ("tuning", "tuning_options", *_STORED)}
+        return cls(
+            reopen_backbone(config["backbone"], device), specs, **arguments, run_code=run_code
         )
 
-    @torch.no_grad()
-    def generate(self, batch: Batch, head: int = 0, **options: Any) -> list[str]:
-        """The continuation of each sequence. `options` are those of transformers' `generate`."""
-        tokenizer = self.backbone.tokenizer
-        filler = (
-            tokenizer.eos_token_id if tokenizer.pad_token_id is None else tokenizer.pad_token_id
+    def untrained(self, backbone: Backbone | None = None, **changes: Any) -> "PromptedModel":
+        """Another on the same frozen weights, with any of `from_pretrained`'s arguments changed."""
+        model = type(self)(backbone or self.backbone, self.specs, **self._arguments | changes)
+        for name, task in model.tasks.items():
+            task.tokeniser.share_memory(self.tasks[name].tokeniser)
+        return model
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        built = self.backbone, self.specs, self._arguments
+        return _restored, (type(self), *built, self.trained_weights(), self.respellers)
+
+    def __deepcopy__(self, _: object) -> "PromptedModel":
+        restore, arguments = self.__reduce__()
+        return restore(*arguments)
+
+    @property
+    def _options(self) -> dict[str, Any]:
+        return self._arguments["tuning_options"]
+
+
+def _restored(
+    kind: type[PromptedModel],
+    backbone: Backbone,
+    specs: Mapping[str, TaskSpec],
+    arguments: Mapping[str, Any],
+    weights: Mapping[str, Tensor],
+    respellers: Mapping[str, Respeller],
+) -> PromptedModel:
+    model = kind(backbone, specs, **arguments)
+    model.load_trained_weights(weights)
+    model.respellers.update(respellers)
+    return model
+
+
+def _task(backbone: Backbone, spec: TaskSpec, prefix_length: int, run_code: bool) -> Task:
+    if (room := backbone.positions - prefix_length) < _FEWEST_TEXT_POSITIONS:
+        raise ConfigError(
+            f"model.prefix_length={prefix_length} leaves no room for text in "
+            f"{backbone.positions} positions."
         )
-        plain = {"do_sample": False, "num_beams": 1, "repetition_penalty": 1.0}
-        ends = {"pad_token_id": filler, "eos_token_id": tokenizer.eos_token_id}
-        with self._precision():
-            tokens = self._passes[head].generate(self._rows(batch, None), plain | ends | options)
-        return tokenizer.batch_decode(
-            tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False
-        )
-
-    def _saved(self) -> dict[str, Tensor]:
-        every = {**_trained(self), **dict(self.readouts.named_buffers("readouts"))}
-        return {name: weight for name, weight in every.items() if weight.numel()}
-
-    def _freeze_unused_heads(self, readouts: Collection[int]) -> None:
-        others = (own for index, own in enumerate(self.networks) if index not in readouts)
-        used = {weight for network in others for weight in network.parameters()}
-        for weight in set(self.networks.parameters()) - used:
-            weight.requires_grad_(False)
-
-    def _read_a_sample(self) -> Tensor:
-        ids = torch.arange(5, 9, device=self.device)[None]
-        batch = Batch(ids, torch.ones_like(ids), None, ids > 0, ids.new_zeros(1), ids)
-        out = self.run_backbone(batch, self.embed(batch).detach().requires_grad_(), 0)
-        return torch.cat([part[0] for part in out if part is not None])
-
-    def _rows(self, batch: Batch, embeddings: Tensor | None) -> Rows:
-        embeddings = self.tuning.shift(self.embed(batch) if embeddings is None else embeddings)
-        return Rows(
-            batch.input_ids,
-            embeddings.to(self._dtype),
-            batch.attention_mask,
-            batch.token_type_ids,
-            batch.answers,
-        )
-
-    def _precision(self) -> AbstractContextManager[Any]:
-        """Lets the trained float32 weights meet frozen ones of half the width."""
-        if self._dtype == torch.float32:
-            return nullcontext()
-        return torch.autocast(self.device.type, self._dtype)
-
-    def _passes_for(self, index: int, pack_limit: int) -> Passes:
-        reads_out = self.readout(index) is not None
-        linear = nn.Identity() if reads_out else getattr(self.linears, str(index), None)
-        parts = (
-            self.networks[index],
-            self.heads[index],
-            linear,
-            self.tuning,
-            self.backbone.tokenizer,
-        )
-        if self.backbone.family == "causal":
-            return CausalPasses(*parts, pack_limit)
-        if self.backbone.family == "encoder" and reads_out:
-            return PooledPasses(*parts, self.backbone.pooling)
-        return (EncoderPasses if self.backbone.family == "encoder" else EncoderDecoderPasses)(
-            *parts
-        )
-
-
-def _trained(module: nn.Module) -> dict[str, nn.Parameter]:
-    return {name: weight for name, weight in module.named_parameters() if weight.requires_grad}
-
-
-def _linear(head: Head, width: int) -> nn.Linear:
-    """Starts at zero, since the states' scale is unknown. As in transformers, it has no bias."""
-    linear = nn.utils.skip_init(nn.Linear, width, head.outputs, bias=False)
-    nn.init.zeros_(linear.weight)
-    return linear
-
-
-def _by_row(features: Tensor, owner: Tensor) -> Tensor:
-    """The mean over each row's sequences."""
-    counts = owner.bincount()
-    if len(counts) == len(owner):
-        return features
-    totals = features.new_zeros(len(counts), features.shape[1]).index_add(0, owner, features)
-    return totals / counts[:, None]
+    where = backbone.device, backbone.input_prefix
+    tokeniser = Tokeniser(backbone.tokenizer, backbone.family, room, spec.max_length, *where)
+    return spec.build(tokeniser, run_code=run_code)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from arpo.errors import require
+from arpo.errors import ExportError, require
 from arpo.models._layers import body_of, input_stack, layers_of
 from arpo.models._tunings import Tuning, tunings
 
@@ -34,6 +34,26 @@ class Prompt(Tuning):
 
     def rates(self) -> dict[nn.Parameter, float]:
         return {self.prompt_embeddings: self._rate}
+
+    def peft_adapter(self, model: Any, base: Any, **options: Any) -> Any:
+        import peft
+
+        return self._as_peft(peft.PromptTuningConfig, self.prefix(), base, options)
+
+    def _as_peft(self, kind: Any, vectors: Tensor, base: Any, options: dict[str, Any]) -> Any:
+        import peft
+
+        config = kind(
+            num_virtual_tokens=self.length,
+            num_transformer_submodules=1,
+            token_dim=self.prefix().shape[1],
+            num_layers=base.config.num_hidden_layers,
+            num_attention_heads=getattr(base.config, "num_attention_heads", 1),
+            **options,
+        )
+        adapted = peft.get_peft_model(base, config)
+        adapted.prompt_encoder["default"].embedding.weight.data.copy_(vectors)
+        return adapted
 
     def _generator(self) -> torch.Generator:
         return torch.Generator().manual_seed(self.seed)
@@ -79,11 +99,25 @@ class DeepPrompt(SplitPrefix):
         for index, layer in enumerate(list(layers_of(input_stack(body)))[1:]):
             layer.register_forward_pre_hook(functools.partial(self._replace_slots, index))
 
+    def peft_adapter(self, model: Any, base: Any, **options: Any) -> Any:
+        """A causal prefix never sees the text, so its cache is all there is to it."""
+        import peft
+
+        if model.backbone.family != "causal":
+            raise ExportError(
+                "PEFT's deep prefixes are cached keys, and only a causal model's are constant"
+            )
+        prefix = self.prefix()[None].to(model.body.dtype)
+        cache = model.body(inputs_embeds=prefix, use_cache=True).past_key_values
+        stacked = torch.cat([part for layer in cache.layers for part in (layer.keys, layer.values)])
+        vectors = stacked.permute(2, 0, 1, 3).flatten(1)
+        return self._as_peft(peft.PrefixTuningConfig, vectors, base, options)
+
     def _replace_slots(self, index: int, _: nn.Module, args: tuple[Any, ...]) -> tuple[Any, ...]:
         hidden, *rest = args
         if hidden.shape[1] == 1:  # a step of generation, with the prefix in its cache
             return args
-        own = self.layer_embeddings[index].to(hidden.dtype).expand(len(hidden), -1, -1)
+        own = self.layer_embeddings[index].to(hidden.dtype).expand(hidden.shape[0], -1, -1)
         return torch.cat([hidden[:, :1], own, hidden[:, self.length :]], 1), *rest
 
 
@@ -118,10 +152,13 @@ class DecomposedPrompt(Prompt):
         self._lr_share = lr_share
 
     def shift(self, embeddings: Tensor) -> Tensor:
-        shift = self.by_position[: embeddings.shape[1]] @ self.directions
-        beyond = embeddings.shape[1] - len(shift)
-        return embeddings + nn.functional.pad(shift, (0, 0, 0, beyond)).to(embeddings.dtype)
+        places = torch.arange(embeddings.shape[1], device=embeddings.device)
+        rows = nn.functional.pad(self.by_position, (0, 0, 0, 1))  # the last is for all beyond
+        return embeddings + (rows[places.clamp_max(len(rows) - 1)] @ self.directions).to(embeddings)
 
     def rates(self) -> dict[nn.Parameter, float]:
         shift = {self.by_position: self._lr_share, self.directions: self._lr_share * self._rate}
         return super().rates() | shift
+
+    def peft_adapter(self, model: Any, base: Any, **options: Any) -> Any:
+        raise ExportError("PEFT has no DePT: a prompt cannot shift the text's embeddings")

@@ -18,7 +18,7 @@ _DROWNS_THE_RESIDUAL = 1e5
 
 def can_pool(config: Any) -> bool:
     """Whether one of the model's layers can be made to give the mean state."""
-    return config.model_type == "bert" and getattr(
+    return config.model_type in ("bert", "roberta", "xlm-roberta") and getattr(
         config, "position_embedding_type", "absolute"
     ) in ("absolute", None)
 

@@ -1,12 +1,13 @@
 from typing import ClassVar
 
+from arpo._component import Component
 from arpo.errors import require
 from arpo.registry import Registry
 
 LEVELS = ("task", "phrase", "token")
 
 
-class Operator:
+class Operator(Component):
     """A perturbation with a strength. Strength 0 changes nothing.
 
     Attributes:

@@ -1,5 +1,7 @@
 """Operators on token embeddings."""
 
+from typing import ClassVar
+
 import torch
 from torch import Tensor
 
@@ -9,9 +11,20 @@ from arpo.perturb._pgd import NORMS, Loss, ascend, loss_gradient, random_offset,
 
 
 class EmbeddingOperator(Operator):
-    """Moves token embeddings. A subclass writes `offset`."""
+    """Moves token embeddings. A subclass writes `offset`.
+
+    Attributes:
+        follows_gradient: Whether it raises the loss on purpose. A trainer then limits its reach.
+
+    Example:
+        >>> embeddings = torch.ones(2, 5, 4)  # (rows, tokens, width), each of norm 2
+        >>> attack = operators.create("fgsm", strength=0.1)
+        >>> float(attack(embeddings, lambda moved: moved.sum()).max().round(decimals=3)) > 1
+        True
+    """
 
     max_strength = 0.2
+    follows_gradient: ClassVar[bool] = False
 
     def offset(
         self, embeddings: Tensor, mask: Tensor, slope: Loss, generator: torch.Generator
@@ -75,6 +88,8 @@ class PGD(EmbeddingOperator):
         norm: "l2", or "linf" for the cube whose corners lie at that distance.
         random_start: Starts at a random point of the ball.
     """
+
+    follows_gradient = True
 
     def __init__(
         self,

@@ -1,10 +1,12 @@
 import random
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from torch import Tensor
 
 from arpo.errors import require, unknown
 from arpo.perturb._base import LEVELS, Operator
+from arpo.perturb._base import operators as registered
 from arpo.perturb._embedding import EmbeddingOperator
 from arpo.perturb._pgd import Loss
 from arpo.perturb._pool import Pool
@@ -16,14 +18,24 @@ class Strategy:
     """Operators applied in turn: task, phrase and token edits, then those on embeddings (Eq. 10).
 
     Args:
-        operators: Within a level they keep this order. Those of strength 0 are left out.
+        operators: Within a level they keep this order. Those of strength 0 are left out. A dict
+            gives them the names by which a run reports them, in place of their registered ones.
         pool: Rows that cross-domain operators borrow from. The default is each call's own rows.
+
+    Example:
+        >>> strategy = Strategy([operators.create("fgsm"), operators.create("span_deletion")])
+        >>> list(strategy.operators), len(strategy.edit(["It broke after a week of use."]))
+        (['fgsm', 'span_deletion'], 1)
     """
 
     def __init__(
-        self, operators: Iterable[Operator] = (), *, pool: Iterable[Example] | None = None
+        self,
+        operators: Iterable[Operator] | Mapping[str, Operator] = (),
+        *,
+        pool: Iterable[Example] | None = None,
     ) -> None:
-        given = list(operators)
+        named = by_name(operators)
+        given = list(named.values())
         for operator in given:
             require(
                 isinstance(operator, TextOperator | EmbeddingOperator),
@@ -33,12 +45,17 @@ class Strategy:
         active = sorted(
             (op for op in given if op.strength > 0), key=lambda op: LEVELS.index(op.level)
         )
+        self.operators = {name: op for name, op in named.items() if op.strength > 0}
         self.text_operators = [op for op in active if isinstance(op, TextOperator)]
         self.embedding_operators = [op for op in active if isinstance(op, EmbeddingOperator)]
         self._pool = None if pool is None else Pool(pool)
 
     def __len__(self) -> int:
         return len(self.text_operators) + len(self.embedding_operators)
+
+    def get_config(self) -> dict[str, Any]:
+        """The arguments that build an equal strategy, less its pool."""
+        return {"operators": dict(self.operators)}
 
     def edit(
         self,
@@ -73,3 +90,13 @@ class Strategy:
             )
             gradient = None  # it held only where we started
         return embeddings
+
+
+def by_name(operators: Iterable[Operator] | Mapping[str, Operator]) -> dict[str, Operator]:
+    if isinstance(operators, Mapping):
+        return dict(operators)
+    named: dict[str, Operator] = {}
+    for operator in operators:
+        name = registered.name_of(operator) or type(operator).__name__
+        named[f"{name} {len(named) + 1}" if name in named else name] = operator
+    return named

@@ -4,6 +4,7 @@ import contextlib
 import importlib
 import importlib.util
 import io
+import logging.config
 import os
 import random
 import sys
@@ -12,14 +13,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
-from unittest import mock
 
+from arpo._patching import environment, ignore, replaced
 from arpo.errors import MissingDependencyError
 
 _INSTALL = 'pip install ".[textattack]" in the arpo folder'
 
 
-def load() -> Any:
+def load_textattack() -> Any:
     """The `textattack` module. Importing it takes many seconds, so this waits for first use."""
     if sys.modules.get("textattack") is not None:
         return sys.modules["textattack"]
@@ -46,12 +47,10 @@ def _contained_import() -> Iterator[None]:
             cache.mkdir(parents=True, exist_ok=True)
             marker.touch()
             stack.callback(marker.unlink, missing_ok=True)
-        stack.enter_context(mock.patch.dict(os.environ))  # it overwrites HF_HOME and XDG_CACHE_HOME
-        stack.enter_context(
-            mock.patch("logging.config.dictConfig")
-        )  # this closes every log handler
+        stack.enter_context(environment())  # it overwrites HF_HOME and XDG_CACHE_HOME
+        stack.enter_context(replaced(logging.config, "dictConfig", ignore))  # it closes handlers
         stack.enter_context(warnings.catch_warnings(action="ignore"))
-        stack.enter_context(seeded(0))
+        stack.enter_context(seeded_globally(0))
         if not _has_corpus("stopwords"):
             # The import reads stop words for augmenters that we never use, so any list will do.
             from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
@@ -75,19 +74,19 @@ def _has_corpus(name: str) -> bool:
 @contextlib.contextmanager
 def corpora(*names: str) -> Iterator[None]:
     """Checks for NLTK corpora, and stops TextAttack downloading them again inside the block."""
-    load()
+    load_textattack()
     if missing := [name for name in names if not _has_corpus(name)]:
         packages = " ".join(missing).replace("wordnet", "wordnet omw-1.4")
         raise MissingDependencyError(
             f"NLTK's data is missing. Run: python -m nltk.downloader {packages} "
             "(or set NLTK_DATA to a folder that holds a copy of it)."
         )
-    with mock.patch("nltk.download"):
+    with replaced(sys.modules["nltk"], "download", ignore):
         yield
 
 
 @contextlib.contextmanager
-def seeded(seed: int) -> Iterator[None]:
+def seeded_globally(seed: int) -> Iterator[None]:
     """TextAttack draws from the global generators, so they are seeded and then put back."""
     import numpy as np
 
@@ -103,10 +102,8 @@ def seeded(seed: int) -> Iterator[None]:
 
 def homoglyph_swap() -> Any:
     """The wheel lacks a file that the class opens, though its word swaps never use the contents."""
-    swap = load().transformations.WordSwapHomoglyphSwap
-    with mock.patch.object(
-        sys.modules[swap.__module__], "open", return_value=io.StringIO(), create=True
-    ):
+    swap = load_textattack().transformations.WordSwapHomoglyphSwap
+    with replaced(sys.modules[swap.__module__], "open", lambda *_, **__: io.StringIO()):
         return swap()
 
 
@@ -117,10 +114,8 @@ def harmless(text: str) -> str:
 
 def build_recipe(name: str, victim: Any) -> Any:
     """One of TextAttack's attacks, with its candidates in an order that ignores the hash seed."""
-    textattack = load()
-    with mock.patch.object(
-        textattack.shared.logger, "disabled", True
-    ):  # it doubts unknown wrappers
+    textattack = load_textattack()
+    with replaced(textattack.shared.logger, "disabled", True):  # it doubts unknown wrappers
         attack = getattr(textattack.attack_recipes, name).build(victim)
     unordered = attack.search_method.get_transformations
     attack.search_method.get_transformations = lambda *args, **kwargs: sorted(

@@ -10,6 +10,9 @@ from arpo.perturb._text import EditContext, TextOperator
 from arpo.perturb._textattack_operator import TextAttackOperator
 from arpo.types import Example
 
+_MASKED_MODEL = "distilbert/distilroberta-base"
+_MASKED_COMMIT = "fb53ab8802853c8e4fbdbcd0529f21fc6f459b2b"
+
 
 class _Named(TextAttackOperator):
     _window: ClassVar[int] = 1
@@ -17,7 +20,7 @@ class _Named(TextAttackOperator):
     def __init__(
         self, strength: float = 0.1, *, choose: str = "random", candidates: int = 4
     ) -> None:
-        transformation = self._build(_textattack.load().transformations)
+        transformation = self._build(_textattack.load_textattack().transformations)
         super().__init__(
             transformation,
             strength,
@@ -113,7 +116,10 @@ class Contraction(_Named):
 
 @operators.register("masked_lm")
 class MaskedLM(TextAttackOperator):
-    """Replaces a word by what the masked language model `model` would put there."""
+    """Replaces a word by what the masked language model `model` would put there.
+
+    `revision` is its branch, tag or commit. The default model is pinned to a commit.
+    """
 
     level = "phrase"
 
@@ -121,16 +127,20 @@ class MaskedLM(TextAttackOperator):
         self,
         strength: float = 0.1,
         *,
-        model: str = "distilbert/distilroberta-base",
+        model: str = _MASKED_MODEL,
         choose: str = "random",
         candidates: int = 4,
+        revision: str | None = None,
     ) -> None:
-        swap = _textattack.load().transformations.WordSwapMaskedLM
+        swap = _textattack.load_textattack().transformations.WordSwapMaskedLM
         from transformers import AutoModelForMaskedLM, AutoTokenizer
 
+        revision = revision or (_MASKED_COMMIT if model == _MASKED_MODEL else None)
         try:
-            network = AutoModelForMaskedLM.from_pretrained(model, use_safetensors=True)
-            tokenizer = AutoTokenizer.from_pretrained(model)
+            network = AutoModelForMaskedLM.from_pretrained(
+                model, revision=revision, use_safetensors=True
+            )
+            tokenizer = AutoTokenizer.from_pretrained(model, revision=revision)
         except OSError as error:
             raise MissingDependencyError(
                 f"The model {model!r} did not load. Run: hf download {model}"

@@ -37,7 +37,7 @@ class TextAttackOperator(WordOperator):
         candidates: int = 4,
     ) -> None:
         super().__init__(strength, choose=choose, candidates=candidates)
-        textattack = _textattack.load()
+        textattack = _textattack.load_textattack()
         require(
             isinstance(transformation, textattack.transformations.Transformation),
             f"Expected a TextAttack transformation, got {transformation!r}.",
@@ -57,7 +57,7 @@ class TextAttackOperator(WordOperator):
         if not chosen:
             return []
         edits = []
-        with _textattack.seeded(context.rng.getrandbits(32)):
+        with _textattack.seeded_globally(context.rng.getrandbits(32)):
             for stretch in stretches(words, self.window):
                 start, end = words[stretch[0]].start, words[stretch[-1]].end
                 if offsets := [words[i].start - start for i in stretch if i in chosen]:

@@ -1,5 +1,10 @@
-"""One self-contained HTML page from a run folder. Nothing here is public: use `arpo report`."""
+"""One self-contained HTML page for a run or an audit. Nothing here is public."""
 
-from arpo.report._write import write_report
-
-__all__ = ["write_report"]
+from arpo.report._distill import described_attack as described_attack
+from arpo.report._distill import score_rows as score_rows
+from arpo.report._stages import score_notes as score_notes
+from arpo.report._stages import stage_lines as stage_lines
+from arpo.report._verdict import audit_verdict as audit_verdict
+from arpo.report._verdict import run_verdict as run_verdict
+from arpo.report._write import write_audit as write_audit
+from arpo.report._write import write_report as write_report

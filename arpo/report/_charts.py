@@ -1,62 +1,29 @@
-"""Small charts, as inline SVG."""
+"""Small charts, as inline SVG. Users' text stays in the HTML around them."""
 
+import io
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from markupsafe import Markup
 
 from arpo.report._html import tag
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart, and then three more.
-_COLOURS = (
-    "#0072b2",
-    "#e69f00",
-    "#009e73",
-    "#cc79a7",
-    "#56b4e9",
-    "#d55e00",
-    "#8c8c8c",
-    "#7b52ab",
-    "#b5a300",
-    "#8c564b",
-)
-_WIDTH, _HEIGHT, _LEFT, _BOTTOM, _EDGE = 480, 260, 64, 38, 8
+_COLOURS = "#0072b2 #e69f00 #009e73 #cc79a7 #56b4e9 #d55e00 #8c8c8c #7b52ab #b5a300 #8c564b".split()  # noqa: SIM905
+_INK = "#7b8694"  # reads on a light page and on a dark one
+_STYLE: Any = {
+    **dict.fromkeys(("text.color", "axes.labelcolor", "axes.edgecolor", "xtick.color"), _INK),
+    **{"ytick.color": _INK, "axes.spines.top": False, "axes.spines.right": False},
+    **{"svg.fonttype": "none", "svg.hashsalt": "arpo", "font.size": 9, "text.usetex": False},
+}
 
 
 class Point(NamedTuple):
     x: float
     y: float
-    note: str = ""  # shown on hover
+    note: str = ""  # written beside it
     size: float = 3
-
-
-@dataclass(frozen=True)
-class _Axis:
-    low: float
-    high: float
-    start: float
-    end: float
-
-    @classmethod
-    def over(cls, values: Sequence[float], start: float, end: float) -> "_Axis":
-        low, high = min(values, default=0), max(values, default=1)
-        margin = 0.05 * (high - low) or 0.05 * abs(low) or 0.5
-        return cls(low - margin, high + margin, start, end)
-
-    def __call__(self, value: float) -> float:
-        return round(
-            self.start + (value - self.low) / (self.high - self.low) * (self.end - self.start), 1
-        )
-
-    def ticks(self) -> list[float]:
-        rough = (self.high - self.low) / 6
-        unit = 10 ** math.floor(math.log10(rough))
-        step = next(size * unit for size in (1, 2, 5, 10) if size * unit >= rough)
-        return [
-            i * step for i in range(math.ceil(self.low / step), math.floor(self.high / step) + 1)
-        ]
 
 
 def chart(
@@ -67,70 +34,42 @@ def chart(
     *,
     lines: bool = False,
     bands: Sequence[tuple[float, float]] = (),
+    diagonal: bool = False,
 ) -> Markup:
     """A scatter plot, or lines, with a colour for each series. `bands` shade stretches of x."""
-    every = [point for points in series.values() for point in points]
-    across = _Axis.over([point.x for point in every], _LEFT, _WIDTH - _EDGE)
-    up = _Axis.over([point.y for point in every], _HEIGHT - _BOTTOM, _EDGE)
-    marks = [
-        tag(
-            "rect",
-            x=across(a),
-            width=round(across(b) - across(a), 1),
-            y=up.end,
-            height=up.start - up.end,
-            class_="band",
-        )
-        for a, b in bands
+    colours = {name: _COLOURS[index % len(_COLOURS)] for index, name in enumerate(series)}
+
+    def draw(axes: Any) -> None:
+        for start, end in bands:
+            axes.axvspan(start, end, color="#f0a500", alpha=0.16, linewidth=0)
+        if diagonal:
+            low = min(min(point[:2]) for points in series.values() for point in points)
+            axes.plot([low, 1], [low, 1], "--", color=_INK, linewidth=1)
+        for name, points in series.items():
+            xs, ys, sizes = ([point[field] for point in points] for field in (0, 1, 3))
+            if lines:
+                axes.plot(xs, ys, color=colours[name])
+            else:
+                areas = [1.5 * size**2 for size in sizes]  # type: ignore[operator]
+                axes.scatter(xs, ys, areas, colours[name], alpha=0.75, linewidths=0)
+            for point in (own for own in points if own.note):
+                axes.annotate(point.note, point[:2], (5, 4), textcoords="offset points")
+
+    keys = [
+        tag("span", tag("i", style=f"background:{own}"), name, class_="key")
+        for name, own in colours.items()
     ]
-    keys = []
-    for index, (name, points) in enumerate(series.items()):
-        colour = _COLOURS[index % len(_COLOURS)]
-        keys.append(tag("span", tag("i", style=f"background:{colour}"), name, class_="key"))
-        if lines:
-            path = " ".join(f"{across(point.x)},{up(point.y)}" for point in points)
-            marks.append(tag("polyline", points=path, fill="none", stroke=colour, stroke_width=1.8))
-        else:
-            marks += [_dot(point, across, up, colour) for point in points]
-    drawing = tag(
-        "svg",
-        _frame(across, up, x, y),
-        marks,
-        viewBox=f"0 0 {_WIDTH} {_HEIGHT}",
-        role="img",
-        aria_label=title,
-    )
-    return tag(
-        "figure", tag("figcaption", tag("b", title), keys if len(keys) > 1 else None), drawing
-    )
+    return _figure([tag("b", title), keys if len(keys) > 1 else None], draw, x, y)
 
 
-def _dot(point: Point, across: _Axis, up: _Axis, colour: str) -> Markup:
-    note = tag("title", point.note) if point.note else None
-    place = {"cx": across(point.x), "cy": up(point.y), "r": point.size}
-    return tag(
-        "circle", note, **place, fill=colour, fill_opacity=0.75, class_="noted" if note else ""
-    )
-
-
-def _frame(across: _Axis, up: _Axis, x: str, y: str) -> list[Markup]:
-    middle = (up.start + up.end) / 2
-    parts = [
-        tag("text", x, x=(across.start + across.end) / 2, y=_HEIGHT - 4, text_anchor="middle"),
-        tag("text", y, transform=f"translate(11,{middle}) rotate(-90)", text_anchor="middle"),
-    ]
-    for value in up.ticks():
-        parts.append(
-            tag("line", x1=across.start, x2=across.end, y1=up(value), y2=up(value), class_="grid")
+def heat_map(title: str, shares: Sequence[Sequence[float]], x: str, y: str) -> Markup:
+    def draw(axes: Any) -> None:
+        size = len(shares) + 0.5
+        axes.imshow(
+            shares, "Blues", vmin=0, vmax=1, interpolation="none", extent=(0.5, size, size, 0.5)
         )
-        parts.append(
-            tag("text", f"{value:.4g}", x=across.start - 5, y=up(value) + 4, text_anchor="end")
-        )
-    for value in across.ticks():
-        parts.append(
-            tag("text", f"{value:.4g}", x=across(value), y=up.start + 16, text_anchor="middle")
-        )
-    return parts
+
+    return _figure(tag("b", title), draw, x, y, height=4.2)
 
 
 def smoothed(values: Sequence[tuple[float, float]], most: int = 100) -> list[Point]:
@@ -138,3 +77,20 @@ def smoothed(values: Sequence[tuple[float, float]], most: int = 100) -> list[Poi
     size = max(1, math.ceil(len(values) / most))
     runs = (values[start : start + size] for start in range(0, len(values), size))
     return [Point(*(sum(column) / len(run) for column in zip(*run, strict=True))) for run in runs]  # type: ignore[arg-type]
+
+
+def _figure(
+    caption: object, draw: Callable[[Any], None], x: str, y: str, height: float = 2.7
+) -> Markup:
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    with matplotlib.rc_context(_STYLE):
+        figure, svg = Figure((4.8, height)), io.StringIO()
+        axes = figure.add_axes((0.14, 0.45 / height, 0.83, 1 - 0.55 / height), xlabel=x, ylabel=y)
+        axes.locator_params(nbins=5)
+        draw(axes)
+        unsigned: Any = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+        figure.savefig(svg, format="svg", transparent=True, metadata=unsigned)
+    drawing = Markup("<svg role='img'" + svg.getvalue().partition("<svg")[2])
+    return tag("figure", tag("figcaption", caption), drawing)

@@ -9,9 +9,8 @@ from markupsafe import Markup
 from arpo.report._charts import Point, chart
 from arpo.report._html import estimate, section, side_by_side, table, tag
 from arpo.report._run import training_curves
-from arpo.runs._folder import METRICS, RunFolder
+from arpo.runs import HISTORY, METRICS, RunFolder
 
-HISTORY = "history.json"
 _MOST_CLASSES = 20
 _METRICS = {
     "accuracy": ("Accuracy", "robust_accuracy"),
@@ -43,7 +42,7 @@ def score_rows(metrics: Mapping[str, Any]) -> list[tuple[str, int, str, float, f
     ]
 
 
-def described(attack: Mapping[str, Any]) -> str:
+def described_attack(attack: Mapping[str, Any]) -> str:
     return f"{attack['steps']} steps of PGD at radius {255 * attack['radius']:.3g}/255"
 
 
@@ -58,7 +57,7 @@ def _answer(metrics: Mapping[str, Any], manifest: Mapping[str, Any]) -> Markup:
         return section("The student", f"{about}{teacher}. No images were held out to score it.")
     return section(
         "The student",
-        f"{about}{teacher}. Attacked is after {described(metrics['attack'])}.",
+        f"{about}{teacher}. Attacked is after {described_attack(metrics['attack'])}.",
         table(("Images", "Rows", "Metric", "Clean", "Attacked"), rows),
     )
 
@@ -74,16 +73,13 @@ def _risks(scores: Mapping[str, Any]) -> Markup:
 
 
 def _objective_space(names: list[str], adversaries: Mapping[str, Any]) -> Markup:
-    def note(mistake: int | None) -> str:
-        return "withstood" if mistake is None else f"wrong: {names[mistake]}"
-
     points = {
-        name: [Point(image["f1"], image["f2"], note(image["mistake"])) for image in images]
+        name: [Point(image["f1"], image["f2"]) for image in images]
         for name, images in adversaries.items()
     }
     # Both objectives carry the same penalty, so their difference and mean tell the two apart.
     turned = {
-        name: [Point((1 + p.x - p.y) / 2, (1 - p.x - p.y) / 2, p.note) for p in own]
+        name: [Point((1 + p.x - p.y) / 2, (1 - p.x - p.y) / 2) for p in own]
         for name, own in points.items()
     }
     return section(

@@ -6,6 +6,7 @@ from typing import Any
 
 from markupsafe import Markup
 
+_ROWS_SHOWN = 10
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 
 
@@ -27,10 +28,43 @@ def section(title: str, about: object, *children: object) -> Markup:
     return tag("section", tag("h2", title), tag("p", about, class_="about"), *children)
 
 
-def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Markup:
-    body = [tag("tr", [tag("td", cell) for cell in row]) for row in rows]
-    head = tag("tr", [tag("th", column) for column in columns])
-    return tag("div", tag("table", tag("thead", head), tag("tbody", body)), class_="scroll")
+def verdict(lines: Sequence[str]) -> Markup:
+    marked = [tag("mark", line) if line.startswith("Warning") else line for line in lines]
+    return tag(
+        "section", tag("h2", "Verdict"), [tag("p", line) for line in marked], class_="verdict"
+    )
+
+
+def table(
+    columns: Sequence[str], rows: Iterable[Sequence[object]], *, stacks: bool = False
+) -> Markup:
+    """One that `stacks` has long texts, so on a phone each row becomes a block."""
+
+    def cells(row: Sequence[object]) -> list[Markup]:
+        names = ({"data_name": name} if stacks else {} for name in columns)
+        return [tag("td", cell, **name) for cell, name in zip(row, names, strict=True)]
+
+    head, body = (
+        tag("tr", [tag("th", own) for own in columns]),
+        [tag("tr", cells(row)) for row in rows],
+    )
+    return tag(
+        "div",
+        tag("table", tag("thead", head), tag("tbody", body)),
+        class_="stacks" if stacks else "scroll",
+    )
+
+
+def long_table(columns: Sequence[str], rows: Sequence[Sequence[object]]) -> Markup:
+    """Its later rows are folded away."""
+    if len(rows) <= _ROWS_SHOWN + 4:
+        return table(columns, rows)
+    rest = tag(
+        "details",
+        tag("summary", f"The other {len(rows) - _ROWS_SHOWN}"),
+        table(columns, rows[_ROWS_SHOWN:]),
+    )
+    return join([table(columns, rows[:_ROWS_SHOWN]), rest])
 
 
 def side_by_side(*figures: object) -> Markup:

@@ -55,7 +55,7 @@ def _front(search: Mapping[str, Any], chosen: int) -> Markup:
                     if number in search["front"]
                     else "beaten"
                 )
-                note = f"Trial {number + 1}: {described(trial['strategy'], scores)}"
+                note = str(number + 1) if kind != "beaten" else ""
                 series[kind].append(
                     Point(scores[x], scores["robustness"], note, 8 if number == chosen else 5)
                 )
@@ -66,25 +66,27 @@ def _front(search: Mapping[str, Any], chosen: int) -> Markup:
             tag("b", f"{trial['number'] + 1} (chosen)")
             if trial["number"] == chosen
             else trial["number"] + 1,
-            described(trial["strategy"], trial["full_scores"]),
-            *(f"{trial['full_scores'][name]:.3f}" for name in _OBJECTIVES),
+            described(trial["strategy"], trial["full_scores"] or trial["scores"]),
+            *(f"{(trial['full_scores'] or trial['scores'])[name]:.3f}" for name in _OBJECTIVES),
+            "in full" if trial["full_scores"] else "short",
         )
         for trial in trials
-        if trial["full_scores"]
+        if trial["full_scores"] or trial["number"] in search["front"]
     ]
     failures = [
         tag("li", f"Trial {t['number'] + 1} failed: {t['error']}") for t in trials if t["error"]
     ]
     about = [
-        "Each point is a trial as the search scored it, on its own validation rows. Hover for its "
-        "strategy. The trials in the table were trained in full, and ",
+        "Each point is a trial as the search scored it, on its own validation rows. Those on the "
+        "front are numbered: no other trial is as good in all three objectives. Where a trial "
+        "was trained in full, ",
         tag("code", "arpo select DIR TRIAL"),
-        " switches to one of them without training.",
+        " switches to it without training.",
     ]
     return section(
         "The Pareto front",
         about,
         side_by_side(plot("accuracy"), plot("cost")),
-        table(("Trial", "Strategy", "Accuracy", "Robustness", "Cost"), rows),
+        table(("Trial", "Strategy", "Accuracy", "Robustness", "Cost", "Trained"), rows),
         tag("ul", failures) if failures else None,
     )

@@ -26,19 +26,17 @@ def stage_lines(metrics: Mapping[str, Any]) -> list[str]:
         for line in _of_a_task(own)
     ]
     if kept := metrics.get("kept"):
-        scores = dict(kept["scores"])
-        choice = (
-            f"step {kept['step']}" if kept["step"] else "the start, as no later step was as good"
-        )
+        choice = f"step {kept['step']}" if kept["step"] else "the start, as the end was no better"
+        choice = "the mean of the start and the end" if kept["averaged"] else choice
         lines.append(
-            f"Tuning: of {metrics['steps']} steps, kept {choice} (validation "
-            f"{scores[0]:.3f} at the start, {scores[metrics['steps']]:.3f} at the end)."
+            f"Tuning: of {metrics['steps']} steps, kept {choice} (validation {kept['score']:.3f}, "
+            f"and {kept['scores'][0][1]:.3f} at the start)."
         )
     return lines
 
 
 def _of_a_task(stages: Mapping[str, Any]) -> Iterator[str]:
-    if head := stages["head"]:
+    if head := stages.get("head"):
         trials = len(head["trials"])
         split = head["width"] and (
             f"; it reads a domain-invariant (DI) map of width {head['width']}, at weight "
@@ -46,12 +44,20 @@ def _of_a_task(stages: Mapping[str, Any]) -> Iterator[str]:
         )
         how = f" Chosen in {trials} trials on held-out {head['held_out']}." if trials > 1 else ""
         yield f"Head: penalty {head['penalty']:g}{split or ''}.{how}"
-    if guesses := stages["self_training"]:
+    if guesses := stages.get("self_training"):
         ranked = sorted(guesses["shares"].items(), key=lambda item: -item[1])
         shares = ", ".join(f"{share:.0%} {label}" for label, share in ranked[:_MOST_SHARES_SHOWN])
         more = ", ..." if len(ranked) > _MOST_SHARES_SHOWN else "."
         yield f"Self-training: of {guesses['rows']} unlabelled rows, it calls {shares}{more}"
-    if respelling := stages["respelling"]:
+    if own := stages.get("calibration"):
+        use = "divided by" if own["applied"] else "would be best divided by"
+        cuts = sorted(own.get("thresholds", {}).values())
+        thresholds = f" Thresholds run from {cuts[0]:g} to {cuts[-1]:g}." if cuts else ""
+        yield (
+            f"Calibration: logits {use} {own['temperature']:.2f}, from {own['rows']:,} validation "
+            f"rows.{thresholds}"
+        )
+    if respelling := stages.get("respelling"):
         yield (
             f"Respelling: {'on' if respelling['used'] else 'off'} (validation "
             f"{respelling['accuracy']:.3f} with it, {respelling['without']:.3f} without)."

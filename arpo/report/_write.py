@@ -1,9 +1,11 @@
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from arpo.errors import RunError
-from arpo.report import _distill, _run
+from arpo.report import _audit, _distill, _run
 from arpo.report._html import page
-from arpo.runs._folder import METRICS, REPORT, RunFolder
+from arpo.runs import METRICS, REPORT, RunFolder
 
 
 def write_report(folder: RunFolder) -> Path:
@@ -16,3 +18,8 @@ def write_report(folder: RunFolder) -> Path:
         raise RunError(f"{folder.path} is damaged: its figures do not read ({error!r}).") from None
     folder.write(REPORT, html.encode(errors="replace"))
     return folder.path / REPORT
+
+
+def write_audit(path: Path, title: str, scores: Mapping[str, Any]) -> None:
+    html = page(f"Audit of {title}", _audit.sections(scores))
+    RunFolder(path.parent).write(path.name, html.encode(errors="replace"))

@@ -9,22 +9,23 @@ from typing import Any
 
 from arpo.errors import RunError, notify
 from arpo.runs._folder import RunFolder
-from arpo.runs._state import dumps
 
 CHECKPOINT = "checkpoint.safetensors"
 
 
 class Checkpoint:
-    """A folder has one. `key` says which training it belongs to."""
+    """One file of a folder. `key` says which training it belongs to. None keeps no file."""
 
-    def __init__(self, folder: RunFolder, key: str, seconds: float = 30.0) -> None:
-        self._folder, self._key, self._seconds = folder, key, seconds
+    def __init__(
+        self, folder: RunFolder | None, key: str, seconds: float = 30.0, name: str = CHECKPOINT
+    ) -> None:
+        self._folder, self._key, self._seconds, self._name = folder, key, seconds, name
 
     def restore(self) -> dict[str, Any] | None:
-        if not self._folder.has(CHECKPOINT):
+        if not (self._folder and self._folder.has(self._name)):
             return None
         try:
-            saved = self._folder.read_state(CHECKPOINT)
+            saved = self._folder.read_state(self._name)
         except RunError as error:
             notify(f"{error} That training starts again, and ends as it would have.")
             return None
@@ -37,8 +38,9 @@ class Checkpoint:
 
         def tick() -> None:
             nonlocal last
-            if interrupted.is_set() or time.monotonic() - last >= self._seconds:
-                self._folder.write(CHECKPOINT, dumps({self._key: state()}))
+            due = interrupted.is_set() or time.monotonic() - last >= self._seconds
+            if due and self._folder:
+                self._folder.write_state(self._name, {self._key: state()})
                 last = time.monotonic()
             if interrupted.is_set():
                 raise KeyboardInterrupt
@@ -49,7 +51,8 @@ class Checkpoint:
                 tick()
 
     def clear(self) -> None:
-        (self._folder.path / CHECKPOINT).unlink(missing_ok=True)
+        if self._folder:
+            self._folder.remove(self._name)
 
 
 @contextlib.contextmanager

@@ -1,18 +1,23 @@
+"""The files of a run, and the rules for using a folder."""
+
 import contextlib
 import hashlib
 import json
 import os
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import filelock
 import safetensors
-import safetensors.torch
-from torch import Tensor
 
-from arpo.errors import RunError
-from arpo.runs._state import loads
+import arpo
+from arpo._yaml import parse_yaml
+from arpo.errors import ConfigError, RunError
+
+if TYPE_CHECKING:  # a mistake in a config is named before torch is imported
+    from torch import Tensor
 
 FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
@@ -24,13 +29,26 @@ METRICS = "metrics.json"
 TRIALS = "trials.json"
 VALIDATION = "validation.json"
 REPORT = "report.html"
+HISTORY = "history.json"
 FULL, SHORT = "json", "short.json"  # the suffixes of a trial's history
 _LOCK = ".lock"
 _PARTIAL = ".partial"
+_ADVICE = "Choose another folder with --out, or remove this one."
 
 
 def trial_file(number: int, suffix: str) -> str:
     return f"trials/{number:03d}.{suffix}"
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished run: its folder, which `arpo.load` opens, and what metrics.json holds."""
+
+    path: Path
+    metrics: dict[str, Any]
+
+    def __fspath__(self) -> str:
+        return str(self.path)
 
 
 class RunFolder:
@@ -38,6 +56,69 @@ class RunFolder:
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser()
+        self._claim: dict[str, Any] | None = None  # the manifest's header, while it is locked
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    @property
+    def is_claimed(self) -> bool:
+        return self._claim is not None
+
+    @contextlib.contextmanager
+    def claimed(self, kind: str, settings: Mapping[str, Any], data: list[str]) -> Iterator[None]:
+        """Locks a folder that is unused, or that holds an earlier start of the same run.
+
+        Args:
+            kind: The command, "fit" or "distill".
+            settings: Each must be as it was at that start, if it was recorded then.
+            data: The fingerprints of the data, which must also be the same.
+        """
+        self._earlier_start(kind, settings)  # the lock must not land in a stranger's folder
+        with self.locked():
+            earlier = self._earlier_start(kind, settings)
+            if earlier and earlier.get("data") != data:
+                self.refuse("a run on other data: the files' contents differ")
+            self._claim = {"kind": kind, "settings": dict(settings), "data": data}
+            try:
+                yield
+            finally:
+                self._claim = None
+
+    def require_same(self, old: Mapping[str, Any], new: Mapping[str, Any]) -> None:
+        if changes := list(_changes(old, new))[:4]:
+            self.refuse(f"a run with another config: {'; '.join(changes)}")
+
+    def refuse(self, held: str) -> NoReturn:
+        raise RunError(f"{self.path} holds {held}. {_ADVICE}")
+
+    def update_manifest(self, facts: Mapping[str, Any]) -> None:
+        """The first call marks a claimed folder as this run's."""
+        header = {"format_version": FORMAT_VERSION, "arpo_version": arpo.__version__}
+        earlier = self.manifest() if self.has(MANIFEST) else {}
+        self.write_json(MANIFEST, header | earlier | header | (self._claim or {}) | dict(facts))
+
+    def stored_config(self) -> dict[str, Any]:
+        try:
+            config = parse_yaml(self.read_text(CONFIG), CONFIG)
+        except ConfigError as error:
+            raise RunError(f"{self.path / CONFIG} is damaged: {error}") from None
+        if not (isinstance(config, dict) and isinstance(config.get("evaluation"), dict)):
+            raise RunError(f"{self.path / CONFIG} is damaged: it lacks some of its keys.")
+        return config
+
+    def reads(self, name: str) -> bool:
+        """Whether that file is there, and whole."""
+        try:
+            self.read_json(name) if name.endswith(".json") else self.read_weights(name)
+        except RunError:
+            return False
+        return True
+
+    def remove(self, *names: str) -> None:
+        for name in names:
+            with self._explained("remove", name):
+                (self.path / name).unlink(missing_ok=True)
 
     def has(self, name: str) -> bool:
         return (self.path / name).is_file()
@@ -93,19 +174,30 @@ class RunFolder:
         with self._explained("read", name):
             return json.loads(self.read_text(name))
 
-    def read_weights(self, name: str) -> dict[str, Tensor]:
+    def read_weights(self, name: str) -> dict[str, "Tensor"]:
+        import safetensors.torch
+
         with self._explained("read", name):
             return safetensors.torch.load((self.path / name).read_bytes())
 
     def read_state(self, name: str) -> Any:
+        from arpo._serialise import loads
+
         with self._explained("read", name):
             return loads((self.path / name).read_bytes())
 
     def write_json(self, name: str, content: object) -> None:
         self.write(name, (json.dumps(content, indent=2, allow_nan=False) + "\n").encode())
 
-    def write_weights(self, name: str, weights: Mapping[str, Tensor]) -> None:
+    def write_weights(self, name: str, weights: Mapping[str, "Tensor"]) -> None:
+        import safetensors.torch
+
         self.write(name, safetensors.torch.save(dict(weights)))
+
+    def write_state(self, name: str, state: Any) -> None:
+        from arpo._serialise import dumps
+
+        self.write(name, dumps(state))
 
     def write(self, name: str, content: bytes) -> None:
         target = self.path / name
@@ -121,6 +213,19 @@ class RunFolder:
             finally:
                 partial.unlink(missing_ok=True)
 
+    def _earlier_start(self, kind: str, settings: Mapping[str, Any]) -> dict[str, Any] | None:
+        if self.is_unused():
+            return None
+        if not self.has(MANIFEST):
+            raise RunError(f"{self.path} is not empty, and is not a run. {_ADVICE}")
+        manifest = self.manifest()
+        if manifest.get("kind") != kind:
+            self.refuse(f"a run of `arpo {manifest.get('kind')}`")
+        old = manifest.get("settings", {"made_by": "config"})
+        shared = old.keys() & settings.keys()
+        self.require_same(*({key: own[key] for key in shared} for own in (old, settings)))
+        return manifest
+
     @contextlib.contextmanager
     def _explained(self, verb: str, name: str = "") -> Iterator[None]:
         try:
@@ -131,3 +236,13 @@ class RunFolder:
             ) from error
         except (ValueError, KeyError, RecursionError, safetensors.SafetensorError) as error:
             raise RunError(f"{self.path / name} is damaged: {error}.") from error
+
+
+def _changes(old: Any, new: Any, name: str = "") -> Iterator[str]:
+    if isinstance(old, Mapping) and isinstance(new, Mapping):
+        # An option that a later release adds to a component is no change.
+        keys = old.keys() & new.keys() if name.endswith("options") else old.keys() | new.keys()
+        for key in sorted(keys):
+            yield from _changes(old.get(key), new.get(key), f"{name}.{key}".lstrip("."))
+    elif old != new:
+        yield f"{name} was {old!r} and is now {new!r}"

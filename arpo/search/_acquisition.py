@@ -5,13 +5,14 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from arpo._component import Component
 from arpo.registry import Registry
 from arpo.search._observations import Observations
 
 Scorer = Callable[[Tensor], Tensor]
 
 
-class Acquisition:
+class Acquisition(Component):
     """Says how much each candidate is worth trying. A subclass writes `scorer`."""
 
     # Whether it fits a model, so that a study's first trials should be laid out to teach one.

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 from typing import Any
-from unittest import mock
 
 import torch
 from torch import Tensor
 
+from arpo._patching import ignore, replaced
 from arpo.errors import require
 from arpo.search._acquisition import Acquisition, Scorer
 from arpo.search._observations import Observations
@@ -35,7 +35,7 @@ class MonteCarlo(Acquisition):
 
         build = self.function if observations.objectives > 1 else self._noisy_improvement
         # BoTorch would compile C++ here: slower than a small study, and a stale lock hangs it.
-        with mock.patch.object(logei, "_try_load_fused_kernel", create=True):
+        with replaced(logei, "_try_load_fused_kernel", ignore):
             function = build(observations)
         return lambda candidates: torch.cat(
             [function(part[:, None]) for part in candidates.split(_CANDIDATES_AT_ONCE)]

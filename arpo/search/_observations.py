@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from arpo._seeding import seeded
+from arpo._torch import seeded
 
 if TYPE_CHECKING:
     from botorch.models import ModelListGP

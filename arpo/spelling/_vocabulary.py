@@ -8,7 +8,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-PER = 10**9  # frequencies count a word's uses in so many words
+from arpo.spelling._rules import PER
+
 _WORD = re.compile(r"[a-z0-9]*[a-z][a-z0-9]*")
 _RARE = 50
 # Small corpora have typos of their own, and each would outweigh most real words.

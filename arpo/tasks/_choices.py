@@ -18,7 +18,7 @@ class MultipleChoice(Decision):
     head = Head("sequence", 1)
 
     def sequences(self, examples: Sequence[Example]) -> list[list[Tokens]]:
-        each = (self.tokeniser.whole(_with_each_choice(row)) for row in examples)
+        each = (self.tokeniser.leading(_with_each_choice(row)) for row in examples)
         return [list(map(self.tokeniser.cut, sequences)) for sequences in each]
 
     def targets(self, examples: Sequence[Example]) -> Tensor:
@@ -34,8 +34,11 @@ class MultipleChoice(Decision):
     def score(self, prediction: str, example: Example) -> float:
         return float(prediction == example.choices[int(example.label or 0)])
 
+    def guessing_score(self, examples: Sequence[Example]) -> float:
+        return sum(1 / len(row.choices) for row in examples) / len(examples)
+
     def _uncut(self, examples: Sequence[Example]) -> Iterator[Tokens]:
-        return (max(self.tokeniser.whole(_with_each_choice(row)), key=len) for row in examples)
+        return (max(self.tokeniser.leading(_with_each_choice(row)), key=len) for row in examples)
 
 
 def _with_each_choice(row: Example) -> list[Example]:

@@ -1,4 +1,5 @@
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -15,6 +16,8 @@ from arpo.types import Batch, Example, Head
 
 class Decision(Task):
     """A task with one right option in each row. Its targets are that option's index, or -1."""
+
+    has_margins = True
 
     def options(self, logits: Tensor, batch: Batch) -> Tensor:
         """(rows, options)."""
@@ -95,6 +98,9 @@ class Classification(Decision):
     def metrics(self, predictions: Sequence[str], examples: Sequence[Example]) -> dict[str, float]:
         f1, matthews = f1_and_matthews([row.label for row in examples], predictions)
         return super().metrics(predictions, examples) | {"f1": f1, "matthews": matthews}
+
+    def guessing_score(self, examples: Sequence[Example]) -> float:
+        return max(Counter(row.label for row in examples).values()) / len(examples)
 
     def _word_tokens(self, words: Mapping[str, str]) -> tuple[int, ...]:
         """Each label's first token that is not blank, and that no other label's word has."""

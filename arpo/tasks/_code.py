@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from arpo._seeding import seeded
+from arpo._torch import seeded
 from arpo.errors import require
 from arpo.tasks._execution import passes
 from arpo.tasks._generation import Generation

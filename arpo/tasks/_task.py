@@ -1,17 +1,18 @@
 """What the trainer and the scores ask of a task."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar, Protocol
 
 import torch
 from torch import Tensor
 
+from arpo._component import Component
 from arpo.errors import notify
 from arpo.registry import Registry
 from arpo.tasks._tokeniser import Tokeniser, Tokens
 from arpo.types import WORD, Batch, Example, Head, ModelOutput
 
-_CHUNK_ROWS = 1024
+_COUNTED_ROWS = 1000
 
 
 class Model(Protocol):
@@ -20,7 +21,7 @@ class Model(Protocol):
     def generate(self, batch: Batch, **options: Any) -> list[str]: ...
 
 
-class Task:
+class Task(Component):
     """A subclass sets `head`, and writes `targets`, `losses`, `predict` and `score`.
 
     Attributes:
@@ -31,12 +32,22 @@ class Task:
         labels: Their names, if the task is to tell them apart.
         untrained_loss: That of a model which has learnt nothing. A task that sets it, and has a
             "sequence" head, can start from a closed-form head: its `targets` must be classes, or
-            for one output numbers.
+            for one output numbers, or for several labels 0s and 1s.
+        has_margins: Whether a row is right just where its margin is above 0, as PGD needs.
+
+    Example:
+        >>> class Strict(tasks.get("classification")):
+        ...     def score(self, prediction, example):
+        ...         return 1.0 if prediction == example.label else -1.0
+        >>> Strict.layout
+        'classification'
     """
 
+    _inputs = ("tokeniser",)
     layout: ClassVar[str]
     metric = "accuracy"
     lowest_score = 0.0
+    has_margins = False
     classes = 1
     labels: Sequence[str] = ()
     untrained_loss: float | None = None
@@ -51,12 +62,16 @@ class Task:
         return {}
 
     @property
+    def takes_closed_form_head(self) -> bool:
+        return self.untrained_loss is not None and self.head.kind == "sequence"
+
+    @property
     def longest_sequence(self) -> int:
         return self.tokeniser.max_length
 
     def sequences(self, examples: Sequence[Example]) -> list[list[Tokens]]:
         """What the model reads for each row."""
-        return [[self.tokeniser.cut(tokens)] for tokens in self.tokeniser.whole(examples)]
+        return [[self.tokeniser.cut(tokens)] for tokens in self.tokeniser.leading(examples)]
 
     def targets(self, examples: Sequence[Example]) -> Tensor:
         """What `losses` needs. It must not fail on a row with no label."""
@@ -89,6 +104,14 @@ class Task:
         """(rows,): the same for labelled rows, in a task that has an `untrained_loss`."""
         return targets
 
+    def probabilities(self, logits: Tensor) -> Tensor:
+        """(rows, labels), in a task that has `labels`."""
+        return logits.softmax(-1)
+
+    def decode(self, logits: Tensor) -> list[Any]:
+        """The predictions that (rows, labels) logits stand for, in a task that has `labels`."""
+        return [self.labels[index] for index in logits.argmax(-1).tolist()]
+
     def predict(self, model: Model, examples: Sequence[Example]) -> list[Any]:
         raise NotImplementedError
 
@@ -99,10 +122,16 @@ class Task:
     def metrics(self, predictions: Sequence[Any], examples: Sequence[Example]) -> dict[str, float]:
         return {self.metric: sum(map(self.score, predictions, examples)) / len(examples)}
 
+    def guessing_score(self, examples: Sequence[Example]) -> float | None:
+        """The leading metric of the best answer that ignores the text, where that is known."""
+        return None
+
     def notify_of_cuts(self, examples: Sequence[Example]) -> None:
-        limit = self.tokeniser.max_length
-        if cut := sum(len(tokens) > limit for tokens in self._uncut(examples)):
-            notify(f"{cut} of {len(examples)} rows are cut to {limit} tokens (data.max_length).")
+        """Of many rows, it counts a sample."""
+        limit, sample = self.tokeniser.max_length, examples[:: 1 + len(examples) // _COUNTED_ROWS]
+        if cut := sum(len(tokens) > limit for tokens in self._uncut(sample)):
+            count = cut if len(sample) == len(examples) else f"About {cut / len(sample):.0%}"
+            notify(f"{count} of {len(examples)} rows are cut to {limit} tokens (data.max_length).")
 
     def word_scores(
         self, examples: Sequence[Example], token_scores: Tensor
@@ -122,9 +151,8 @@ class Task:
             result.append(words)
         return result
 
-    def _uncut(self, examples: Sequence[Example]) -> Iterator[Tokens]:
-        for start in range(0, len(examples), _CHUNK_ROWS):
-            yield from self.tokeniser.whole(examples[start : start + _CHUNK_ROWS])
+    def _uncut(self, examples: Sequence[Example]) -> Iterable[Tokens]:
+        return self.tokeniser.leading(examples)
 
 
 def by_row(values: Tensor, owner: Tensor, fill: float) -> Tensor:

@@ -1,6 +1,8 @@
 """From examples to padded batches. Each row is tokenised once, and remembered."""
 
+import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -25,6 +27,7 @@ _TOKEN = np.dtype(
     ]
 )
 _MOST_REMEMBERED_TOKENS = 5_000_000
+_CHARACTERS_PER_TOKEN = 128  # far more than any token has
 
 
 class Tokeniser:
@@ -34,6 +37,12 @@ class Tokeniser:
         room: The positions that the prefix leaves.
         max_length: The most tokens of input in a sequence.
         input_prefix: The words that the model expects before each text and its template.
+
+    Example:
+        >>> model = PromptedModel.from_pretrained("intfloat/e5-small-v2", read_corpus("books.tsv"))
+        >>> (tokens,) = model.tasks["main"].tokeniser.whole([Example("great plot")])
+        >>> int(tokens["editable"].sum())
+        2
     """
 
     def __init__(
@@ -56,6 +65,21 @@ class Tokeniser:
         self._has_types = family == "encoder" and "token_type_ids" in tokenizer.model_input_names
         self._remembered: dict[object, Tokens] = {}
         self._remembered_tokens = 0
+
+    def share_memory(self, other: "Tokeniser") -> None:
+        """Takes over what another has tokenised, on the same backbone."""
+        self._remembered = other._remembered
+
+    def leading(self, examples: Sequence[Example]) -> list[Tokens]:
+        """As `whole`, but of a very long text only more than `cut` will keep."""
+        most = _CHARACTERS_PER_TOKEN * self.max_length
+
+        def shortened(row: Example) -> Example:
+            if len(row.text) + len(row.pair or "") <= most:
+                return row
+            return replace(row, text=_start(row.text, most), pair=_start(row.pair, most))
+
+        return self.whole(list(map(shortened, examples)))
 
     def whole(self, examples: Sequence[Example]) -> list[Tokens]:
         """Every token of each row."""
@@ -156,6 +180,12 @@ class Tokeniser:
             tokens["editable"] |= inside
         tokens["editable"] &= ~np.isin(tokens["id"], self._special)
         return tokens
+
+
+def _start(text: Any, most: int) -> Any:
+    """With so many characters that are not blank, since a tokenizer may skip those."""
+    found = text and len(text) > most and re.match(rf"(?:\s*+\S){{{most}}}", text)
+    return found[0] if found else text
 
 
 def padded(lists: Sequence[Sequence[int]], fill: int) -> Tensor:

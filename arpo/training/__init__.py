@@ -1,1 +1,33 @@
-"""The training loop, and trials of it. It takes built objects. Nothing here is public."""
+"""The trainer, the stages around it, and the search over it. They take objects, never a config."""
+
+from arpo.training._arguments import TrainingArguments
+from arpo.training._arguments import default_steps as default_steps
+from arpo.training._callbacks import Callback, TrackerCallback
+from arpo.training._callbacks import ProgressCallback as ProgressCallback
+from arpo.training._comparison import run_comparison as run_comparison
+from arpo.training._search import StrategySearch
+from arpo.training._search import check_search as check_search
+from arpo.training._search import stored_outcome as stored_outcome
+from arpo.training._stages.base import Stage
+from arpo.training._stages.calibration import Calibration
+from arpo.training._stages.head import ClosedFormHead, SelfTraining
+from arpo.training._stages.respelling import Respelling
+from arpo.training._stages.transfer import Transfer
+from arpo.training._strategies import usable_operators as usable_operators
+from arpo.training._trainer import Trainer
+from arpo.training._transformers import RobustTrainerMixin
+
+__all__ = [
+    "Calibration",
+    "Callback",
+    "ClosedFormHead",
+    "Respelling",
+    "RobustTrainerMixin",
+    "SelfTraining",
+    "Stage",
+    "StrategySearch",
+    "TrackerCallback",
+    "Trainer",
+    "TrainingArguments",
+    "Transfer",
+]

@@ -1,35 +1,57 @@
-"""Keeps the best state of a training, by the source's validation rows."""
+"""Chooses the weights that a training ends with, by the source's validation rows."""
 
 import math
 from collections.abc import Callable
 from typing import Any
 
-from arpo.models._prompted import PromptedModel
+from arpo.models import PromptedModel
 
 _CHECKS = 3  # after that of the start
 
 
 class BestState:
-    """Scores the start and a few later steps. A tie goes to the later, which is the more robust."""
+    """Scores the start and a few later steps.
 
-    def __init__(self, model: PromptedModel, validate: Callable[[], float], steps: int) -> None:
-        self._model, self._validate = model, validate
+    A few hundred rows cannot rank close states, and a new domain is least safe with one from the
+    middle of a training. So among those within a standard error of the best, and no worse than the
+    start, it prefers in turn: the mean of a fitted start and the end, the end, and the start.
+    """
+
+    def __init__(
+        self, model: PromptedModel, validate: Callable[[], float], rows: int, steps: int
+    ) -> None:
+        self._model, self._validate, self._rows = model, validate, rows
         self._due = {math.ceil(steps * check / _CHECKS) for check in range(_CHECKS + 1)}
-        self.state: dict[str, Any] = {"scores": [], "step": 0, "weights": {}}
+        self.state: dict[str, Any] = {"scores": [], "step": 0, "weights": {}, "start": {}}
 
     def check(self, step: int) -> None:
         scores = self.state["scores"]
         if step not in self._due or (scores and scores[-1][0] == step):
             return
-        score = self._validate()
-        score = score if math.isfinite(score) else -1.0
-        kept = {"step": step, "weights": self._model.trained_weights()}
+        score, weights = self._score(), self._model.trained_weights()
         is_best = all(score >= earlier for _, earlier in scores)
+        kept = {"step": step, "weights": weights} if is_best else {}
         # A new dict, as a saved state may hold the old one.
-        self.state = self.state | (kept if is_best else {}) | {"scores": [*scores, [step, score]]}
+        self.state = self.state | kept | ({} if scores else {"start": weights})
+        self.state["scores"] = [*scores, [step, score]]
 
     def restore(self) -> dict[str, Any]:
-        """Returns the step that was kept, and each step's score."""
-        if self.state["weights"]:
-            self._model.load_trained_weights(self.state["weights"])
-        return {"step": self.state["step"], "scores": self.state["scores"]}
+        """Returns the "step" that was kept, whether it was "averaged", and each step's score."""
+        model, start, scores = self._model, self.state["start"], self.state["scores"]
+        end, best = model.trained_weights(), max(score for _, score in scores)
+        error = math.sqrt(max(0.0, best * (1 - best)) / self._rows)
+        enough, (last, at_the_end) = max(scores[0][1], best - error), scores[-1]
+        if model.readouts:
+            model.load_trained_weights({name: (start[name] + end[name]) / 2 for name in end})
+            if (score := self._score()) >= enough:
+                return {"step": last, "averaged": True, "score": score, "scores": scores}
+        step, weights = self.state["step"], self.state["weights"]
+        if at_the_end >= enough:
+            step, weights = last, end
+        elif scores[0][1] >= enough:
+            step, weights = 0, start
+        model.load_trained_weights(weights)
+        return {"step": step, "averaged": False, "score": dict(scores)[step], "scores": scores}
+
+    def _score(self) -> float:
+        return score if math.isfinite(score := self._validate()) else -1.0

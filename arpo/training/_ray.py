@@ -2,23 +2,33 @@
 
 import contextlib
 import logging
+import os
+import tempfile
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
+from arpo._patching import environment
+from arpo._serialise import dumps, loads
 from arpo.errors import ArpoError, MissingDependencyError, TrainingError
-from arpo.runs._state import dumps, loads
-from arpo.training._runner import Outcome, Request, Results, Runner
+from arpo.training._strategies import Outcome
+from arpo.training._trials import Request, Results, TrialRunner
+
+_SECONDS_TO_PLACE = 300
 
 
 class _Worker:
-    """Loads the backbone once, at its first trial, and keeps a trunk of its own."""
+    """Loads the backbone once, at its first trial, and keeps a shared warm-up of its own."""
 
-    def __init__(self, build_runner: Callable[[], Runner]) -> None:
-        self._build_runner = build_runner
-        self._runner: Runner | None = None
+    def __init__(self, runner: bytes) -> None:
+        self._pickled = runner  # from the process that started it, and never from a file
+        self._runner: TrialRunner | None = None
+
+    def is_placed(self) -> bool:
+        return True
 
     def run(self, request: Request) -> bytes:
-        self._runner = self._runner or self._build_runner()
+        self._runner = self._runner or require_ray().cloudpickle.loads(self._pickled)
         return dumps(tuple(self._runner.run(request)))
 
 
@@ -34,20 +44,18 @@ def require_ray() -> Any:
 
 @contextlib.contextmanager
 def ray_workers(
-    build_runner: Callable[[], Runner], count: int
+    runner: TrialRunner, count: int
 ) -> Iterator[Callable[[Iterable[Request]], Results]]:
     """Joins the cluster that RAY_ADDRESS or `ray.init` has named, or else starts one here."""
     ray = require_ray()
     started = not ray.is_initialized()
+    stack = contextlib.ExitStack()
     if started:
-        ray.init(logging_level=logging.ERROR, log_to_driver=False, include_dashboard=False)
-    resources = ray.cluster_resources()
-    cpus, gpus = (int(resources.get(kind, 0)) for kind in ("CPU", "GPU"))
-    count = min(count, gpus or cpus or count)  # a worker that cannot be placed would never start
-    worker_class = ray.remote(_Worker).options(
-        num_cpus=max(1, cpus // count), num_gpus=min(1, gpus)
-    )
-    idle = [worker_class.remote(build_runner) for _ in range(count)]
+        _start(ray, stack.enter_context(tempfile.TemporaryDirectory()))
+    count, cpus, gpus = placement([own["Resources"] for own in ray.nodes() if own["Alive"]], count)
+    worker_class = ray.remote(_Worker).options(num_cpus=cpus, num_gpus=gpus)
+    pickled = ray.cloudpickle.dumps(runner)
+    idle = [worker_class.remote(pickled) for _ in range(count)]
     busy: dict[Any, tuple[Any, Request]] = {}
 
     def run_all(requests: Iterable[Request]) -> Results:
@@ -70,15 +78,57 @@ def ray_workers(
             except (ray.exceptions.RayActorError, ray.exceptions.OutOfMemoryError):
                 result, worker = (
                     TrainingError("Its worker died."),
-                    worker_class.remote(build_runner),
+                    worker_class.remote(pickled),
                 )
             idle.append(worker)
             yield request, result
 
     try:
+        waiting = [worker.is_placed.remote() for worker in idle]
+        ready, _ = ray.wait(waiting, num_returns=count, timeout=_SECONDS_TO_PLACE)
+        for worker in [own for own, reply in zip(idle, waiting, strict=True) if reply not in ready]:
+            idle.remove(worker)
+            ray.kill(worker)
+        if not idle:
+            raise TrainingError(
+                f"Ray placed no worker in {_SECONDS_TO_PLACE} s. Each needs {cpus} CPU(s) and "
+                f"{gpus} GPU(s) free on one node. Free some, or set search.workers=0."
+            )
         yield run_all
     finally:
         for worker in [*idle, *(worker for worker, _ in busy.values())]:
             ray.kill(worker)
         if started:
             ray.shutdown()
+        stack.close()
+
+
+def placement(nodes: list[dict[str, float]], wanted: int) -> tuple[int, int, int]:
+    """How many workers the nodes can hold, and the most CPUs and the GPUs that each can have."""
+    gpus = int(any(node.get("GPU", 0) >= 1 for node in nodes))
+
+    def room(cpus: int) -> int:
+        each = (min(n.get("CPU", 0) // cpus, n.get("GPU", 0) if gpus else wanted) for n in nodes)
+        return int(sum(each))
+
+    if not (count := min(wanted, room(1))):
+        raise TrainingError("No node of the Ray cluster has a CPU for a worker.")
+    most = int(max(node.get("CPU", 0) for node in nodes))
+    return count, max(cpus for cpus in range(1, most + 1) if room(cpus) >= count), gpus
+
+
+def _start(ray: Any, home: str) -> None:
+    """Without this file in its home, a cluster asks the clouds' metadata servers where it is."""
+    Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+    usual = (
+        {"env_vars": {"HOME": str(Path.home())}}
+        if os.environ.get("RAY_ADDRESS", "local") == "local"
+        else None
+    )
+    with environment(HOME=home, RAY_USAGE_STATS_ENABLED="0") if usual else contextlib.nullcontext():
+        ray.init(
+            logging_level=logging.ERROR,
+            log_to_driver=False,
+            include_dashboard=False,
+            runtime_env=usual,
+        )

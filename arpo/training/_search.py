@@ -1,159 +1,210 @@
-"""The trials of a run, and the choice among them."""
+"""`StrategySearch`: trainings with many strategies, and the choice among them."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+import os
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
-from arpo.errors import InputError, TrainingError, notify
-from arpo.runs._folder import FULL, SHORT, TRIALS, RunFolder, trial_file
-from arpo.search import Choice, Float, Study, Trial
-from arpo.training._runner import Outcome, Request, Results
-from arpo.training._strategies import OBJECTIVES, Plan
+from arpo._component import Component
+from arpo.errors import ConfigError, RunError, notify, require, unknown
+from arpo.optim import ProcessGroup
+from arpo.perturb import Operator, by_name
+from arpo.runs import METRICS, TRIALS, Checkpoint, RunFolder
+from arpo.search import Acquisition, Study, acquisitions
+from arpo.training._ray import ray_workers, require_ray
+from arpo.training._strategies import OBJECTIVES, Outcome, Plan, strategy_space, usable_operators
+from arpo.training._study import RunAll, StrategyStudy
+from arpo.training._trainer import Folder, Trainer
+from arpo.training._trials import LOSS_RANGES, Request, Results, TrialRunner, loss_settings
+from arpo.training._warmup import SharedWarmup
 
-RunAll = Callable[[Iterable[Request]], Results]
-_OPENING_TRIALS = 2  # the default strategy, and no perturbation
 
+class StrategySearch(Component):
+    """Searches for the operators, their strengths, alpha and the gate's threshold.
 
-@dataclass
-class Search:
-    """Saves each trial as it ends, and picks up after the last one that was saved.
+    It weighs accuracy, robustness and cost on the validation rows. The first trials are the
+    trainer's own strategy, and no perturbation.
 
-    Attributes:
-        first: The plans to try first: the default, no perturbation, and then any others.
-        share: Below 1, trials are short, and only the best `finalists` are then trained in full.
-        weights: For choosing from the front. Without any, its knee is chosen.
+    Args:
+        trainer: An untrained one. Every trial is a copy of it, and it ends with the chosen model.
+        trials: How many.
+        operators: More to switch on and off, beside those of the trainer's strategy.
+        initial: Trials before the first surrogate model is fitted.
+        acquisition: A name in `arpo.search.acquisitions`, or a built one.
+        prefer: Weights on the objectives. Without any, the knee of the front is chosen.
         limits: The worst acceptable value of any objective.
+        fidelity: A trial's share of the steps after its gate opens.
+        finalists: The best short trials, which are then trained in full.
+        fork: Trains the steps before the gate opens once. Short trials need it.
+        losses: Also searches the settings of the trainer's `disentanglement`. Then none can fork.
+        warm_start: A finished run, whose best strategies are tried early.
+        workers: Trials that run at once on Ray. 0 needs no Ray.
+
+    Example:
+        >>> trainer = Trainer(model, corpus, TrainingArguments(steps=3))
+        >>> search = StrategySearch(trainer, 2, operators=[operators.create("pgd")])
+        >>> search.run()
+        >>> len(trainer.evaluate(probes=False)["search"]["trials"])
+        2
     """
 
-    folder: RunFolder
-    space: dict[str, Float | Choice]
-    build_study: Callable[[Mapping[str, Float | Choice]], Study]
-    first: Sequence[Plan]
-    trials: int
-    share: float
-    finalists: int
-    weights: Mapping[str, float]
-    limits: Mapping[str, float]
+    _inputs = ("trainer", "workers")
 
-    def __post_init__(self) -> None:
-        self._open_study()
+    def __init__(
+        self,
+        trainer: Trainer,
+        trials: int,
+        *,
+        operators: Iterable[Operator] | Mapping[str, Operator] = (),
+        initial: int = 5,
+        acquisition: str | Acquisition = "qlognehvi",
+        prefer: Mapping[str, float] | None = None,
+        limits: Mapping[str, float] | None = None,
+        fidelity: float = 0.15,
+        finalists: int = 3,
+        fork: bool = True,
+        losses: bool = False,
+        warm_start: str | os.PathLike[str] | None = None,
+        workers: int = 0,
+    ) -> None:
+        require(min(trials, finalists) >= 1, "trials and finalists must be at least 1.")
+        require(0 < fidelity <= 1, f"fidelity must be above 0 and at most 1, got {fidelity}.")
+        require(bool(trainer.disentanglement) or not losses, "losses=True needs a disentanglement.")
+        check_search(acquisition, prefer or {}, limits or {}, workers)
+        self.trainer, self.trials, self._workers = trainer, trials, workers
+        more = usable_operators(by_name(operators), trainer.corpora)
+        self._operators = more | trainer.strategy.operators
+        self._forks = trials > 1 and fork and not losses
+        self._choosing = fidelity if self._forks else 1.0, finalists, prefer or {}, limits or {}
+        self._study_options = {"acquisition": acquisition, "initial": initial}
 
-    def run(self, run_all: RunAll) -> None:
-        for count in (min(_OPENING_TRIALS, self.trials), self.trials):
-            for request, result in run_all(self._requests_up_to(count)):
-                self._keep(request, result)
-                if isinstance(result, Outcome):
-                    self.study.tell(self.study.trials[request.number], result.history["scores"])
-                else:
-                    self.study.tell(self.study.trials[request.number], error=result)
-                self.folder.write_json(TRIALS, self.study.state_dict())
-            self._open_study()
-        if not self.study.pareto_front():
-            raise TrainingError(f"Every trial failed. The last: {self.study.trials[-1].error}")
-        for request, result in run_all(self._final_requests()):
-            self._keep(request, result)
-        if not self._full_scores():
-            raise TrainingError("Every finalist failed in its full training.")
-
-    def choose(self) -> int:
-        """The best trial that was trained in full. A lucky score is shrunk towards the model's."""
-        pooled, numbers = self._pooled(self._full_scores())
-        return numbers[self._best(pooled, list(numbers)).number]
-
-    def summary(self) -> dict[str, Any]:
-        """What a report shows of the search."""
-        full = self._full_scores()
-        pooled, numbers = self._pooled(full)
-        expected = {numbers[n]: values for n, values in pooled.posterior().items() if n in numbers}
-        names = (trial_file(t.number, kind) for t in self.study.trials for kind in (FULL, SHORT))
-        return {
-            "trials": [
-                {
-                    "number": trial.number,
-                    "strategy": asdict(Plan.from_params(trial.params)),
-                    "scores": trial.values,
-                    "full_scores": full.get(trial.number),
-                    "expected": expected.get(trial.number),
-                    "error": trial.error,
-                }
-                for trial in self.study.trials
-            ],
-            "front": [trial.number for trial in self.study.pareto_front()],
-            "hypervolumes": self.study.hypervolumes(),
-            "effects": self.study.effects(),
-            "work": sum(
-                self.folder.read_json(name)["work"] for name in names if self.folder.has(name)
-            ),
+        own = {
+            name: op for name, op in self._operators.items() if name in trainer.strategy.operators
         }
-
-    def _open_study(self) -> None:
-        """Once the clean training is known, theta stops where the gate would stay shut."""
-        trials = self.folder.read_json(TRIALS)["trials"] if self.folder.has(TRIALS) else []
-        names = (trial_file(number, FULL) for number in range(_OPENING_TRIALS))
-        known = (self.folder.read_json(n)["highest_theta"] for n in names if self.folder.has(n))
-        if highest := [theta for theta in known if theta is not None]:
-            tried = [self.first[0].theta, *(trial["params"]["theta"] for trial in trials)]
-            self.space = self.space | {"theta": Float(0, max(0.01, *highest, *filter(None, tried)))}
-        self.study = self.build_study(self.space)
-        self.study.load_state_dict({"trials": trials, "queue": []})
-        for plan in self.first:
-            with contextlib.suppress(InputError):  # an earlier run's, and outside this space
-                self.study.enqueue(plan.as_params(self.space))
-
-    def _requests_up_to(self, count: int) -> Iterator[Request]:
-        share = self.share if self.trials > self.finalists + 1 else 1.0
-        for trial in [trial for trial in self.study.trials if trial.pending]:
-            yield self._request(trial, share)
-        while len(self.study.trials) < count:
-            yield self._request(self.study.ask(), share)
-
-    def _final_requests(self) -> list[Request]:
-        full = self._full_scores()
-        if all(trial.number in full for trial in self.study.trials if trial.values):
-            return []
-        ranked = [self._best(self.study, None), *self.study.shortlist(self.finalists + 1)]
-        # One that never perturbed is trained in full already, and takes no finalist's place.
-        short = {t.number: t for t in ranked if self.folder.has(trial_file(t.number, SHORT))}
-        return [
-            self._request(trial, 1.0, ", in full")
-            for number, trial in list(short.items())[: self.finalists]
-            if number not in full
+        default = Plan.of(trainer.strategy, trainer.args.alpha, trainer.gate)
+        default = replace(
+            default,
+            operators={name: op.strength for name, op in own.items()},
+            settings=loss_settings(trainer) if losses else {},
+        )
+        earlier = [
+            replace(plan, settings=default.settings | plan.settings)
+            for plan in _earlier_plans(warm_start)[: trials // 3]
         ]
+        self._first = [default, default.without_operators(), *earlier]
 
-    def _best(self, study: Study, among: list[int] | None) -> Trial:
-        try:
-            return study.best(self.weights, limits=self.limits, posterior=True, among=among)
-        except InputError:
-            notify(f"No trial is within search.limits, {dict(self.limits)}, so they are ignored.")
-            return study.best(self.weights, posterior=True, among=among)
+    def run(self, folder: Folder | None = None, *, choose: int | None = None) -> None:
+        """Runs the trainer's stages, with the search in place of its one tuning.
 
-    def _pooled(self, full: Mapping[int, Mapping[str, float]]) -> tuple[Study, dict[int, int]]:
-        """A study of the short and the full scores, and the trial behind each of its full ones."""
-        pooled = Study({**self.space, "full": Choice([False, True])}, OBJECTIVES, self.study.seed)
-        for trial in self.study.trials:
-            if trial.values and self.folder.has(trial_file(trial.number, SHORT)):
-                pooled.add(trial.params | {"full": False}, trial.values)
-        numbers = {
-            pooled.add(self.study.trials[number].params | {"full": True}, scores).number: number
-            for number, scores in full.items()
-        }
-        return pooled, numbers
+        Args:
+            folder: Each trial is saved there as it ends, and the same call resumes.
+            choose: The trial to end with, counted from 1, in place of the search's own choice.
+        """
+        trainer = self.trainer
+        if not (trainer._steps and (self._operators or self._first[0].settings)):
+            notify("With no steps or no operator there is no strategy to search for.")
+            trainer.train(folder)
+            return
+        with contextlib.ExitStack() as stack:
+            folder = folder or stack.enter_context(tempfile.TemporaryDirectory())
+            stack.enter_context(trainer._working_in(folder, search=self))
+            trainer._prepare()
+            runner = TrialRunner(trainer, self._operators, self._forks)
+            if not trainer.folder:
+                runner.follow()
+                return
+            study = self._open_study(trainer.folder)
+            if choose is None:
+                with self._running(runner) as run_all:
+                    study.run(run_all)
+            ProcessGroup().broadcast(None)
+            Checkpoint(trainer.folder, "").clear()
+            SharedWarmup.remove_from(trainer.folder)
+            number = study.choose() if choose is None else choose - 1
+            outcome = stored_outcome(trainer.folder, number)
+            if (plan := Plan(**outcome.record["strategy"])).settings:
+                trainer.model = runner.trainer_for(plan).model  # its prefix is split elsewhere
+            trainer._choice = {"trial": number, "trials": self.trials, "search": study.summary()}
+            trainer._finish(outcome)
 
-    def _full_scores(self) -> dict[int, dict[str, float]]:
-        names = {t.number: trial_file(t.number, FULL) for t in self.study.trials if t.values}
-        return {
-            n: self.folder.read_json(name)["scores"]
-            for n, name in names.items()
-            if self.folder.has(name)
-        }
+    def _open_study(self, folder: RunFolder) -> StrategyStudy:
+        names, began_with = list(self._operators), folder.manifest().get("operators")
+        if folder.has(TRIALS) and sorted(began_with or names) != sorted(names):
+            raise RunError(
+                f"{folder.path} began with the operators {began_with}, but {names} can run now. "
+                "Resume where the same extras are installed, or choose another folder."
+            )
+        if began_with is None:
+            folder.update_manifest({"operators": names})
+        default, slot = self._first[0], 1 / (self.trainer.model.tuning.length or 20)
+        ranges = {name: LOSS_RANGES[name] for name in default.settings}
+        if ranges:  # each part of the prefix needs a slot
+            ranges["invariant_share"] = min(max(0.1, slot), 0.49), max(min(0.9, 1 - slot), 0.51)
+        strengths = {name: own.max_strength for name, own in self._operators.items()}
+        options: dict[str, Any] = self._study_options | {"seed": self.trainer.args.seed}
+        return StrategyStudy(
+            folder,
+            strategy_space(strengths, ranges, default),
+            lambda space: Study(space, OBJECTIVES, **options),
+            *(self._first, self.trials, *self._choosing),
+        )
 
-    def _request(self, trial: Trial, share: float, note: str = "") -> Request:
-        stage = f"Trial {trial.number + 1} of {self.trials}{note}"
-        return Request(trial.number, Plan.from_params(trial.params), share, stage)
+    @contextlib.contextmanager
+    def _running(self, runner: TrialRunner) -> Iterator[RunAll]:
+        trainer = self.trainer
+        here = contextlib.nullcontext(runner.run_all)
+        with ray_workers(runner, self._workers) if self._workers else here as run_all:
 
-    def _keep(self, request: Request, result: Outcome | Exception) -> None:
-        if isinstance(result, Outcome):
-            result.save(self.folder, request.number)
-        else:
-            notify(f"{request.stage} failed: {result}")
+            def logged(requests: Iterable[Request]) -> Results:
+                for request, result in run_all(requests):
+                    if isinstance(result, Outcome):
+                        for step, terms in enumerate(
+                            result.record["steps"] if self._workers else ()
+                        ):
+                            trainer.log(request.name, terms, step)
+                        trainer.log("trials", result.record["scores"], request.number)
+                    yield request, result
+                    trainer.progress(request.name, trainer._steps, trainer._steps)
+
+            yield logged
+
+
+def check_search(
+    acquisition: Any, prefer: Iterable[str], limits: Iterable[str], workers: int
+) -> None:
+    if isinstance(acquisition, str):
+        acquisitions.get(acquisition)
+    for key, names in (("prefer", prefer), ("limits", limits)):
+        for name in names:
+            if name not in OBJECTIVES:
+                raise ConfigError(unknown(f"objective in search.{key}", name, OBJECTIVES))
+    if workers and ProcessGroup().size > 1:
+        raise ConfigError("Use search.workers or `accelerate launch`, but not both.")
+    if workers:
+        require_ray()
+
+
+def stored_outcome(folder: RunFolder, number: int) -> Outcome:
+    if not (outcome := Outcome.read(folder, number)):
+        paths = folder.path.glob("trials/[0-9]*.safetensors")
+        saved = sorted(int(path.stem) + 1 for path in paths if int(path.stem) != number)
+        raise RunError(
+            f"{folder.path} has no model from trial {number + 1}. Trained in full: {saved}."
+        )
+    return outcome
+
+
+def _earlier_plans(run: str | os.PathLike[str] | None) -> list[Plan]:
+    """The strategy that a finished run chose, and then the rest of its front."""
+    if run is None:
+        return []
+    folder = RunFolder(run)
+    folder.manifest()
+    if not folder.has(METRICS):
+        raise RunError(f"search.warm_start: {folder.path} is not finished.")
+    metrics = folder.read_json(METRICS)
+    search = metrics.get("search") or {"front": []}
+    records = [metrics, *(search["trials"][number] for number in search["front"])]
+    return [Plan(**record["strategy"]) for record in records]

@@ -1,9 +1,16 @@
-"""A strategy as a point of the search space (Eq. 11)."""
+"""A strategy as a point of the search space, and what training with it gives."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
+from torch import Tensor
+
+from arpo.data import Corpus
+from arpo.errors import notify
+from arpo.gate import Gate
+from arpo.perturb import Operator, Strategy
+from arpo.runs import FULL, SHORT, RunFolder, trial_file
 from arpo.search import Choice, Float
 
 OBJECTIVES = {"accuracy": "max", "robustness": "max", "cost": "min"}
@@ -18,6 +25,11 @@ class Plan:
     alpha: float
     theta: float | None  # None where the gate has no threshold
     settings: dict[str, float] = field(default_factory=dict)  # those that matter from step 0
+
+    @classmethod
+    def of(cls, strategy: Strategy, alpha: float, gate: Gate) -> "Plan":
+        strengths = {name: own.strength for name, own in strategy.operators.items()}
+        return cls(strengths, alpha, getattr(gate, "threshold", None))
 
     def without_operators(self) -> "Plan":
         return replace(self, operators={})
@@ -39,6 +51,35 @@ class Plan:
             k.removeprefix(_SETTING): v for k, v in params.items() if k.startswith(_SETTING)
         }
         return cls(strengths, params["alpha"], params.get("theta"), settings)
+
+
+class Outcome(NamedTuple):
+    """A finished tuning: its steps, scores and work as JSON, and the weights that it kept."""
+
+    record: dict[str, Any]
+    weights: dict[str, Tensor]
+
+    def write(self, folder: RunFolder, trial: int) -> None:
+        """A short trial's weights are of no use. The record comes last, and marks it as done."""
+        if not self.record["short"]:
+            folder.write_weights(trial_file(trial, "safetensors"), self.weights)
+        folder.write_json(trial_file(trial, SHORT if self.record["short"] else FULL), self.record)
+
+    @classmethod
+    def read(cls, folder: RunFolder, trial: int) -> "Outcome | None":
+        names = trial_file(trial, FULL), trial_file(trial, "safetensors")
+        if not all(map(folder.reads, names)):
+            return None
+        return cls(folder.read_json(names[0]), folder.read_weights(names[1]))
+
+
+def usable_operators(
+    operators: Mapping[str, Operator], corpora: Mapping[str, Corpus]
+) -> dict[str, Operator]:
+    one_domain = all(len({row.domain for row in own.train}) < 2 for own in corpora.values())
+    if idle := [name for name, own in operators.items() if own.cross_domain and one_domain]:
+        notify(f"Left out the operator(s) {', '.join(idle)}. The source has only one domain.")
+    return {name: own for name, own in operators.items() if name not in idle}
 
 
 def strategy_space(

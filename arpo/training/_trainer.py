@@ -1,218 +1,349 @@
-"""The loop. Its whole state can be saved, and a training that resumes from it is unchanged."""
+"""`Trainer`: the stages, the tuning between them, and the folder that lets it resume."""
 
-import copy
-import itertools
-import math
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
-from statistics import fmean
-from typing import Any, NamedTuple
+import contextlib
+import dataclasses
+import logging
+import os
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import torch
-from torch import Tensor
 
-from arpo.data._sampler import batches
-from arpo.errors import TrainingError, notify
-from arpo.evaluation._scores import validation_merit
-from arpo.gate import Gate
-from arpo.models._prompted import PromptedModel
-from arpo.training._best import BestState
-from arpo.training._objective import Objective, Terms
-from arpo.training._team import Team
-from arpo.training._updates import Schedule, Updates
-from arpo.types import Example
+from arpo._component import describe
+from arpo.data import Corpus
+from arpo.errors import ConfigError, notify, require
+from arpo.evaluation import Predictor, Scoring
+from arpo.gate import DynamicGate, Gate
+from arpo.inference import save_model
+from arpo.losses import Disentanglement
+from arpo.models import PromptedModel, by_task
+from arpo.optim import ProcessGroup
+from arpo.perturb import Strategy
+from arpo.report import write_report
+from arpo.runs import FULL, MANIFEST, METRICS, REPORT, Checkpoint, RunFolder, trial_file
+from arpo.training._arguments import TrainingArguments, default_steps
+from arpo.training._callbacks import Callback
+from arpo.training._metrics import run_metrics
+from arpo.training._stages.base import Records, Stage
+from arpo.training._stages.calibration import Calibration
+from arpo.training._stages.head import ClosedFormHead, SelfTraining
+from arpo.training._stages.respelling import Respelling
+from arpo.training._steps import TrainingSteps
+from arpo.training._strategies import Outcome, Plan, usable_operators
 
-_MOST_BAD_STEPS = 10
-_MOST_SIGNAL_COORDINATES = 4096
-
-
-class Signal(NamedTuple):
-    """What the gate hears of one step."""
-
-    loss: float
-    gradient: Tensor
-    task: str
-
-
-@dataclass
-class _Record:
-    steps: list[dict[str, float]] = field(default_factory=list)
-    faults: list[tuple[int, str]] = field(default_factory=list)  # each bad step, and its term
-    clean_tokens: float = 0.0
-    perturbed_tokens: float = 0.0
-    # In a short trial, the steps from `start` on stand for all those from `opening` on.
-    opening: int = 0
-    start: int = 0
+Folder = str | os.PathLike[str]
+_FEWEST_ROWS_FOR_TERMS = 4
 
 
-class Trainer:
-    """Takes the tasks in turn, a step each.
+class Trainer(TrainingSteps):
+    """Trains a `PromptedModel` in place.
+
+    Under `accelerate launch`, every process makes the same calls, and the first writes the files.
 
     Args:
-        objectives: By the name of their task.
-        alpha: The weight of the perturbed terms.
-        keep_best: Ends at the state that did best on the validation rows, which may be the start.
+        model: From `PromptedModel.from_pretrained`.
+        corpus: From `read_corpus`, or for several tasks a dict with the model's names.
+        args: The steps, the batch size, the learning rate and so on.
+        strategy: The perturbations. None trains on clean rows alone.
+        gate: Says when they are on. The default is `DynamicGate(threshold=0.1, window=10)`.
+        disentanglement: Terms on the DI and DS features, in every step. Its sizes are filled in.
+        stages: Run in this order, before the tuning or after it. The default is `ClosedFormHead`,
+            `SelfTraining`, `Respelling` and `Calibration`.
+        callbacks: They watch.
+
+    Attributes:
+        history: Each step's terms, and the gate's weight.
+        stage_records: What each stage chose, by task and then by stage.
+
+    Example:
+        >>> corpus = read_corpus(["books.tsv", "dvd.tsv"], "kitchen.tsv")
+        >>> model = PromptedModel.from_pretrained("intfloat/e5-small-v2", corpus)
+        >>> strategy = Strategy([operators.create("fgsm", strength=0.1, norm="l2")])
+        >>> trainer = Trainer(model, corpus, TrainingArguments(steps=3), strategy=strategy)
+        >>> trainer.train()
+        >>> trainer.save("runs/mine", trainer.evaluate())
+        >>> arpo.load("runs/mine").labels
+        ['Bad', 'Good']
     """
 
     def __init__(
         self,
         model: PromptedModel,
-        objectives: Mapping[str, Objective],
-        schedule: Schedule,
-        updates: Updates,
-        gate: Gate,
-        alpha: float,
-        team: Team,
+        corpus: Corpus | Mapping[str, Corpus],
+        args: TrainingArguments | None = None,
         *,
-        keep_best: bool = False,
+        strategy: Strategy | None = None,
+        gate: Gate | None = None,
+        disentanglement: Disentanglement | None = None,
+        stages: Sequence[Stage] | None = None,
+        callbacks: Sequence[Callback] = (),
     ) -> None:
-        self.model, self.objectives, self.schedule = model, dict(objectives), schedule
-        self.gate, self.alpha, self._updates, self._team = gate, alpha, updates, team
-        self.perturbs = bool(alpha) and any(len(own.strategy) for own in objectives.values())
-        self.record = _Record()
-        self._lessons = self._lesson_stream()
-        self._best = BestState(model, self._validate, schedule.steps) if keep_best else None
-        for name, own in objectives.items():
-            untrained = own.predictor.task.untrained_loss
-            if untrained and model.readout(own.predictor.head):
-                gate.start_from(untrained, task=name)
+        self.model, self.corpora = model, by_task(corpus)
+        self.args = args = args or TrainingArguments()
+        operators = usable_operators(strategy.operators if strategy else {}, self.corpora)
+        self.strategy, self.disentanglement = Strategy(operators), disentanglement
+        # The gate's own threshold of 0.3 is never reached on a hard task.
+        self.gate = gate or DynamicGate(threshold=0.1, window=10)
+        usual = ClosedFormHead(), SelfTraining(), Respelling(), Calibration()
+        self.stages = list(usual if stages is None else stages)
+        self.callbacks = [] if ProcessGroup().rank else list(callbacks)
+        self.stage_records: dict[str, Records] = {name: {} for name in self.corpora}
+        self.folder: RunFolder | None = None  # while it works in one, in the first process
+
+        from_scratch, size = (
+            len(model.readouts) < len(model.tasks),
+            args.batch_size * args.accumulate,
+        )
+        steps = default_steps(self.corpora.values(), size, from_scratch=from_scratch)
+        self._steps = steps if args.steps is None else args.steps
+        self._outcome: dict[str, Any] | None = None
+        self._choice: dict[str, Any] = {"trial": 0, "trials": 1, "search": None}
+        self._predictors: dict[str, Predictor] = {}
+        self._untuned_model: PromptedModel | None = None
+        self._check()
+        if disentanglement:
+            model.split_features()
+        if args.checkpointing:
+            model.recompute_layers()
+        for name in model.tasks_with_readouts:
+            self.gate.start_from(model.tasks[name].untrained_loss or 0.0, task=name)
+        for stage in self.stages:
+            stage.setup(self)
+        self._reset()
+
+    def train(self, folder: Folder | None = None) -> None:
+        """Runs the stages and the tuning.
+
+        Args:
+            folder: The work is saved there as it goes, and the same call resumes it. A folder that
+                holds a training with other settings or data is refused.
+        """
+        with self._working_in(folder):
+            self._prepare()
+            stored = ProcessGroup().broadcast(self.folder and Outcome.read(self.folder, 0))
+            checkpoint = Checkpoint(self.folder, "0 1.0", self.args.save_every)
+            if stored:
+                outcome = Outcome(*stored)
+            else:
+                self._resume(checkpoint)
+                outcome = self._tune("Training", checkpoint)
+                if self.folder:
+                    outcome.write(self.folder, 0)
+            checkpoint.clear()
+            self._finish(outcome)
+
+    def evaluate(
+        self,
+        scoring: Scoring | None = None,
+        *,
+        attack_sources: bool = True,
+        probes: bool = True,
+        baseline: bool = True,
+    ) -> dict[str, Any]:
+        """What a run's metrics.json holds: each domain's scores, and how the model came about.
+
+        Args:
+            scoring: For the targets. By default 60 rows of each face the text suite.
+            attack_sources: Whether the sources' held-out rows face the suite too.
+            probes: Whether the features are probed and projected.
+            baseline: Whether a closed-form head on the frozen backbone is scored too.
+        """
+        require(self._outcome is not None, "There is nothing to evaluate yet. Call train() first.")
+        scoring = scoring or Scoring(suite_rows=60, seed=self.args.seed)
+        return run_metrics(self, scoring, attack_sources, probes, baseline)
+
+    def save(self, folder: Folder, metrics: Mapping[str, Any] | None = None) -> None:
+        """Writes a run that `arpo.load` opens. With `metrics` from `evaluate`, it has a report."""
+        with self._working_in(folder):
+            if opened := self.folder:
+                # Without its metrics a run is unfinished, so they never describe another model.
+                opened.remove(METRICS, REPORT)
+                if self._outcome and not opened.has(
+                    name := trial_file(self._choice["trial"], FULL)
+                ):
+                    opened.write_json(name, self._outcome)
+                save_model(self.model, opened)
+                if metrics:
+                    opened.write_json(METRICS, metrics)
+                    write_report(opened)
+
+    def predictor(self, task: str) -> Predictor:
+        """For a stage. It runs the backbone once for each text, so only the head may change."""
+        if task not in self._predictors:
+            own, model = Predictor.of(self.model, task), self.model
+            # Until it is tuned, it may read texts just as the frozen model does.
+            same = task in model.tasks_with_readouts and not (model.tuning.length or model.is_split)
+            if same:
+                rows, frozen = self.corpora[task].train[:2], Predictor.of(self._untuned, task)
+                same = torch.equal(own.features(rows)["head"], frozen.features(rows)["head"])
+            self._predictors[task] = own.remembering(
+                model.backbone.untuned_states if same else None
+            )
+        return dataclasses.replace(
+            self._predictors[task], respeller=self.model.respellers.get(task)
+        )
+
+    def progress(self, stage: str, done: int, total: int) -> None:
+        """Tells the callbacks how far the work is."""
+        for callback in self.callbacks:
+            callback.on_progress(stage, done, total)
+
+    def log(self, group: str, values: Mapping[str, Any], step: int) -> None:
+        """Passes figures to the callbacks."""
+        for callback in self.callbacks:
+            callback.on_log(group, values, step)
 
     @property
-    def step(self) -> int:
-        """How many steps are done."""
-        return len(self.record.steps)
+    def _untuned(self) -> PromptedModel:
+        if self._untuned_model is None:
+            changes: dict[str, Any] = {"tuning": "none", "tuning_options": {}}
+            self._untuned_model = self.model.untrained(**changes, closed_form_head=True)
+        return self._untuned_model
 
-    def train(self, on_step: Callable[[], None] = lambda: None) -> dict[str, Any]:
-        """Runs to the end. Returns each step's terms, the gate's events, and the relative cost."""
-        while self.step < self.schedule.steps:
-            self.advance()
-            on_step()
-        record = self.record
-        for name, count in Counter(name for _, name in record.faults).items():
-            notify(f"Skipped {count} step(s) in which the {name} term was not finite.")
-        tokens = self._team.mean({"clean": record.clean_tokens, "more": record.perturbed_tokens})
+    def _check(self) -> None:
+        model, tasks = self.model, self.model.tasks
+        require(list(self.corpora) == list(tasks), f"Pass a corpus for each of {list(tasks)}.")
+        ProcessGroup().require_even_shares(self.args.batch_size)
+        for name, corpus in self.corpora.items():
+            require(
+                corpus.labels == list(tasks[name].labels) or not tasks[name].labels,
+                f"The model has the labels {tasks[name].labels}, and the corpus {corpus.labels}.",
+            )
+        tuned = len(model.trained_parameters()) > len(model.head_parameters)
+        if not (tuned or model.readouts or (self._steps and model.head_parameters)):
+            raise ConfigError(
+                "Nothing would be learnt. Only classification with no label words, and regression, "
+                "have a closed-form head (head.closed_form). Choose another method, such as lora."
+            )
+        if self.disentanglement and self.args.batch_size < _FEWEST_ROWS_FOR_TERMS:
+            raise ConfigError(
+                "The disentanglement terms compare rows, so train.batch_size must be "
+                f"{_FEWEST_ROWS_FOR_TERMS} or more, got {self.args.batch_size}."
+            )
+
+    @contextlib.contextmanager
+    def _working_in(self, path: Folder | None, **more_settings: Any) -> Iterator[None]:
+        if path is None or ProcessGroup().rank:
+            yield
+            return
+        folder, config = (
+            path if isinstance(path, RunFolder) else RunFolder(path),
+            self.model.get_config(),
+        )
+        with contextlib.ExitStack() as stack:
+            if not folder.is_claimed:
+                data = [own for corpus in self.corpora.values() for own in corpus.fingerprints]
+                settings = describe(self._settings(config) | more_settings)
+                stack.enter_context(folder.claimed("fit", settings, data))
+            if not folder.has(MANIFEST):
+                folder.update_manifest(config)
+            stack.callback(setattr, self, "folder", self.folder)
+            self.folder = folder
+            yield
+
+    def _settings(self, config: Mapping[str, Any]) -> dict[str, Any]:
+        """All that tells one training from another."""
+        splits = ([row.text for row in own.train] for own in self.corpora.values())
         return {
-            "cost": 1 + self._stretch() * tokens["more"] / tokens["clean"] if self.step else 1.0,
+            "made_by": "Trainer",
+            "model": {
+                key: config[key] for key in ("backbone", "tuning", "closed_form_head", "seed")
+            },
+            "tuning_options": {
+                k: v for k, v in config["tuning_options"].items() if k != "invariant_share"
+            },
+            "tasks": [(own.task, own.options, own.max_length) for own in self.model.specs.values()],
+            "split": [zlib.crc32(ascii(texts).encode()) for texts in splits],
+            "training_options": dataclasses.asdict(self.args) | {"save_every": None},
+            **{
+                key: getattr(self, key) for key in ("strategy", "gate", "disentanglement", "stages")
+            },
+        }
+
+    def _prepare(self) -> None:
+        for callback in self.callbacks:
+            callback.on_train_begin(self)
+        self.model.respellers.clear()
+        self._give_notices()
+        for stage in self.stages:
+            self._record(stage, stage.before_tuning(self))
+        if any(not own.get_parameter("weight").any() for own in self.model.readouts.values()):
+            raise ConfigError(
+                "The model has a closed-form head, and no stage has fitted it. Add "
+                "ClosedFormHead() to the stages, or build the model with closed_form_head=False."
+            )
+        self.model.tokens_seen = 0.0
+        self._reset()
+
+    def _tune(self, name: str, checkpoint: Checkpoint) -> Outcome:
+        """Takes the steps that remain. `name` is the training's, for progress and logs."""
+        logged, counts = 0, self._counts
+        if self.step and name == "Training":
+            logging.getLogger("arpo").info(f"Resuming at step {self.step + 1} of {self._steps}.")
+
+        def on_step() -> None:
+            nonlocal logged
+            self.progress(name, self.step, self._steps)
+            for step in range(logged, self.step):  # a forked trial brings many at once
+                self.log(name, self.history[step], step)
+            logged = self.step
+            for callback in self.callbacks:
+                callback.on_step_end(self)
+
+        self._run(self._steps, checkpoint, on_step)
+        processes, own = ProcessGroup(), [counts.clean_tokens, counts.perturbed_tokens]
+        clean, more = processes.mean(torch.tensor(own, dtype=torch.float64)).tolist()
+        cost = 1 + self._stretch() * more / clean if self.step else 1.0
+        record = {
+            "cost": cost,
             "kept": self._best.restore() if self._best and self.step else None,
             "gate": [event._asdict() for event in self.gate.events],
-            "steps": record.steps,
+            "steps": self.history,
+            "strategy": dataclasses.asdict(Plan.of(self.strategy, self.args.alpha, self.gate)),
+            "scores": {"cost": cost},
+            "short": counts.start > 0,
+            "work": self.model.tokens_seen,
+            "training_tokens": processes.size * (clean + more),
         }
+        return Outcome(record, self.model.trained_weights())
 
-    def hear(self, signal: Signal) -> float:
-        """The gate's weight."""
-        if not self.perturbs:
-            return 0.0
-        return self.gate.update(signal.loss, signal.gradient, task=signal.task)
+    def _after_update(self) -> None:
+        for stage in self.stages:
+            stage.after_step(self)
 
-    @torch.enable_grad()
-    def advance(self) -> Signal:
-        if self._best:
-            self._best.check(self.step)
-        name, parts = next(self._lessons)
-        objective, record, values = self.objectives[name], self.record, dict[str, float]()
+    def _finish(self, outcome: Outcome) -> None:
+        self.model.load_trained_weights(outcome.weights)
+        self.model.respellers.clear()
+        self._outcome, self.history = outcome.record, outcome.record["steps"]
+        if self.history:
+            self._predictors.clear()
+        for stage in () if ProcessGroup().rank else self.stages:
+            self._record(stage, stage.after_tuning(self))
+        for callback in self.callbacks:
+            callback.on_train_end(self)
 
-        def backward(terms: Terms, weight: float) -> None:
-            self._updates.backward(weight / len(parts) * torch.stack(list(terms.values())).sum())
-            for key, term in terms.items():
-                values[key] = values.get(key, 0.0) + float(term.detach()) / len(parts)
+    def _record(self, stage: Stage, records: Records) -> None:
+        for task, record in records.items():
+            self.stage_records[task][stage.name] = record
 
-        before, passes = self.model.tokens_seen, []
-        for rows, unlabelled in parts:
-            terms, clean = objective.clean(rows, unlabelled, self.schedule.ramp_factor(self.step))
-            backward(terms, 1.0)
-            passes.append(clean)
-        record.clean_tokens += self.model.tokens_seen - before
-
-        signal = Signal(values["task"], self._gradient_sample(), name)
-        before, weight = self.model.tokens_seen, self.hear(signal)
-        for index, clean in enumerate(passes if weight else ()):
-            seed = hash((self.schedule.seed, self.step, index, self._team.rank)) % 2**31
-            scale = self._updates.loss_scale / len(parts)
-            backward(objective.perturbed(clean, seed, scale), weight * self.alpha)
-        record.perturbed_tokens += self.model.tokens_seen - before
-        self._update(self._team.mean(values) | {"gate": weight})
-        if self._best:
-            self._best.check(self.step)
-        return signal
-
-    def state_dict(self) -> dict[str, Any]:
-        terms = {name: own.disentanglement for name, own in self.objectives.items()}
-        return {
-            "record": {name: copy.copy(value) for name, value in vars(self.record).items()},
-            "weights": self.model.trained_weights(),
-            "updates": copy.deepcopy(self._updates.state_dict()),
-            "terms": {name: copy.deepcopy(own.state_dict()) for name, own in terms.items() if own},
-            "gate": self.gate.state_dict(),
-            "best": self._best and self._best.state,
-        }
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        state = copy.deepcopy(state)
-        self.record = _Record(**state["record"])
-        self.model.load_trained_weights(state["weights"])
-        self._updates.load_state_dict(state["updates"])
-        for name, own in self.objectives.items():
-            if own.disentanglement:
-                own.disentanglement.load_state_dict(state["terms"][name])
-        if self._best:
-            self._best.state = state["best"]
-        if "gate" in state:
-            self.gate.load_state_dict(state["gate"])
-        self._lessons = itertools.islice(self._lesson_stream(), self.step, None)
-
-    def _validate(self) -> float:
-        tasks = self.objectives.values()
-        return fmean(validation_merit(own.predictor, own.corpus.validation) for own in tasks)
-
-    def _lesson_stream(self) -> Iterator[tuple[str, list[tuple[list[Example], list[Example]]]]]:
-        """Each step's task, and this process's labelled and unlabelled rows for each batch."""
-        schedule, team = self.schedule, self._team
-
-        def shares(rows: list[Example], size: int, by_label: bool) -> Iterator[list[Example]]:
-            stream = batches(
-                rows, size, balanced=schedule.balanced, by_label=by_label, seed=schedule.seed
+    def _give_notices(self) -> None:
+        for name, corpus in self.corpora.items():
+            self.model.tasks[name].notify_of_cuts(
+                [*corpus.train, *corpus.validation, *corpus.target]
             )
-            return map(team.share, stream) if rows else itertools.repeat([])
-
-        streams = {
-            name: zip(
-                shares(own.corpus.train, schedule.batch_size, bool(own.corpus.labels)),
-                shares(own.corpus.unlabelled, max(team.size, schedule.batch_size // 2), False),
-                strict=True,
+            if self.disentanglement and len(corpus.domains) == 1:
+                notify(
+                    "The source has one domain, so the terms that compare domains are left out. "
+                    "data.unlabelled or data.pseudo_domains would give them more."
+                )
+            self_trains = (
+                any(stage.name == SelfTraining.name for stage in self.stages)
+                and name in self.model.tasks_with_readouts
+                and corpus.has_classes
             )
-            for name, own in self.objectives.items()
-        }
-        for name in itertools.cycle(streams):
-            yield name, list(itertools.islice(streams[name], schedule.accumulate))
-
-    def _gradient_sample(self) -> Tensor:
-        """The head's gradient, which is the task's alone, or without a head that of the tuning."""
-        weights = self.model.head_parameters, self.model.trained_parameters().values()
-        head, every = ([w.grad for w in own if w.grad is not None] for own in weights)
-        stride = math.ceil(sum(g.numel() for g in head or every) / _MOST_SIGNAL_COORDINATES)
-        sample = torch.cat([gradient.flatten()[::stride] for gradient in head or every])
-        return sample / self._updates.loss_scale
-
-    def _stretch(self) -> float:
-        """How many steps of a full trial each step since the start stands for."""
-        return (self.schedule.steps - self.record.opening) / (
-            self.schedule.steps - self.record.start
-        )
-
-    def _update(self, values: dict[str, float]) -> None:
-        record, step = self.record, self.step
-        bad = [name for name, value in values.items() if not math.isfinite(value)]
-        lr_factor = self.schedule.lr_factor(
-            record.opening + (step - record.start) * self._stretch()
-        )
-        if not self._updates.apply(lr_factor, skip=bool(bad)):
-            bad.append("gradient")
-        record.steps.append({name: round(v, 5) for name, v in values.items() if name not in bad})
-        record.faults += [(step, name) for name in bad[:1]]
-        most = min(_MOST_BAD_STEPS, math.ceil(self.schedule.steps / 2))
-        if bad and sum(step - at < most for at, _ in record.faults) == most:
-            raise TrainingError(
-                f"The {bad[0]} term was not finite for {most} steps in a row, up to "
-                f"step {step + 1}. Lower train.lr, or that term's weight."
-            )
+            if corpus.unlabelled and not (self_trains or self.disentanglement):
+                notify(
+                    "data.unlabelled is unused. It serves head.self_training, in classification "
+                    "from a closed-form head, and any term with a weight, as in loss.invariant=0.1."
+                )

@@ -8,10 +8,14 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, LeaveOneGroupOut, StratifiedKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.utils import compute_sample_weight
 
 
-def tuned_logistic_regression(features, rows):
-    """Its penalty is chosen on each source held out in turn, or with one source on four folds."""
+def tuned_logistic_regression(features, rows, by_domain=False):
+    """Its penalty is chosen on each source held out in turn, or with one source on four folds.
+
+    Every label counts alike, or with `by_domain` every pairing of a domain and a label.
+    """
     labels, domains = [row.label for row in rows], [row.domain for row in rows]
     folds = LeaveOneGroupOut() if len(set(domains)) > 1 else StratifiedKFold(4)
     model = make_pipeline(
@@ -19,12 +23,15 @@ def tuned_logistic_regression(features, rows):
     )
     grid = {"logisticregression__C": np.logspace(-5, 0, 11)}
     search = GridSearchCV(model, grid, scoring="balanced_accuracy", cv=folds)
-    return search.fit(features, labels, groups=domains).best_estimator_
+    groups = [f"{row.domain} {row.label}" if by_domain else "" for row in rows]
+    weights = {"logisticregression__sample_weight": compute_sample_weight("balanced", groups)}
+    return search.fit(features, labels, groups=domains, **weights).best_estimator_
 
 
-def logistic_regression(predictor, rows):
+def logistic_regression(predictor, rows, by_domain):
     """Makes it the head of a frozen model's `predictor`, so that it faces the same attacks."""
-    scaler, model = tuned_logistic_regression(predictor.features(rows)["head"].numpy(), rows)
+    features = predictor.features(rows)["head"].numpy()
+    scaler, model = tuned_logistic_regression(features, rows, by_domain)
     weight, bias = torch.tensor(model.coef_.T), torch.tensor(model.intercept_)
     if len(bias) == 1:
         weight, bias = torch.cat([0 * weight, weight], 1), torch.cat([0 * bias, bias])

@@ -14,7 +14,7 @@ from pathlib import Path
 from benchmarks.results.studies import ATTACKED_ROWS, ATTACKS, COMMON, ROWS
 
 FIGURES = Path(__file__).with_name("figures.json")
-_FROZEN_STATES = {}  # a process embeds each row once
+_BACKBONES = {}  # a process embeds each row once
 
 
 def stored():
@@ -34,7 +34,7 @@ def _store(name, figures):
 
 
 def _job(folder, name, setting, seed):
-    from arpo.composer._job import Job
+    from arpo.composer import Job
     from benchmarks.results.settings import SETTINGS
 
     row, data = ROWS[name], SETTINGS[setting](seed)
@@ -46,29 +46,27 @@ def _job(folder, name, setting, seed):
         config |= {ATTACKS[attack]: rows for attack in row.attacks}
         config |= {"evaluation.attacks": ["deepwordbug"]} if "deepwordbug" in row.attacks else {}
         config |= {} if "pgd" in row.attacks else {"evaluation.radii": []}
-    return Job(config | row.keys, frozen_states=_FROZEN_STATES)
+    return Job(config | row.keys, backbones=_BACKBONES)
 
 
 def _rival_metrics(name, job, seed):
     from arpo.types import no_progress
     from benchmarks.results import rivals
 
-    stages, (corpus,) = job._experiment(None, no_progress).stages, job._corpora.values()
-    (predictor,), rows = stages._frozen.values(), corpus.train + corpus.validation
+    trainer, _ = job._pipeline.build(None, no_progress)
+    corpus, predictor = trainer.corpora["main"], trainer.predictor("main")
+    rows = corpus.train + corpus.validation
     if name == "SetFit":
-        limit = predictor.task.tokeniser.max_length
-        accuracy = rivals.setfit_accuracy(
-            predictor.model.backbone, rows, corpus.target, limit, seed
-        )
+        limit, backbone = predictor.task.tokeniser.max_length, trainer.model.backbone
+        accuracy = rivals.setfit_accuracy(backbone, rows, corpus.target, limit, seed)
         scores = {"metric": "accuracy", "accuracy": accuracy, "rows": len(corpus.target)}
         return {"target": {"all": scores}}
-    rivals.logistic_regression(predictor, rows)
+    rivals.logistic_regression(predictor, rows, by_domain="balanced" in name)
     domains = {row.domain: [] for row in corpus.target}
     for row in corpus.target:
         domains[row.domain].append(row)
-    return {
-        "target": {k: job._scoring(predictor, own, no_progress, "") for k, own in domains.items()}
-    }
+    score = job._pipeline._scoring
+    return {"target": {k: score(predictor, own, no_progress, "") for k, own in domains.items()}}
 
 
 def _measure(folder, name, setting, seed):
@@ -76,13 +74,14 @@ def _measure(folder, name, setting, seed):
 
     warnings.simplefilter("ignore")
     job, began = _job(folder, name, setting, seed), time.monotonic()
-    if name in ("logistic regression", "SetFit"):
+    if name.startswith(("logistic regression", "SetFit")):
         metrics = _rival_metrics(name, job, seed)
     else:
-        if (tuned_by := ROWS[name].tuned_by) and not job._folder.has("trials/000.json"):
-            job._experiment(None, no_progress)
-            trials = Path(folder, tuned_by, setting, str(seed), "trials")
-            shutil.copytree(trials, job._folder.path / "trials", dirs_exist_ok=True)
+        if tuned_by := ROWS[name].tuned_by:
+            with job._claimed() as own:
+                job._pipeline.build(own, no_progress)
+                trials = Path(folder, tuned_by, setting, str(seed), "trials")
+                shutil.copytree(trials, own.path / "trials", dirs_exist_ok=True)
         metrics = job.fit().metrics
     figures = {name: round(value, 4) for name, value in _figures(metrics).items()}
     return figures | {"seconds": round(time.monotonic() - began)}
@@ -98,7 +97,9 @@ def _figures(metrics):
     figures |= {name: own["accuracy"] for name, own in attacks.items()}
     probes = (metrics.get("probes") or {}).get("domain", {})
     figures |= {f"{name} probe": probes[name]["mlp"] for name in probes if name != "head"}
-    return figures | ({"kept step": metrics["kept"]["step"]} if metrics.get("kept") else {})
+    return figures | (
+        {"kept": kept["step"] / (1 + kept["averaged"])} if (kept := metrics.get("kept")) else {}
+    )
 
 
 def _stop_words(folder):

@@ -39,11 +39,6 @@ def _backbone(name, **keys):
     return Row({"method": "head", "model.name": name, **keys}, _DEVELOPMENT, seeds=(0,))
 
 
-def _operators(**strengths):
-    keys = {f"strategy.operators.{name}": own for name, own in ({"fgsm": 0} | strengths).items()}
-    return Row(keys, _DEVELOPMENT, ("suite",), seeds=(0,))
-
-
 _HEAD, _PREFIX = {"method": "head"}, {"model.prefix_length": 8, "model.respell": False}
 _UNTUNED = {"train.steps": 0, "model.respell": False}
 _SENTENCES, _DEVELOPMENT = ("sentences",), ("development",)
@@ -55,28 +50,27 @@ ROWS = {
     "head": Row(_HEAD, _EVERY),
     "head, no search": Row(_HEAD | {"head.search": False}, (*TRANSFERS, *SHORTCUTS)),
     "head, DI and DS": Row(_UNTUNED, (*TRANSFERS, *SHORTCUTS)),
-    "arpo": Row({"evaluation.probes": True}, (*TRANSFERS, "genres", *SHORTCUTS), tuple(ATTACKS)),
+    "arpo": Row({"evaluation.probes": True}, TRANSFERS, tuple(ATTACKS)),
     "arpo, unlabelled text": Row({}, tuned_by="arpo", unlabelled=True),
+    "skewed": Row({}, tuned_by="arpo", skewed=True),
+    "skewed, unlabelled text": Row({}, tuned_by="arpo", unlabelled=True, skewed=True),
     "arpo, no respelling": Row(
         {"model.respell": False}, _SENTENCES, _TEXT_ATTACKS, tuned_by="arpo"
     ),
+    "arpo, other tasks": Row({}, ("questions", "genres")),
+    "e5-small-v2": _backbone("intfloat/e5-small-v2"),
+    "e5-small-v2, position 0": _backbone("intfloat/e5-small-v2", pooling="first"),
+    "all-MiniLM-L6-v2": _backbone("sentence-transformers/all-MiniLM-L6-v2"),
+    "logistic regression, balanced": Row(_HEAD, SHORTCUTS),
+    "arpo, shortcuts": Row({}, SHORTCUTS),
+    "SetFit": Row(_HEAD, seeds=(0,)),
     "arpo, no perturbation": Row({"strategy.operators.fgsm": 0}, _SENTENCES, ("suite", "pgd")),
-    "skewed": Row({}, tuned_by="arpo", skewed=True),
-    "skewed, unlabelled text": Row({}, tuned_by="arpo", unlabelled=True, skewed=True),
-    "questions": Row({}, ("questions",)),
     "lora": Row({"method": "lora"}, SHORTCUTS),
     "arpo on a prefix": Row(_PREFIX, _SENTENCES, ("pgd",)),
     "prompt": Row(_PREFIX | {"method": "prompt"}, _SENTENCES, ("pgd",)),
     "dept": Row(_PREFIX | {"method": "dept"}, _SENTENCES, ("pgd",)),
-    "SetFit": Row(_HEAD),
-    "no operator": _operators(),
-    "fgsm": _operators(fgsm=0.1),
-    "distractor": _operators(distractor=1),
-    "span_deletion": _operators(span_deletion=0.2),
-    "char_swap": _operators(char_swap=0.2),
-    "e5-small-v2": _backbone("intfloat/e5-small-v2"),
-    "e5-small-v2, position 0": _backbone("intfloat/e5-small-v2", pooling="first"),
     "e5-base-v2": _backbone("intfloat/e5-base-v2"),
-    "all-MiniLM-L6-v2": _backbone("sentence-transformers/all-MiniLM-L6-v2"),
-    "all-mpnet-base-v2": _backbone("sentence-transformers/all-mpnet-base-v2"),
+    "span_deletion": Row(
+        {"strategy.operators": {"fgsm": 0, "span_deletion": 0.2}}, _SENTENCES, ("suite",)
+    ),
 }

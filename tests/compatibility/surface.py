@@ -11,9 +11,10 @@ import arpo
 from arpo.cli._app import app
 from arpo.composer._distill_schema import DISTILL
 from arpo.composer._fit_schema import FIT
-from arpo.composer._job import Job, Run
-from arpo.composer._model import TrainedModel
+from arpo.composer._job import Job
+from arpo.inference import TrainedModel
 from arpo.registry import Registry
+from arpo.runs import Run
 
 STORED = Path(__file__).with_name("public.json")
 _MARKS = {"KEYWORD_ONLY": ":", "VAR_POSITIONAL": "*", "VAR_KEYWORD": "**"}

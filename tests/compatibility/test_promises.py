@@ -9,7 +9,7 @@ import torch
 
 import arpo
 from arpo.errors import RunError
-from arpo.runs._folder import FORMAT_VERSION
+from arpo.runs import FORMAT_VERSION
 from tests.cli.test_commands import arpo as command
 from tests.compatibility.surface import STORED, still_takes, surface
 
@@ -66,13 +66,23 @@ def test_a_run_stopped_under_earlier_defaults_resumes_under_the_same_command(tmp
     command, expected = stored["command"] | {"out": "halfway"}, stored["finished"]
     with pytest.raises(RunError, match="tuning was 'split_prefix' and is now 'lora'"):
         arpo.compose(command | {"model.tuning": "lora"}).fit()
-    run = arpo.compose(command).fit(lambda stage, done, _: steps.extend([done] * (stage == "Training")))
+    run = arpo.compose(command).fit(
+        lambda stage, done, _: steps.extend([done] * (stage == "Training"))
+    )
     assert (steps[0], run.metrics["source"]["films"]["suite"]) == (31, "text-v1")
     torch.testing.assert_close(
-        arpo.load(run).predict_proba(expected), torch.tensor([*expected.values()]), atol=1e-3, rtol=0
+        arpo.load(run).predict_proba(expected),
+        torch.tensor([*expected.values()]),
+        atol=1e-3,
+        rtol=0,
     )
     assert arpo.compose(command).fit().metrics == run.metrics
 
-    later = {"data.source": "films.tsv", "transfer.run": "halfway", "train.steps": 2, "out": "later"}
+    later = {
+        "data.source": "films.tsv",
+        "transfer.run": "halfway",
+        "train.steps": 2,
+        "out": "later",
+    }
     old, new = (arpo.load(own)._predictor.model for own in (run, arpo.compose(later).fit()))
     assert torch.equal(old.tuning.prefix()[:10], new.tuning.prefix()[:10])

@@ -4,8 +4,8 @@ import pytest
 import scipy.stats
 
 import arpo
+from arpo._torch import process_state
 from arpo.errors import ArpoWarning, ConfigError
-from arpo.models._backbone import process_state
 from tests.cli.test_commands import arpo as command
 
 METHODS = ["prompt", "prompt train.steps=20"]

@@ -2,8 +2,8 @@ import pytest
 
 import arpo
 from arpo.composer._fit_schema import FIT
-from arpo.composer._yaml import parse_yaml, to_yaml
 from arpo.errors import ConfigError
+from arpo.runs import RunFolder
 
 
 def config(*overrides):
@@ -24,10 +24,11 @@ def test_any_key_overrides_the_method():
 @pytest.mark.parametrize(
     "text", ["my runs/a, b", "${oc.env:HOME}", "a\\${b", "1e3", "no", "007", "[x"]
 )
-def test_text_stays_text_through_saving(text):
+def test_text_stays_text_through_saving(text, tmp_path):
     first = FIT.resolve(FIT.parse_overrides([f"out={text}"]), {"data": {"source": text}})[0]
     assert (first.out, first.data.source) == (text, [text])
-    assert FIT.resolve(parse_yaml(to_yaml(first), "saved"))[0] == first
+    FIT.begin(RunFolder(tmp_path), first, {})
+    assert FIT.stored(RunFolder(tmp_path)) == first
 
 
 @pytest.mark.parametrize(
@@ -37,7 +38,7 @@ def test_text_stays_text_through_saving(text):
         ("lr=0.1", "Did you mean 'train.lr'"),
         ("train=5", "holds other keys"),
         ("train.steps=many", "train.steps cannot be 'many'"),
-        ("train.steps=0", "must be 1 or more"),
+        ("train.steps=-1", "must be 0 or more"),
         ("train.lr=.nan", "train.lr must be"),
         ("train.steps", "Expected KEY=VALUE"),
         ("method=promt", "Did you mean 'prompt'"),

@@ -11,9 +11,7 @@ import typer
 
 import arpo
 from arpo.cli import _using
-from arpo.composer._corpora import read_corpora, task_records
-from arpo.composer._fit_schema import FIT
-from arpo.composer._new_rows import NewRows
+from arpo.data import RowReader
 from arpo.errors import ArpoWarning, DataError
 from tests.cli.test_commands import arpo as command
 from tests.data.test_cases import CASES
@@ -24,15 +22,15 @@ FIRST = "A moving story, beautifully told."
 
 def trained_on(source, settings=None, *, readings=True):
     """What `load` builds from a run's config and manifest."""
-    config, objects = FIT.resolve({"data.source": str(source)}, settings or {})
-    record = json.loads(json.dumps(task_records(config, read_corpora(config, objects))["main"]))
-    if not readings:
-        del record["readings"]
-    return NewRows(config, record["task"], record["pairs"], record)
+    job = arpo.compose({"data.source": str(source), "out": "unused"} | (settings or {}))
+    stored = json.loads(json.dumps(job._pipeline._specs["main"].reader))
+    if not readings:  # as a run of format 1 has it
+        stored["readings"] = [{key: getattr(job._config.data, key) for key in ("text", "label")}]
+    return RowReader.from_config(stored)
 
 
 def texts(rows, path, *overrides):
-    return [row.text for chunk in rows.streamed(path, overrides, len) for row in chunk]
+    return [row.text for _, chunk in rows.streamed(path, overrides) for row in chunk]
 
 
 @pytest.fixture
@@ -92,7 +90,7 @@ def test_the_runs_columns_win_over_detection(write, readings):
     rows = trained_on(source, settings, readings=readings)
     assert texts(rows, write("new.csv", "text,Title\nsome long text here,hello\n")) == ["hello"]
     assert texts(rows, write("one.txt", "title\nhello\n")) == ["hello"]
-    assert [row.label for row in rows.labelled(source, (), ["a", "b"])[:2]] == ["a", "b"]
+    assert [row.label for row in rows.labelled(source)[:2]] == ["a", "b"]
 
 
 def test_a_header_that_was_detected_is_known_again(write):
@@ -111,7 +109,7 @@ def test_what_meant_no_label_still_does(write):
     body = "".join(f"row {i},{i % 2}\n" for i in range(20))
     rows = trained_on(write("train.csv", f"text,label\n{body}x,-1\n"))
     for content in ("a,1\nb,-1\n", "a,1\nb,-1\nc,0\n"):
-        found = rows.labelled(write("new.csv", f"text,label\n{content}"), (), ["0", "1"])
+        found = rows.labelled(write("new.csv", f"text,label\n{content}"), ())
         assert "b" not in [row.text for row in found]
 
 

@@ -13,7 +13,7 @@ from arpo.estimators import CKA
 from arpo.gate import WarmupGate
 from arpo.models import tunings
 from arpo.perturb import operators
-from arpo.runs._folder import RunFolder
+from arpo.runs import RunFolder
 from tests.support import EVERY_TERM, TOY_SEARCH
 
 SEARCH = TOY_SEARCH | {"data.validation": 0.15, "search.holdout": 0.1}  # as the toy run has it
@@ -54,7 +54,7 @@ def test_the_target_changes_nothing_but_its_own_score_and_the_seed_matters(fit, 
     assert weights("a", {}) == weights("b", {"data.target": []}) != weights("c", {"seed": 1})
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", [own for own in METHODS if own != "head"])
 def test_every_method_uses_the_same_trainer(fit, toy_files, method):
     short = {"train.steps": 3, "train.batch_size": 16, "data.target": []}
     run = fit({"method": method} | short)

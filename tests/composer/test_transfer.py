@@ -52,7 +52,7 @@ def test_spot_starts_from_the_whole_prompt(fit, toy_run, new_task):
     ("settings", "error", "message"),
     [
         ({"model.prefix_length": 8}, ConfigError, "same model.tuning and model.prefix_length"),
-        ({"model.tuning": "lora"}, ConfigError, "transfer.keep=all"),
+        ({"model.tuning": "prompt"}, ConfigError, "transfer.keep=all"),
         ({"transfer.run": "nowhere"}, RunError, "not a run folder"),
     ],
 )
@@ -62,7 +62,7 @@ def test_a_start_that_does_not_fit_is_refused(fit, new_task, settings, error, me
 
 
 def test_few_shot_trains_on_that_many_rows_of_each_label(toy_config, tmp_path):
-    corpus = trainer_of(toy_config | {"out": tmp_path, "data.shots": 3}).objectives["main"].corpus
+    corpus = trainer_of(toy_config | {"out": tmp_path, "data.shots": 3})._losses["main"].corpus
     assert sorted(row.label for row in corpus.train) == ["Bad"] * 3 + ["Good"] * 3
 
 
@@ -117,6 +117,6 @@ def test_clusters_find_the_topics_and_not_the_labels(toy_config, toy_files, tmp_
         "data.pseudo_domains": 2,
         "out": tmp_path / "run",
     }
-    train = trainer_of(toy_config | settings).objectives["main"].corpus.train
+    train = trainer_of(toy_config | settings)._losses["main"].corpus.train
     gadgets = toy_files[0].read_text()
     assert len({(row.domain, row.text in gadgets) for row in train}) == 2

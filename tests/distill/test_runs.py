@@ -8,12 +8,12 @@ import transformers
 import typer
 from typer.testing import CliRunner
 
+from arpo import compose_distillation, load_student
 from arpo.cli._distill import distill
-from arpo.composer._distill import compose_distillation, load_student
-from arpo.composer._distill_command import key_rows
 from arpo.distill import PGD, evaluate, image_task, read_images
 from arpo.errors import ArpoError, ArpoWarning, DataError, InputError, RunError
 from benchmarks.distill import tables
+from tests.cli.test_commands import arpo as command
 from tests.distill.toys import SIZE, linear
 from tests.support import ROOT
 
@@ -182,7 +182,8 @@ def test_the_manuals_commands_run(tiny, pictures, tmp_path, monkeypatch):
 
 def test_the_manual_has_every_key_and_the_measured_tables():
     text = MANUAL.read_text()
-    for name, default, about in key_rows():
+    for line in command("distill", "--keys").stdout.splitlines():
+        name, default, about = re.fullmatch(r"(\S+)=(.*?)  # (.*)", line).groups()
         assert f"| `{name}` | `{default}` | {about} |" in text
     for table in tables(json.loads((ROOT / "benchmarks" / "distill.json").read_text())):
         assert table in text

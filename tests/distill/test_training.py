@@ -5,6 +5,7 @@ import torch
 from torch import distributions, nn
 from transformers.models.clip.modeling_clip import contrastive_loss
 
+from arpo._serialise import dumps, loads
 from arpo.distill import (
     FARE,
     PGD,
@@ -22,7 +23,6 @@ from arpo.distill import (
 from arpo.distill._losses import divergence, matching_loss
 from arpo.errors import InputError, TrainingError
 from arpo.gate import RampGate, WarmupGate
-from arpo.runs._state import dumps, loads
 from tests.distill.toys import COLOURS, SIZE, WIDTH, noise, toy_model
 
 

@@ -11,15 +11,18 @@ import arpo
 from arpo.data._reader import read_file
 from arpo.data._table import ReadOptions
 from arpo.errors import DataError, InputError
-from arpo.evaluation import probe, textattack_victim
+from arpo.evaluation import Scoring, probe, textattack_victim
 from arpo.evaluation._embedding_attack import merits_under_pgd
 from arpo.evaluation._intervals import paired_difference, share
 from arpo.evaluation._probes import probe_model
-from arpo.evaluation._scores import text_scores
 from arpo.evaluation._suites import SUITES
 from arpo.tasks import Task
 from arpo.types import Example, no_progress
 from tests.support import DEMO
+
+
+def text_scores(predictor, rows, progress, stage, suite="text-v2"):
+    return Scoring(suite=suite)(predictor, rows, progress, stage)
 
 
 class Keyword:
@@ -28,6 +31,11 @@ class Keyword:
     def __init__(self, *words):
         self.words, self.task = set(words), Task(None)
         self.task.score = lambda prediction, row: float(prediction)
+
+    white_box = None
+
+    def remembering(self):
+        return self
 
     def predict(self, examples):
         return (self.margins(examples) > 0).tolist()
@@ -127,7 +135,7 @@ def test_probes_tell_linear_from_hidden_from_absent():
 
 def test_probes_are_balanced_so_that_the_label_does_not_stand_in_for_the_domain():
     class LabelOnly:
-        task = SimpleNamespace(labels=["0", "1"])
+        task = SimpleNamespace(layout="classification")
 
         def features(self, examples):
             return {"head": torch.tensor([[float(row.label)] for row in examples])}

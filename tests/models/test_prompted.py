@@ -10,7 +10,6 @@ import transformers
 from torch.utils.flop_counter import FlopCounterMode
 
 from arpo.errors import ArpoWarning, ConfigError
-from arpo.models import _causal
 from arpo.models._backbone import open_backbone
 from arpo.models._layers import recompute_layers
 from arpo.types import NO_TOKEN, Example, Head
@@ -133,9 +132,7 @@ def test_packed_or_not_the_logits_are_the_same(build, family, limit):
 
 
 def test_only_models_that_a_pack_leaves_unchanged_are_packed(build):
-    packs = {
-        family: _causal.pack_limit(build(family).model.networks[0], 90) > 0 for family in CAUSAL
-    }
+    packs = {family: build(family).model._passes[0].pack_limit > 0 for family in CAUSAL}
     assert packs == {"gpt2": True, "llama": True, "qwen3": True, "mistral": False, "bloom": False}
 
 
@@ -174,7 +171,7 @@ def test_trimming_the_last_layer_saves_products_and_changes_nothing(
         return counter.get_total_flops(), [*out, *gradients]
 
     fewer, trimmed = run()
-    monkeypatch.setattr("arpo.models._prompted.trim_last_layer", lambda *_: None)
+    monkeypatch.setattr("arpo.models._network.trim_last_layer", lambda *_: None)
     usual, whole = run()
     close(trimmed, whole)
     assert (fewer < 0.9 * usual) == (tuning == "split_prefix" or not split)
@@ -275,14 +272,14 @@ def test_what_cannot_be_a_backbone_is_refused(tmp_path, tiny_model):
     with pytest.raises(ConfigError, match="not a language model"):
         open_backbone(str(tmp_path / "images"))
     with pytest.raises(ConfigError, match="without its masked-language head"):
-        open_backbone(tiny_model).load([Head("words")], 0, torch.float32)
+        open_backbone(tiny_model).networks([Head("words")], 0)
     folder = shutil.copytree(tiny_model, tmp_path / "pickled")
     torch.save(
         safetensors.torch.load_file(folder / "model.safetensors"), folder / "pytorch_model.bin"
     )
     (folder / "model.safetensors").unlink()
     with pytest.raises(ConfigError, match="safetensors"):
-        open_backbone(str(folder)).load([Head("sequence")], 0, torch.float32)
+        open_backbone(str(folder)).networks([Head("sequence")], 0)
 
 
 def test_a_head_that_reads_small_values_takes_larger_steps(build):

@@ -1,20 +1,15 @@
 import pytest
 import torch
 
-from arpo.composer._assembly import Assembly
-from arpo.composer._fit_schema import FIT
+from arpo.evaluation import Predictor
 from arpo.models import tunings
-from arpo.models._backbone import open_backbone
 from tests.models.test_prompted import ROWS
 
 
-@pytest.mark.parametrize("tuning", tunings.names())
+@pytest.mark.parametrize("tuning", [own for own in tunings.names() if own != "none"])
 @pytest.mark.parametrize("family", ["distilbert", "gpt2", "t5"])
-def test_every_tuning_learns_and_leaves_the_backbone_as_it_was(make_model, family, tuning):
-    config, _ = FIT.resolve({"model.tuning": tuning, "model.prefix_length": 6})
-    record = {"task": "classification", "facts": {"labels": ["great", "dull", "fine"]}}
-    assembly = Assembly(config, open_backbone(make_model(family)), {"main": record})
-    trained = assembly.predictors(assembly.model())["main"]
+def test_every_tuning_learns_and_leaves_the_backbone_as_it_was(build, family, tuning):
+    trained = build(family, settings={"model.tuning": tuning}, moved=False)
     model, batch, before = trained.model, trained.task.encode(ROWS[1:]), trained.logits(ROWS)
     start = model.trained_weights()
     optimiser, losses = torch.optim.Adam(model.trained_parameters().values(), 3e-3), []
@@ -30,7 +25,7 @@ def test_every_tuning_learns_and_leaves_the_backbone_as_it_was(make_model, famil
     assert len(moved) > len(model.head_parameters)
     assert len(moved) >= 0.8 * len(start)  # one decoder position has no self-attention to learn
 
-    fresh = assembly.predictors(assembly.model())["main"]
+    fresh = Predictor.of(model.untrained(), "main")
     assert torch.equal(fresh.logits(ROWS), before)
     fresh.model.load_trained_weights(model.trained_weights())
     assert torch.equal(fresh.logits(ROWS), trained.logits(ROWS))

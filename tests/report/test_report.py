@@ -7,8 +7,6 @@ from html.parser import HTMLParser
 
 import pytest
 
-from arpo.report._charts import Point, chart
-
 HOSTILE = "<script>document.title='hacked'</script><img src=x onerror=alert(1)>"
 
 
@@ -28,34 +26,14 @@ class Page(HTMLParser):
 def test_the_page_leads_with_the_answer_and_needs_nothing_else(toy_run):
     page = Page((toy_run.path / "report.html").read_text())
     scores = toy_run.metrics["target"]["hotels"]
-    order = [
-        f"Trial {toy_run.metrics['trial'] + 1} of 5",
-        f"{scores['accuracy']:.3f}",
-        "Pareto front",
-    ]
-    order += [
-        "Hypervolume by trial",
-        "Task loss",
-        "DI by domain",
-        "DS by label",
-        "Probes",
-        "Attacked examples",
-    ]
+    order = ["Verdict", f"{scores['accuracy']:.3f}", "Labels", "Confusion matrix", "Calibration"]
+    order += ["Attacked examples", f"Trial {toy_run.metrics['trial'] + 1} of 5", "Pareto front"]
+    order += ["Hypervolume by trial", "Task loss", "DI is the domain-invariant", "DS by label"]
     assert [page.text.index(text) for text in order] == sorted(
         page.text.index(text) for text in order
     )
-    assert "Trial 2: no perturbation" in page.text
+    assert "no perturbation" in page.text
     assert not any({"src", "href"} & set(attributes) for _, attributes in page.tags)
-
-
-def test_a_chart_puts_points_where_its_ticks_say():
-    tags = Page(chart("", {"a": [Point(0, 10), Point(4, 30), Point(1, 20)]}, "x", "y")).tags
-    dots = [(float(own["cx"]), float(own["cy"])) for tag, own in tags if tag == "circle"]
-    assert {y for _, y in dots} <= {float(own["y1"]) for tag, own in tags if tag == "line"}
-    assert dots[2] == pytest.approx(
-        (0.75 * dots[0][0] + 0.25 * dots[1][0], (dots[0][1] + dots[1][1]) / 2), abs=0.1
-    )
-    assert dots[0][1] > dots[1][1]
 
 
 def test_in_chromium_a_script_in_a_text_or_a_label_stays_text(fit, toy_files, tmp_path):

@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 import signal
@@ -8,9 +9,9 @@ import safetensors.torch
 import torch
 
 import arpo
+from arpo._serialise import dumps, loads
 from arpo.errors import ArpoWarning, ConfigError, RunError
-from arpo.runs._state import dumps, loads
-from tests.support import EVERY_TERM, python
+from tests.support import EVERY_TERM, TOY_SEARCH, python
 
 SHORT = {
     "train.steps": 16,
@@ -161,6 +162,54 @@ def test_an_unknown_model_with_no_network_is_one_message(fit, tmp_path, monkeypa
 def test_a_strangers_folder_resolves_no_variables(toy_run, tmp_path, monkeypatch):
     monkeypatch.setenv("SECRET", "great")
     folder = shutil.copytree(toy_run, tmp_path / "run")
-    config = (folder / "config.yaml").read_text()
-    (folder / "config.yaml").write_text(config.replace("'{text}'", "'${oc.env:SECRET} {text}'"))
-    assert arpo.load(folder)._rows.given(["a"])[0].template == "${oc.env:SECRET} {text}"
+    for file in (folder / "config.yaml", folder / "manifest.json"):
+        file.write_text(file.read_text().replace("{text}", "${oc.env:SECRET} {text}"))
+    assert arpo.load(folder)._reader.given(["a"])[0].template == "${oc.env:SECRET} {text}"
+
+
+@pytest.mark.parametrize("size", [None, 100])
+def test_fit_rebuilds_a_lost_model_as_the_trial_that_was_selected(
+    toy_config, toy_run, tmp_path, size
+):
+    folder = shutil.copytree(toy_run, tmp_path / "run")
+    job, file = (
+        arpo.compose(toy_config | TOY_SEARCH | {"out": folder}),
+        folder / "model.safetensors",
+    )
+    metrics = json.loads((folder / "metrics.json").read_text())
+    other = next(
+        n for n in (0, 1) if n != metrics["trial"] and metrics["search"]["trials"][n]["full_scores"]
+    )
+    (folder / "metrics.json").write_text(json.dumps(metrics | {"trial": other}))
+    file.unlink() if size is None else os.truncate(file, size)
+    with pytest.raises(RunError, match="Run its `arpo fit` command again"):
+        arpo.load(folder)
+    with pytest.warns(ArpoWarning, match="is made again"):
+        job.fit()
+    assert file.read_bytes() == (folder / f"trials/00{other}.safetensors").read_bytes()
+
+
+def test_ctrl_c_saves_a_searchs_shared_start_and_the_work_is_the_same(fit, tmp_path):
+    settings = SHORT | {"search.trials": 2, "gate.options.warmup": 12, "data.target": []}
+    steps = []
+
+    def stop(stage, done, total):
+        if (stage, done) == ("Trial 1 of 2", 6):
+            signal.raise_signal(signal.SIGINT)
+
+    with pytest.raises(KeyboardInterrupt):
+        fit(settings, progress=stop)
+    resumed = fit(
+        settings, progress=lambda stage, done, _: steps.extend([done] * ("Trial" in stage))
+    )
+    assert steps[0] == 8
+    calm = fit(settings | {"out": tmp_path / "calm"})
+    assert (weights(resumed.path), resumed.metrics) == (weights(calm.path), calm.metrics)
+
+
+@pytest.mark.parametrize("kept", [0, 200, -3])
+def test_a_damaged_config_is_named(toy_config, toy_run, tmp_path, kept):
+    file = shutil.copytree(toy_run, tmp_path / "run") / "config.yaml"
+    file.write_text(file.read_text()[:kept] + ":[" * (kept < 0))
+    with pytest.raises(RunError, match=r"config\.yaml is damaged"):
+        arpo.compose(toy_config | {"out": file.parent})

@@ -1,13 +1,15 @@
 """The stages on features, against scikit-learn and against data whose truth is known."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import LogisticRegression
 from sklearn.linear_model import Ridge as SklearnRidge
 
-from arpo.composer._fit_schema import FIT
-from arpo.composer._parts import Parts
+from arpo.losses import Disentanglement
+from arpo.training import ClosedFormHead, TrainingArguments
 from arpo.training._head.recipe import HeadRecipe
 from arpo.training._head.ridge import Ridge, Rows
 from arpo.training._head.search import CrossValidation
@@ -36,9 +38,8 @@ def accuracy(head, rows):
 
 
 def terms(**settings):
-    return Parts(
-        *FIT.resolve({f"loss.{key}": value for key, value in settings.items()})
-    )._head_terms
+    stage = ClosedFormHead(terms=Disentanglement(**settings))
+    return stage._recipe(SimpleNamespace(args=TrainingArguments())).build_terms
 
 
 def test_with_no_penalty_it_is_linear_discriminant_analysis():

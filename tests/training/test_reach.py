@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from arpo.errors import ConfigError
-from arpo.training._objective import Objective
+from arpo.training._loss import TaskLoss
 from tests.support import trainer_of
 
 
@@ -28,9 +28,9 @@ def attacked(toy_config, half_trained, tmp_path_factory):
         trainer = trainer_of(toy_config | usual | settings)
         trainer.model.load_trained_weights(half_trained)
         with mock.patch.object(
-            Objective, "_forward", autospec=True, side_effect=Objective._forward
+            TaskLoss, "_forward", autospec=True, side_effect=TaskLoss._forward
         ) as forward:
-            trainer.advance()
+            trainer.training_step()
         own, batch, moved = forward.call_args.args
         predictor, start = own.predictor, own.predictor.model.embed(batch)
         with torch.no_grad():

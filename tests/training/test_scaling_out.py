@@ -96,12 +96,16 @@ def local_ray(tmp_path, monkeypatch):
     monkeypatch.setenv("RAY_ADDRESS", "local")
     monkeypatch.setenv("RAY_worker_niceness", "0")  # or the other tests would starve its workers
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
-    # Without this file in the home folder, Ray asks the clouds' metadata servers where it is.
-    monkeypatch.setenv("HOME", str(tmp_path))
-    (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")
-    monkeypatch.setattr(
-        pytest.importorskip("ray")._private.ray_constants, "ENABLE_RAY_CLUSTER", False
-    )
+    ray = pytest.importorskip("ray")
+    monkeypatch.setattr(ray._private.ray_constants, "ENABLE_RAY_CLUSTER", False)
+    start = ray.init
+
+    def checked(**options):
+        # Without this file, Ray would ask the clouds' metadata servers where it is.
+        assert Path("~/ray_bootstrap_config.yaml").expanduser().exists()
+        return start(**options)
+
+    monkeypatch.setattr(ray, "init", checked)
 
 
 def test_trials_run_on_ray_and_a_killed_worker_costs_one(local_ray, fit, tmp_path):

@@ -9,9 +9,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import arpo
 from arpo.errors import ArpoWarning, RunError
-from arpo.training._runner import Request
 from arpo.training._strategies import Plan
-from tests.support import EVERY_TERM, TOY_SEARCH, experiment_of
+from arpo.training._trials import Request
+from tests.support import EVERY_TERM, TOY_SEARCH, runner_of
 
 PLANS = [
     Plan({"fgsm": 0.1}, 1.0, 0.02),
@@ -25,7 +25,7 @@ QUICK = {"train.steps": 8, "gate.name": "warmup", "gate.options.warmup": 2, "dat
 def runner(toy_config, tmp_path_factory):
     def build(settings):
         usual = {"out": tmp_path_factory.mktemp("run"), "search.trials": 9, "train.steps": 50}
-        return experiment_of(toy_config | usual | {"gate.options.window": 4} | settings).runner
+        return runner_of(toy_config | usual | {"gate.options.window": 4} | settings)
 
     return build
 
@@ -45,6 +45,7 @@ def runner(toy_config, tmp_path_factory):
     ids=["arpo", "paper"],
 )
 def test_a_forked_trial_equals_one_run_from_scratch(runner, settings):
+    shared = []
     forking, plain, openings, works = (
         runner(settings),
         runner(settings | {"search.fork": False}),
@@ -54,20 +55,21 @@ def test_a_forked_trial_equals_one_run_from_scratch(runner, settings):
     for plan in PLANS:
         forked, scratch = (own.run(Request(0, plan, 1.0, "")) for own in (forking, plain))
         torch.testing.assert_close(forked.weights, scratch.weights, atol=0, rtol=0)
-        works.append((forked.history.pop("work"), scratch.history.pop("work")))
-        ignored = {"scoring_tokens": 0, "highest_theta": None}
-        assert forked.history | ignored == scratch.history | ignored
-        openings += [event["step"] for event in forked.history["gate"][:1]]
+        works.append((forked.record.pop("work"), scratch.record.pop("work")))
+        shared.append(forked.record["shared_work"])
+        ignored = {"shared_work": 0, "highest_theta": None}
+        assert forked.record | ignored == scratch.record | ignored
+        openings += [event["step"] for event in forked.record["gate"][:1]]
     assert len(openings) == 2
     assert settings or openings[0] < openings[1]
-    assert sum(ours for ours, _ in works) < 0.95 * sum(theirs for _, theirs in works)
+    assert max(shared) + sum(ours for ours, _ in works) < 0.95 * sum(theirs for _, theirs in works)
 
 
 def test_thresholds_are_searched_only_as_far_as_the_gate_would_open(runner, toy_run):
     own = runner({})
-    highest = own.run(Request(0, PLANS[2], 1.0, "")).history["highest_theta"]
+    highest = own.run(Request(0, PLANS[2], 1.0, "")).record["highest_theta"]
     below, above = (
-        own.run(Request(0, Plan({"fgsm": 0.1}, 1.0, theta), 1.0, "")).history["gate"]
+        own.run(Request(0, Plan({"fgsm": 0.1}, 1.0, theta), 1.0, "")).record["gate"]
         for theta in (highest, highest + 0.01)
     )
     assert below[0]["step"] <= 40 < (above[0]["step"] if above else 50)
@@ -81,7 +83,7 @@ def test_thresholds_are_searched_only_as_far_as_the_gate_would_open(runner, toy_
 def test_a_short_trial_does_less_work_and_foretells_the_full_ones_cost(runner):
     own = runner({})
     own.run(Request(0, PLANS[2], 0.2, ""))  # the trunk
-    short, full = (own.run(Request(1, PLANS[0], share, "")).history for share in (0.2, 1.0))
+    short, full = (own.run(Request(1, PLANS[0], share, "")).record for share in (0.2, 1.0))
     assert (short["short"], full["short"], len(short["steps"])) == (True, False, 50)
     assert short["gate"][0] == full["gate"][0]
     assert "perturbed" in next(step for step in short["steps"] if step["gate"])
@@ -102,7 +104,9 @@ def test_the_search_starts_from_the_default_and_no_perturbation_and_finishes_its
 
 
 def test_reported_rows_are_ones_that_neither_training_nor_the_search_saw(toy_config, toy_run):
-    (corpus,) = arpo.compose(toy_config | TOY_SEARCH | {"out": toy_run.path})._corpora.values()
+    (corpus,) = arpo.compose(
+        toy_config | TOY_SEARCH | {"out": toy_run.path}
+    )._pipeline.corpora.values()
     assert {row.text for row in corpus.holdout}.isdisjoint(
         row.text for row in corpus.train + corpus.validation
     )

@@ -9,10 +9,8 @@ from arpo.estimators import CKA
 from arpo.evaluation._embedding_attack import merits_under_pgd
 from arpo.kernels import _dispatch
 from arpo.losses import TermWeights
-from arpo.training._trainer import Trainer
 from tests.support import EVERY_TERM, trainer_of
-
-train = Trainer.train
+from tests.support import tune as train
 
 
 @pytest.fixture
@@ -78,7 +76,7 @@ def test_training_on_an_attack_withstands_it_better(build):
     def robust(gate):
         trainer = build({"train.steps": 200, "gate.name": gate, "strategy.operators.fgsm": 0.2})
         train(trainer)
-        own = trainer.objectives["main"]
+        own = trainer._losses["main"]
         return merits_under_pgd(
             own.predictor, own.corpus.validation, 0.2, steps=5, restarts=1
         ).mean()
@@ -93,7 +91,7 @@ def test_each_term_reaches_the_prefix_through_the_backbone(build, term):
             {f"loss.{term}": weight, "loss.ramp": 0, "gate.name": "always", "train.steps": 40}
         )
         train(trainer)
-        own = trainer.objectives["main"]
+        own = trainer._losses["main"]
         rows, features = own.corpus.validation, own.predictor.features(own.corpus.validation)
         di, ds, labels = (
             features["invariant"],
@@ -122,8 +120,8 @@ def test_a_bad_step_is_skipped_and_a_run_of_them_stops_with_advice(build):
             return {"contrastive": di.sum() * (torch.nan if next(count) in steps else 0)}
 
         trainer = build({"train.steps": 15})
-        trainer.objectives["main"] = dataclasses.replace(
-            trainer.objectives["main"], disentanglement=terms
+        trainer._losses["main"] = dataclasses.replace(
+            trainer._losses["main"], disentanglement=terms
         )
         return trainer
 

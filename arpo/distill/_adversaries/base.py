@@ -6,9 +6,10 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+from arpo._component import Component
 from arpo.distill._modes import evaluating
 from arpo.errors import require
-from arpo.perturb._pgd import Loss, ascend, loss_gradient, random_offset
+from arpo.perturb import Loss, ascend, loss_gradient, random_offset
 from arpo.registry import Registry
 
 Classifier = Callable[[Tensor], Tensor]  # from images in [0, 1] to logits
@@ -29,7 +30,7 @@ class Attack(Protocol):
     ) -> Tensor: ...
 
 
-class Adversary:
+class Adversary(Component):
     """Projected sign steps from a random start, within an l-infinity ball and within [0, 1].
 
     A subclass writes `loss`. Randomness comes from torch's default generator.

@@ -7,7 +7,7 @@ from arpo.distill._adversaries.base import RADIUS, STEPS, Adversary, Classifier,
 from arpo.distill._losses import label_loss, margin_hinge
 from arpo.errors import require, unknown
 from arpo.kernels import pairwise_distances
-from arpo.perturb._pgd import Loss
+from arpo.perturb import Loss
 
 _PENALTIES = {
     "hinge": margin_hinge,

@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from arpo.distill._adversaries.base import Adversary, Classifier, adversaries
 from arpo.distill._losses import label_loss
-from arpo.perturb._pgd import Loss
+from arpo.perturb import Loss
 
 
 @adversaries.register("pgd")

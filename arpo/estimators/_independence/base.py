@@ -5,6 +5,7 @@ from typing import ClassVar, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from arpo._component import Component
 from arpo.errors import InputError, require, unknown
 from arpo.estimators import _inputs
 from arpo.estimators._independence import nulls
@@ -18,7 +19,7 @@ class IndependenceTest(NamedTuple):
     pvalue: float
 
 
-class IndependencePenalty(nn.Module):
+class IndependencePenalty(Component, nn.Module):
     """A differentiable measure of dependence that is near 0 for independent variables.
 
     A subclass writes `compute`. If it also writes `grams`, its permutation test is far faster,

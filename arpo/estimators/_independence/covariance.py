@@ -3,7 +3,7 @@ from torch import Tensor
 from arpo.estimators import _inputs
 from arpo.estimators._independence.base import IndependencePenalty, independence_penalties
 from arpo.estimators._independence.hsic import RIGID
-from arpo.kernels._inputs import compute_dtype
+from arpo.kernels import compute_dtype
 
 
 @independence_penalties.register("cross_covariance")

@@ -10,10 +10,7 @@ from arpo.errors import require, unknown
 from arpo.estimators import _inputs
 from arpo.estimators._independence.base import IndependencePenalty, independence_penalties
 from arpo.estimators._independence.nulls import double_centred
-from arpo.kernels._bandwidth import RULES
-from arpo.kernels._formulas import profile, safe_sqrt
-from arpo.kernels._inputs import with_features
-from arpo.kernels._spec import KERNELS, SCALED_KERNELS
+from arpo.kernels import KERNELS, RULES, SCALED_KERNELS, profile, safe_sqrt, with_features
 
 Bandwidth = str | float | Tensor
 RIGID = frozenset({"shift", "rotation", "row_order", "swap"})

@@ -6,6 +6,7 @@ from typing import ClassVar, Literal, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from arpo._component import Component
 from arpo.errors import InputError, require
 from arpo.estimators import _inputs
 from arpo.registry import Registry, takes
@@ -18,7 +19,7 @@ class MIOutput(NamedTuple):
     loss: Tensor
 
 
-class MIEstimator(nn.Module):
+class MIEstimator(Component, nn.Module):
     """Estimates I(x; y), or I(x; y | given).
 
     A subclass sets `bound` and `differentiable`, and writes `compute`.

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from arpo._seeding import seeded
+from arpo._torch import seeded
 from arpo.errors import notify, require
 from arpo.estimators import _inputs
 from arpo.estimators._mi import fitting, loose
@@ -195,7 +195,7 @@ def _estimate(
 
 def _by_neighbours(model: KSG, name: str, problem: _Problem) -> _Outcome:
     x, y, given = problem.sample
-    sample = Sample(*(without_ties(rows, problem.generator) for rows in (x, y)), given)
+    sample = Sample(without_ties(x, problem.generator), without_ties(y, problem.generator), given)
     width = sum(rows.shape[1] for rows in (x, y) if not _inputs.is_labels(rows))
     result = _closed_form(model, name, sample, width or problem.dim_x + problem.dim_y)
     if not width:

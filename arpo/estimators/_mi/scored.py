@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from arpo._seeding import seeded
+from arpo._torch import seeded
 from arpo.errors import InputError, require
 from arpo.estimators._mi.base import LearnedEstimator, MIOutput
 from arpo.estimators._mi.critics import critics

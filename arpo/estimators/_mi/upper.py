@@ -9,7 +9,7 @@ import math
 import torch
 from torch import Tensor
 
-from arpo._seeding import seeded
+from arpo._torch import seeded
 from arpo.estimators import _inputs
 from arpo.estimators._mi.base import LearnedEstimator, MIOutput, mi_estimators
 from arpo.estimators._mi.critics import network

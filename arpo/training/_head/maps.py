@@ -1,7 +1,7 @@
 """DI and DS as narrow linear maps of the features, learnt under the independence terms."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -18,7 +18,8 @@ _STEP_LENGTH = 0.15  # of a column of length 1
 _DOMAIN_PENALTY = 0.3
 
 
-class Maps(NamedTuple):
+@dataclass(frozen=True)
+class Maps:
     invariant: Tensor  # (width, DI's width)
     specific: Tensor  # (width, DS's width), which is 0 where nothing is split
     head: Linear  # reads DI
@@ -34,7 +35,9 @@ class _Subspace:
         self._ridge, self._whitener = ridge, ridge.whitener(penalty)
         self._solution = ridge.whitened(penalty)
         size, outputs = self._solution.shape
-        leading = torch.linalg.svd(self._solution, full_matrices=False)[0][:, : max(1, outputs - 1)]
+        leading = torch.linalg.svd(self._solution, full_matrices=False)[0][
+            :, : outputs - ridge.has_classes
+        ]
         spare = torch.randn(size, width, generator=torch.Generator().manual_seed(seed))
         columns = torch.cat([leading, spare.double()], 1)[:, : min(width, size)]
         self.columns = torch.linalg.qr(columns)[0].contiguous().requires_grad_()
@@ -93,8 +96,9 @@ def split_maps(
         batch = _batch(rows, generator)
         maps, losses = zip(*(part.map_and_loss() for part in parts), strict=True)
         di, ds = (_standardised(rows.features[batch] @ own).float() for own in maps)
-        loss = sum([*losses, *terms(di, ds, rows.labels[batch], domains[batch]).values()])
-        loss.backward()
+        torch.autograd.backward(
+            [*losses, *terms(di, ds, rows.labels[batch], domains[batch]).values()]
+        )
         if torch.nn.utils.clip_grad_norm_(columns, 1.0).isfinite():
             length = _STEP_LENGTH * (1 - step / _STEPS)
             optimiser.param_groups[0]["lr"] = length / len(columns[0]) ** 0.5

@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from arpo.training._head.maps import BuildTerms, Maps, plain_maps, split_maps, usual_width
-from arpo.training._head.ridge import Linear, Ridge, Rows, inverse_temperature
+from arpo.training._head.ridge import Linear, Ridge, Rows, calibrated
 from arpo.training._head.search import CrossValidation, Trial, last_near_the_best
 from arpo.training._head.self_training import adapt_scores, with_guesses
 
@@ -43,12 +43,12 @@ class HeadRecipe:
         if self._splits(rows):
             chosen = chosen._choose_terms(rows, trials)
         maps = chosen._maps(rows, Ridge(rows))
-        head = maps.head.scaled(inverse_temperature(trial.logits, folds.rows))
+        head = calibrated(maps.head, trial.logits, folds.rows)
         record = chosen._settings() | {
             "held_out": "domains" if folds.by_domain else "rows",
             "trials": trials,
         }
-        return maps._replace(head=head), record
+        return replace(maps, head=head), record
 
     def self_train(
         self, rows: Rows, unlabelled: Tensor, domains: Tensor
@@ -56,8 +56,8 @@ class HeadRecipe:
         """The head for the `unlabelled` features, and the share of them in each label."""
         maps = self._maps(*with_guesses(rows, unlabelled, domains, self.penalty or _USUAL_PENALTY))
         adapted = adapt_scores(maps(rows.features), rows, maps(unlabelled))
-        maps = maps._replace(
-            head=Linear(maps.head.weight @ adapted.weight, adapted(maps.head.bias))
+        maps = replace(
+            maps, head=Linear(maps.head.weight @ adapted.weight, adapted(maps.head.bias))
         )
         counts = maps(unlabelled).argmax(1).bincount(minlength=rows.outputs)
         return maps, (counts / len(unlabelled)).tolist()

@@ -15,8 +15,8 @@ class Rows:
 
     Attributes:
         features: (n, width).
-        targets: (n,) classes, or numbers for regression.
-        labels: (n,) classes. For regression, the thirds of its range.
+        targets: (n,) classes, (n,) numbers for regression, or (n, outputs) of 0s and 1s.
+        labels: (n,) classes. For the other targets, what the task has in their place.
         domains: (n,).
         outputs: The number of logits. 1 is regression.
         balanced: Whether every (domain, label) group counts the same, whatever its size.
@@ -37,10 +37,14 @@ class Rows:
         features, targets, labels, domains = (column[chosen] for column in columns)
         return Rows(features, targets, labels, domains, self.outputs, self.balanced)
 
+    @property
+    def has_classes(self) -> bool:
+        return not self.targets.is_floating_point()
+
     @functools.cached_property
     def groups(self) -> Tensor:
         """(n,): each row's (domain, label) group, numbered from 0."""
-        labels = self.labels if self.outputs > 1 else torch.zeros_like(self.labels)
+        labels = self.labels if self.has_classes else torch.zeros_like(self.labels)
         return (self.domains * self.outputs + labels).unique(return_inverse=True)[1]
 
     @functools.cached_property
@@ -48,7 +52,7 @@ class Rows:
         """(n,), with sum 1."""
         sizes = self.groups.bincount()[self.groups].double()
         weights = 1 / sizes if self.balanced else torch.ones_like(sizes)
-        if self.balanced and self.outputs > 1:  # a label that one domain lacks must not count less
+        if self.balanced and self.has_classes:  # a label that one domain lacks must not count less
             weights = weights / self.labels.bincount(weights)[self.labels]
         return weights / weights.sum()
 
@@ -76,7 +80,8 @@ class Ridge:
         features, weights = rows.features, rows.weights if weights is None else weights
         self._centre = weights @ features
         centred = features - self._centre
-        if rows.outputs > 1:
+        self.has_classes = rows.has_classes
+        if rows.has_classes:
             members = torch.nn.functional.one_hot(rows.targets, rows.outputs) * weights[:, None]
             shares = members.sum(0).clamp_min(1e-30)  # a class with no rows is never predicted
             self._moments, self._offset = (
@@ -85,8 +90,11 @@ class Ridge:
             )
             centred = centred - self._moments.T[rows.targets]
         else:
-            self._moments = centred.T @ (weights * rows.targets)[:, None]
-            self._offset = (weights @ rows.targets)[None]
+            targets = rows.targets.view(len(rows), -1)
+            self._moments, self._offset = (
+                centred.T @ (weights[:, None] * targets),
+                weights @ targets,
+            )
         self._variances, self._axes = torch.linalg.eigh(centred.T @ (weights[:, None] * centred))
 
     def solve(self, penalty: float) -> Linear:
@@ -94,7 +102,7 @@ class Ridge:
 
     def with_bias(self, weight: Tensor) -> Linear:
         bias = self._offset - self._centre @ weight
-        if len(bias) > 1:
+        if self.has_classes:
             bias = bias - (self._moments * weight).sum(0) / 2
         return Linear(weight, bias)
 
@@ -107,13 +115,43 @@ class Ridge:
         return self._axes * (self._variances.clamp_min(0) + penalty / len(self._axes)).rsqrt()
 
 
-def inverse_temperature(logits: Tensor, rows: Rows) -> float:
-    """The factor that calibrates held-out logits. A regression's stay as they are.
+def calibrated(head: Linear, held_out: Tensor, rows: Rows) -> Linear:
+    """Turns the head's scores into logits, by those on held-out rows. A number stays as it is."""
+    if rows.has_classes:
+        return head.scaled(_inverse_temperature(held_out, rows))
+    if rows.targets.ndim == 1:
+        return head
+    slopes, offsets = _platt_scaling(held_out, rows)
+    return Linear(head.weight * slopes, head.bias * slopes + offsets)
 
-    The targets are smoothed as in Platt scaling, so that separable rows give a finite factor.
-    """
-    if rows.outputs == 1:
-        return 1.0
+
+@torch.enable_grad()
+def _platt_scaling(scores: Tensor, rows: Rows) -> tuple[Tensor, Tensor]:
+    """A slope and an offset for each label. A rare label's slope is drawn to the others'."""
+    spread, centre = torch.std_mean(scores, 0)
+    spread = spread.clamp_min(1e-9)
+    log_slopes, offsets = (torch.zeros_like(centre, requires_grad=True) for _ in range(2))
+    solver = torch.optim.LBFGS([log_slopes, offsets], max_iter=100, line_search_fn="strong_wolfe")
+
+    def loss() -> Tensor:
+        solver.zero_grad()
+        logits = (scores - centre) / spread * log_slopes.exp() + offsets
+        each = torch.nn.functional.binary_cross_entropy_with_logits(
+            logits, rows.targets, reduction="sum"
+        )
+        prior = (log_slopes - log_slopes.mean()).square() + (
+            log_slopes.square() + offsets.square() / 20
+        ) / 2
+        (total := (each + prior.sum()) / len(rows)).backward()
+        return total
+
+    solver.step(loss)
+    slopes = log_slopes.detach().exp() / spread
+    return slopes, offsets.detach() - slopes * centre
+
+
+def _inverse_temperature(logits: Tensor, rows: Rows) -> float:
+    """The targets are smoothed as in Platt scaling, so that separable rows give a finite factor."""
     logits = (logits - logits.amax(1, keepdim=True)).clamp_min(-1e6)
     spread = float(-logits.topk(2).values[:, 1].median()) or 1.0
 

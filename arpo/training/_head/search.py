@@ -41,7 +41,7 @@ class CrossValidation:
         order = torch.randperm(len(rows), generator=torch.Generator().manual_seed(seed))
         self.rows = rows = rows[order[:_MOST_ROWS]]
         names, domains = rows.domains.unique(return_inverse=True)
-        labels = len(rows.labels.unique()) if rows.outputs > 1 else 1
+        labels = len(rows.labels.unique()) if rows.has_classes else 1
         complete = int(rows.groups.max()) + 1 == len(names) * labels
         self.by_domain = by_domain and len(names) > 1 and complete
         places = domains if self.by_domain else rows.groups.argsort(stable=True).argsort()
@@ -54,10 +54,10 @@ class CrossValidation:
         logits = rows.features.new_zeros(len(rows), rows.outputs)
         for held_out, kept in zip(self._held_out, self._kept, strict=True):
             logits[held_out] = fit(*kept)(rows.features[held_out])
-        if rows.outputs > 1:
+        if rows.has_classes:
             merits = (logits.argmax(1) == rows.targets).double()
         else:
-            merits = -(logits[:, 0] - rows.targets).square()
+            merits = -(logits - rows.targets.view_as(logits)).square().mean(1)
         score = rows.weights @ merits
         groups = (rows.groups.bincount(merits) / rows.groups.bincount()).sort().values
         worst = groups[: math.ceil(len(groups) / 4)].mean()

@@ -1,0 +1,294 @@
+"""The public calls that a config of `arpo fit` stands for."""
+
+import contextlib
+import copy
+import statistics
+from collections.abc import Mapping
+from typing import Any
+
+from arpo.composer._components import built, rebuild_recorded
+from arpo.composer._fit_schema import FIT, task_configs
+from arpo.composer._schema import Config, LossConfig
+from arpo.data import READING_KEYS, Corpus, read_corpus
+from arpo.errors import ConfigError, MissingDependencyError, notify
+from arpo.evaluation import Scoring, clean_scores
+from arpo.gate import policies
+from arpo.inference import is_saved
+from arpo.losses import (
+    AdaptiveTemperature,
+    ContrastiveLoss,
+    Disentanglement,
+    QuantileMiner,
+    TermWeights,
+)
+from arpo.models import Backbone, PromptedModel, TaskSpec, open_backbone, reopen_backbone, tunings
+from arpo.optim import ProcessGroup
+from arpo.perturb import Operator, Strategy, operators
+from arpo.report import write_report
+from arpo.runs import MANIFEST, METRICS, REPORT, RunFolder, current_manifest
+from arpo.tasks import tasks
+from arpo.training import (
+    Calibration,
+    ClosedFormHead,
+    ProgressCallback,
+    Respelling,
+    SelfTraining,
+    Stage,
+    StrategySearch,
+    TrackerCallback,
+    Trainer,
+    TrainingArguments,
+    Transfer,
+    check_search,
+    default_steps,
+    stored_outcome,
+)
+from arpo.types import Progress
+
+_BACKBONE = "intfloat/e5-small-v2"
+# A few thousand questions do not teach a small encoder to read.
+_READING_BACKBONE = "distilbert/distilbert-base-cased-distilled-squad"
+
+
+class Pipeline:
+    """Builds all but the model at once, so that a mistake is named before anything slow starts."""
+
+    def __init__(
+        self, config: Config, objects: Mapping[str, Any], backbones: dict[object, Backbone]
+    ) -> None:
+        self.config, self._backbones = config, backbones
+        self.objects = objects = rebuild_recorded(config.out) | dict(objects)
+        self._gate = built("gate", policies, config.gate.name, config.gate.options, objects)
+        for name in {*config.strategy.operators, *config.search.operators}:
+            if f"strategy.operators.{name}" not in objects:
+                operators.check_options(name, config.strategy.operators.get(name, ()))
+        self._tuning = objects.get("model.tuning", config.model.tuning)
+        fill_from_tuning(config, objects)
+        self._terms = _terms(config.loss, config.seed, objects)
+        self._stages = self._build_stages()
+        search, scored = config.search, config.evaluation
+        self._acquisition = objects.get("search.acquisition", search.acquisition)
+        check_search(self._acquisition, search.prefer, search.limits, search.workers)
+        self._tracker = TrackerCallback(config.train.trackers, config.out or "")
+        sizes = scored.rows, scored.sample, scored.attacks, scored.radii, scored.suite_rows
+        self._scoring = Scoring(*sizes, config.seed, scored.suite)
+
+        self.corpora, self._specs = {}, {}
+        for name, own in task_configs(config).items():
+            self.corpora[name] = _corpus(own, objects, f"tasks.{name}." * (name in config.tasks))
+            words = {"label_words": own.task.label_words} if own.task.label_words else {}
+            options: dict[str, Any] = own.task.options | words | {"max_length": own.data.max_length}
+            self._specs[name] = TaskSpec.of(self.corpora[name], own.task.name, **options)
+        self._fill_from_data()
+        self.fingerprints = [own for corpus in self.corpora.values() for own in corpus.fingerprints]
+        self.fingerprints += (
+            [RunFolder(config.transfer.run).digest()] if config.transfer.run else []
+        )
+
+    def run(self, folder: RunFolder, progress: Progress, choose: int | None = None) -> None:
+        """Trains what the folder lacks, and scores and saves the model."""
+        finished = folder.is_claimed and folder.has(METRICS) and folder.reads(METRICS)
+        if choose:
+            stored_outcome(folder, choose - 1)
+        elif ProcessGroup().broadcast(finished and is_saved(folder)):
+            if folder.is_claimed:
+                notify(f"{folder.path} holds this run, finished. Nothing was trained.")
+                folder.has(REPORT) or write_report(folder)
+            return
+        elif finished:
+            notify(f"The model in {folder.path} is missing or damaged, and is made again.")
+            choose = folder.read_json(METRICS)["trial"] + 1
+        with contextlib.closing(self._tracker):
+            trainer, scored = self.trained(folder, progress, choose), self.config.evaluation
+            if folder.is_claimed:
+                wanted = {
+                    key: getattr(scored, key) for key in ("attack_sources", "probes", "baseline")
+                }
+                trainer.save(folder, trainer.evaluate(self._scoring, **wanted))
+
+    def validation_score(self, folder: RunFolder, progress: Progress) -> float:
+        with contextlib.closing(self._tracker):
+            trainer = self.trained(folder, progress)
+        scores = [
+            clean_scores(trainer.predictor(k), own.validation) for k, own in self.corpora.items()
+        ]
+        return statistics.fmean(own[own["metric"]] for own in scores)
+
+    def trained(
+        self, folder: RunFolder | None, progress: Progress, choose: int | None = None
+    ) -> Trainer:
+        trainer, search = self.build(folder, progress)
+        search.run(folder, choose=choose) if search else trainer.train(folder)
+        return trainer
+
+    def build(
+        self, folder: RunFolder | None, progress: Progress
+    ) -> tuple[Trainer, StrategySearch | None]:
+        config, claimed = self.config, folder if folder and folder.is_claimed else None
+        progress("Loading", 0, 1)
+        stored = current_manifest(claimed) if claimed and claimed.has(MANIFEST) else None
+        model, candidates = self._model(ProcessGroup().broadcast(stored)), self._operators()
+        has_terms = any(self._terms.weights) or config.search.losses
+        trainer = Trainer(
+            model,
+            self.corpora,
+            _arguments(config),
+            strategy=Strategy(
+                {k: op for k, op in candidates.items() if k in config.strategy.operators}
+            ),
+            gate=copy.deepcopy(self._gate),
+            disentanglement=self._terms if has_terms else None,
+            stages=self._stages,
+            callbacks=[ProgressCallback(progress), self._tracker],
+        )
+        options = {key: value for key, value in vars(config.search).items() if key != "holdout"}
+        options |= {"operators": candidates, "acquisition": self._acquisition}
+        search = StrategySearch(trainer, **options) if config.search.trials else None
+        for task in model.tasks.values():
+            self._scoring.check(task)
+            if task.layout == "code" and not config.task.run_code:
+                notify("Generated code is only parsed. For pass@k, task.run_code=true runs it.")
+        if config.method == "spot" and not config.transfer.run:
+            notify("Without transfer.run, this trains a source prompt for a later SPoT run.")
+        if claimed:  # only now, so that a mistake above leaves the folder unused
+            FIT.begin(claimed, config, model.get_config())
+        progress("Loading", 1, 1)
+        return trainer, search
+
+    def _model(self, stored: Mapping[str, Any] | None) -> PromptedModel:
+        config, own = self.config, self.config.model
+        if stored and isinstance(self._tuning, str):
+            return PromptedModel.from_config(
+                stored, run_code=config.task.run_code, device=config.device
+            )
+        named = str(own.name), own.revision, own.pooling, own.input_prefix, own.dtype
+        if stored:
+            self._backbones[named] = reopen_backbone(stored["backbone"], config.device)
+        elif named not in self._backbones:
+            self._backbones[named] = open_backbone(*named, device=config.device)
+        return PromptedModel.from_pretrained(
+            self._backbones[named],
+            self._specs,
+            tuning=self._tuning,
+            tuning_options=own.options,
+            prefix_length=own.prefix_length,
+            invariant_share=own.invariant_share,
+            closed_form_head=config.head.closed_form,
+            seed=config.seed,
+            run_code=config.task.run_code,
+        )
+
+    def _operators(self) -> dict[str, Operator]:
+        """Those of the search and of the strategy, less any whose extra is not installed."""
+        options, search = self.config.strategy.operators, self.config.search
+        named = [name for name, own in options.items() if own.get("strength") != 0]
+        usable, left_out = {}, dict[str, list[str]]()
+        for name in dict.fromkeys([*(search.operators if search.trials else ()), *named]):
+            key = f"strategy.operators.{name}"
+            try:
+                usable[name] = self.objects.get(key) or built(
+                    key, operators, name, options.get(name, {})
+                )
+            except MissingDependencyError as error:
+                left_out.setdefault(str(error), []).append(name)
+        for reason, missing in left_out.items():
+            notify(f"Left out the operator(s) {', '.join(missing)}. {reason}")
+        return usable
+
+    def _build_stages(self) -> list[Stage]:
+        head, transfer = self.config.head, self.config.transfer
+        own = {
+            key: getattr(head, key)
+            for key in ("split", "independence", "invariant_width", "search")
+        }
+        return [
+            *(
+                [Transfer(transfer.run, keep=transfer.keep, freeze=transfer.freeze)]
+                if transfer.run
+                else []
+            ),
+            ClosedFormHead(head.penalty, **own, terms=self._terms),
+            *[SelfTraining()] * head.self_training,
+            *[Respelling()] * self.config.model.respell,
+            *[Calibration()] * head.calibrate,
+        ]
+
+    def _fill_from_data(self) -> None:
+        model, train, corpora = self.config.model, self.config.train, self.corpora.values()
+        layouts = {corpus.layout for corpus in corpora}
+        model.name = model.name or (
+            _READING_BACKBONE if layouts == {"extractive_qa"} else _BACKBONE
+        )
+        has_head = self.config.head.closed_form and layouts <= {
+            "classification",
+            "multi_label",
+            "regression",
+        }
+        from_scratch = not has_head and model.name != _READING_BACKBONE
+        if train.steps is None:
+            train.steps = default_steps(
+                corpora, train.batch_size * train.accumulate, from_scratch=from_scratch
+            )
+
+
+def fill_from_tuning(config: Config, objects: Mapping[str, Any]) -> None:
+    """Its learning rates, where they are unset, and for a built one its name and length."""
+    model, train = config.model, config.train
+    if "length" in model.options:
+        raise ConfigError("Set model.prefix_length, and not model.options.length.")
+    if (tuning := objects.get("model.tuning")) is None:
+        tunings.check_options(model.tuning, model.options)
+    else:
+        model.tuning = tunings.name_of(tuning) or model.tuning
+        model.prefix_length = tuning.length or model.prefix_length
+    kind = tuning or tunings.get(model.tuning)
+    train.lr = getattr(kind, "learning_rate", 0.01) if train.lr is None else train.lr
+    if train.head_lr_factor is None:
+        train.head_lr_factor = getattr(kind, "head_lr_factor", 1.0)
+
+
+def _corpus(config: Config, objects: Mapping[str, Any], prefix: str) -> Corpus:
+    data = vars(config.data)
+    if not data["source"]:
+        advice = (
+            f"Set {prefix}data.source." if prefix else "Pass --source FILE, or set data.source."
+        )
+        raise ConfigError(f"There is nothing to train on. {advice}")
+    same = (*READING_KEYS, "hold_out", "validation", "shots", "pseudo_domains", "template")
+    kind: Any = config.task.name and tasks.get(config.task.name)
+    return read_corpus(
+        **{
+            key: objects.get(f"{prefix}data.{key}", data[key])
+            for key in ("source", "target", "unlabelled")
+        },
+        **{key: data[key] for key in same},
+        test=config.search.holdout if config.search.trials else 0.0,
+        task=kind and kind.layout,
+        seed=config.seed,
+    )
+
+
+def _arguments(config: Config) -> TrainingArguments:
+    return TrainingArguments(
+        **{key: value for key, value in vars(config.train).items() if key != "trackers"},
+        alpha=config.strategy.alpha,
+        reach=config.strategy.reach,
+        pair_weight=config.loss.pair,
+        ramp=config.loss.ramp,
+        seed=config.seed,
+    )
+
+
+def _terms(loss: LossConfig, seed: int, objects: Mapping[str, Any]) -> Disentanglement:
+    roles = "minimize_with", "maximize_with", "condition_with"
+    return Disentanglement(
+        weights=TermWeights(*(getattr(loss, name) for name in TermWeights._fields)),
+        beta_invariant=loss.beta_invariant,
+        beta_specific=loss.beta_specific,
+        contrastive=ContrastiveLoss(
+            AdaptiveTemperature(loss.temperature) if loss.adapt_temperature else loss.temperature,
+            miner=QuantileMiner(*loss.quantiles) if loss.quantiles else None,
+        ),
+        seed=seed,
+        **{role: objects.get(f"loss.{role}", getattr(loss, role)) for role in roles},
+    )

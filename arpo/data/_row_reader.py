@@ -1,0 +1,131 @@
+"""Reads new rows as the training rows were read."""
+
+import itertools
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from arpo.data._header import known_names
+from arpo.data._reader import DataFile, examples_and_how, read_file, with_distinct_domains
+from arpo.data._records import InMemory, as_sources, is_table
+from arpo.data._stream import stream_tables
+from arpo.data._table import Reading, ReadOptions, Table
+from arpo.errors import DataError, InputError, require
+from arpo.types import Example
+
+
+@dataclass(frozen=True)
+class RowReader:
+    """What the training files showed. `overrides` are "data.KEY=VALUE" strings, which win over it.
+
+    Attributes:
+        layout: The built-in task whose rows these look like.
+        pairs: Whether a row has two texts. None leaves that to each file.
+    """
+
+    layout: str = "classification"
+    pairs: bool | None = False
+    template: str = "{text}"
+    readings: tuple[Reading, ...] = ()
+    classes: tuple[str, ...] = ()
+    no_label: tuple[str, ...] | None = None
+    multi_label: bool | None = None
+
+    def get_config(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any]) -> "RowReader":
+        readings = tuple(Reading(**own) for own in config.get("readings", ()))
+        return cls(**{**config, "readings": readings, "classes": tuple(config.get("classes", ()))})
+
+    def given(self, rows: Any) -> list[Example]:
+        """From texts, pairs or `Example`s, a table in memory, tables by domain, or files."""
+        if isinstance(rows, str):
+            require(os.path.isfile(rows), "Pass a list of texts, as in predict([text]).")  # noqa: PTH113 (it takes any text)
+        if isinstance(rows, str | os.PathLike):
+            return [row for _, own in self.streamed(rows) for row in own]
+        options = self._options(())
+        if isinstance(rows, Mapping) and rows and all(map(is_table, rows.values())):
+            return [row for own in rows.values() for row in self.given(own)]
+        # Going through a data frame, or a dict of columns, would give the names of its columns.
+        columns = isinstance(rows, Mapping) and any(known_names([str(k)], options) for k in rows)
+        if not columns and not any(hasattr(type(rows), own) for own in ("columns", "column_names")):
+            rows = list(rows)
+            if rows and all(isinstance(own, os.PathLike) for own in rows):
+                return [row for path in rows for row in self.given(path)]
+            if not rows or not isinstance(rows[0], Mapping):
+                return self.templated(map(self._example, rows))
+        if len(rows) == 0:
+            return []
+        data = read_file(InMemory("rows", rows), options, labelled=False, pairs=self.pairs)
+        return self.templated(data.examples)
+
+    def labelled(self, source: Any, overrides: Iterable[str] = ()) -> list[Example]:
+        """The rows of files or tables, each label spelled as in training."""
+        sources, options = as_sources(source, "rows"), self._options(overrides)
+        require(bool(sources), "There are no rows to score.")
+        return self.relabelled([read_file(own, options, pairs=self.pairs) for own in sources])
+
+    def relabelled(self, files: list[DataFile]) -> list[Example]:
+        for file in files:
+            file.require_layout(self.layout)
+        files = [
+            file.relabelled(self.classes, "the model") for file in with_distinct_domains(files)
+        ]
+        return self.templated(row for file in files for row in file.examples)
+
+    def streamed(
+        self, file: str | os.PathLike[str], overrides: Iterable[str] = ()
+    ) -> Iterator[tuple[Table, list[Example]]]:
+        """Blocks of a file's cells, labelled or not, with an example for each of their rows."""
+        path, options = Path(file).expanduser(), self._options(overrides)
+        tables = (table for table in stream_tables(path, options, self.pairs) if table.rows)
+        if (first := next(tables, None)) is None:
+            raise DataError(f"{path} has no rows.")
+        pairs = self.pairs
+        for table in itertools.chain([first], tables):
+            examples, how = examples_and_how(table, options, path, False, pairs)
+            options, pairs = replace(options, text=tuple(how["text"])), None
+            yield table, self.templated(examples)
+
+    def templated(self, rows: Iterable[Example]) -> list[Example]:
+        """A row that has a template of its own keeps it."""
+        if self.template == "{text}":
+            return list(rows)
+        return [replace(r, template=self.template) if r.template == "{text}" else r for r in rows]
+
+    def _options(self, overrides: Iterable[str]) -> ReadOptions:
+        given = ReadOptions.parse(overrides)
+        return replace(
+            given,
+            layout=self.layout,
+            no_label=self.no_label if given.no_label is None else given.no_label,
+            multi_label=self.multi_label if given.multi_label is None else given.multi_label,
+            earlier=self.readings,
+            classes=self.classes,
+        )
+
+    def _example(self, row: Any) -> Example:
+        several, pairs = self.layout == "multiple_choice", bool(self.pairs)
+        match row.tolist() if hasattr(row, "tolist") else row:
+            case Example() if (row.pair is not None) == pairs and bool(row.choices) == several:
+                return row
+            case str(text) if not pairs and not several:
+                return Example(text)
+            case (str(text), str(pair)) | (str(text), str(pair), _) if pairs and not several:
+                return Example(text, pair=pair)
+            case (str(text), [_, *_] as choices) if several:
+                return Example(text, choices=tuple(map(str, choices)))
+            case (str(text),) if not pairs and not several:
+                return Example(text)
+            case (str(text), label) if not pairs and not several and self._is_label(label):
+                return Example(text)
+        form = "(question, choices)" if several else "two texts" if pairs else "a str"
+        raise InputError(f"For this model each row must be {form}. Got {row!r}.")
+
+    def _is_label(self, value: Any) -> bool:
+        """Any other text would be half of a pair, and must not be dropped in silence."""
+        return not isinstance(value, str) or value in self.classes

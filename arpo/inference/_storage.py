@@ -1,0 +1,57 @@
+"""The files of a run that hold its model."""
+
+import json
+from typing import Any
+
+import torch
+
+from arpo.errors import RunError
+from arpo.models import PromptedModel
+from arpo.runs import MANIFEST, RESPELLING, WEIGHTS, RunFolder, current_manifest
+from arpo.spelling import Respeller
+
+_REBUILD = "Run its `arpo fit` command again, which makes it from the trials that are saved."
+
+
+def save_model(model: PromptedModel, folder: RunFolder) -> None:
+    """The weights come last, so that they never stand beside another model's description."""
+    words = {name: own.frequencies for name, own in model.respellers.items()}
+    folder.remove(WEIGHTS, RESPELLING)
+    if words:
+        folder.write(RESPELLING, json.dumps(words, separators=(",", ":")).encode())
+    folder.update_manifest(model.get_config() | {"respelt_tasks": list(words)})
+    folder.write_weights(WEIGHTS, model.trained_weights())
+
+
+def is_saved(folder: RunFolder) -> bool:
+    respells = folder.manifest().get("respelt_tasks")
+    return folder.reads(WEIGHTS) and (not respells or folder.reads(RESPELLING))
+
+
+def load_model(
+    folder: RunFolder, *, run_code: bool, device: str | torch.device | None
+) -> PromptedModel:
+    if folder.manifest().get("kind") == "distill":
+        raise RunError(f"{folder.path} holds an image model. Open it with arpo.load_student.")
+    if not folder.has(WEIGHTS):
+        raise RunError(f"{folder.path} has no model yet. {_REBUILD}")
+    try:
+        manifest, weights = current_manifest(folder), _read(folder, WEIGHTS)
+        model = PromptedModel.from_config(manifest, run_code=run_code, device=device)
+        respelt = manifest.get("respelt_tasks", ())
+    except (KeyError, TypeError, AttributeError, IndexError) as error:
+        raise RunError(f"{folder.path / MANIFEST} is damaged: {error!r}") from None
+    model.load_trained_weights(weights)
+    words = _read(folder, RESPELLING) if respelt else {}
+    for name in respelt:
+        if not (isinstance(words, dict) and isinstance(words.get(name), dict)):
+            raise RunError(f"{folder.path / RESPELLING} is damaged: it holds no list of words.")
+        model.respellers[name] = Respeller(words[name])
+    return model
+
+
+def _read(folder: RunFolder, name: str) -> Any:
+    try:
+        return folder.read_weights(name) if name == WEIGHTS else folder.read_json(name)
+    except RunError as error:
+        raise RunError(f"{error} {_REBUILD}") from None

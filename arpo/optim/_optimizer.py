@@ -1,0 +1,103 @@
+"""One update: mixed precision, averaging over processes, clipping, and skipping a bad step."""
+
+import copy
+import math
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from arpo.errors import TrainingError
+from arpo.optim._processes import ProcessGroup
+
+PRECISIONS = {"none": None, "bfloat16": torch.bfloat16, "float16": torch.float16}
+_FROM_ACCELERATE = {"bf16": "bfloat16", "fp16": "float16"}
+_MOST_BAD_STEPS = 10
+
+
+class Optimizer:
+    """AdamW. In float16, the loss is scaled so that its gradient does not vanish.
+
+    Args:
+        groups: Parameter groups, whose "lr" is their peak rate.
+        steps: How many the training has. Half of them, or ten, may be bad in a row.
+        precision: Of the products. With "none", `accelerate launch --mixed_precision` decides.
+        float16_weights: Whether the frozen weights are in float16.
+
+    Attributes:
+        faults: Each step that was skipped, and the term that was not finite in it.
+    """
+
+    def __init__(
+        self,
+        groups: Sequence[dict[str, Any]],
+        *,
+        steps: int,
+        weight_decay: float,
+        precision: str,
+        float16_weights: bool = False,
+    ) -> None:
+        if precision == "none":
+            launched = os.environ.get("ACCELERATE_MIXED_PRECISION", "")
+            precision = _FROM_ACCELERATE.get(launched, precision)
+        self._weights = [weight for group in groups for weight in group["params"]]
+        self._peaks, self._dtype = [group["lr"] for group in groups], PRECISIONS[precision]
+        self._device = self._weights[0].device.type
+        self._adam = torch.optim.AdamW(list(groups), weight_decay=weight_decay, fused=True)
+        scales = float16_weights or precision == "float16"
+        self._scaler = torch.amp.GradScaler(self._device, init_scale=256.0, enabled=scales)
+        self._patience, self._processes = min(_MOST_BAD_STEPS, math.ceil(steps / 2)), ProcessGroup()
+        self.faults: list[tuple[int, str]] = []
+
+    @property
+    def loss_scale(self) -> float:
+        return self._scaler.get_scale()
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self._device, self._dtype, enabled=self._dtype is not None)
+
+    def backward(self, loss: Tensor) -> None:
+        self._scaler.scale(loss).backward()
+
+    def step(self, number: int, terms: Mapping[str, Tensor], lr_factor: float) -> dict[str, float]:
+        """Uses the gradients up, and returns the finite `terms`, as means over the processes."""
+        self._processes.average_gradients(self._weights)
+        self._scaler.unscale_(self._adam)
+        norm = torch.nn.utils.clip_grad_norm_(self._weights, 1.0)
+        every = self._processes.mean(torch.stack([*terms.values(), norm]).detach())
+        values = dict(zip([*terms, "gradient"], every.tolist(), strict=True))
+        bad = [name for name, value in values.items() if not math.isfinite(value)]
+        if not bad:
+            for group, peak in zip(self._adam.param_groups, self._peaks, strict=True):
+                group["lr"] = peak * lr_factor
+            self._adam.step()
+        self._scaler.update()
+        self._adam.zero_grad()
+        self.faults += [(number, name) for name in bad[:1]]
+        if bad and sum(number - at < self._patience for at, _ in self.faults) == self._patience:
+            raise TrainingError(
+                f"The {bad[0]} term was not finite for {self._patience} steps in a row, up to "
+                f"step {number + 1}. Lower train.lr, or that term's weight."
+            )
+        return {name: round(values[name], 5) for name in terms if name not in bad}
+
+    def state_dict(self) -> dict[str, Any]:
+        moments = copy.deepcopy(self._adam.state_dict()["state"])
+        return {"moments": moments, "scaler": self._scaler.state_dict(), "faults": [*self.faults]}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        moments = {
+            index: {name: _laid_out(self._weights[index], x) for name, x in own.items()}
+            for index, own in state["moments"].items()
+        }
+        self._adam.load_state_dict(self._adam.state_dict() | {"state": moments})
+        if state.get("scaler"):
+            self._scaler.load_state_dict(state["scaler"])
+        self.faults = list(state.get("faults", ()))
+
+
+def _laid_out(weight: Tensor, moment: Tensor) -> Tensor:
+    """A file loses a channels-last layout, and fused AdamW takes it to be the weight's."""
+    return torch.empty_like(weight).copy_(moment) if moment.ndim else moment.clone()

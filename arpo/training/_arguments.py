@@ -1,0 +1,76 @@
+import math
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from arpo.data import Corpus
+from arpo.errors import require, unknown
+from arpo.optim import PRECISIONS
+
+_FEWEST_STEPS, _FEWEST_FROM_SCRATCH, _MOST_STEPS = 50, 300, 2000
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingArguments:
+    """The numbers of a training. Each step minimises
+
+        task(clean) + disentanglement + gate * alpha * (task(perturbed) + pair_weight * pair)
+
+    Attributes:
+        steps: Optimiser steps. None is one pass over the rows, from 50 steps to 2,000.
+        batch_size: Rows in each batch, over all processes.
+        accumulate: Batches in each step.
+        lr: The peak learning rate. None is the tuning's `learning_rate`.
+        head_lr_factor: The head's, as a multiple of that. None is the tuning's.
+        weight_decay: AdamW's.
+        warmup: The share of the steps over which the rate rises. It then falls evenly to 0.
+        balanced: Draws evenly from every pairing of a domain and a label.
+        keep_best: Ends at the state that did best on the validation rows, which may be the start.
+        mixed_precision: "none", "bfloat16" or "float16".
+        checkpointing: Recomputes each layer in the backward pass, to save memory.
+        save_every: Seconds between checkpoints, where the training has a folder.
+        alpha: The weight of the perturbed losses.
+        reach: The share of a row's margin that a gradient attack may use up. None is no limit.
+        pair_weight: Of the term that gathers perturbed rows' DS features by domain.
+        ramp: The share of the steps over which the disentanglement terms rise.
+        seed: For the batches, the perturbations and the stages.
+
+    Example:
+        >>> TrainingArguments(steps=100, lr=1e-3).batch_size
+        16
+    """
+
+    steps: int | None = None
+    batch_size: int = 16
+    accumulate: int = 1
+    lr: float | None = None
+    head_lr_factor: float | None = None
+    weight_decay: float = 0.01
+    warmup: float = 0.1
+    balanced: bool = True
+    keep_best: bool = True
+    mixed_precision: str = "none"
+    checkpointing: bool = False
+    save_every: float = 30.0
+    alpha: float = 1.0
+    reach: float | None = 1.0
+    pair_weight: float = 0.0
+    ramp: float = 0.5
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        lowest = dict.fromkeys(("steps", "lr", "head_lr_factor", "alpha", "pair_weight"), 0)
+        for name, least in (lowest | {"batch_size": 1, "accumulate": 1, "warmup": 0}).items():
+            value = getattr(self, name)
+            fits = value is None or least <= value < math.inf
+            require(fits, f"{name} must be {least} or more, got {value}.")
+        require(self.reach is None or self.reach > 0, f"reach must be above 0, got {self.reach}.")
+        require(
+            self.mixed_precision in PRECISIONS,
+            unknown("mixed_precision", self.mixed_precision, PRECISIONS),
+        )
+
+
+def default_steps(corpora: Collection[Corpus], rows_per_step: int, *, from_scratch: bool) -> int:
+    fewest = len(corpora) * (_FEWEST_FROM_SCRATCH if from_scratch else _FEWEST_STEPS)
+    one_pass = math.ceil(sum(len(corpus.train) for corpus in corpora) / rows_per_step)
+    return max(fewest, min(one_pass, _MOST_STEPS))

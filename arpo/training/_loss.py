@@ -1,0 +1,144 @@
+"""total = task(clean) + disentangle + gate * alpha * (task(perturbed) + pair)."""
+
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from arpo.data import Corpus
+from arpo.evaluation import Predictor
+from arpo.losses import Disentanglement, pair_loss
+from arpo.optim import ProcessGroup
+from arpo.perturb import Strategy
+from arpo.training._arguments import TrainingArguments
+from arpo.types import Batch, Example, ModelOutput
+
+Terms = dict[str, Tensor]
+
+
+class CleanPass(NamedTuple):
+    """After the backward pass, `embeddings` has a gradient, which attacks reuse."""
+
+    examples: list[Example]
+    batch: Batch
+    embeddings: Tensor
+    logits: Tensor
+
+
+@dataclass(frozen=True)
+class TaskLoss:
+    """The terms of one task's loss, on this process's share of a batch."""
+
+    predictor: Predictor
+    corpus: Corpus
+    disentanglement: Disentanglement | None
+    strategy: Strategy
+    args: TrainingArguments
+    autocast: Callable[[], torch.autocast]
+
+    def clean(
+        self, examples: list[Example], unlabelled: list[Example], ramp: float
+    ) -> tuple[Terms, CleanPass]:
+        task, batch = self.predictor.task, self.predictor.task.encode(examples)
+        embeddings = self.predictor.model.embed(batch).requires_grad_()
+        embeddings.retain_grad()
+        out = self._forward(batch, embeddings)
+        terms = {"task": task.losses(out.logits, batch).mean()}
+        if self.disentanglement is not None:
+            columns = [self._columns(out, batch, examples)]
+            if unlabelled:
+                extra = task.encode(unlabelled)
+                columns.append(self._columns(self._forward(extra), extra, unlabelled))
+            di, ds, labels, domains = map(torch.cat, zip(*columns, strict=True))
+            tuning = self.predictor.model.tuning
+            prefixes = tuning.split(tuning.prefix()) if tuning.length else None
+            parts = self.disentanglement(di, ds, labels, domains, prefixes)
+            terms |= {name: ramp * value for name, value in parts.items()}
+        return terms, CleanPass(examples, batch, embeddings, out.logits.detach())
+
+    def perturbed(self, clean: CleanPass, seed: int, loss_scale: float) -> Terms:
+        """`loss_scale` is what the clean loss was multiplied by before its backward pass."""
+        task, gradient = self.predictor.task, clean.embeddings.grad
+        assert gradient is not None
+        aimed = any(operator.choose == "salient" for operator in self.strategy.text_operators)
+        saliency = task.word_scores(clean.examples, gradient.norm(dim=-1)) if aimed else None
+        edited = self.strategy.edit(
+            clean.examples, seed=seed, loss=self._row_losses, saliency=saliency
+        )
+        start = clean if edited == clean.examples else None
+        batch = start.batch if start else task.encode(edited)
+        if self.args.reach and any(
+            own.follows_gradient for own in self.strategy.embedding_operators
+        ):
+            start = start or self._slope_pass(edited, batch, loss_scale)
+            attacked = self._attacked(batch, start, seed, loss_scale)
+            attacked = self._shortened(attacked, start, self.args.reach, loss_scale)
+        else:
+            attacked = self._attacked(batch, start, seed, loss_scale)
+        out = self._forward(batch, attacked)
+        terms = {"perturbed": task.losses(out.logits, batch).mean()}
+        if self.args.pair_weight and out.z_specific is not None:
+            # An operator may make up a domain, so its number must come from its name.
+            names = [zlib.crc32(row.domain.encode(errors="replace")) for row in edited]
+            domains = ProcessGroup().gather(batch.owner.new_tensor(names))
+            if len(domains.unique()) > 1:
+                terms["pair"] = self.args.pair_weight * pair_loss(
+                    ProcessGroup().gather(out.z_specific), domains
+                )
+        return terms
+
+    def _slope_pass(self, examples: list[Example], batch: Batch, loss_scale: float) -> CleanPass:
+        """For edited rows, whose gradient is not the clean one. It trains nothing."""
+        embeddings = self.predictor.model.embed(batch).detach().requires_grad_()
+        logits = self._forward(batch, embeddings).logits
+        loss = loss_scale * self.predictor.task.losses(logits, batch).mean()
+        loss.backward(inputs=[embeddings])
+        return CleanPass(examples, batch, embeddings, logits.detach())
+
+    def _attacked(
+        self, batch: Batch, start: CleanPass | None, seed: int, loss_scale: float
+    ) -> Tensor:
+        task = self.predictor.task
+        return self.strategy.attack(
+            self.predictor.model.embed(batch),
+            lambda moved: (
+                loss_scale * task.losses(self._forward(batch, moved).logits, batch).mean()
+            ),
+            mask=batch.editable,
+            gradient=start.embeddings.grad if start else None,
+            seed=seed,
+        )
+
+    def _shortened(
+        self, attacked: Tensor, start: CleanPass, reach: float, loss_scale: float
+    ) -> Tensor:
+        """A model that cannot withstand the whole radius would learn to ignore its input."""
+        batch, gradient = start.batch, start.embeddings.grad
+        assert gradient is not None
+        embeddings = self.predictor.model.embed(batch)
+        allowed = reach * self.predictor.task.headroom(start.logits, batch)
+        offset = attacked - embeddings
+        by_sequence = (gradient * offset.detach()).sum((1, 2)) * len(allowed) / loss_scale
+        rise = torch.zeros_like(allowed).index_add(0, batch.owner, by_sequence)
+        share = torch.where(rise > allowed, allowed / rise, 1.0)
+        return embeddings + share[batch.owner, None, None] * offset
+
+    def _forward(self, batch: Batch, embeddings: Tensor | None = None) -> ModelOutput:
+        with self.autocast():
+            return self.predictor(batch, embeddings)
+
+    def _columns(self, out: ModelOutput, batch: Batch, examples: Sequence[Example]) -> list[Tensor]:
+        """DI, DS, the labels and the domains, over all processes."""
+        assert out.z_invariant is not None
+        assert out.z_specific is not None
+        labels = self.predictor.task.classes_of(out.logits.detach(), batch)
+        domains = labels.new_tensor([self.corpus.domains.index(row.domain) for row in examples])
+        return list(map(ProcessGroup().gather, (out.z_invariant, out.z_specific, labels, domains)))
+
+    @torch.no_grad()
+    def _row_losses(self, examples: list[Example]) -> Tensor:
+        batch = self.predictor.task.encode(examples)
+        return self.predictor.task.losses(self._forward(batch).logits, batch)

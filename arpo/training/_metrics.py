@@ -1,0 +1,102 @@
+"""The figures of a finished training, as metrics.json has them."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from arpo.errors import notify
+from arpo.evaluation import (
+    Predictor,
+    Scoring,
+    clean_scores,
+    fixed_sample,
+    guessing_warning,
+    probe_model,
+    projection,
+)
+from arpo.training._head.readouts import fit_readout
+from arpo.training._stages.head import head_stage
+from arpo.types import Example
+
+if TYPE_CHECKING:
+    from arpo.training._trainer import Trainer
+
+Score = Callable[[str, str, str, list[Example]], dict[str, Any]]  # of a task, role, domain and rows
+
+
+def run_metrics(
+    trainer: "Trainer", scoring: Scoring, attack_sources: bool, probes: bool, baseline: bool
+) -> dict[str, Any]:
+    record, tasks = trainer._outcome or {}, list(trainer.corpora)
+    scorings = {"source": scoring.of_sources(attacked=attack_sources), "target": scoring}
+
+    def score(task: str, role: str, name: str, rows: list[Example]) -> dict[str, Any]:
+        stage = f"Scoring {role} {name}"
+        scores = scorings[role](trainer.predictor(task), rows, trainer.progress, stage)
+        trainer.log(f"{role}/{name}", scores, trainer.step)
+        if warning := guessing_warning(scores):
+            notify(f"On {name}: {warning}")
+        return scores
+
+    first, corpus = trainer.predictor(tasks[0]), trainer.corpora[tasks[0]]
+    return {
+        **trainer._choice,
+        **{key: record.get(key) for key in ("strategy", "training_tokens", "kept", "gate")},
+        "objectives": record["scores"],
+        "start_tokens": sum(_start_tokens(trainer)),
+        "steps": trainer.step,
+        "stages": trainer.stage_records,
+        **_by_domain(trainer, tasks, score),
+        "baseline": _baseline(trainer, scoring) if baseline else None,
+        "probes": probe_model(first, corpus.holdout) if probes else None,
+        "projection": projection(first, [*corpus.holdout, *corpus.target]) if probes else None,
+    }
+
+
+def _by_domain(trainer: "Trainer", tasks: list[str], score: Score) -> dict[str, Any]:
+    scores: dict[str, Any] = {"source": {}, "target": {}}
+    for task in tasks:
+        corpus = trainer.corpora[task]
+        for role, examples in (("source", corpus.holdout), ("target", corpus.target)):
+            for domain in dict.fromkeys(row.domain for row in examples):
+                name = f"{task}: {domain}" if len(trainer.corpora) > 1 else domain
+                rows = [row for row in examples if row.domain == domain]
+                scores[role][name] = score(task, role, name, rows)
+    return scores
+
+
+def _baseline(trainer: "Trainer", scoring: Scoring) -> dict[str, Any] | None:
+    """The closed-form head on the frozen backbone, and no other stage."""
+    tasks = [name for name, task in trainer.model.tasks.items() if task.takes_closed_form_head]
+    if not tasks:
+        return None
+
+    def progress(stage: str, done: int, total: int) -> None:
+        trainer.progress("Scoring the baseline", done, total)
+
+    model, recipe = (
+        trainer._untuned,
+        replace(head_stage(trainer)._recipe(trainer), build_terms=None),
+    )
+    states = model.backbone.untuned_states
+    frozen = {task: Predictor.of(model, task).remembering(states) for task in tasks}
+    for task, predictor in frozen.items():
+        fit_readout(predictor, trainer.corpora[task], recipe, progress)
+
+    def score(task: str, role: str, name: str, rows: list[Example]) -> dict[str, Any]:
+        return clean_scores(
+            frozen[task], fixed_sample(rows, scoring.rows or len(rows), scoring.seed)
+        )
+
+    return _by_domain(trainer, tasks, score)
+
+
+def _start_tokens(trainer: "Trainer") -> Iterator[float]:
+    """Fitting a head takes a pass with no gradient, which counts half. It is judged by a sample."""
+    model = trainer.model
+    for name in model.tasks_with_readouts:
+        rows = trainer.corpora[name].train
+        sample = model.tasks[name].sequences(rows[:: 1 + len(rows) // 5000])
+        yield (
+            len(rows) * (sum(len(own) for (own,) in sample) / len(sample) + model.tuning.length) / 2
+        )

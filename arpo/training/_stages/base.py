@@ -1,0 +1,43 @@
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from arpo._component import Component
+
+if TYPE_CHECKING:
+    from arpo.training._trainer import Trainer
+
+Records = dict[str, dict[str, Any]]  # JSON, by the name of a task
+
+
+class Stage(Component):
+    """Changes the model before the tuning or after it. Override any of the methods.
+
+    What `before_tuning` or `after_tuning` returns for each task is kept in `trainer.stage_records`
+    and in the run's metrics, under the stage's `name`.
+
+    Example:
+        >>> class Count(Stage):
+        ...     name = "count"
+        ...     def after_tuning(self, trainer):
+        ...         return {task: {"rows": len(own.train)} for task, own in trainer.corpora.items()}
+        >>> stages = [ClosedFormHead(), Count()]
+        >>> trainer = Trainer(model, corpus, TrainingArguments(steps=0), stages=stages)
+        >>> trainer.train()
+        >>> trainer.stage_records["main"]["count"]
+        {'rows': 72}
+    """
+
+    name: ClassVar[str] = "stage"
+
+    def setup(self, trainer: "Trainer") -> None:
+        """As each trainer is built, a trial's too. A mistake that is raised here costs nothing."""
+
+    def before_tuning(self, trainer: "Trainer") -> Records:
+        """Once, in every process. A search's trials all start from the result."""
+        return {}
+
+    def after_step(self, trainer: "Trainer") -> None:
+        """After each update of the weights."""
+
+    def after_tuning(self, trainer: "Trainer") -> Records:
+        """Once, in the first process, on the model that was kept."""
+        return {}

@@ -1,0 +1,71 @@
+import os
+from typing import TYPE_CHECKING
+
+from torch import Tensor
+
+from arpo.errors import ConfigError, RunError, require, unknown
+from arpo.runs import WEIGHTS, RunFolder
+from arpo.training._stages.base import Stage
+
+if TYPE_CHECKING:
+    from arpo.training._trainer import Trainer
+
+_PROMPT, _KEEPS = "tuning.prompt_embeddings", ("invariant", "all")
+
+
+class Transfer(Stage):
+    """Starts the tuning from that of another run, on the same backbone. The heads start afresh.
+
+    Args:
+        run: Its folder.
+        keep: "invariant" for its DI slots, or "all" of its tuning, as SPoT does. A tuning that has
+            no slots is always taken whole.
+        freeze: Holds the kept DI slots still.
+
+    Example:
+        >>> stages = [Transfer("runs/reviews"), ClosedFormHead()]
+        >>> Trainer(model, corpus, TrainingArguments(steps=2), stages=stages).train()
+    """
+
+    name = "transfer"
+
+    def __init__(
+        self, run: str | os.PathLike[str], *, keep: str = "invariant", freeze: bool = True
+    ) -> None:
+        require(keep in _KEEPS, unknown("value of keep", keep, _KEEPS))
+        self.keep, self.freeze, folder = keep, freeze, RunFolder(run)
+        folder.manifest()
+        if not folder.has(WEIGHTS):
+            raise RunError(f"transfer.run: {folder.path} has no model yet. Finish that run first.")
+        self._weights = folder.read_weights(WEIGHTS)
+
+    def setup(self, trainer: "Trainer") -> None:
+        model = trainer.model
+        if self.keep == "invariant" and model.tuning.length:
+            self._copy_invariant_slots(trainer)
+            return
+        heads = set(model.head_parameters)
+        for name, weight in model.trained_parameters().items():
+            if weight not in heads:
+                weight.data.copy_(self._matching(name, weight))
+
+    def after_step(self, trainer: "Trainer") -> None:
+        if self.freeze and self.keep == "invariant" and trainer.model.tuning.length:
+            self._copy_invariant_slots(trainer)
+
+    def _copy_invariant_slots(self, trainer: "Trainer") -> None:
+        prompt = trainer.model.trained_parameters().get(_PROMPT)
+        parts = None if prompt is None else trainer.model.tuning.split(prompt.data)
+        if prompt is None or parts is None:
+            raise ConfigError("This tuning has no DI slots to keep. Set transfer.keep=all.")
+        parts[0].copy_(self._matching(_PROMPT, prompt)[: len(parts[0])])
+
+    def _matching(self, name: str, like: Tensor) -> Tensor:
+        weights = self._weights
+        if name not in weights or weights[name].shape != like.shape:
+            found = tuple(weights[name].shape) if name in weights else "none"
+            raise ConfigError(
+                f"transfer.run needs {name} of shape {tuple(like.shape)}, and that run has "
+                f"{found}. Use the same model.tuning and model.prefix_length in both."
+            )
+        return weights[name]

@@ -1,0 +1,229 @@
+"""One step of the tuning, and the state between two steps."""
+
+import copy
+import functools
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from arpo._component import rebuilt
+from arpo.data import Corpus, batches
+from arpo.evaluation import VALIDATION_ROWS, Predictor, validation_merit
+from arpo.gate import Gate
+from arpo.losses import Disentanglement
+from arpo.models import PromptedModel
+from arpo.optim import Loop, Optimizer, ProcessGroup, linear_decay
+from arpo.perturb import Strategy
+from arpo.training._arguments import TrainingArguments
+from arpo.training._best import BestState
+from arpo.training._loss import TaskLoss, Terms
+from arpo.types import Example
+
+_MOST_GRADIENT_COORDINATES = 4096
+
+
+class GateInput(NamedTuple):
+    """The loss and the gradient sample that one step passes to the gate."""
+
+    loss: Tensor
+    gradient: Tensor
+    task: str
+
+
+@dataclass
+class Counts:
+    clean_tokens: float = 0.0
+    perturbed_tokens: float = 0.0
+    shared_tokens: float = 0.0  # the work of the warm-up that a trial was forked from
+    # In a short trial, the steps from `start` on stand for all those from `opening` on.
+    opening: int = 0
+    start: int = 0
+
+
+class TrainingSteps(Loop):
+    """The half of `Trainer` that takes steps. The tasks take them in turn."""
+
+    model: PromptedModel
+    corpora: dict[str, Corpus]
+    args: TrainingArguments
+    strategy: Strategy
+    gate: Gate
+    disentanglement: Disentanglement | None
+    _steps: int
+    _counts: Counts
+    _best: BestState | None
+    _batches: Iterator[tuple[str, list[tuple[list[Example], list[Example]]]]]
+
+    @torch.enable_grad()
+    def training_step(self) -> GateInput:
+        """Takes one optimiser step, and appends its terms to `history`."""
+        model, counts, optimizer = self.model, self._counts, self._optimizer
+        self._check_best()
+        name, parts = next(self._batches)
+        loss, values = self._losses[name], dict[str, Tensor]()
+
+        def backward(terms: Terms, weight: float) -> None:
+            optimizer.backward(weight / len(parts) * torch.stack(list(terms.values())).sum())
+            for key, term in terms.items():
+                values[key] = values.get(key, 0) + term.detach() / len(parts)
+
+        before, passes = model.tokens_seen, []
+        ramp = min(1.0, (self.step + 1) / max(1.0, self.args.ramp * self._steps))
+        for rows, unlabelled in parts:
+            terms, clean = loss.clean(rows, unlabelled, ramp)
+            backward(terms, 1.0)
+            passes.append(clean)
+        counts.clean_tokens += model.tokens_seen - before
+
+        given = GateInput(values["task"], self._gradient_sample(), name)
+        before, weight = model.tokens_seen, self._update_gate(given)
+        for index, clean in enumerate(passes if weight else ()):
+            seed = hash((self.args.seed, self.step, index, ProcessGroup().rank)) % 2**31
+            scale = optimizer.loss_scale / len(parts)
+            backward(loss.perturbed(clean, seed, scale), weight * self.args.alpha)
+        counts.perturbed_tokens += model.tokens_seen - before
+
+        place = counts.opening + (self.step - counts.start) * self._stretch()
+        factor = linear_decay(place, self._steps, self.args.warmup)
+        self.history.append(optimizer.step(self.step, values, factor) | {"gate": round(weight, 5)})
+        self._after_update()
+        self._check_best()
+        return given
+
+    def state_dict(self) -> dict[str, Any]:
+        """A copy of all that the steps so far have changed."""
+        terms = {name: own.disentanglement for name, own in self._losses.items()}
+        return {
+            "record": vars(self._counts) | {"steps": list(self.history)},
+            "weights": self.model.trained_weights(),
+            "optimizer": self._optimizer.state_dict(),
+            "terms": {name: copy.deepcopy(own.state_dict()) for name, own in terms.items() if own},
+            "gate": self.gate.state_dict(),
+            "best": self._best and self._best.state,
+            "tokens": self.model.tokens_seen,
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """From `state_dict()` of a trainer that was built in the same way."""
+        state = copy.deepcopy(dict(state))
+        self.history, faults = state["record"].pop("steps"), state["record"].pop("faults", ())
+        if old := state.get("updates"):  # of format 1
+            state["optimizer"] = old | {"moments": old["optimiser"]["state"], "faults": faults}
+        self._counts, self.model.tokens_seen = Counts(**state["record"]), state.get("tokens", 0.0)
+        self.model.load_trained_weights(state["weights"])
+        self._optimizer.load_state_dict(state["optimizer"])
+        for name, own in self._losses.items():
+            if own.disentanglement:
+                own.disentanglement.load_state_dict(state["terms"][name])
+        if self._best:
+            self._best.state = state["best"]
+        if "gate" in state:
+            self.gate.load_state_dict(state["gate"])
+        self._batches = itertools.islice(self._batch_stream(), self.step, None)
+
+    def _reset(self) -> None:
+        """Back to step 0, from the weights as they are."""
+        self.history, self._counts, self._batches = [], Counts(), self._batch_stream()
+        rows = sum(min(len(own.validation), VALIDATION_ROWS) for own in self.corpora.values())
+        best = BestState(self.model, self._validate, rows, self._steps)
+        self._best = best if self.args.keep_best else None
+        for name in ("_optimizer", "_losses"):
+            vars(self).pop(name, None)
+
+    def _after_update(self) -> None:
+        pass
+
+    @property
+    def _perturbs(self) -> bool:
+        return bool(self.args.alpha and len(self.strategy))
+
+    def _update_gate(self, given: GateInput) -> float:
+        return (
+            self.gate.update(given.loss, given.gradient, task=given.task) if self._perturbs else 0.0
+        )
+
+    @functools.cached_property
+    def _optimizer(self) -> Optimizer:  # type: ignore[override]
+        model, args, tuning = self.model, self.args, self.model.tuning
+        lr = tuning.learning_rate if args.lr is None else args.lr
+        factor = tuning.head_lr_factor if args.head_lr_factor is None else args.head_lr_factor
+        multiples = tuning.rates()
+        special = {*multiples, *model.head_parameters}
+        groups: list[dict[str, Any]] = [
+            {"params": [weight], "lr": lr * times, "weight_decay": args.weight_decay / times}
+            for weight, times in multiples.items()
+        ]
+        groups += [
+            {
+                "params": [w for w in model.trained_parameters().values() if w not in special],
+                "lr": lr,
+            },
+            {"params": model.head_parameters, "lr": lr * factor * model.head_rate()},
+        ]
+        return Optimizer(
+            groups,
+            steps=self._steps,
+            weight_decay=args.weight_decay,
+            precision=args.mixed_precision,
+            float16_weights=model.backbone.dtype == "float16",
+        )
+
+    @functools.cached_property
+    def _losses(self) -> dict[str, TaskLoss]:
+        """Built at the first step, as fitting the head settles the widths of DI and DS."""
+        losses = {}
+        for name, corpus in self.corpora.items():
+            predictor, terms = Predictor.of(self.model, name), None
+            if self.disentanglement:
+                di, ds = self.model.feature_widths(predictor.head)
+                sizes = {"labels": predictor.task.classes, "domains": len(corpus.domains)}
+                terms = rebuilt(self.disentanglement, width=di, specific_width=ds, **sizes)
+            strategy = Strategy(self.strategy.operators, pool=corpus.train)
+            autocast = self._optimizer.autocast
+            losses[name] = TaskLoss(predictor, corpus, terms, strategy, self.args, autocast)
+        return losses
+
+    def _check_best(self) -> None:
+        if self._best:
+            self._best.check(self.step)
+
+    def _validate(self) -> float:
+        tasks = self._losses.values()
+        return fmean(validation_merit(own.predictor, own.corpus.validation) for own in tasks)
+
+    def _batch_stream(self) -> Iterator[tuple[str, list[tuple[list[Example], list[Example]]]]]:
+        """Each step's task, and this process's labelled and unlabelled rows for each batch."""
+        args, processes = self.args, ProcessGroup()
+
+        def shares(rows: list[Example], size: int, by_label: bool) -> Iterator[list[Example]]:
+            stream = batches(rows, size, balanced=args.balanced, by_label=by_label, seed=args.seed)
+            return map(processes.share, stream) if rows else itertools.repeat([])
+
+        streams = {
+            name: zip(
+                shares(corpus.train, args.batch_size, corpus.has_classes),
+                shares(corpus.unlabelled, max(processes.size, args.batch_size // 2), False),
+                strict=True,
+            )
+            for name, corpus in self.corpora.items()
+        }
+        for name in itertools.cycle(streams):
+            yield name, list(itertools.islice(streams[name], args.accumulate))
+
+    def _gradient_sample(self) -> Tensor:
+        """The head's gradient, which is the task's alone, or without a head that of the tuning."""
+        weights = self.model.head_parameters, self.model.trained_parameters().values()
+        head, every = ([w.grad for w in own if w.grad is not None] for own in weights)
+        stride = math.ceil(sum(g.numel() for g in head or every) / _MOST_GRADIENT_COORDINATES)
+        sample = torch.cat([gradient.flatten()[::stride] for gradient in head or every])
+        return sample / self._optimizer.loss_scale
+
+    def _stretch(self) -> float:
+        """How many steps of a full trial each step since the start stands for."""
+        return (self._steps - self._counts.opening) / (self._steps - self._counts.start)

@@ -1,0 +1,188 @@
+import json
+
+import numpy as np
+import pandas as pd
+import peft
+import pytest
+import sklearn.metrics
+import torch
+import transformers
+from rapidfuzz.distance import Levenshtein
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.svm import LinearSVC
+
+import arpo
+from arpo.errors import ArpoWarning, ConfigError, DataError, InputError
+from arpo.evaluation import fit_temperature
+from tests.cli.test_commands import arpo as command
+
+LABELS = ["Bad", "Good"]
+
+
+@pytest.fixture(scope="module")
+def table(toy_files):
+    parts = [
+        pd.read_csv(p, sep="\t", names=["text", "label"]).assign(domain=p.stem) for p in toy_files
+    ]
+    return pd.concat([part[:24] for part in parts[:2]])
+
+
+@pytest.fixture(scope="module")
+def file(table, tmp_path_factory):
+    table.to_csv(path := tmp_path_factory.mktemp("audit") / "rows.csv", index=False)
+    return path
+
+
+def keyword(texts):
+    """Misses "lovely", so a quarter of the rows are wrong."""
+    return [[0.2, 0.8] if "great" in text.split() else [0.7, 0.3] for text in texts]
+
+
+def stock(make_model, family, names=LABELS):
+    torch.manual_seed(0)
+    return transformers.AutoModelForSequenceClassification.from_pretrained(
+        make_model(family), id2label=dict(enumerate(names))
+    )
+
+
+def answers(network, folder, texts):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    each = [network(**tokenizer(text, return_tensors="pt")).logits for text in texts]
+    return torch.cat(each).argmax(-1).tolist()
+
+
+def confusion(truth, said):
+    counts = pd.Series(list(zip(truth, said, strict=True))).value_counts().sort_index()
+    return [[*pair, rows] for pair, rows in counts.items()]
+
+
+def test_a_functions_figures_are_scikit_learns_and_no_text_is_asked_twice(table, file, tmp_path):
+    asked = []
+
+    def noted(texts):
+        asked.append(texts)
+        return keyword(texts)
+
+    scores = arpo.audit(
+        noted, file, ["data.domain=domain"], labels=LABELS, report=tmp_path / "a.html"
+    )
+    said = [LABELS[np.argmax(own)] for own in keyword(table.text)]
+    want = sklearn.metrics.classification_report(table.label, said, output_dict=True)
+    assert scores["accuracy"] == want["accuracy"] > scores["robust_accuracy"]
+    for label, own in scores["classes"].items():
+        assert [own[key] for key in ("precision", "recall", "rows")] == pytest.approx(
+            [want[label][key] for key in ("precision", "recall", "support")]
+        )
+    assert scores["confusion"] == confusion(table.label, said)
+    assert (
+        scores["domains"]["films"]["accuracy"]
+        == (table.label == said)[table.domain == "films"].mean()
+    )
+    assert {own["text"].split()[-1] for own in scores["mistakes"]} == {"lovely"}
+    gaps = [
+        abs((own.label == name).sum() - p * len(own))
+        for name, p in zip(LABELS, (0.7, 0.8), strict=True)
+        for own in [table[np.equal(said, name)]]
+    ]
+    assert scores["calibration"]["error"] == pytest.approx(sum(gaps) / len(table), abs=1e-3)
+    every = [text for batch in asked[1:] for text in batch]
+    assert len(set(every)) == len(every) > 10 * len(asked)
+    assert (scores["embedding_pgd"], scores["probes"]) == (None, None)
+    assert "The weakest label is Good" in (tmp_path / "a.html").read_text()
+
+
+def test_the_typo_search_turns_just_the_rows_that_can_be_turned(table, file):
+    search = arpo.audit(keyword, file, labels=LABELS)["typo_search"]
+    assert search["accuracy"] == (table.label == "Bad").mean()
+    assert [Levenshtein.distance(own["text"], own["attacked"]) for own in search["flipped"]] == [
+        1
+    ] * 5
+
+
+@pytest.mark.parametrize("head", [LogisticRegression(), LinearSVC()])
+def test_a_scikit_learn_pipeline(table, head):
+    pipeline = make_pipeline(CountVectorizer(), head).fit(table.text[::3], table.label[::3])
+    scores = arpo.audit(pipeline, table, sample=0)
+    assert scores["accuracy"] == pipeline.score(table.text, table.label)
+    assert bool(scores["calibration"]) == hasattr(head, "predict_proba")
+
+
+@pytest.mark.parametrize("family", ["bert", "gpt2"])
+def test_a_hugging_face_object_is_scored_as_it_is_and_left_as_it_was(
+    make_model, table, file, family
+):
+    network = stock(make_model, family).train()
+    scores = arpo.audit(network, file, ["data.domain=domain"], sample=4, suite="text-v1")
+    assert network.training
+    assert all(weight.grad is None for weight in network.parameters())
+    said = [LABELS[own] for own in answers(network.eval(), make_model(family), table.text)]
+    assert scores["confusion"] == confusion(table.label, said)
+    assert scores["embedding_pgd"]["rows"] == 4
+    assert "domain" in scores["probes"]
+
+
+def test_an_adapters_folder_with_three_labels_merged_into_two(make_model, table, file, tmp_path):
+    config = peft.LoraConfig(task_type="SEQ_CLS", init_lora_weights=False)
+    adapted = peft.get_peft_model(stock(make_model, "bert", "abc"), config).eval()
+    adapted.save_pretrained(tmp_path)
+    with pytest.raises(DataError, match="--label LABEL_0=Bad --label LABEL_1=Good"):
+        arpo.audit(tmp_path, file)
+    scores = arpo.audit(tmp_path, file, labels=["Bad", "Good", "Good"], sample=0, suite="text-v1")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(make_model("bert"))
+    chances = adapted(
+        **tokenizer(list(table.text), padding=True, return_tensors="pt")
+    ).logits.softmax(-1)
+    assert scores["confusion"] == confusion(table.label, np.where(chances[:, 0] > 0.5, *LABELS))
+
+
+def test_a_run_has_the_keys_and_scores_of_evaluate(toy_run, file):
+    ours, theirs = arpo.audit(toy_run, file, sample=4), arpo.load(toy_run).evaluate(file, sample=4)
+    assert ours.pop("calibration").items() >= theirs.pop("calibration").items()
+    assert ours.items() >= theirs.items()
+
+
+def test_the_command_maps_labels_and_sets_its_status(make_model, file, tmp_path):
+    stock(make_model, "bert", ["no", "yes"]).save_pretrained(tmp_path)
+    transformers.AutoTokenizer.from_pretrained(make_model("bert")).save_pretrained(tmp_path)
+    usual = ["audit", tmp_path, file, "--sample=0", "--rows=8"]
+    assert "--label no=Bad --label yes=Good" in command(*usual).stderr
+    usual += ["--label=no=Bad", "--label=yes=Good"]
+    passed, failed = (
+        command(*usual, "--json", f"--fail-under={floor}") for floor in ("0", "accuracy=1")
+    )
+    assert (passed.exit_code, failed.exit_code, json.loads(failed.stdout)["rows"]) == (0, 1, 8)
+    assert "failed: accuracy is" in failed.stderr
+    assert command(*usual, "--fail-under=80").exit_code == 2
+    assert "By label" in command(*usual).stdout
+
+
+@pytest.mark.parametrize(
+    ("model", "error", "message"),
+    [
+        (lambda texts: [[2.0, -1.0]] * len(texts), InputError, "apply a softmax"),
+        (lambda texts: [[0.5, 0.5]], InputError, "must give 48 x 2|must give 4. x 2"),
+        (lambda texts: ["Good"] * len(texts), InputError, "must give numbers"),
+        (lambda texts: [[float("nan"), 0.5]] * len(texts), InputError, "probabilities"),
+        ("model.joblib", InputError, "is a pickle"),
+        (3, InputError, "no classifier"),
+    ],
+)
+def test_what_is_no_classifier_is_named(file, model, error, message):
+    with pytest.raises(error, match=message):
+        arpo.audit(model, file, labels=LABELS)
+
+
+def test_a_checkpoint_with_no_head_is_refused_and_a_guess_at_the_columns_is_told(tiny_model, file):
+    with pytest.raises(ConfigError, match="no trained classification head"):
+        arpo.audit(tiny_model, file)
+    with pytest.warns(ArpoWarning, match=r"columns to be \['Bad', 'Good'\]"):
+        arpo.audit(keyword, file, sample=0)
+
+
+def test_the_temperature_undoes_overconfidence():
+    generator = torch.Generator().manual_seed(0)
+    logits = torch.randn(5000, 3, generator=generator)
+    targets = torch.multinomial(logits.softmax(-1), 1, generator=generator)[:, 0]
+    assert fit_temperature(3 * logits, targets) == pytest.approx(3, rel=0.08)

@@ -19,7 +19,15 @@ __all__ = [
 
 
 class ArpoError(Exception):
-    """A fault that the caller can mend. The message names the cause."""
+    """A fault that the caller can mend. The message names the cause.
+
+    Example:
+        >>> try:
+        ...     arpo.load("nowhere")
+        ... except ArpoError as error:
+        ...     print(error)
+        nowhere is not a run folder: it has no manifest.json.
+    """
 
 
 class InputError(ArpoError, ValueError):

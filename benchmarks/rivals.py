@@ -21,9 +21,3 @@ def eager_hsic(x, y, sigma_x, sigma_y):
 def eager_median(x):
     distances = torch.cdist(x.detach(), x.detach()).flatten(1)
     return distances.median(-1).values[:, None, None] / math.sqrt(math.log(2))
-
-
-def with_backward(function, *inputs):
-    """A call that runs forward and backward, with a dense upstream gradient."""
-    upstream = torch.ones_like(function(*inputs))
-    return lambda: torch.autograd.grad(function(*inputs), inputs, upstream)

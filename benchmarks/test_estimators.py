@@ -6,51 +6,14 @@ from functools import partial
 import pytest
 import torch
 
+from arpo.benchmarks._accuracy import timed
+from arpo.benchmarks._timing import duration, interleaved
 from arpo.estimators import (
     HSIC,
     BlockHSIC,
     estimate_mi,
-    independence_penalties,
     known_distributions,
-    mi_estimators,
 )
-from benchmarks.estimator_tables import bias_and_spread, timed
-from benchmarks.rivals import with_backward
-from benchmarks.timing import duration, interleaved
-
-
-@pytest.mark.parametrize("name", mi_estimators.names())
-def test_registered_estimators(name, record):
-    cells = bias_and_spread(
-        name,
-        ["independent", "gaussian_2", "gaussian_6", "spiral_2", "labels_10"],
-        rows=4000,
-        seeds=3,
-    )
-    row = {"Estimator": name, "Bound": mi_estimators.get(name).bound} | cells
-    record("estimate_mi on 4,000 rows: bias ± standard deviation in nats, over 3 samples", row)
-
-
-@pytest.mark.parametrize("name", independence_penalties.names())
-def test_registered_penalties(name, race, record):
-    torch.manual_seed(0)
-    penalty, x, labels = (
-        independence_penalties.create(name),
-        torch.randn(200, 128, 16),
-        torch.arange(128) % 2,
-    )
-    sign = 2 * labels[:, None] - 1
-    null, shifted, scaled = (
-        penalty(rows, labels.expand(200, -1)) for rows in (x, x + 0.1 * sign, x * 1.15**sign)
-    )
-    large = torch.randn(1024, 64, requires_grad=True)
-    seconds = race({name: with_backward(lambda rows: penalty(rows, labels.repeat(8)), large)})[name]
-    row = {"Penalty": name, "Independent": f"{null.mean():.2g} ± {null.std():.1g}"}
-    row |= {
-        key: f"{(values.mean() - null.mean()) / null.std():.1f}"
-        for key, values in (("Means differ", shifted), ("Scales differ", scaled))
-    }
-    record("Penalties against two labels", row | {"Time": duration(seconds)})
 
 
 def test_the_default_against_torch_mist(record):
@@ -64,6 +27,8 @@ def test_the_default_against_torch_mist(record):
 
     title, totals = "Defaults on 10,000 rows, in nats", []
     for name, known in known_distributions().items():
+        if name.startswith("bmi_"):
+            continue
         x, y = known.sample(10_000, seed=7)
         (ours, our_time), (peer, peer_time) = timed(estimate_mi, x, y), timed(theirs, x, y)
         totals.append((abs(ours.value - known.mi), abs(peer - known.mi), our_time, peer_time))

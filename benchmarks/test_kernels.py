@@ -3,10 +3,10 @@ from functools import cache, partial
 import pytest
 import torch
 
+from arpo.benchmarks._timing import duration, interleaved, ratios, with_backward
 from arpo.estimators import CKA, HSIC
 from arpo.kernels import hsic, pairwise_distances
-from benchmarks.rivals import eager_hsic, eager_median, with_backward
-from benchmarks.timing import duration, interleaved, ratios
+from benchmarks.rivals import eager_hsic, eager_median
 
 SHAPES = [(1, 32, 768), (64, 128, 64), (1, 1024, 768), (1, 4096, 16), (1, 4096, 128)]
 

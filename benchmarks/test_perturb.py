@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from benchmarks.timing import duration, interleaved
+from arpo.benchmarks._timing import duration, interleaved
 from tests.support import DEMO, ON_MINILM, trainer_of
 
 pytest.importorskip("transformers")

@@ -2,10 +2,10 @@
 
 import pytest
 
+from arpo.benchmarks._timing import duration
 from arpo.search import Study, acquisitions
 from benchmarks.search.methods import TRIALS, run_arpo
 from benchmarks.search.problems import PROBLEMS
-from benchmarks.timing import duration
 
 PROBLEM = PROBLEMS["switched"]
 

@@ -10,36 +10,12 @@ import transformers
 
 from arpo.estimators import HSIC
 from arpo.gate import policies
-from arpo.perturb import operators
+from arpo.perturb import Strategy, operators
+from arpo.training import RobustTrainerMixin
 
 
-class RobustTrainer(transformers.Trainer):
-    """Hides the domain from the first token's state, and attacks the embeddings once it learns."""
-
-    def __init__(self, *args, **options):
-        super().__init__(*args, **options)
-        self.penalty = HSIC(unbiased=True, normalize=True)
-        self.gate = policies.create("dynamic", window=5, threshold=0.1)
-        self.attack = operators.create("fgsm", strength=0.05, norm="l2")
-
-    def compute_loss(self, model, inputs, return_outputs=False, **_):
-        mask, labels = inputs["attention_mask"], inputs["labels"]
-
-        def run(embeddings):
-            return model(
-                inputs_embeds=embeddings,
-                attention_mask=mask,
-                labels=labels,
-                output_hidden_states=True,
-            )
-
-        embeddings = model.get_input_embeddings()(inputs["input_ids"])
-        out = run(embeddings)
-        loss = out.loss + 0.1 * self.penalty(out.hidden_states[-1][:, 0], inputs["domain"], labels)
-        if model.training and (weight := self.gate.update(out.loss)):
-            attacked = self.attack(embeddings, lambda moved: run(moved).loss, mask=mask)
-            loss = loss + weight * run(attacked).loss
-        return (loss, out) if return_outputs else loss
+class RobustTrainer(RobustTrainerMixin, transformers.Trainer):
+    pass
 
 
 def train(name, lr=1e-4):
@@ -68,8 +44,15 @@ def train(name, lr=1e-4):
             ),
             train_dataset=data,
             processing_class=tokenizer,
+            compute_metrics=lambda p: {
+                "accuracy": (p.predictions.argmax(-1) == p.label_ids).mean()
+            },
+            strategy=Strategy([operators.create("fgsm", strength=0.05, norm="l2")]),
+            gate=policies.create("dynamic", window=5, threshold=0.1),
+            domain_penalty=HSIC(unbiased=True, normalize=True),
         )
         trainer.train()
+        print(trainer.evaluate(data))
     return trainer
 
 

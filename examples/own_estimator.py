@@ -2,10 +2,10 @@
 
 To put it in the benchmark's table, beside the built-in ones:
 
-    python -m pytest benchmarks/test_estimators.py -p examples.own_estimator -k registered
+    python -m pytest --pyargs arpo.benchmarks -p examples.own_estimator -k leave_one_out
 
-`-p examples.own_estimator` likewise runs the shared property tests on it. A package can register
-it for good, with an entry point in the group "arpo.mi_estimators".
+That also runs the shared property tests on it. A package can register it for good, with
+an entry point in the group "arpo.mi_estimators".
 """
 
 from arpo.estimators import (

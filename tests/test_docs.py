@@ -57,7 +57,7 @@ def test_in_a_plain_loop_the_penalty_hides_the_domain():
     assert dependence < 0.3 * without
 
 
-def test_in_a_transformers_trainer_the_gate_opens(tiny_model):
+def test_in_the_example_of_a_transformers_trainer_the_gate_opens(tiny_model):
     trainer = runpy.run_path(str(ROOT / "examples/hf_trainer.py"))["train"](tiny_model, lr=3e-3)
     assert trainer.gate.events[0].opened
 
@@ -73,7 +73,7 @@ def test_the_config_page_matches_the_schema():
 def test_a_registered_estimator_joins_the_benchmark_table(monkeypatch):
     monkeypatch.setattr(mi_estimators, "_factories", {})
     runpy.run_module("examples.own_estimator")
-    from benchmarks.estimator_tables import bias_and_spread
+    from arpo.benchmarks._accuracy import bias_and_spread
 
     assert mi_estimators.names() == ["leave_one_out"]
     cells = bias_and_spread("leave_one_out", ["gaussian_2"], rows=2000, seeds=2)

@@ -31,6 +31,13 @@ def evaluate(
         seen: The classes that it was trained on. Images of the others are also scored apart.
         batch_size: Images attacked at once.
         seed: Of the attack's random start.
+
+    Example:
+        >>> student = open_pretrained("google/siglip-base-patch16-224").load()
+        >>> task = image_task(read_images("photos", size=32))
+        >>> scores = evaluate(student, task, PGD(steps=1))
+        >>> scores["robust_accuracy"] <= scores["accuracy"]
+        True
     """
     require(batch_size >= 1, f"batch_size must be at least 1, got {batch_size}.")
     classifier = task.classifier(model, task.names)

@@ -42,6 +42,10 @@ def read_images(
         image: The table's column of paths, if it has no usual name.
         label: The same for classes or labels. Several are a JSON list, or are parted by | or ;.
         caption: The same for captions. An image may have several rows.
+
+    Example:
+        >>> read_images("photos", size=32).kind
+        'classes'
     """
     path = Path(source).expanduser()
     if not path.exists():

@@ -22,7 +22,12 @@ _CACHE_BYTES = 2**28
 
 @dataclass(frozen=True)
 class ImageSet:
-    """Each image has one class, any number of labels, or one or more captions, as `kind` says."""
+    """Each image has one class, any number of labels, or one or more captions, as `kind` says.
+
+    Example:
+        >>> read_images("photos", size=32).load([0, 1]).shape
+        torch.Size([2, 3, 32, 32])
+    """
 
     paths: Sequence[Path] = field(repr=False)
     texts: Sequence[tuple[str, ...]] = field(repr=False)

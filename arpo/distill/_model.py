@@ -21,6 +21,11 @@ class ImageTextModel(nn.Module):
         text_encoder: From a list of texts to embeddings of the same width. It sees each text once.
         scale: The inverse temperature.
         bias: SigLIP has one.
+
+    Example:
+        >>> model = ImageTextModel(ConvTower(8), lambda texts: torch.randn(len(texts), 8))
+        >>> model.classifier(["cat", "dog"])(torch.rand(4, 3, 32, 32)).shape
+        torch.Size([4, 2])
     """
 
     def __init__(

@@ -19,7 +19,15 @@ Terms = dict[str, Tensor]
 
 @dataclass(frozen=True)
 class Lesson:
-    """One batch, with the models as classifiers over its names."""
+    """One batch, with the models as classifiers over its names.
+
+    Example:
+        >>> student = open_pretrained("google/siglip-base-patch16-224").load()
+        >>> task = image_task(read_images("photos", size=32))
+        >>> lesson = Distiller(student, task, TeCoA(), Schedule(steps=1)).lesson([0, 1])
+        >>> lesson.images.shape
+        torch.Size([2, 3, 32, 32])
+    """
 
     images: Tensor
     labels: Tensor
@@ -38,7 +46,16 @@ class Lesson:
 
 
 class Objective(Component):
-    """A subclass writes `terms`."""
+    """A subclass writes `terms`.
+
+    Example:
+        >>> class Clean(Objective):
+        ...     needs_teacher = False
+        ...     def terms(self, lesson, logits, gate):
+        ...         return {"task": lesson.loss(logits, lesson.labels).mean()}
+        >>> Clean().adversary is None
+        True
+    """
 
     adversary: Adversary | None = None
     needs_teacher = True
@@ -65,6 +82,10 @@ class Distillation(Objective):
         adversary: Makes x' of x. Without one, this is plain distillation.
         clean_weight: The paper's lambda.
         attacked_weight: Its beta.
+
+    Example:
+        >>> Distillation(adversary=MultiObjective(), attacked_weight=2).needs_teacher
+        True
     """
 
     def __init__(
@@ -100,7 +121,15 @@ class Distillation(Objective):
 
 @objectives.register("tecoa")
 class TeCoA(Objective):
-    """The task's loss on attacked images (Mao et al., 2023). It makes a robust teacher."""
+    """The task's loss on attacked images (Mao et al., 2023). It makes a robust teacher.
+
+    Args:
+        adversary: The default is `PGD()`.
+
+    Example:
+        >>> TeCoA(adversary=PGD(radius=4 / 255)).needs_teacher
+        False
+    """
 
     adversary: Adversary
     needs_teacher = False
@@ -124,6 +153,18 @@ class FARE(Objective):
 
     The teacher is usually the student as it was before tuning (Schlarmann et al., 2024). No label
     is used: `adversary` lends its radius and steps to an attack on that distance.
+
+    Args:
+        adversary: The default is `PGD()`.
+
+    Example:
+        >>> student = open_pretrained("google/siglip-base-patch16-224").load()
+        >>> task = image_task(read_images("photos", size=32))
+        >>> teacher = student.source.load()
+        >>> trainer = Distiller(student, task, FARE(), Schedule(steps=1), teacher=teacher)
+        >>> _ = trainer.train()
+        >>> trainer.step
+        1
     """
 
     adversary: Adversary

@@ -129,7 +129,16 @@ def require_unused(folder: Path) -> None:
 
 
 def open_pretrained(name: str, *, revision: str | None = None) -> Pretrained:
-    """Finds a CLIP or SigLIP on the Hugging Face Hub, or in a folder."""
+    """Finds a CLIP or SigLIP on the Hugging Face Hub, or in a folder.
+
+    Args:
+        name: Its name, or its folder.
+        revision: Its branch, tag or commit.
+
+    Example:
+        >>> open_pretrained("google/siglip-base-patch16-224").crops
+        False
+    """
     import transformers
 
     options: dict[str, Any] = {"revision": revision, "trust_remote_code": False}

@@ -154,6 +154,10 @@ def image_task(
         names: Further classes or labels to choose among, beside those that the images have.
         template: Makes a prompt of a class or label. Captions are used as they are.
         absent: Makes a prompt of a label's absence.
+
+    Example:
+        >>> len(image_task(read_images("photos", size=32)).names) > 1
+        True
     """
     require(not isinstance(names, str), f"names must be a list, got {names!r}.")
     if images.kind == "captions":

@@ -18,6 +18,10 @@ class ConvTower(nn.Sequential):
     Args:
         dimension: The width of the text embeddings.
         width: The channels of its first layer. Parameters grow about as the square of it.
+
+    Example:
+        >>> ConvTower(64)(torch.rand(2, 3, 32, 32)).shape
+        torch.Size([2, 64])
     """
 
     def __init__(self, dimension: int, *, width: int = 32) -> None:

@@ -79,6 +79,14 @@ class Distiller(Loop):
         schedule: For how long, and how fast.
         teacher: Never changed.
         gate: Says from the clean loss how much the attack counts. By default, always in full.
+
+    Example:
+        >>> student = open_pretrained("google/siglip-base-patch16-224").load()
+        >>> task = image_task(read_images("photos", size=32))
+        >>> trainer = Distiller(student, task, TeCoA(), Schedule(steps=1))
+        >>> _ = trainer.train()
+        >>> trainer.step
+        1
     """
 
     def __init__(

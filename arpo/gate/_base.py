@@ -15,7 +15,14 @@ State = dict[str, Any]
 
 
 class GateEvent(NamedTuple):
-    """The gate of `task` opened or closed at its `step`th update."""
+    """The gate of `task` opened or closed at its `step`th update.
+
+    Example:
+        >>> gate = AlwaysGate()
+        >>> _ = gate.update(1.0)
+        >>> gate.events[0].step, gate.events[0].opened
+        (1, True)
+    """
 
     task: str
     step: int
@@ -23,10 +30,30 @@ class GateEvent(NamedTuple):
     reason: str
 
 
+class GateDecision(NamedTuple):
+    """What `Gate.decide` returns: a weight from 0 (closed) to 1, and the reason for it.
+
+    Example:
+        >>> GateDecision(0.0, "warming up").weight
+        0.0
+    """
+
+    weight: float
+    reason: str
+
+
 class Gate(Component):
     """Turns a stream of task losses into a weight for the adversarial loss.
 
     A subclass writes `decide`.
+
+    Example:
+        >>> class Below(Gate):
+        ...     def decide(self, state, loss, gradient):
+        ...         return GateDecision(float(loss < 0.5), f"the loss is {loss}")
+        >>> gate = Below()
+        >>> [gate.update(loss) for loss in (1.0, 1.0, 0.4, 0.1)]
+        [0.0, 0.0, 1.0, 1.0]
     """
 
     def __init__(self) -> None:
@@ -77,7 +104,7 @@ class Gate(Component):
         self._state(task)["untrained_loss"] = float(loss)
 
     def decide(self, state: State, loss: float, gradient: Tensor | None) -> tuple[float, str]:
-        """The weight, and the reason for it.
+        """A `GateDecision`, or any (weight, reason).
 
         `state` is this task's, and is saved with the gate: keep numbers, lists and tensors in it.
         It holds `step` (from 1), the last `weight`, and the step at which it last `changed` side.

@@ -19,6 +19,11 @@ class DynamicGate(ThresholdGate):
     Instability is Var(g) / E[g^2] of the gradients passed to `update`, and 1 without them.
     Difficulty is the loss's fluctuation over its rate of descent, relative to the first two
     windows, and at most 3. The other arguments are those of `ThresholdGate`.
+
+    Example:
+        >>> gate = DynamicGate(window=5)
+        >>> [gate.update(0.9**step) for step in range(30)][::29]
+        [0.0, 1.0]
     """
 
     def __init__(

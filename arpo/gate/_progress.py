@@ -21,6 +21,11 @@ class ThresholdGate(Gate):
         dwell: The fewest steps between two changes. The default is one window.
         winsorize: Each loss is held within this many robust standard deviations of the window's
             median. None turns that off.
+
+    Example:
+        >>> gate = ThresholdGate(threshold=0.5, window=5)
+        >>> [gate.update(0.9**step) for step in range(30)][::29]
+        [0.0, 1.0]
     """
 
     def __init__(
@@ -72,6 +77,16 @@ class PlateauGate(Gate):
     """Opens for good once the averaged loss has not improved for `patience` steps.
 
     An improvement is a fall by the share `min_improvement` of the first loss.
+
+    Args:
+        patience: In steps.
+        min_improvement: See above.
+        window: How many steps the average spans.
+
+    Example:
+        >>> gate = PlateauGate(patience=3, window=2)
+        >>> [gate.update(1.0) for _ in range(9)][::8]
+        [0.0, 1.0]
     """
 
     def __init__(

@@ -8,7 +8,13 @@ from arpo.gate._base import Gate, State, policies
 
 @policies.register("always")
 class AlwaysGate(Gate):
-    """Open from the first step."""
+    """Open from the first step.
+
+    Example:
+        >>> gate = AlwaysGate()
+        >>> [gate.update(loss) for loss in (1.0, 1.0, 0.4, 0.1)]
+        [1.0, 1.0, 1.0, 1.0]
+    """
 
     def decide(self, state: State, loss: float, gradient: Tensor | None) -> tuple[float, str]:
         return 1.0, "always open"
@@ -16,7 +22,13 @@ class AlwaysGate(Gate):
 
 @policies.register("never")
 class NeverGate(Gate):
-    """Never open."""
+    """Never open.
+
+    Example:
+        >>> gate = NeverGate()
+        >>> [gate.update(loss) for loss in (1.0, 1.0, 0.4, 0.1)]
+        [0.0, 0.0, 0.0, 0.0]
+    """
 
     def decide(self, state: State, loss: float, gradient: Tensor | None) -> tuple[float, str]:
         return 0.0, "never open"
@@ -24,7 +36,13 @@ class NeverGate(Gate):
 
 @policies.register("ramp")
 class RampGate(Gate):
-    """Closed for `warmup` steps, then rising evenly to 1 over `length` steps."""
+    """Closed for `warmup` steps, then rising evenly to 1 over `length` steps.
+
+    Example:
+        >>> gate = RampGate(warmup=1, length=2)
+        >>> [gate.update(loss) for loss in (1.0, 1.0, 0.4, 0.1)]
+        [0.0, 0.5, 1.0, 1.0]
+    """
 
     def __init__(self, *, warmup: int = 40, length: int = 100) -> None:
         super().__init__()
@@ -41,7 +59,13 @@ class RampGate(Gate):
 
 @policies.register("warmup")
 class WarmupGate(RampGate):
-    """Closed for `warmup` steps, then fully open."""
+    """Closed for `warmup` steps, then fully open.
+
+    Example:
+        >>> gate = WarmupGate(warmup=2)
+        >>> [gate.update(loss) for loss in (1.0, 1.0, 0.4, 0.1)]
+        [0.0, 0.0, 1.0, 1.0]
+    """
 
     def __init__(self, *, warmup: int = 40) -> None:
         super().__init__(warmup=warmup, length=1)

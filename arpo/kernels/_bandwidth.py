@@ -25,6 +25,10 @@ def bandwidth(x: Tensor, rule: str = "median", *, mask: Tensor | None = None) ->
 
     Returns:
         (...). Rows that are all equal give 1.
+
+    Example:
+        >>> bandwidth(torch.randn(5, 100, 3)).shape
+        torch.Size([5])
     """
     _inputs.check_tensor("x", x)
     if rule not in RULES:

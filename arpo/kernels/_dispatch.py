@@ -23,7 +23,12 @@ if forced is not None and forced not in _BACKENDS:
 
 
 def backend(x: Tensor) -> str:
-    """What would run for `x`: "cpu" (compiled), "triton", or "torch" (tiled PyTorch)."""
+    """What would run for `x`: "cpu" (compiled), "triton", or "torch" (tiled PyTorch).
+
+    Example:
+        >>> backend(torch.ones(4, 2)) in ("cpu", "torch")
+        True
+    """
     if x.is_cpu and _cpu.available and forced in (None, "cpu"):
         return "cpu"
     wants_triton = forced == "triton" or (forced is None and x.is_cuda)

@@ -27,6 +27,10 @@ def pairwise_distances(
 
     Returns:
         (..., n, m), in float32 unless an input is float64. The gradient at distance 0 is 0.
+
+    Example:
+        >>> pairwise_distances(torch.zeros(1, 2), torch.tensor([[3.0, 4.0]]))
+        tensor([[5.]])
     """
     y = None if y is x else y
     if not _inputs.are_ready(x, x if y is None else y):

@@ -49,6 +49,11 @@ def hsic(
 
     Returns:
         (...), in float32 unless an input is float64. NaN where a row holds NaN or infinity.
+
+    Example:
+        >>> x, y = torch.randn(2, 5, 100, 3)
+        >>> hsic(x, y, sigma_x=1.0, sigma_y=1.0).shape
+        torch.Size([5])
     """
     _inputs.check_tensor("x", x)
     _inputs.check_tensor("y", y)

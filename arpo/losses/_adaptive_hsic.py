@@ -17,6 +17,10 @@ class AdaptiveHSIC(Component, nn.Module):
     Args:
         momentum: The average's. With 0, each batch stands alone.
         penalty: Any measure from 0 to 1. The default is unbiased, normalised HSIC.
+
+    Example:
+        >>> AdaptiveHSIC()(*torch.randn(2, 32, 8)).shape
+        torch.Size([])
     """
 
     average: Tensor

@@ -26,6 +26,12 @@ def combine_gradients(
         project: PCGrad. Each gradient loses its part against every other, in random order.
         balance: Divides each weight by its gradient's norm to this power, from 0 to 1.
         seed: For PCGrad's order. Pass the step.
+
+    Example:
+        >>> weight = torch.ones(2, requires_grad=True)
+        >>> combine_gradients([weight[0], weight[1]], [weight])
+        >>> weight.grad
+        tensor([1., 1.])
     """
     trained = [parameter for parameter in parameters if parameter.requires_grad]
     require(

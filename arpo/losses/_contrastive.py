@@ -31,6 +31,11 @@ def pair_loss(
     """Eq. 8, made bounded: the mean distance within a label, plus a hinge between labels.
 
     `z` (n, d) is scaled to unit rows. Rows of different `labels` are pushed to `margin` apart.
+
+    Example:
+        >>> z, labels = torch.randn(16, 8), torch.arange(16) % 2
+        >>> pair_loss(z, labels).shape
+        torch.Size([])
     """
     loss = losses.ContrastiveLoss(
         pos_margin=0, neg_margin=margin, distance=FusedDistance(), reducer=reducers.MeanReducer()
@@ -50,6 +55,11 @@ class ContrastiveLoss(Component, losses.GenericPairLoss):
         mixing: This share of each anchor's hardest negatives is mixed with its nearest positive,
             and scaled back to length 1 (Eq. 42).
         seed: For the mixing weights, which are Beta(2, 1).
+
+    Example:
+        >>> z, labels = torch.randn(16, 8), torch.arange(16) % 2
+        >>> ContrastiveLoss(0.1)(z, labels).shape
+        torch.Size([])
     """
 
     calls: Tensor

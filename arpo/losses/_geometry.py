@@ -19,14 +19,28 @@ def unit_rows(z: Tensor, fewest: int = 1) -> Tensor:
 
 
 def orthogonality(a: Tensor, b: Tensor) -> Tensor:
-    """The mean squared cosine between the rows of (..., n, d) and of (..., m, d) (Eq. 2)."""
+    """The mean squared cosine between the rows of (..., n, d) and of (..., m, d) (Eq. 2).
+
+    Example:
+        >>> float(orthogonality(torch.eye(4)[:2], torch.eye(4)[2:]))
+        0.0
+    """
     if a.shape[-1:] != b.shape[-1:]:
         raise InputError(f"Need equally many features, got {tuple(a.shape)} and {tuple(b.shape)}.")
     return (unit_rows(a) @ unit_rows(b).mT).square().mean((-2, -1))
 
 
 def alignment(z: Tensor, positives: Tensor) -> Tensor:
-    """The mean squared distance between matching rows, on the unit sphere (Eq. 92)."""
+    """The mean squared distance between matching rows, on the unit sphere (Eq. 92).
+
+    Args:
+        z: (..., n, d).
+        positives: The same, with each row's match.
+
+    Example:
+        >>> float(alignment(torch.eye(3), 2 * torch.eye(3)))
+        0.0
+    """
     if z.shape != positives.shape:
         raise InputError(
             f"Need matching shapes, got {tuple(z.shape)} and {tuple(positives.shape)}."
@@ -35,7 +49,16 @@ def alignment(z: Tensor, positives: Tensor) -> Tensor:
 
 
 def uniformity(z: Tensor, alpha: float = 2.0) -> Tensor:
-    """log mean exp(-alpha * squared distance) between rows on the unit sphere (Eq. 93)."""
+    """log mean exp(-alpha * squared distance) between rows on the unit sphere (Eq. 93).
+
+    Args:
+        z: (..., n, d).
+        alpha: How fast a pair's part falls with its distance.
+
+    Example:
+        >>> round(float(uniformity(torch.eye(3))), 3)
+        -4.0
+    """
     energy = -alpha * pairwise_distances(unit_rows(z, fewest=2), squared=True)
     n = z.shape[-2]
     itself = torch.eye(n, dtype=torch.bool, device=z.device)
@@ -51,6 +74,10 @@ def spectral_penalty(z: Tensor, floor: float | None = None, dispersion: float = 
         z: (..., rows, features).
         floor: Eigenvalues below it are pushed up. The default, 1 / (2 k), is half of an even share.
         dispersion: The weight of the eigenvalues' squared distances from their mean.
+
+    Example:
+        >>> spectral_penalty(torch.randn(16, 8)).shape
+        torch.Size([])
     """
     rows = unit_rows(z, fewest=2)
     centred = rows - rows.mean(-2, keepdim=True)

@@ -23,6 +23,11 @@ class FusedDistance(BaseDistance):
     Args:
         metric: "euclidean", "squared" or "cosine" (1 - cos).
         normalize_embeddings: Scales rows to length 1 first, as the library's own distances do.
+
+    Example:
+        >>> z, labels = torch.randn(16, 8), torch.arange(16) % 2
+        >>> FusedDistance()(z).shape
+        torch.Size([16, 16])
     """
 
     def __init__(self, metric: str = "euclidean", *, normalize_embeddings: bool = True) -> None:
@@ -48,6 +53,15 @@ class QuantileMiner(Component, BaseMiner):
 
     Positives share the anchor's label and lie within its `positive` quantile. Negatives differ in
     label and lie at or beyond its `negative` quantile.
+
+    Args:
+        positive: From 0 to 1.
+        negative: The same.
+
+    Example:
+        >>> z, labels = torch.randn(16, 8), torch.arange(16) % 2
+        >>> ContrastiveLoss(miner=QuantileMiner(0.3, 0.7))(z, labels).shape
+        torch.Size([])
     """
 
     def __init__(self, positive: float = 0.5, negative: float = 0.5) -> None:

@@ -18,6 +18,10 @@ class AdaptiveTemperature(Component, nn.Module):
         gain: log tau moves by this much times the log of the statistic's ratio to its target.
         momentum: Of the statistic's moving average.
         bounds: The temperature stays within them.
+
+    Example:
+        >>> AdaptiveTemperature(0.1).update(torch.zeros(4, 16)) < 0.1
+        True
     """
 
     value: Tensor

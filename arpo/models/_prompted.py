@@ -73,6 +73,8 @@ class PromptedModel(TunedNetwork):
             else:
                 built = copy.deepcopy(tuning)
             super().__init__(backbone, networks, heads, built, readouts * closed_form_head, longest)
+        except ConfigError:
+            raise
         except (ValueError, TypeError) as error:
             name = tuning if isinstance(tuning, str) else type(tuning).__name__
             raise ConfigError(f"model.tuning={name}: {error}") from error

@@ -12,7 +12,7 @@ from arpo.models._readout import Readout
 
 # A gain and an offset at which the activation between a head's two layers is linear: near 0 for
 # tanh, and far above it for ReLU and GELU.
-_LINEAR_RANGES = ((0.02, 0.0), (1.0, 8.0))
+_LINEAR_RANGES = ((0.02, 0.0), (1.0, 8.0), (5e-4, 0.0))
 _DROWNS_THE_RESIDUAL = 1e5
 
 

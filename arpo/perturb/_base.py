@@ -14,6 +14,10 @@ class Operator(Component):
         level: "task", "phrase" or "token". A `Strategy` applies them in that order.
         max_strength: The top of the range that a search tries.
         cross_domain: Whether it needs rows from a second domain.
+
+    Example:
+        >>> operators.create("span_deletion", strength=0.2).level
+        'phrase'
     """
 
     level: str = "token"

@@ -21,7 +21,15 @@ Saliency = Mapping[str, float]
 
 @dataclass(frozen=True)
 class EditContext:
-    """What an edit may draw on. All its randomness must come from `rng`."""
+    """What an edit may draw on. All its randomness must come from `rng`.
+
+    Example:
+        >>> class Shuffle(WordOperator):
+        ...     def rewrite(self, word, context):
+        ...         return "".join(context.rng.sample(word, len(word)))
+        >>> Shuffle(1.0)(["great"], seed=3) == Shuffle(1.0)(["great"], seed=3)
+        True
+    """
 
     rng: random.Random
     _pool: Pool
@@ -39,6 +47,13 @@ class TextOperator(Operator):
         strength: The share of rows, or of words, that are edited.
         choose: "random", or "worst": the one of `candidates` random edits with the highest loss.
         candidates: For "worst".
+
+    Example:
+        >>> class Sign(TextOperator):
+        ...     def edit(self, example, context):
+        ...         return dataclasses.replace(example, text=f"{example.text} Regards.")
+        >>> Sign()(["It broke."])
+        ['It broke. Regards.']
     """
 
     _CHOICES: tuple[str, ...] = ("random", "worst")
@@ -160,6 +175,13 @@ class WordOperator(TextOperator):
 
     It never sees a template, a special token, a number, code or a protected span. `choose` may
     also be "salient", which aims at the words that matter most.
+
+    Example:
+        >>> class Shout(WordOperator):
+        ...     def rewrite(self, word, context):
+        ...         return word.upper()
+        >>> Shout(1.0)(["great plot, 10/10"])
+        ['GREAT PLOT, 10/10']
     """
 
     max_strength = 0.3

@@ -23,6 +23,11 @@ class TextAttackOperator(WordOperator):
         window: The most words that the transformation sees at once.
         choose: "random", "worst" or "salient".
         candidates: For "worst".
+
+    Example:
+        >>> swap = textattack.transformations.WordSwapRandomCharacterDeletion()
+        >>> len(TextAttackOperator(swap, 1.0)(["great"])[0])
+        4
     """
 
     def __init__(

@@ -13,7 +13,14 @@ Scorer = Callable[[Tensor], Tensor]
 
 
 class Acquisition(Component):
-    """Says how much each candidate is worth trying. A subclass writes `scorer`."""
+    """Says how much each candidate is worth trying. A subclass writes `scorer`.
+
+    Example:
+        >>> class Central(Acquisition):
+        ...     def scorer(self, observations):
+        ...         return lambda candidates: -(candidates - 0.5).square().sum(-1)
+        >>> study = Study({"x": Float(0, 1)}, {"loss": "min"}, acquisition=Central())
+    """
 
     # Whether it fits a model, so that a study's first trials should be laid out to teach one.
     learns = True

@@ -21,6 +21,12 @@ class Observations:
 
     Outcomes are standardised, since BoTorch's tolerances are absolute. The objectives come first,
     signed so that more is better.
+
+    Example:
+        >>> class Far(Acquisition):
+        ...     def scorer(self, observations):
+        ...         return lambda candidates: torch.cdist(candidates, observations.points).amin(-1)
+        >>> study = Study({"x": Float(0, 1)}, {"loss": "min"}, acquisition=Far())
     """
 
     points: Tensor  # (trials, parameters), in the unit cube

@@ -22,6 +22,11 @@ class Float:
     """A number from `low` to `high`.
 
     With `when={"name": value}` it exists only where that earlier parameter has that value.
+
+    Example:
+        >>> study = Study({"x": Float(1e-4, 1e-1, log=True)}, {"loss": "min"}, acquisition="sobol")
+        >>> 1e-4 <= study.ask().params["x"] <= 1e-1
+        True
     """
 
     low: float
@@ -67,7 +72,13 @@ class Float:
 
 @dataclass(frozen=True)
 class Int(Float):
-    """A whole number from `low` to `high`, both included."""
+    """A whole number from `low` to `high`, both included.
+
+    Example:
+        >>> study = Study({"x": Int(1, 3)}, {"loss": "min"}, acquisition="sobol")
+        >>> study.ask().params["x"] in (1, 2, 3)
+        True
+    """
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -92,7 +103,13 @@ class Int(Float):
 
 @dataclass(frozen=True)
 class Choice:
-    """One of `options`, which have no order. `when` is as for `Float`."""
+    """One of `options`, which have no order. `when` is as for `Float`.
+
+    Example:
+        >>> study = Study({"x": Choice(["a", "b"])}, {"loss": "min"}, acquisition="sobol")
+        >>> study.ask().params["x"] in "ab"
+        True
+    """
 
     options: Sequence[Any]
     _: KW_ONLY

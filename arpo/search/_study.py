@@ -45,6 +45,14 @@ class Study(Results):
             a rule. "worst" and "nadir" lie a tenth of each range below the worst of all trials and
             of the front. "percentile" is Eq. 16.
         storage: A JSON file that is rewritten at every change. If it exists, the study resumes.
+
+    Example:
+        >>> study = Study({"x": Float(0, 1)}, objectives={"gain": "max", "cost": "min"}, seed=0)
+        >>> for _ in range(3):
+        ...     trial = study.ask()
+        ...     _ = study.tell(trial, {"gain": trial.params["x"], "cost": trial.params["x"]})
+        >>> len(study.pareto_front())
+        3
     """
 
     def __init__(

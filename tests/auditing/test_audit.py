@@ -138,7 +138,7 @@ def test_an_adapters_folder_with_three_labels_merged_into_two(make_model, table,
 
 
 def test_a_run_has_the_keys_and_scores_of_evaluate(toy_run, file):
-    ours, theirs = arpo.audit(toy_run, file, sample=4), arpo.load(toy_run).evaluate(file, sample=4)
+    ours, theirs = arpo.audit(toy_run, file, sample=4, suite="text-v1"), arpo.load(toy_run).evaluate(file, sample=4)
     assert ours.pop("calibration").items() >= theirs.pop("calibration").items()
     assert ours.items() >= theirs.items()
 

@@ -31,7 +31,7 @@ def trained(make_model):
         corpus = read_corpus(source, template="{text} is it ?")
         spec = TaskSpec.of(corpus, **({"label_words": words} if words else {}))
         model = PromptedModel.from_pretrained(make_model(family), spec, prefix_length=4, **options)
-        arguments = TrainingArguments(steps=2, lr=0.03, keep_best=False)
+        arguments = TrainingArguments(steps=2, lr=0.003, keep_best=False)
         stages = [ClosedFormHead(search=False), *stages]
         Trainer(model, corpus, arguments, stages=stages).train()
         return TrainedModel(model)

@@ -10,6 +10,7 @@ import transformers
 
 import arpo
 from arpo.errors import ConfigError, ExportError, RunError
+from arpo.evaluation import Predictor
 from arpo.inference import TrainedModel
 from arpo.models import PromptedModel, TaskSpec, _last_layer
 from arpo.types import Example
@@ -103,9 +104,11 @@ def test_a_changed_config_or_tokenizer_is_refused(fit, tiny_model, tmp_path, fil
         arpo.load(run)
 
 
-def test_longformer_reads_a_row_the_same_alone(build):
-    model = build("longformer")
-    close(model.logits(ROWS)[1:2], model.logits(ROWS[1:2]))
+def test_longformer_takes_a_closed_form_head_and_refuses_its_own(build, make_model):
+    model = Predictor.of(opened(make_model("longformer"), pooling="mean"), "main")
+    close(model.features(ROWS)["head"][1:2], model.features(ROWS[1:2])["head"])
+    with pytest.raises(ConfigError, match="cannot run a longformer model"):
+        build("longformer")
 
 
 def test_what_an_architecture_cannot_do_is_refused_clearly(build, tmp_path):

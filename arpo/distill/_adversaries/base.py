@@ -40,6 +40,10 @@ class Adversary(Component):
         steps: How many gradients are taken.
         step_size: By default 2.5 * radius / steps, which can cross the ball, and at least
             radius / 4, as shorter steps stick in poor local maxima.
+
+    Example:
+        >>> issubclass(adversaries.get("moo"), Adversary)
+        True
     """
 
     def __init__(

@@ -12,6 +12,19 @@ class Mixture(Adversary):
     """Deals each batch out evenly and at random among its `parts`, at the cost of one attack.
 
     A part given by name takes the mixture's radius and steps. A built one keeps its own.
+
+    Args:
+        parts: Names in `adversaries`, or built ones.
+        radius: As for `Adversary`.
+        steps: The same.
+        step_size: The same.
+
+    Example:
+        >>> images, labels = torch.rand(4, 3, 8, 8), torch.tensor([0, 1, 2, 0])
+        >>> student = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(192, 3))
+        >>> attacked = Mixture(parts=["pgd", "targeted"], radius=0.01)(images, labels, student=student)
+        >>> bool((attacked - images).abs().max() < 0.011)
+        True
     """
 
     def __init__(

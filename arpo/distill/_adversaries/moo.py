@@ -34,6 +34,13 @@ class MultiObjective(Adversary):
         sigma: Its square is that term's reach.
         temperature: Softens the softmax in f, whose gradient vanishes where it saturates.
         shuffle: Numbers the classes anew for each batch, so that none is always in the middle.
+
+    Example:
+        >>> images, labels = torch.rand(4, 3, 8, 8), torch.tensor([0, 1, 2, 0])
+        >>> student = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(192, 3))
+        >>> attacked = MultiObjective(radius=0.01, steps=2)(images, labels, student=student)
+        >>> bool((attacked - images).abs().max() < 0.011)
+        True
     """
 
     def __init__(

@@ -11,7 +11,15 @@ from arpo.perturb import Loss
 
 @adversaries.register("pgd")
 class PGD(Adversary):
-    """Raises the student's cross-entropy."""
+    """Raises the student's cross-entropy.
+
+    Example:
+        >>> images, labels = torch.rand(4, 3, 8, 8), torch.tensor([0, 1, 2, 0])
+        >>> student = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(192, 3))
+        >>> attacked = PGD(radius=0.01, steps=2)(images, labels, student=student)
+        >>> bool((attacked - images).abs().max() < 0.011)
+        True
+    """
 
     def loss(self, labels: Tensor, student: Classifier, teacher: Classifier | None) -> Loss:
         return lambda images: label_loss(student(images), labels)
@@ -19,7 +27,15 @@ class PGD(Adversary):
 
 @adversaries.register("targeted")
 class TargetedPGD(Adversary):
-    """Moves each image towards a random wrong class, or towards flipping one random label."""
+    """Moves each image towards a random wrong class, or towards flipping one random label.
+
+    Example:
+        >>> images, labels = torch.rand(4, 3, 8, 8), torch.tensor([0, 1, 2, 0])
+        >>> student = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(192, 3))
+        >>> attacked = TargetedPGD(radius=0.01, steps=2)(images, labels, student=student)
+        >>> bool((attacked - images).abs().max() < 0.011)
+        True
+    """
 
     def loss(self, labels: Tensor, student: Classifier, teacher: Classifier | None) -> Loss:
         # The number of classes is not known until the student has answered.

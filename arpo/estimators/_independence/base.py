@@ -15,6 +15,13 @@ _METHODS = ("permutation", "gamma", "wild")
 
 
 class IndependenceTest(NamedTuple):
+    """What a penalty's `test` returns.
+
+    Example:
+        >>> x, noise = torch.randn(2, 200, 3)
+        >>> statistic, pvalue = HSIC().test(x, noise, seed=0)
+    """
+
     statistic: float
     pvalue: float
 
@@ -24,6 +31,15 @@ class IndependencePenalty(Component, nn.Module):
 
     A subclass writes `compute`. If it also writes `grams`, its permutation test is far faster,
     and it gains the gamma and wild-bootstrap tests.
+
+    Example:
+        >>> class MeanProduct(IndependencePenalty):
+        ...     def compute(self, x, y):  # (..., n, dx) and (..., n, dy) to (...)
+        ...         return (x.mT @ y).square().mean((-2, -1))
+        >>> x, noise = torch.randn(2, 200, 3)
+        >>> penalty = MeanProduct()
+        >>> bool(penalty(x, x + 0.1 * noise) > penalty(x, noise))
+        True
     """
 
     # What leaves the value as it is: "shift", "scale" (of x), "rotation", "row_order", "swap".

@@ -12,6 +12,12 @@ class BlockHSIC(IndependencePenalty):
 
     It has the mean of `HSIC(unbiased=True)`, and more variance. Rows are dealt into blocks of at
     most `block_size` at random, by `seed`, so sorted data does no harm.
+
+    Example:
+        >>> x, noise = torch.randn(2, 200, 3)
+        >>> penalty = BlockHSIC(block_size=50)
+        >>> bool(penalty(x, x + 0.1 * noise) > penalty(x, noise))
+        True
     """
 
     invariances = RIGID - {"row_order"}

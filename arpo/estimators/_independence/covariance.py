@@ -11,6 +11,12 @@ class CrossCovariance(IndependencePenalty):
     """The sum of squared covariances between the features of x and of y, in linear time.
 
     It sees only linear dependence. Labels enter as indicator columns.
+
+    Example:
+        >>> x, noise = torch.randn(2, 200, 3)
+        >>> penalty = CrossCovariance()
+        >>> bool(penalty(x, x + 0.1 * noise) > penalty(x, noise))
+        True
     """
 
     invariances = RIGID

@@ -31,6 +31,14 @@ class HSIC(IndependencePenalty):
         normalize: Divides by sqrt(HSIC(x, x) HSIC(y, y)). For training, combine it with
             `unbiased`: the biased form is near 1 for few rows in many dimensions.
         ridge: The regression's regulariser for each row, where `given` is continuous.
+
+    Example:
+        >>> x, noise = torch.randn(2, 200, 3)
+        >>> penalty = HSIC(unbiased=True, normalize=True)
+        >>> penalty(x, x.abs() + 0.1 * noise).shape
+        torch.Size([])
+        >>> penalty.test(x, x.abs() + 0.1 * noise, seed=0).pvalue < 0.01
+        True
     """
 
     invariances = RIGID
@@ -131,7 +139,18 @@ def _gram(x: Tensor, kernel: str, sigma: Tensor | float) -> Tensor:
 
 @independence_penalties.register("cka")
 class CKA(HSIC):
-    """Centred kernel alignment: normalised HSIC, by default with the linear kernel."""
+    """Centred kernel alignment: normalised HSIC, by default with the linear kernel.
+
+    Args:
+        kernel: As for `HSIC`.
+        bandwidth: As for `HSIC`.
+        unbiased: As for `HSIC`.
+
+    Example:
+        >>> x = torch.randn(50, 3)
+        >>> round(float(CKA()(x, 2 * x)), 3)
+        1.0
+    """
 
     invariances = RIGID | {"scale"}
 
@@ -152,6 +171,12 @@ class DistanceCorrelation(HSIC):
         unbiased: Removes the bias of the squared correlation, which can then be negative.
         squared: Returns the square. Prefer it for training: the root is steep near 0, and
             reads 0 for a negative square.
+
+    Example:
+        >>> x, noise = torch.randn(2, 200, 3)
+        >>> penalty = DistanceCorrelation()
+        >>> bool(penalty(x, x + 0.1 * noise) > penalty(x, noise))
+        True
     """
 
     invariances = RIGID | {"scale"}

@@ -41,6 +41,16 @@ class MMD(_TwoSample):
 
     It equals 2 HSIC(rows, labels) / HSIC(labels, labels), so it runs on the fused kernel. For
     several groups of one size, that is the mean over all pairs of groups.
+
+    Args:
+        kernel: As for `HSIC`.
+        bandwidth: As for `HSIC`.
+        unbiased: Leaves out each row's pairing with itself.
+
+    Example:
+        >>> x, noise = torch.randn(2, 200, 3)
+        >>> bool(MMD()(x, noise + 1) > MMD()(x, noise))
+        True
     """
 
     def __init__(
@@ -60,7 +70,14 @@ class MMD(_TwoSample):
 
 @independence_penalties.register("coral")
 class CORAL(_TwoSample):
-    """|C_a - C_b|^2 / (4 d^2) for the groups' covariances, averaged over all pairs of groups."""
+    """|C_a - C_b|^2 / (4 d^2) for the groups' covariances, averaged over all pairs of groups.
+
+    Example:
+        >>> x, noise = torch.randn(2, 200, 3)
+        >>> groups = torch.arange(200) % 2
+        >>> bool(CORAL()(x * (1 + groups[:, None]), groups) > CORAL()(x, groups))
+        True
+    """
 
     def compute(self, x: Tensor, y: Tensor) -> Tensor:
         members = _inputs.one_hot(y, x.dtype).mT[..., None]  # (..., groups, n, 1)

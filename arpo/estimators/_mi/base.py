@@ -13,7 +13,12 @@ from arpo.registry import Registry, takes
 
 
 class MIOutput(NamedTuple):
-    """`estimate` is in nats. Minimising `loss` trains the estimator's own parameters."""
+    """`estimate` is in nats. Minimising `loss` trains the estimator's own parameters.
+
+    Example:
+        >>> x, noise = torch.randn(2, 200, 3)
+        >>> estimate, loss = InfoNCE(3, 3)(x, noise)
+    """
 
     estimate: Tensor
     loss: Tensor
@@ -27,10 +32,22 @@ class MIEstimator(Component, nn.Module):
     Args:
         dim_x: The number of features of x, or of classes where x holds labels.
         dim_y: The same for y.
+
+    Example:
+        >>> class Nothing(MIEstimator):
+        ...     def compute(self, x, y):
+        ...         return MIOutput(0 * x.sum((-2, -1)), 0 * x.sum((-2, -1)))
+        >>> x, noise = torch.randn(2, 200, 3)
+        >>> Nothing()(x, x + noise).estimate.shape
+        torch.Size([])
     """
 
     bound: ClassVar[Literal["lower", "upper", "neither"]] = "neither"
     differentiable: ClassVar[bool] = True
+    has_ceiling: ClassVar[bool] = False  # whether it never exceeds log(rows)
+    # Whether a term in x alone may be added to its critic's scores. `estimate_mi` then starts the
+    # critic from a closed-form fit.
+    ignores_row_offsets: ClassVar[bool] = False
     # What leaves the estimate as it is. `IndependencePenalty` lists the names.
     invariances: ClassVar[frozenset[str]] = frozenset({"row_order"})
 
@@ -53,6 +70,10 @@ class MIEstimator(Component, nn.Module):
                 return self.compute(x, y)
             _inputs.check_given(given, x.shape[-2])
             return self._compute_given(x, y, given)
+
+    def with_more_negatives(self, x: Tensor, y: Tensor, others: Tensor) -> Tensor | None:
+        """For one that `has_ceiling`: each row's term, with more values of y as negatives."""
+        return None
 
     def compute(self, x: Tensor, y: Tensor) -> MIOutput:
         """The formula, on checked (..., n, d) input. Labels come as (..., n, 1) integers."""

@@ -14,6 +14,13 @@ class DV(CriticEstimator):
 
     A batch's own partition function biases the gradient. While training, `loss` divides by a
     moving average of it, with this `momentum` (0 turns that off). The estimate is never averaged.
+
+    The other arguments are those of `CriticEstimator`.
+
+    Example:
+        >>> x, noise = torch.randn(2, 200, 3)
+        >>> DV(3, 3)(x, x + noise).estimate.shape
+        torch.Size([])
     """
 
     bound = "lower"

@@ -18,7 +18,6 @@ from arpo.estimators._mi.columns import as_quantity, prepare, without_ties
 from arpo.estimators._mi.counts import entropy
 from arpo.estimators._mi.fitting import Sample
 from arpo.estimators._mi.gaussian_start import GaussianStart
-from arpo.estimators._mi.infonce import InfoNCE
 from arpo.estimators._mi.ksg import KSG
 
 _FEWEST_ROWS = 40
@@ -33,6 +32,10 @@ class MIEstimate(NamedTuple):
     """`value` is in nats. `stderr` is its sampling error, and says nothing of bias.
 
     `bound` is the estimator's own, or "lower" where the value came with a notice that it is low.
+
+    Example:
+        >>> x, noise = torch.randn(2, 200, 3)
+        >>> value, stderr, estimator, bound = estimate_mi(x[:, 0], noise[:, 0])
     """
 
     value: float
@@ -89,6 +92,11 @@ def estimate_mi(
         given: Labels to condition on.
         seed: For the split and the training.
         **options: For a named estimator.
+
+    Example:
+        >>> coin = torch.arange(1000) % 2
+        >>> round(estimate_mi(coin, coin).value, 3)
+        0.693
     """
     require(
         isinstance(estimator, str) or not options,
@@ -98,7 +106,7 @@ def estimate_mi(
     a = prepare("x", x, width=built.dim_x if built else None)
     b = prepare("y", y, width=built.dim_y if built else None)
     _inputs.paired_rows(a.rows, b.rows, _FEWEST_ROWS)
-    if estimator in (None, "infonce") and not options and _inputs.is_labels(a.rows):
+    if _takes_a_fitted_start(estimator or "infonce") and not options and _inputs.is_labels(a.rows):
         a, b = b, a  # MI is symmetric, and the critic classifies y
     dim_given = 0
     if given is not None:
@@ -157,7 +165,9 @@ def _estimate(
     if isinstance(estimator, str):
         name = estimator
         mi_estimators.check_options(name, options)
-        if name == "infonce" and not (options or dim_given or _inputs.is_labels(sample.x)):
+        if _takes_a_fitted_start(name) and not (
+            options or dim_given or _inputs.is_labels(sample.x)
+        ):
             with seeded(seed), torch.enable_grad():
                 options = {"critic": _fitted_critic(train, validation, dim_y)}
         factory = functools.partial(mi_estimators.get(name), **options)
@@ -180,13 +190,16 @@ def _estimate(
             return _closed_form(gaussian, "gaussian", sample, dim_x + dim_y), None
     batches = math.ceil(len(test.x) / fitting.scoring_rows(model))
     value, doubt = float(fitting.estimates(model, test, batches).mean()), None
-    if isinstance(model, InfoNCE):
+    if model.has_ceiling:
         rivals = max(1, len(test.x) // batches // max(1, dim_given))
         # So near its ceiling it loses more than it could gain from overfitting the training rows'
         # y, so those join the negatives.
-        if isinstance(model.critic, GaussianStart) and value > math.log(rivals) - loose.CROWDED:
+        if (
+            isinstance(options.get("critic"), GaussianStart)
+            and value > math.log(rivals) - loose.CROWDED
+        ):
             others = torch.cat([validation.y, train.y])[:_MOST_EXTRA_RIVALS]
-            value, rivals = _with_more_rivals(model.critic, test, others)
+            value, rivals = _with_more_rivals(model, test, others) or (value, rivals)
         doubt = loose.near_ceiling(value, rivals, loose.CROWDED)
     if model.bound != "upper":
         doubt = doubt or loose.short_of_rows(model, train, test, parts)
@@ -219,13 +232,14 @@ def _closed_form(model: MIEstimator, name: str, sample: Sample, width: int) -> M
 
 
 @torch.no_grad()
-def _with_more_rivals(critic: torch.nn.Module, test: Sample, others: Tensor) -> tuple[float, int]:
-    """InfoNCE on the held-out pairs, with more values of y as negatives, and their number."""
+def _with_more_rivals(model: MIEstimator, test: Sample, others: Tensor) -> tuple[float, int] | None:
+    """The estimate on the held-out pairs with more values of y as negatives, and their number."""
     parts = test.split(math.ceil(len(test.x) / 4096))
-    terms = []
-    for x, y, _ in parts:
-        pool = torch.cat([y, others])
-        for start in range(0, len(x), 512):
-            scores = critic(x[start : start + 512], pool)
-            terms.append(scores.diagonal(start) - scores.logsumexp(-1) + math.log(len(pool)))
-    return float(torch.cat(terms).mean()), len(parts[-1].y) + len(others)
+    terms = [
+        own for x, y, _ in parts if (own := model.with_more_negatives(x, y, others)) is not None
+    ]
+    return (float(torch.cat(terms).mean()), len(parts[-1].y) + len(others)) if terms else None
+
+
+def _takes_a_fitted_start(name: str | MIEstimator | None) -> bool:
+    return isinstance(name, str) and getattr(mi_estimators.get(name), "ignores_row_offsets", False)

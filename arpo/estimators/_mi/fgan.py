@@ -29,6 +29,13 @@ class FGAN(CriticEstimator):
 
     `divergence` is "js", "kl", "reverse_kl", "pearson" or "hellinger". It shapes only the loss:
     the estimate is in nats whichever is chosen.
+
+    The other arguments are those of `CriticEstimator`.
+
+    Example:
+        >>> x, noise = torch.randn(2, 200, 3)
+        >>> FGAN(3, 3, divergence="kl")(x, x + noise).estimate.shape
+        torch.Size([])
     """
 
     def __init__(

@@ -13,6 +13,11 @@ class Gaussian(MIEstimator):
     """The MI of a joint Gaussian with the data's covariance, less its small-sample bias.
 
     Nothing is trained, and only linear dependence is seen. Labels enter as indicator columns.
+
+    Example:
+        >>> x, noise = torch.randn(2, 200, 3)
+        >>> round(float(Gaussian()(x, x + noise).estimate))
+        1
     """
 
     invariances = frozenset({"shift", "scale", "rotation", "row_order", "swap"})

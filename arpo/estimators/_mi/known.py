@@ -8,14 +8,21 @@ from functools import partial
 import torch
 from torch import Tensor
 
-Draw = Callable[[int, torch.Generator], tuple[Tensor, Tensor]]
+from arpo.estimators._mi.bmi import Draw, bmi_tasks, student_mi
+
 _WIDTH = 10
 _FREEDOM = 3
 
 
 @dataclass(frozen=True)
 class KnownDistribution:
-    """`mi` is in nats."""
+    """`mi` is in nats.
+
+    Example:
+        >>> x, y = known_distributions()["gaussian_2"].sample(100)
+        >>> x.shape
+        torch.Size([100, 10])
+    """
 
     mi: float
     _draw: Draw
@@ -37,6 +44,13 @@ def known_distributions() -> dict[str, KnownDistribution]:
 
     Then sparse_1 and sparse_2, where 2 of 25 dimensions depend and y is rotated; labels_2 and
     labels_10, with that many classes; and independent.
+
+    Those that start with bmi_ follow the BMI benchmark (Czyż et al., NeurIPS 2023). Each name ends
+    in its columns a side, and Student's t has its degrees of freedom before that.
+
+    Example:
+        >>> known_distributions()["spiral_4"].mi
+        4
     """
     suite = {}
     for form in ("gaussian", "cubic", "spiral", "heavy"):
@@ -47,6 +61,7 @@ def known_distributions() -> dict[str, KnownDistribution]:
         right, wrong = 0.9 + 0.1 / classes, 0.1 / classes
         mi = math.log(classes) + right * math.log(right) + (classes - 1) * wrong * math.log(wrong)
         suite[f"labels_{classes}"] = KnownDistribution(mi, partial(_labels, classes))
+    suite |= {f"bmi_{name}": KnownDistribution(*task) for name, task in bmi_tasks().items()}
     return suite | {"independent": KnownDistribution(0.0, partial(_gaussian, 0.0))}
 
 
@@ -74,13 +89,7 @@ def _spiral(nats: float, rows: int, generator: torch.Generator) -> tuple[Tensor,
 
 
 def _heavy(nats: float, rows: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
-    def f(freedom: int) -> float:
-        half = torch.tensor(freedom / 2, dtype=torch.float64)
-        return float(half.lgamma() - half * half.digamma())
-
-    # The scale that x and y share carries this much information by itself.
-    shared = f(_FREEDOM) + f(_FREEDOM + 2 * _WIDTH) - 2 * f(_FREEDOM + _WIDTH)
-    x, y = _gaussian(nats - shared, rows, generator)
+    x, y = _gaussian(nats - student_mi(_WIDTH, _FREEDOM), rows, generator)
     scale = torch.randn(rows, _FREEDOM, generator=generator).square().mean(-1, keepdim=True).rsqrt()
     return x * scale, y * scale
 

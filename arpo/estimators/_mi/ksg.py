@@ -16,6 +16,16 @@ class KSG(MIEstimator):
     Nothing is trained. It is good up to a few dimensions of comparable scale. Where rows tie, as
     labels do, all ties count as neighbours. Between two sets of labels, it is the MI of their
     counts, adjusted for chance. It is NaN where a row holds NaN or infinity.
+
+    Args:
+        dim_x: Only checked.
+        dim_y: The same.
+        neighbours: More give less variance, and more bias.
+
+    Example:
+        >>> x, noise = torch.randn(2, 200, 3)
+        >>> bool(KSG()(x, x + noise).estimate > 0.3)
+        True
     """
 
     differentiable = False

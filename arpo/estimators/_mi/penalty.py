@@ -24,6 +24,10 @@ class MIPenalty:
             dependence comes back. Under `torch.no_grad` there are none.
         max_grad_norm: Clips the critic's gradient (appendix C.1).
         weight_decay: On the critic, against overfitting small groups (appendix C.4).
+
+    Example:
+        >>> features, domains = torch.randn(64, 8, requires_grad=True), torch.arange(64) % 3
+        >>> MIPenalty(CLUB(dim_x=8, dim_y=3))(features, domains).backward()
     """
 
     def __init__(

@@ -17,6 +17,10 @@ class Scores:
 
     A row's negatives are all other rows, or all others with its label when conditioning. That is
     the average over every derangement, with no random shuffle.
+
+    Example:
+        >>> Scores(torch.eye(4), ~torch.eye(4, dtype=torch.bool)).positive.tolist()
+        [1.0, 1.0, 1.0, 1.0]
     """
 
     matrix: Tensor  # (..., n, n): the score of x_i with y_j
@@ -65,6 +69,15 @@ class CriticEstimator(LearnedEstimator):
         dim_given: The number of classes of `given`, for conditional MI.
         clip: Squashes scores into (-clip, clip), which bounds the variance (appendix C.1).
         seed: For a named critic's first weights.
+
+    Example:
+        >>> class Margin(CriticEstimator):
+        ...     def from_scores(self, scores):
+        ...         estimate = scores.positive.mean(-1) - scores.matrix.mean((-2, -1))
+        ...         return MIOutput(estimate, -estimate)
+        >>> x, noise = torch.randn(2, 200, 3)
+        >>> Margin(3, 3)(x, x + noise).estimate.shape
+        torch.Size([])
     """
 
     def __init__(

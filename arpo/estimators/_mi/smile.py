@@ -11,6 +11,13 @@ class SMILE(CriticEstimator):
     """DV with the scores in its partition function cut to [-tau, tau], trading bias for variance.
 
     The critic trains on the Jensen-Shannon divergence.
+
+    `tau` is that bound. The other arguments are those of `CriticEstimator`.
+
+    Example:
+        >>> x, noise = torch.randn(2, 200, 3)
+        >>> SMILE(3, 3)(x, x + noise).estimate.shape
+        torch.Size([])
     """
 
     def __init__(

@@ -56,7 +56,13 @@ class _Conditional(LearnedEstimator):
 
 @mi_estimators.register("club")
 class CLUB(_Conditional):
-    """The mean of log q(y | x) over true pairs, less its mean over all pairings, in linear time."""
+    """The mean of log q(y | x) over true pairs, less its mean over all pairings, in linear time.
+
+    Example:
+        >>> x, noise = torch.randn(2, 200, 3)
+        >>> CLUB(3, 3)(x, x + noise).estimate.shape
+        torch.Size([])
+    """
 
     def _for_labels(self, log_q: Tensor, targets: Tensor) -> Tensor:
         return (log_q * (targets - targets.mean(-2, keepdim=True))).sum(-1).mean(-1)
@@ -72,6 +78,11 @@ class KLToPrior(_Conditional):
     """The mean KL from q(y | x) to a prior: a standard normal, or uniform over labels.
 
     It exceeds MI by the KL from y's own distribution to that prior, so standardise y.
+
+    Example:
+        >>> x, noise = torch.randn(2, 200, 3)
+        >>> KLToPrior(3, 3)(x, x + noise).estimate.shape
+        torch.Size([])
     """
 
     def _for_labels(self, log_q: Tensor, targets: Tensor) -> Tensor:

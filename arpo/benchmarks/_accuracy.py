@@ -1,18 +1,24 @@
 import statistics
 import time
 import warnings
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
 
+from arpo.benchmarks._timing import duration
 from arpo.estimators import estimate_mi, known_distributions
-from benchmarks.timing import duration
+
+T = TypeVar("T")
 
 
-def timed(function, *arguments, **options):
+def timed(function: Callable[..., T], *arguments: Any, **options: Any) -> tuple[T, float]:
     start = time.perf_counter()
     with warnings.catch_warnings(action="ignore"):
         return function(*arguments, **options), time.perf_counter() - start
 
 
-def bias_and_spread(name, distributions, rows, seeds):
+def bias_and_spread(
+    name: str, distributions: Iterable[str], rows: int, seeds: int
+) -> dict[str, str]:
     """Table cells: the mean error and the standard deviation over samples, and the mean time."""
     cells, seconds = {}, []
     for key in distributions:

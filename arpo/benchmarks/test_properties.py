@@ -1,0 +1,180 @@
+"""What every registered estimator and penalty must do. A new one is picked up by its name."""
+
+import copy
+import random
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from arpo.errors import InputError
+from arpo.estimators import MIEstimator, build_estimator, independence_penalties, mi_estimators
+
+NAMES = [*mi_estimators.names(), *independence_penalties.names()]
+every = pytest.mark.parametrize("name", NAMES)
+quick = settings(max_examples=8, deadline=None, derandomize=True, database=None)
+
+
+def build(name, width=3, **offered):
+    if name in mi_estimators:
+        return build_estimator(mi_estimators.get(name), width, width, **offered).eval()
+    return independence_penalties.create(name)
+
+
+def value(component, *inputs):
+    out = component(*inputs)
+    return out.estimate if isinstance(component, MIEstimator) else out
+
+
+def sample(*shape, seed=0, dtype=torch.float32):
+    x, noise = torch.randn(2, *shape, generator=torch.Generator().manual_seed(seed), dtype=dtype)
+    return x, x + noise
+
+
+def is_differentiable(component):
+    return getattr(component, "differentiable", True)
+
+
+@every
+@quick
+@given(
+    leading=st.lists(st.integers(1, 3), max_size=2),
+    rows=st.integers(12, 70),
+    width=st.integers(1, 4),
+)
+def test_a_batch_equals_its_items(name, leading, rows, width):
+    component, (x, y) = build(name, width), sample(*leading, rows, width)
+    batched = value(component, x, y)
+    items = zip(x.reshape(-1, rows, width), y.reshape(-1, rows, width), strict=True)
+    assert batched.shape == tuple(leading)
+    torch.testing.assert_close(
+        batched.flatten(),
+        torch.stack([value(component, *item) for item in items]),
+        atol=1e-4,
+        rtol=1e-4,
+    )
+
+
+@every
+def test_one_dimension_is_one_feature(name):
+    component, (x, y) = build(name, 1), sample(30, 1)
+    assert value(component, x[:, 0], y[:, 0]) == value(component, x, y)
+
+
+@every
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float16, torch.bfloat16])
+def test_dtypes_and_autocast(name, dtype):
+    component, (x, y) = build(name), (t.to(dtype) for t in sample(30, 3))
+    expected = value(component, x.float(), y.float())
+    if dtype == torch.float64:
+        got = value(component.double(), x, y)
+    else:
+        with torch.autocast("cpu", dtype=dtype):
+            got = value(component, x, y)
+    assert got.dtype == (dtype if dtype == torch.float64 else torch.float32)
+    torch.testing.assert_close(got.float(), expected, atol=1e-4, rtol=1e-4)
+
+
+@every
+def test_gradients_match_finite_differences(name, monkeypatch):
+    monkeypatch.setattr("arpo.kernels.bandwidth", lambda *arguments, **options: 1.5)
+    component = build(name).double()
+    x, y = (t.requires_grad_() for t in sample(10, 3, dtype=torch.float64))
+    if is_differentiable(component):
+        assert torch.autograd.gradcheck(lambda a, b: value(component, a, b), (x, y))
+        assert torch.autograd.gradgradcheck(
+            lambda a, b: value(component, a, b), (x, y), fast_mode=True
+        )
+    else:
+        assert not value(component, x, y).requires_grad
+
+
+@every
+def test_the_invariances_it_claims(name):
+    component, (x, y) = build(name).double(), sample(40, 3, dtype=torch.float64)
+    rotation, order = (
+        torch.linalg.qr(sample(3, 3, dtype=torch.float64)[0]).Q,
+        torch.arange(40).roll(7),
+    )
+    changed = {
+        "shift": (x + 1000, y + 1000),
+        "scale": (x * 7, y),
+        "rotation": (x @ rotation, y @ rotation),
+        "row_order": (x[order], y[order]),
+        "swap": (y, x),
+    }
+    for claim in component.invariances:
+        torch.testing.assert_close(
+            value(component, *changed[claim]), value(component, x, y), msg=claim
+        )
+
+
+@every
+def test_labels_on_either_side_and_as_a_condition(name):
+    x, labels = sample(48, 3)[0].requires_grad_(), torch.arange(48) % 3
+    condition = torch.arange(48) // 24
+    for component, inputs in [
+        (build(name), (x, labels)),
+        (build(name), (labels, x)),
+        (build(name, dim_given=2), (x, labels, condition)),
+        (build(name, dim_given=48), (x, labels, torch.arange(48))),  # every group is too small
+    ]:
+        result = value(component, *inputs)
+        assert result.shape == ()
+        assert result.isfinite()
+        if is_differentiable(component):
+            assert torch.autograd.grad(result, x, materialize_grads=True)[0].isfinite().all()
+    assert result == 0
+
+
+@every
+def test_state_survives_a_round_trip(name):
+    first, second, (x, y) = build(name, seed=1).train(), build(name, seed=2).train(), sample(20, 3)
+    first(y, x)
+    second.load_state_dict(copy.deepcopy(first.state_dict()))
+    torch.testing.assert_close(second(x, y), first(x, y))
+    torch.testing.assert_close(second.state_dict(), first.state_dict())
+
+
+@every
+def test_global_random_state_is_left_alone(name):
+    x, y = sample(20, 3)
+    torch_state, python_state = torch.get_rng_state(), random.getstate()
+    component = build(name).train()
+    component(x, y)
+    if name in independence_penalties:
+        component.test(x, y, draws=5)
+    assert torch.equal(torch.get_rng_state(), torch_state)
+    assert random.getstate() == python_state
+
+
+@every
+@pytest.mark.parametrize("case", ["constant", "equal rows", "mostly ties", "far from the origin"])
+def test_degenerate_input_gives_finite_values_and_gradients(name, case):
+    x, y = sample(20, 3)
+    x = {
+        "constant": torch.full_like(x, 0.1),
+        "equal rows": torch.cat([x[:10], x[:10]]),
+        "mostly ties": (torch.arange(20) < 2).float()[:, None].repeat(1, 3),
+        "far from the origin": x + 1000,
+    }[case].requires_grad_()
+    component = build(name)
+    result = value(component, x, y)
+    assert result.isfinite()
+    if is_differentiable(component):
+        assert torch.autograd.grad(result, x)[0].isfinite().all()
+
+
+@every
+def test_unequal_row_counts_give_both_shapes(name):
+    with pytest.raises(InputError, match=r"\(10, 3\) and \(9,\)"):
+        build(name)(torch.ones(10, 3), torch.ones(9, dtype=torch.long))
+
+
+@every
+@pytest.mark.parametrize("bad", [torch.inf, torch.nan])
+def test_a_bad_value_never_gives_a_plausible_one(name, bad):
+    x, y = sample(40, 3)
+    x[3, 0] = bad
+    assert not value(build(name), x, y).isfinite()

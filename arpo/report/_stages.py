@@ -27,7 +27,7 @@ def stage_lines(metrics: Mapping[str, Any]) -> list[str]:
     ]
     if kept := metrics.get("kept"):
         choice = f"step {kept['step']}" if kept["step"] else "the start, as the end was no better"
-        choice = "the mean of the start and the end" if kept["averaged"] else choice
+        choice = f"the mean of the start and {choice}" if kept["averaged"] else choice
         lines.append(
             f"Tuning: of {metrics['steps']} steps, kept {choice} (validation {kept['score']:.3f}, "
             f"and {kept['scores'][0][1]:.3f} at the start)."

@@ -14,7 +14,8 @@ class BestState:
 
     A few hundred rows cannot rank close states, and a new domain is least safe with one from the
     middle of a training. So among those within a standard error of the best, and no worse than the
-    start, it prefers in turn: the mean of a fitted start and the end, the end, and the start.
+    start, it prefers in turn: the mean of a fitted start and the end, the end, the start, and the
+    mean of a fitted start and the best.
     """
 
     def __init__(
@@ -40,18 +41,20 @@ class BestState:
         model, start, scores = self._model, self.state["start"], self.state["scores"]
         end, best = model.trained_weights(), max(score for _, score in scores)
         error = math.sqrt(max(0.0, best * (1 - best)) / self._rows)
-        enough, (last, at_the_end) = max(scores[0][1], best - error), scores[-1]
-        if model.readouts:
-            model.load_trained_weights({name: (start[name] + end[name]) / 2 for name in end})
-            if (score := self._score()) >= enough:
-                return {"step": last, "averaged": True, "score": score, "scores": scores}
-        step, weights = self.state["step"], self.state["weights"]
-        if at_the_end >= enough:
-            step, weights = last, end
-        elif scores[0][1] >= enough:
-            step, weights = 0, start
-        model.load_trained_weights(weights)
-        return {"step": step, "averaged": False, "score": dict(scores)[step], "scores": scores}
+        enough, last = max(scores[0][1], best - error), scores[-1][0]
+        states = {self.state["step"]: self.state["weights"], 0: start, last: end}
+        preferred = (last, True), (last, False), (0, False), (self.state["step"], True)
+        for step, averaged in dict.fromkeys([*preferred, (self.state["step"], False)]):
+            if averaged and not model.readouts:
+                continue
+            own = states[step]
+            model.load_trained_weights(
+                {name: (start[name] + own[name]) / 2 for name in own} if averaged else own
+            )
+            score = self._score() if averaged else dict(scores)[step]
+            if score >= enough:
+                break
+        return {"step": step, "averaged": averaged, "score": score, "scores": scores}
 
     def _score(self) -> float:
         return score if math.isfinite(score := self._validate()) else -1.0

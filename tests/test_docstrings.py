@@ -33,7 +33,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::arpo.errors.ArpoWarning")
 
 @pytest.fixture(scope="module")
 def users_folder(tiny_model, toy_files, tiny, pictures, tmp_path_factory):  # noqa: F811
-    """The files and runs that the examples name. A folder takes the place of a model of its name."""
+    """The files and runs that the examples name. A folder stands in for a model of its name."""
     folder = tmp_path_factory.mktemp("user")
     for name, path in zip(("books.tsv", "dvd.tsv", "kitchen.tsv"), toy_files, strict=True):
         (folder / name).write_text("".join(path.read_text().splitlines(keepends=True)[:40]))

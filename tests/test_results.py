@@ -1,31 +1,32 @@
 """The results page says what was measured."""
 
 import pytest
-import scipy.stats
 
 from benchmarks.results import settings, tables
-from benchmarks.results.run import stored
 
 
 def test_the_tables_are_those_of_the_stored_figures():
     assert tables.page() == tables.PAGE.read_text()
-    assert all(f"<!-- {name} -->" in tables.page() for name in stored())
+    assert all(f"<!-- {name} -->" in tables.page() for name in tables.TABLES)
 
 
-def test_the_interval_over_settings_is_welchs():
-    first, second = [0.1, 0.4, 0.2], [0.3, -0.5, 0.0, 0.9]
-    want = scipy.stats.ttest_ind(first, second, equal_var=False).confidence_interval()
-    mean, half = tables.weighted_difference([first, second], [1, -1])
-    assert [mean - half, mean + half] == pytest.approx(list(want))
+def test_a_cell_is_empty_until_every_seed_is_measured():
+    figures = {"a | here | 0": {"clean": 0.5}, "a | here | 1": {"clean": 0.6}}
+    assert tables.cell(figures, ["a"], tables.Column(("here",), seeds=(0, 1))) == "55.0"
+    assert tables.cell(figures, ["a"], tables.Column(("here",))) == ""
 
 
-def test_in_the_shortcut_the_domain_predicts_the_label_and_the_target_is_unseen(shared):
-    data = settings.shortcut()
-    source, (target,) = data["data.source"], data["data.target"].values()
+@pytest.mark.parametrize("name", settings.SETTINGS)
+def test_the_scored_rows_are_unseen_but_for_the_corporas_own_repeats(name, shared):
+    def rows(*domains):
+        return {tuple(row.values()) for own in domains for row in own}
 
-    def positive(rows):
-        return sum(row["label"] == "1" for row in rows) / len(rows)
+    data = settings.SETTINGS[name](0)
+    scored = rows(*data.target.values())
+    assert len(scored) >= 400
+    assert len(scored & rows(*data.source.values())) <= 2
 
-    assert [positive(rows) for rows in (*source.values(), target)] == [0.9, 0.1, 0.5]
-    seen = {row["text"] for rows in source.values() for row in rows}
-    assert seen.isdisjoint(row["text"] for row in target)
+
+def test_in_the_shortcut_the_domain_predicts_the_label(shared):
+    source = settings.shortcut(0.9, 0).source.values()
+    assert [sum(row["label"] == "1" for row in own) / len(own) for own in source] == [0.9, 0.1]

@@ -48,7 +48,8 @@ FAMILIES = {
     "xlnet": (_CAUSAL, {"d_model": 32, "n_layer": 2, "n_head": 2, "d_inner": 64, "d_head": 16}),
     "gpt_neo": (
         _CAUSAL,
-        _USUAL | {"attention_types": [[["global", "local"], 1]], "window_size": 64, "num_layers": 2},
+        _USUAL
+        | {"attention_types": [[["global", "local"], 1]], "window_size": 64, "num_layers": 2},
     ),
     "longformer": ("AutoModel", _USUAL | {"attention_window": 8}),
     "mobilebert-mlm": (

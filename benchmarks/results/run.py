@@ -93,7 +93,8 @@ def _figures(metrics):
     figures = {"clean": statistics.fmean(clean), "rows": sum(own["rows"] for own in groups)}
     figures |= {"worst group": min(clean)} if len(groups) > 1 else {}
     attacks = first.get("levels", {}) | first.get("textattack", {})
-    attacks |= {"pgd": own for own in (first.get("embedding_pgd") or {}).get("radii", {}).values()}
+    if pgd := first.get("embedding_pgd"):
+        (attacks["pgd"],) = pgd["radii"].values()
     figures |= {name: own["accuracy"] for name, own in attacks.items()}
     probes = (metrics.get("probes") or {}).get("domain", {})
     figures |= {f"{name} probe": probes[name]["mlp"] for name in probes if name != "head"}
@@ -102,7 +103,7 @@ def _figures(metrics):
     )
 
 
-def _stop_words(folder):
+def stop_words(folder):
     """DeepWordBug leaves these alone. They are scikit-learn's, as NLTK's need a download."""
     from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
@@ -114,7 +115,7 @@ def _stop_words(folder):
 
 def run(folder, *names):
     os.environ |= {"OMP_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}
-    os.environ["NLTK_DATA"] = _stop_words(folder)
+    os.environ["NLTK_DATA"] = stop_words(folder)
     every = [
         (n, setting, seed)
         for n in names or ROWS

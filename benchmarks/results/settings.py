@@ -41,38 +41,39 @@ def _rows(path):
     return [{"text": text, "label": label} for text, label in rows]
 
 
-def _reviews(domain, part):
+def reviews(domain, part):
     return _rows(f"fdu_mtl/{domain}.task.{part}")
 
 
-def _sentences(domain):
+def review_sentences(domain):
     return _rows(f"uci_sentences/{domain}_labelled.txt")
 
 
 def development(seed):
-    source = {name: _sentences(name)[:500] for name in ("amazon_cells", "yelp")}
-    return Setting(source, {"films": _reviews("MR", "train")[:600]})
+    source = {name: review_sentences(name)[:500] for name in ("amazon_cells", "yelp")}
+    return Setting(source, {"films": reviews("MR", "train")[:600]})
 
 
 def sentences(seed):
     """Each seed holds out another domain."""
     held_out = SENTENCES[seed]
-    source = {name: _sentences(name)[:500] for name in SENTENCES if name != held_out}
-    return Setting(source, {held_out: _sentences(held_out)[500:]}, _sentences(held_out)[:500])
+    source = {name: review_sentences(name)[:500] for name in SENTENCES if name != held_out}
+    return Setting(
+        source, {held_out: review_sentences(held_out)[500:]}, review_sentences(held_out)[:500]
+    )
 
 
 def products_to_films(seed):
-    source = {name: _reviews(name, "train")[:180] for name in PRODUCTS}
-    target, unlabelled = {"films": _reviews("MR", "test")}, _reviews("MR", "train")[:500]
+    source = {name: reviews(name, "train")[:180] for name in PRODUCTS}
+    target, unlabelled = {"films": reviews("MR", "test")}, reviews("MR", "train")[:500]
     return Setting(source, target, unlabelled, (("data.max_length", 48),))
 
 
 def films_to_products(seed):
     target, unlabelled = (
-        [row for name in PRODUCTS for row in _reviews(name, part)[:80]]
-        for part in ("test", "train")
+        [row for name in PRODUCTS for row in reviews(name, part)[:80]] for part in ("test", "train")
     )
-    return Setting({"films": _reviews("MR", "train")[:1000]}, {"products": target}, unlabelled)
+    return Setting({"films": reviews("MR", "train")[:1000]}, {"products": target}, unlabelled)
 
 
 def genres(seed):
@@ -104,10 +105,10 @@ def shortcut(share, seed):
     rng, source, target = random.Random(seed), {}, {}
     for name, common in (("apparel", "1"), ("dvd", "0")):
         for label in "01":
-            rows = [row for row in _reviews(name, "train") if row["label"] == label]
+            rows = [row for row in reviews(name, "train") if row["label"] == label]
             count = round(400 * (share if label == common else 1 - share))
             source[name] = source.get(name, []) + rng.sample(rows, count)
-            unseen = [row for row in _reviews(name, "test") if row["label"] == label]
+            unseen = [row for row in reviews(name, "test") if row["label"] == label]
             target[f"{name} {label}"] = unseen[:100]
     return Setting(source, target, keys=(("data.max_length", 40),))
 

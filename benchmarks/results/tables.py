@@ -1,115 +1,93 @@
 """figures.json as the Markdown tables of docs/results.md."""
 
-import math
 import re
 import statistics
+from typing import NamedTuple
 
-from scipy.stats import t
-
-from arpo.evaluation._comparison import comparison_table
-from benchmarks.results.run import stored
-from benchmarks.results.studies import STUDIES
+from benchmarks.results.run import key, stored
+from benchmarks.results.studies import SEEDS, SHORTCUTS, TRANSFERS
 from tests.support import ROOT
 
 PAGE = ROOT / "docs" / "results.md"
-# The two directions between products and films are one setting.
-FINAL = {"products to films": 0.25, "films to products": 0.25, "genres": 0.5}
-_TITLES = {
-    "accuracy": "Clean",
-    "text attack": "Text suite",
-    "deepwordbug": "DeepWordBug",
-    "PGD 0.05": "PGD",
-    "DI probe, linear": "DI, linear",
-    "DI probe, mlp": "DI, MLP",
-    "DS probe, linear": "DS, linear",
-    "DS probe, mlp": "DS, MLP",
+_TABLE = re.compile(r"<!-- (\w+) -->\n(?:\|.*\n)*")
+
+
+class Column(NamedTuple):
+    settings: tuple[str, ...]
+    figure: str = "clean"
+    seeds: tuple[int, ...] = SEEDS
+
+
+def _attacked(figure):
+    return Column(("sentences",), figure)
+
+
+_CLEAN = {name.capitalize(): Column((name,)) for name in TRANSFERS} | {"Mean": Column(TRANSFERS)}
+_ATTACKS = {"Characters": "character", "Words": "word", "DeepWordBug": "deepwordbug", "PGD": "pgd"}
+_ROBUST = {title: _attacked(figure) for title, figure in _ATTACKS.items()}
+_WORST = {f"{name[-2:]}% shortcut": Column((name,), "worst group") for name in SHORTCUTS}
+_OTHER = {"MNLI fiction": Column(("genres",)), "XQuAD F1": Column(("questions",))}
+# Each table's columns, and for each of its lines the rows of `studies` that fill it.
+TABLES = {
+    "rivals": (
+        _CLEAN | _ROBUST | _WORST | _OTHER,
+        {
+            "Logistic regression": ["logistic regression, balanced", "logistic regression"],
+            "SetFit": ["SetFit"],
+            "`method=head`": ["head"],
+            "`method=lora`": ["lora"],
+            "`method=prompt`": ["prompt"],
+            "`method=dept`": ["dept"],
+            "**The default**": ["arpo", "arpo, shortcuts", "arpo, other tasks"],
+            "**With unlabelled text**": ["arpo, unlabelled text"],
+        },
+    ),
+    "ablations": (
+        _CLEAN | _ROBUST | _WORST,
+        {
+            "The default": ["arpo", "arpo, shortcuts"],
+            "No respelling": ["arpo, no respelling"],
+            "No perturbation": ["arpo, no perturbation"],
+            "`span_deletion` in place of `fgsm`": ["span_deletion"],
+            "On the split prefix, no respelling": ["arpo on a prefix"],
+            "No tuning: the head on DI": ["head, DI and DS"],
+            "The head alone": ["head"],
+            "The head alone, no search": ["head, no search"],
+            "Target with 85% of one label": ["skewed"],
+            "The same, with unlabelled text": ["skewed, unlabelled text"],
+        },
+    ),
+    "backbones": (
+        {"Development accuracy": Column(("development",), seeds=(0,))},
+        {
+            name: [name]
+            for name in ("all-MiniLM-L6-v2", "e5-small-v2, position 0", "e5-small-v2", "e5-base-v2")
+        },
+    ),
 }
-_TABLE = re.compile(r"<!-- (.+) -->\n(?:\|.*\n)*")
 
 
-def _markdown(columns, rows):
-    lines = [columns, ["---"] * len(columns), *rows]
+def cell(figures, rows, column):
+    """The mean over the settings and seeds, from the first of the rows that has them all."""
+    for row in rows:
+        runs = [key(row, setting, seed) for setting in column.settings for seed in column.seeds]
+        values = [figures.get(run, {}).get(column.figure) for run in runs]
+        if None not in values:
+            return f"{100 * statistics.fmean(values):.1f}"
+    return ""
+
+
+def table(name, figures):
+    columns, lines = TABLES[name]
+    body = [
+        [title, *(cell(figures, rows, column) for column in columns.values())]
+        for title, rows in lines.items()
+    ]
+    lines = [["", *columns], ["---"] * (len(columns) + 1), *body]
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
-def _gap(difference, half):
-    return f"{100 * difference:+.1f}" + ("" if half is None else f" ± {100 * half:.1f}")
-
-
-def study_table(name, figures):
-    rows = [row for row in STUDIES[name].rows if row in figures[name]]
-    runs = [{"method": row, "figures": run} for row in rows for run in _numbers(figures[name][row])]
-    table = comparison_table(runs, rows)
-    names = [key for key in _TITLES if key in table[rows[0]]["figures"]]
-
-    def cell(row, own):
-        half = own["interval"] and own["interval"][1] - own["difference"]
-        gap = "" if row == rows[0] else f" ({_gap(own['difference'], half)})"
-        return f"{100 * own['mean']:.1f}{gap}"
-
-    return _markdown(
-        ["", *(_TITLES[key] for key in names), "Work"],
-        [
-            [row, *(cell(row, own["figures"][key]) for key in names), f"{own['cost']:.2f}"]
-            for row, own in table.items()
-        ],
-    )
-
-
-def _numbers(runs):
-    return [{key: value for key, value in run.items() if key != "held_out"} for run in runs]
-
-
-def weighted_difference(gaps, weights):
-    """The weighted mean of several settings' paired gaps, and half of its Welch interval."""
-    pairs = list(zip(gaps, weights, strict=True))
-    mean = sum(weight * statistics.fmean(own) for own, weight in pairs)
-    parts = [(weight**2 * statistics.variance(own) / len(own), len(own)) for own, weight in pairs]
-    variance = sum(part for part, _ in parts)
-    if not variance:
-        return mean, 0.0
-    freedom = variance**2 / sum(part**2 / (n - 1) for part, n in parts)
-    return mean, float(t.ppf(0.975, freedom)) * math.sqrt(variance)
-
-
-def final_table(figures):
-    """Each method's mean over the final settings, and by how much ARPO leads it."""
-    first = next(iter(FINAL))
-    rows = [row for row in STUDIES[first].rows if all(row in figures[name] for name in FINAL)]
-    names = [key for key in _TITLES if key in figures[first]["arpo"][0]]
-
-    def values(row, key):
-        return [[run[key] for run in figures[name][row]] for name in FINAL]
-
-    def mean(by_setting):
-        return statistics.fmean(map(statistics.fmean, by_setting), FINAL.values())
-
-    def cell(row, key):
-        if row == "arpo":
-            return f"{100 * mean(values(row, key)):.1f}"
-        settings = zip(values("arpo", key), values(row, key), strict=True)
-        gaps = [[a - b for a, b in zip(*pair, strict=True)] for pair in settings]
-        lead = _gap(*weighted_difference(gaps, FINAL.values()))
-        return f"{100 * mean(values(row, key)):.1f} ({lead})"
-
-    def work(row):
-        settings = zip(values(row, "tokens"), values("prompt", "tokens"), strict=True)
-        return f"{mean([sum(own) / sum(plain)] for own, plain in settings):.2f}"
-
-    rows.sort(key=lambda row: row != "arpo")
-    return _markdown(
-        ["", *(_TITLES[key] for key in names), "Work"],
-        [[row, *(cell(row, key) for key in names), work(row)] for row in rows],
-    )
-
-
 def page():
-    """The page, with a fresh table under each comment that names a study."""
+    """The page, with a fresh table under each comment that names one."""
     figures = stored()
-
-    def table(match):
-        name = match[1]
-        fresh = final_table(figures) if name == "final" else study_table(name, figures)
-        return f"<!-- {name} -->\n{fresh}"
-
-    return _TABLE.sub(table, PAGE.read_text())
+    return _TABLE.sub(lambda own: f"<!-- {own[1]} -->\n{table(own[1], figures)}", PAGE.read_text())

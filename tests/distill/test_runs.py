@@ -5,15 +5,12 @@ import shutil
 import pytest
 import torch
 import transformers
-import typer
-from typer.testing import CliRunner
 
 from arpo import compose_distillation, load_student
-from arpo.cli._distill import distill
 from arpo.distill import PGD, evaluate, image_task, read_images
 from arpo.errors import ArpoError, ArpoWarning, DataError, InputError, RunError
 from benchmarks.distill import tables
-from tests.cli.test_commands import arpo as command
+from tests.cli.test_commands import arpo
 from tests.distill.toys import SIZE, linear
 from tests.support import ROOT
 
@@ -36,9 +33,7 @@ def config(tiny, pictures, tmp_path):
 
 
 def command(*arguments):
-    app = typer.Typer()
-    app.command()(distill)
-    return CliRunner().invoke(app, list(map(str, arguments)))
+    return arpo("distill", *arguments)
 
 
 def test_a_teacher_s_run_teaches_a_student_that_loads_with_the_same_scores(config, tmp_path):
@@ -182,7 +177,7 @@ def test_the_manuals_commands_run(tiny, pictures, tmp_path, monkeypatch):
 
 def test_the_manual_has_every_key_and_the_measured_tables():
     text = MANUAL.read_text()
-    for line in command("distill", "--keys").stdout.splitlines():
+    for line in command("--keys").stdout.splitlines():
         name, default, about = re.fullmatch(r"(\S+)=(.*?)  # (.*)", line).groups()
         assert f"| `{name}` | `{default}` | {about} |" in text
     for table in tables(json.loads((ROOT / "benchmarks" / "distill.json").read_text())):

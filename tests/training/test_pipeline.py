@@ -89,7 +89,9 @@ def test_a_trainer_resumes_in_its_folder_and_refuses_anothers(tiny_model, corpus
 
 
 def test_a_search_ends_with_its_choice_in_the_users_model(tiny_model, corpus):
-    model = PromptedModel.from_pretrained(tiny_model, corpus, tuning="prompt", prefix_length=4, pooling="mean")
+    model = PromptedModel.from_pretrained(
+        tiny_model, corpus, tuning="prompt", prefix_length=4, pooling="mean"
+    )
     start = model.tuning.prefix().detach().clone()
     trainer = Trainer(model, corpus, TrainingArguments(steps=4, keep_best=False))
     StrategySearch(trainer, 2, operators=[operators.create("pgd")], acquisition="sobol").run()

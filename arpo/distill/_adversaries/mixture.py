@@ -22,7 +22,8 @@ class Mixture(Adversary):
     Example:
         >>> images, labels = torch.rand(4, 3, 8, 8), torch.tensor([0, 1, 2, 0])
         >>> student = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(192, 3))
-        >>> attacked = Mixture(parts=["pgd", "targeted"], radius=0.01)(images, labels, student=student)
+        >>> mixture = Mixture(parts=["pgd", "targeted"], radius=0.01)
+        >>> attacked = mixture(images, labels, student=student)
         >>> bool((attacked - images).abs().max() < 0.011)
         True
     """

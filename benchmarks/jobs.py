@@ -1,0 +1,168 @@
+"""A whole fit, an audit's attack and a served answer, each beside what a user would do instead.
+
+    python -m benchmarks.jobs FOLDER [fit] [audit] [serving]
+
+The later two use the run that the first leaves in FOLDER.
+"""
+
+import os
+import shutil
+import statistics
+import sys
+import time
+import warnings
+from pathlib import Path
+
+import numpy as np
+import torch
+from transformers import AutoModel, AutoModelForSequenceClassification, AutoTokenizer
+
+import arpo
+from arpo.benchmarks._accuracy import timed
+from benchmarks.results.run import stop_words
+from benchmarks.results.settings import review_sentences, reviews
+
+BACKBONE = "intfloat/e5-small-v2"
+SOURCE = {name: review_sentences(name) for name in ("amazon_cells", "yelp")}
+ATTACKED_ROWS, EDITS = 100, 30
+
+
+def _table(*rows):
+    for row in (rows[0], ["---"] * len(rows[0]), *rows[1:]):
+        print("|", " | ".join(map(str, row)), "|")
+    print(flush=True)
+
+
+@torch.inference_mode()
+def _embed(texts):
+    """As sentence-transformers does it: sorted by length, in batches of 32."""
+    tokenizer, model = AutoTokenizer.from_pretrained(BACKBONE), AutoModel.from_pretrained(BACKBONE)
+    texts, means = sorted((f"query: {text}" for text in texts), key=len), []
+    for start in range(0, len(texts), 32):
+        batch = tokenizer(texts[start : start + 32], padding=True, return_tensors="pt")
+        mask = batch.attention_mask[..., None]
+        means.append((model(**batch).last_hidden_state * mask).sum(1) / mask.sum(1))
+    return torch.cat(means)
+
+
+def fit(folder):
+    def fitted(method):
+        shutil.rmtree(folder / method, ignore_errors=True)
+        arpo.compose({"data.source": SOURCE, "method": method, "out": folder / method}).fit()
+
+    texts = [row["text"] for rows in SOURCE.values() for row in rows]
+    _embed(texts[:8])
+    arpo.compose({"data.source": SOURCE, "out": folder / "imports"})
+    times = {f"`method={name}`": [timed(fitted, name)[1]] for name in ("arpo", "head")}
+    embedding = statistics.median(timed(_embed, texts)[1] for _ in range(3))
+    times["`method=head`"] += [timed(fitted, "head")[1] for _ in range(2)]
+    medians = {"Embedding them once": embedding}
+    medians |= {name: statistics.median(own) for name, own in times.items()}
+    _table(
+        [f"{len(texts):,} sentences", "Seconds", "Ratio"],
+        *([name, f"{own:.0f}", f"{own / embedding:.2f}"] for name, own in medians.items()),
+    )
+
+
+def _exported(folder, name, **options):
+    shutil.rmtree(folder / name, ignore_errors=True)
+    arpo.load(folder / "arpo").export(folder / name, **options)
+    return folder / name
+
+
+def audit(folder):
+    """Both attack the exported classifier, which has no respelling. TextAttack runs as shipped."""
+    from arpo.perturb import load_textattack
+
+    os.environ["NLTK_DATA"] = stop_words(folder)
+    textattack, path = load_textattack(), _exported(folder, "transformers", format="transformers")
+    model = AutoModelForSequenceClassification.from_pretrained(path)
+    tokenizer, rows = AutoTokenizer.from_pretrained(path), reviews("MR", "test")[:ATTACKED_ROWS]
+
+    def deepwordbug():
+        wrapper = textattack.models.wrappers.ModelWrapper
+
+        class Victim(wrapper):  # TextAttack's own wrapper pads every text to 512 tokens
+            model = None
+
+            @torch.inference_mode()
+            def __call__(self, texts):
+                return model(**tokenizer(texts, padding=True, return_tensors="pt")).logits
+
+        attack = textattack.attack_recipes.DeepWordBugGao2018.build(Victim())
+        results = [attack.attack(row["text"], model.config.label2id[row["label"]]) for row in rows]
+        turned = textattack.attack_results.SuccessfulAttackResult
+        return sum(isinstance(own, turned) for own in results), sum(r.num_queries for r in results)
+
+    seconds = {}
+
+    def clock(stage, done, total):
+        seconds.setdefault(stage, []).append(time.perf_counter())
+
+    scores, whole = timed(
+        lambda: arpo.audit(model, rows, tokenizer=tokenizer, sample=len(rows), progress=clock)
+    )
+    ours, (first, *_, last) = scores["typo_search"], seconds["Searching for typos"]
+    assert ours["edits"] == EDITS
+    (turned, queries), theirs = timed(deepwordbug)
+    right = round(scores["accuracy"] * len(rows))
+    _table(
+        [f"{len(rows)} film sentences, {right} right", "Turned", "Queries", "Seconds"],
+        ["TextAttack's DeepWordBug", turned, queries, f"{theirs:.0f}"],
+        [
+            "`typo_search`",
+            right - round(ours["accuracy"] * len(rows)),
+            ours["queries"],
+            f"{last - first:.0f}",
+        ],
+        ["The whole audit, with the suite and PGD", "", "", f"{whole:.0f}"],
+    )
+
+
+def serving(folder):
+    """Every model gets text that is respelt already, and tokenises it itself."""
+    import onnxruntime
+
+    run, rows = arpo.load(folder / "arpo"), review_sentences("imdb") + reviews("MR", "test")
+    texts = [row["text"] for row in rows]
+    texts = run.respeller(texts) if run.respeller else texts
+
+    def graph(name, int8):
+        path = _exported(folder, name, format="onnx", int8=int8)
+        options, tokenizer = onnxruntime.SessionOptions(), AutoTokenizer.from_pretrained(path)
+        options.intra_op_num_threads = torch.get_num_threads()
+        session = onnxruntime.InferenceSession(path / "model.onnx", options)
+        names = [own.name for own in session.get_inputs()]
+
+        def answer(text):
+            tokens = tokenizer([text], truncation=True, return_tensors="np")
+            return run.labels[session.run(None, {k: tokens[k] for k in names})[0].argmax()]
+
+        return answer
+
+    models = {"`arpo.load`": lambda text: run.predict([text])[0]}
+    models |= {"ONNX": graph("onnx", False), "ONNX, int8": graph("int8", True)}
+    results = {name: [] for name in models}
+    for start in range(0, len(texts), 100):  # in turns, as the machine's speed drifts
+        for name, answer in models.items():
+            results[name] += [timed(answer, text) for text in texts[start : start + 100]]
+    latency = {name: statistics.median(own for _, own in results[name]) for name in models}
+    labels = [row["label"] for row in rows]
+    _table(
+        [f"{len(rows):,} film sentences", "Accuracy", "Median latency", "Faster by"],
+        *(
+            [
+                name,
+                f"{100 * np.mean(np.array([said for said, _ in own]) == labels):.1f}",
+                f"{1000 * latency[name]:.1f} ms",
+                f"{latency['`arpo.load`'] / latency[name]:.1f}x",
+            ]
+            for name, own in results.items()
+        ),
+    )
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    for job in sys.argv[2:] or ("fit", "audit", "serving"):
+        {"fit": fit, "audit": audit, "serving": serving}[job](Path(sys.argv[1]))

@@ -47,7 +47,8 @@ def chart(
             axes.plot([low, 1], [low, 1], "--", color=_INK, linewidth=1)
         for name, points in series.items():
             xs, ys, sizes = ([point[field] for point in points] for field in (0, 1, 3))
-            if lines:
+            if lines:  # over steps or trials
+                axes.locator_params("x", integer=True)
                 axes.plot(xs, ys, color=colours[name])
             else:
                 areas = [1.5 * size**2 for size in sizes]  # type: ignore[operator]
@@ -58,6 +59,7 @@ def chart(
     keys = [
         tag("span", tag("i", style=f"background:{own}"), name, class_="key")
         for name, own in colours.items()
+        if series[name]
     ]
     return _figure([tag("b", title), keys if len(keys) > 1 else None], draw, x, y)
 

@@ -1,12 +1,13 @@
 """Builds HTML in which every plain string is escaped. The page has no script, and allows none."""
 
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from markupsafe import Markup
 
-_ROWS_SHOWN = 10
+_ROWS_SHOWN, _LONGEST_UNBROKEN_NAME = 10, 16
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 
 
@@ -36,7 +37,7 @@ def verdict(lines: Sequence[str]) -> Markup:
 
 
 def table(
-    columns: Sequence[str], rows: Iterable[Sequence[object]], *, stacks: bool = False
+    columns: Sequence[object], rows: Iterable[Sequence[object]], *, stacks: bool = False
 ) -> Markup:
     """One that `stacks` has long texts, so on a phone each row becomes a block."""
 
@@ -71,9 +72,21 @@ def side_by_side(*figures: object) -> Markup:
     return tag("div", *figures, class_="figures")
 
 
+def named(name: str) -> Markup:
+    """A user's name for a label or a domain, which may be too long for its column."""
+    if len(name) <= _LONGEST_UNBROKEN_NAME:
+        return tag("span", name, class_="name")
+    pieces = Markup("<wbr>").join(re.split(r"(?<=[_/.])", name))
+    return tag("span", pieces, class_="name", title=name)
+
+
 def estimate(value: float, interval: Sequence[float] | None = None) -> Markup:
-    ends = interval and tag("small", f" {interval[0]:.2f}\u2013{interval[1]:.2f}")
-    return join([f"{value:.3f}", ends or None])
+    ends = [" ", tag("small", "{:.2f}\u2013{:.2f}".format(*interval))] if interval else None
+    return join([f"{value:.3f}", ends])
+
+
+def counted(figure: object, rows: int) -> Markup:
+    return join([figure, " ", tag("small", f"{rows:,} row{'s' * (rows != 1)}", class_="rows")])
 
 
 def page(title: str, sections: Iterable[Markup]) -> Markup:

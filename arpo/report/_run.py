@@ -8,12 +8,11 @@ from markupsafe import Markup
 
 from arpo.report import _scores, _search
 from arpo.report._charts import Point, chart, smoothed
-from arpo.report._html import long_table, section, side_by_side, tag, verdict
+from arpo.report._html import long_table, named, section, side_by_side, tag, verdict
 from arpo.report._stages import score_notes, stage_lines
-from arpo.report._verdict import leading, run_verdict
+from arpo.report._verdict import METRIC_NAMES, leading, run_verdict
 from arpo.runs import FULL, METRICS, RunFolder, trial_file
 
-_FEATURES = {"invariant": "DI", "specific": "DS", "head": "The backbone's state"}
 _TASK_TERMS = ("task", "perturbed")
 _MOST_DOMAINS_IN_DETAIL, _MOST_COLOURS = 6, 10
 
@@ -43,7 +42,7 @@ def _all_scores(metrics: Mapping[str, Any]) -> Markup:
     baseline = metrics.get("baseline") or {}
     rows = [
         (
-            [name, tag("small", f" {role}")],
+            [named(name), " ", tag("small", role)],
             *_scores.score_cells(scores),
             _scores.figure(own) if (own := baseline.get(role, {}).get(name)) else "-",
             f"{scores['majority']:.3f}" if "majority" in scores else "-",
@@ -52,14 +51,16 @@ def _all_scores(metrics: Mapping[str, Any]) -> Markup:
         for name, scores in metrics[role].items()
     ]
     names = dict.fromkeys(
-        own["metric"] for role in ("target", "source") for own in metrics[role].values()
+        METRIC_NAMES.get(own["metric"], own["metric"])
+        for role in ("target", "source")
+        for own in metrics[role].values()
     )
     about = [
         f"The metric is {' or '.join(names)}. Sources are scored on held-out rows, and ranges are "
         "95% intervals.",
         *score_notes(metrics),
     ]
-    columns = "Domain", "Clean", "Rows", "Attacked", "Rows", "Baseline", "Majority"
+    columns = "Domain", "Clean", "Attacked", "Baseline", "Majority"
     return section("Scores", " ".join(about), long_table(columns, rows))
 
 
@@ -86,11 +87,15 @@ def _how_it_was_made(metrics: Mapping[str, Any], manifest: Mapping[str, Any]) ->
 def training_curves(steps: list[dict[str, float]]) -> Markup:
     names = list(dict.fromkeys(name for step in steps for name in step if name != "gate"))
     curves = {
-        name: smoothed([(at, step[name]) for at, step in enumerate(steps) if name in step], 60)
+        name: smoothed([(at, step[name]) for at, step in enumerate(steps, 1) if name in step], 60)
         for name in names
     }
     stretches = itertools.groupby(range(len(steps)), key=lambda at: steps[at]["gate"] > 0)
-    bands = [(own[0], own[-1]) for is_open, group in stretches if is_open and (own := list(group))]
+    bands = [
+        (own[0] + 1, own[-1] + 1)
+        for is_open, group in stretches
+        if is_open and (own := list(group))
+    ]
     groups = {
         "Task loss": {name: curve for name, curve in curves.items() if name in _TASK_TERMS},
         "Other terms, as weighted": {
@@ -102,7 +107,11 @@ def training_curves(steps: list[dict[str, float]]) -> Markup:
         for title, own in groups.items()
         if own
     ]
-    about = "The gate is open in the shaded stretches." if bands else "Nothing was perturbed."
+    about = (
+        "In the shaded stretches the gate is open, so the model also trains on perturbed rows."
+        if bands
+        else "Nothing was perturbed."
+    )
     return section("Training", about, side_by_side(*charts))
 
 
@@ -115,7 +124,7 @@ def _projection(projection: Mapping[str, Any]) -> Markup:
                 series.setdefault(name, []).append(Point(x, y))
             alone = colour == "domain" and not any(projection["label"])
             if (len(series) > 1 or alone) and len(series) <= _MOST_COLOURS:
-                title = f"{_FEATURES[key]} by {colour}"
+                title = f"{_scores.FEATURES[key]} by {colour}"
                 charts.append(
                     chart(title, dict(sorted(series.items())), "component 1", "component 2")
                 )

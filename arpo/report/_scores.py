@@ -9,11 +9,21 @@ from typing import Any
 from markupsafe import Markup
 
 from arpo.report._charts import Point, chart, heat_map
-from arpo.report._html import estimate, join, long_table, section, side_by_side, table, tag
+from arpo.report._html import (
+    counted,
+    estimate,
+    join,
+    long_table,
+    named,
+    section,
+    side_by_side,
+    table,
+    tag,
+)
 from arpo.report._verdict import METRIC_NAMES, Scores
 
-_MOST_LABELS_IN_A_MATRIX = 10
-_FEATURES = {"invariant": "DI", "specific": "DS", "head": "The backbone's state"}
+_MOST_LABELS_IN_A_MATRIX, _MOST_CONFUSIONS = 10, 8
+FEATURES = {"invariant": "DI", "specific": "DS", "head": "The backbone's state"}
 DI_AND_DS = (
     "DI is the domain-invariant part of the features, which should tell the label and not the "
     "domain. DS is the domain-specific part, which should tell the domain."
@@ -39,8 +49,8 @@ def sections(scores: Scores) -> Iterator[Markup]:
         rows = [
             (
                 tag("span", own["text"], class_="text"),
-                _said(own["label"]),
-                _said(own["predicted"]),
+                named(_said(own["label"])),
+                named(_said(own["predicted"])),
                 f"{own['probability']:.2f}",
             )
             for own in mistakes
@@ -49,10 +59,13 @@ def sections(scores: Scores) -> Iterator[Markup]:
         yield section(
             "Confident mistakes",
             about,
-            table(("Text", "Label", "Answer", "Sureness"), rows, stacks=True),
+            table(("Text", "Label", "Answer", "Confidence"), rows, stacks=True),
         )
     if attacks := list(_attacks(scores)):
-        about = "Each attack keeps the label true. The changed words are marked."
+        about = (
+            "The attacks are meant to keep the label true. Each example is a row whose answer was "
+            "turned, with the changed words marked."
+        )
         columns = (
             "Attack",
             "Rows",
@@ -68,13 +81,11 @@ def figure(scores: Scores, prefix: str = "", metric: str | None = None) -> Marku
 
 
 def score_cells(scores: Scores) -> list[object]:
-    """Clean, its rows, attacked, and its rows."""
+    """Clean and attacked, each with its number of rows."""
     faced = scores.get("suite_rows", scores["rows"])
     return [
-        tag("b", figure(scores)),
-        f"{scores['rows']:,}",
-        figure(scores, "robust_"),
-        f"{faced:,}" if faced else "-",
+        counted(tag("b", figure(scores)), scores["rows"]),
+        counted(figure(scores, "robust_"), faced) if faced else "-",
     ]
 
 
@@ -86,7 +97,7 @@ def probes(scores: Scores) -> Markup:
     parts = next(iter(targets.values()))
     rows = [
         (
-            _FEATURES[key],
+            FEATURES[key],
             *("{linear:.2f} / {mlp:.2f}".format(**own[key]) for own in targets.values()),
         )
         for key in parts
@@ -104,20 +115,21 @@ def _labels(scores: Scores) -> Markup:
     def rate(own: Scores, name: str, rows: int) -> Markup | str:
         if own[name] is None:
             return "-"
-        return join([estimate(own[name], own[f"{name}_interval"]), tag("small", f" of {rows:,}")])
+        return counted(estimate(own[name], own[f"{name}_interval"]), rows)
 
     classes = scores["classes"]
     ranked = sorted(
         classes, key=lambda label: (classes[label]["recall"] is None, classes[label]["recall"])
     )
+    numbered = "confusion" in scores and len(ranked) > _MOST_LABELS_IN_A_MATRIX
     rows = [
         (
-            label,
+            [tag("span", f"{place}.\u00a0", class_="place") if numbered else None, named(label)],
             rate(own, "precision", own["predicted"]),
             rate(own, "recall", own["rows"]),
             rate(own, "robust_recall", own["attacked_rows"]),
         )
-        for label in ranked
+        for place, label in enumerate(ranked, 1)
         for own in [classes[label]]
     ]
     about = (
@@ -140,7 +152,7 @@ def _confusion(cells: Sequence[Sequence[Any]], labels: list[str]) -> Markup:
     if len(labels) <= _MOST_LABELS_IN_A_MATRIX:
         rows = [
             [
-                truth,
+                named(truth),
                 *(
                     tag(
                         "span",
@@ -154,18 +166,21 @@ def _confusion(cells: Sequence[Sequence[Any]], labels: list[str]) -> Markup:
             for truth, own in zip(labels, shares, strict=True)
         ]
         return join(
-            [tag("h3", "Confusion matrix"), table(["Label \u2193, answer \u2192", *labels], rows)]
+            [
+                tag("h3", "Confusion matrix"),
+                table(["Label \u2193, answer \u2192", *map(named, labels)], rows),
+            ]
         )
-    mistaken = [(*pair, rows) for pair, rows in counts.most_common() if pair[0] != pair[1]][:12]
+    mistaken = [
+        (named(truth), named(said), f"{rows:,}")
+        for (truth, said), rows in counts.most_common()
+        if truth != said
+    ][:_MOST_CONFUSIONS]
     picture = heat_map(
-        "Each label's share of answers", shares, "answer", "label, by its place in the table above"
+        "Each label's share of answers", shares, "answer", "label, by its number above"
     )
-    return join(
-        [
-            tag("h3", "Confusion matrix"),
-            side_by_side(picture, table(("Label", "Most often taken for", "Rows"), mistaken)),
-        ]
-    )
+    commonest = table(("Label", "Taken for", "Rows"), mistaken) if mistaken else None
+    return join([tag("h3", "Confusion matrix"), side_by_side(picture, commonest)])
 
 
 def _calibration(own: Scores) -> Markup:
@@ -174,16 +189,14 @@ def _calibration(own: Scores) -> Markup:
         Point(part["confidence"], part["accuracy"], f"{part['rows']:,}", 5) for part in own["bins"]
     ]
     about = (
-        f"Over {total:,} answers, the model's probability is {100 * own['error']:.1f} points from "
-        "how "
-        "often it is right, on average. Points below the line are overconfident. Each is marked "
-        "with its number of answers."
+        f"Over {total:,} answers, the model's probability differs from how often it is right by "
+        f"{100 * own['error']:.1f} percentage points on average. Dots below the line are "
+        "overconfident. Each is marked with its number of answers."
     )
     if "temperature" in own:
         about += (
             f" Dividing the logits by a temperature of {own['temperature']:.2f} would leave "
-            f"{100 * own['error_with_temperature']:.1f} points, with each half of the rows taking "
-            "the other's."
+            f"{100 * own['error_with_temperature']:.1f} points, cross-validated on these rows."
         )
     return section(
         "Calibration",
@@ -198,8 +211,10 @@ def _attacks(scores: Scores) -> Iterator[tuple[object, ...]]:
     faced, pgd = scores.get("suite_rows", scores["rows"]), scores.get("embedding_pgd") or {}
     for name, own in scores.get("attacks", {}).items():
         flips = own.get("flipped", [f for f in scores["flipped"] if f["attack"] == name])
-        title = [_ATTACKS.get(name, name), tag("small", f" {name}")]
-        yield title, f"{faced:,}", figure(own, metric=scores["metric"]), _examples(flips)
+        title = [_ATTACKS.get(name, name), " ", tag("small", name)]
+        # An earlier release kept a few examples of the whole suite, not some of each attack.
+        examples = _examples(flips) if flips or "flipped" in own else ""
+        yield title, f"{faced:,}", figure(own, metric=scores["metric"]), examples
     others = {f"TextAttack's {name}": own for name, own in scores.get("textattack", {}).items()}
     if search := scores.get("typo_search"):
         others = {f"A search for up to {search['edits']} typos": search} | others
@@ -221,6 +236,8 @@ def _attacks(scores: Scores) -> Iterator[tuple[object, ...]]:
 
 
 def _examples(flips: Sequence[Mapping[str, Any]]) -> list[Markup]:
+    if not flips:
+        return [tag("p", "It turned no row.", class_="text none")]
     return [
         tag(
             "p",
@@ -253,4 +270,8 @@ def _marked(before: str, after: str) -> Markup:
     words = [word.strip() for word in old], [word.strip() for word in new]
     changes = difflib.SequenceMatcher(None, *words, autojunk=False)
     pieces = [(kind, "".join(new[start:end])) for kind, _, _, start, end in changes.get_opcodes()]
-    return join(text if kind == "equal" else tag("mark", text) for kind, text in pieces if text)
+    return join(
+        text if kind == "equal" else [tag("mark", text.rstrip()), " "]
+        for kind, text in pieces
+        if text
+    )

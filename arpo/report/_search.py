@@ -5,6 +5,7 @@ from typing import Any
 
 from markupsafe import Markup
 
+from arpo.evaluation import VALIDATION_ROWS
 from arpo.report._charts import Point, chart
 from arpo.report._html import section, side_by_side, table, tag
 
@@ -29,13 +30,18 @@ def sections(search: Mapping[str, Any], chosen: int) -> Iterator[Markup]:
         (name.removesuffix(".on"), *(f"{own[objective]:+.3f}" for objective in _OBJECTIVES))
         for name, own in sorted(search["effects"].items(), key=lambda item: -item[1]["robustness"])
     ]
+    about = "Hypervolume grows when a trial extends the front."
+    if effects:
+        about += (
+            " The table is the search model's estimate of what switching each operator on "
+            "changes, which is rough after few trials."
+        )
     yield section(
         "What the search learnt",
-        "Hypervolume grows when a trial extends the front. The table is the search model's "
-        "estimate of what switching each operator on changes, which is rough after few trials.",
+        about,
         side_by_side(
             chart("Hypervolume by trial", {"": volumes}, "trial", "hypervolume", lines=True),
-            table(("Operator", "Accuracy", "Robustness", "Cost"), effects),
+            table(("Operator", "Accuracy", "Robustness", "Cost"), effects) if effects else None,
         ),
     )
 
@@ -63,9 +69,9 @@ def _front(search: Mapping[str, Any], chosen: int) -> Markup:
 
     rows = [
         (
-            tag("b", f"{trial['number'] + 1} (chosen)")
+            tag("b", f"Trial\u00a0{trial['number'] + 1} (chosen)")
             if trial["number"] == chosen
-            else trial["number"] + 1,
+            else f"Trial\u00a0{trial['number'] + 1}",
             described(trial["strategy"], trial["full_scores"] or trial["scores"]),
             *(f"{(trial['full_scores'] or trial['scores'])[name]:.3f}" for name in _OBJECTIVES),
             "in full" if trial["full_scores"] else "short",
@@ -77,9 +83,10 @@ def _front(search: Mapping[str, Any], chosen: int) -> Markup:
         tag("li", f"Trial {t['number'] + 1} failed: {t['error']}") for t in trials if t["error"]
     ]
     about = [
-        "Each point is a trial as the search scored it, on its own validation rows. Those on the "
-        "front are numbered: no other trial is as good in all three objectives. Where a trial "
-        "was trained in full, ",
+        f"Each point is a trial as the search scored it, on up to {VALIDATION_ROWS} validation "
+        "rows. Robustness is the mean accuracy under typos and under PGD, and cost is relative to "
+        "clean training. Trials on the front are numbered: no other is as good in all three "
+        "objectives. Where a trial was trained in full, ",
         tag("code", "arpo select DIR TRIAL"),
         " switches to it without training.",
     ]
@@ -87,6 +94,6 @@ def _front(search: Mapping[str, Any], chosen: int) -> Markup:
         "The Pareto front",
         about,
         side_by_side(plot("accuracy"), plot("cost")),
-        table(("Trial", "Strategy", "Accuracy", "Robustness", "Cost", "Trained"), rows),
+        table(("", "Strategy", "Accuracy", "Robustness", "Cost", "Trained"), rows, stacks=True),
         tag("ul", failures) if failures else None,
     )

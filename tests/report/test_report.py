@@ -1,11 +1,16 @@
 """The page, as a browser builds it."""
 
 import os
+import re
 import shutil
 import subprocess
 from html.parser import HTMLParser
 
+import numpy as np
 import pytest
+
+import arpo
+from arpo.report import _search, run_verdict
 
 HOSTILE = "<script>document.title='hacked'</script><img src=x onerror=alert(1)>"
 
@@ -23,6 +28,69 @@ class Page(HTMLParser):
         self.text += data
 
 
+@pytest.fixture
+def in_chromium(tmp_path):
+    """The DOM of a file, in the narrowest window that chromium opens."""
+    if not (browser := shutil.which("chromium")):
+        pytest.skip("chromium is not on the PATH")
+    flags = ["headless", "disable-gpu", "disable-quic", "no-first-run", "dump-dom"]
+    flags += ["disable-background-networking", "disable-component-update", "disable-sync"]
+    flags += ["no-sandbox"] * (os.geteuid() == 0)
+    flags += ["window-size=500,800", f"user-data-dir={tmp_path / 'profile'}"]
+
+    def built(path):
+        command = [browser, *(f"--{flag}" for flag in flags), path.as_uri()]
+        return subprocess.run(command, capture_output=True, text=True, timeout=120).stdout
+
+    return built
+
+
+def scored(accuracy, rows=20, **more):
+    return {"metric": "accuracy", "accuracy": accuracy, "rows": rows, "majority": 0.5} | more
+
+
+def test_the_verdict_compares_the_target_with_the_baseline_and_ranks_every_domain():
+    attacked = {"suite": "text-v2", "robust_accuracy": 0.8, "suite_rows": 10}
+    lines = run_verdict(
+        {
+            "target": {"hotels": scored(1.0, **attacked)},
+            "source": {"films": scored(0.9), "gadgets": scored(0.95)},
+            "baseline": {"target": {"hotels": scored(0.95)}},
+        }
+    )
+    assert lines[0].endswith("is 100.0%, over 20 rows.")
+    assert lines[1].startswith("That is within noise of the frozen baseline")  # one row in 20
+    assert lines[3].endswith("80.0%, over a sample of 10 rows.")
+    assert lines[4] == "The weakest domain is films (source): 90.0%, over 20 rows."
+
+
+def test_a_search_too_short_for_estimates_has_no_empty_table(toy_run):
+    search = toy_run.metrics["search"] | {"effects": {}}
+    assert "<table" not in list(_search.sections(search, 0))[-1]
+
+
+def test_77_long_labels_fit_a_phone(in_chromium, tmp_path):
+    labels = [f"balance_not_updated_after_cheque_or_cash_deposit_{n}" for n in range(77)]
+    rows = [(f"the text {word} {n}", own) for n, own in enumerate(labels) for word in ("a", "b")]
+
+    def model(texts):
+        numbers = [int(re.search(r"[ab] (\d+)", text)[1]) + (" b " in text) for text in texts]
+        return np.eye(77)[np.mod(numbers, 77)]
+
+    path = tmp_path / "audit.html"
+    arpo.audit(model, rows, labels=labels, sample=0, suite="text-v1", report=path)
+    text = Page(html := path.read_text()).text
+    assert all(own in text for own in (*labels, "77.\u00a0", "154 rows", "It turned no row."))
+    measure = """<script>
+        document.body.style.width = "390px";
+        for (const part of document.querySelectorAll("details")) part.open = true;
+        const boxes = [...document.querySelectorAll("main, .scroll, .stacks")];
+        document.title = boxes.filter(box => box.scrollWidth > box.clientWidth + 1).length;
+    </script>"""
+    path.write_text(re.sub(r"<meta http-equiv[^>]*>", "", html) + measure)
+    assert "<title>0</title>" in in_chromium(path)
+
+
 def test_the_page_leads_with_the_answer_and_needs_nothing_else(toy_run):
     page = Page((toy_run.path / "report.html").read_text())
     scores = toy_run.metrics["target"]["hotels"]
@@ -36,9 +104,7 @@ def test_the_page_leads_with_the_answer_and_needs_nothing_else(toy_run):
     assert not any({"src", "href"} & set(attributes) for _, attributes in page.tags)
 
 
-def test_in_chromium_a_script_in_a_text_or_a_label_stays_text(fit, toy_files, tmp_path):
-    if not (browser := shutil.which("chromium")):
-        pytest.skip("chromium is not on the PATH")
+def test_in_chromium_a_script_in_a_text_or_a_label_stays_text(fit, toy_files, in_chromium):
     lines = [line.split("\t") for line in toy_files[0].read_text().splitlines()]
     rows = [
         (f"{text} <script>1</script>", HOSTILE if label == "Good" else label)
@@ -47,26 +113,9 @@ def test_in_chromium_a_script_in_a_text_or_a_label_stays_text(fit, toy_files, tm
     run = fit(
         {"data.source": {HOSTILE: rows}, "data.target": [], "train.steps": 50, "method": "prompt"}
     )
-    flags = [
-        "headless",
-        "disable-gpu",
-        "disable-quic",
-        "no-first-run",
-        "disable-background-networking",
-        "disable-component-update",
-        "disable-sync",
-        "dump-dom",
-    ]
-    flags += ["no-sandbox"] * (os.geteuid() == 0) + [f"user-data-dir={tmp_path / 'profile'}"]
-    address = (run.path / "report.html").as_uri()
-    built = subprocess.run(
-        [browser, *(f"--{flag}" for flag in flags), address],
-        capture_output=True,
-        text=True,
-        timeout=120,
-    )
-    page = Page(built.stdout)
+    built = in_chromium(run.path / "report.html")
+    page = Page(built)
     assert HOSTILE in page.text
     assert "</script>" in page.text.partition("Attacked examples")[2]
     assert {"script", "img"}.isdisjoint(tag for tag, _ in page.tags)
-    assert "<title>run" in built.stdout
+    assert "<title>run" in built

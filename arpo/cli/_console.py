@@ -3,6 +3,8 @@
 import contextlib
 import logging
 import re
+import sys
+import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator
@@ -25,46 +27,64 @@ def literal(value: object, style: str = "") -> Text:
 
 
 class _Progress:
-    """A bar for the current stage on a terminal, and otherwise a line every few seconds."""
+    """A bar for the current stage on a terminal, and otherwise a line every few seconds.
 
-    def __init__(self, console: Console) -> None:
+    A thread prints the lines, since a stage may go a long while between calls. It also shows the
+    `first` stage, if no other has begun by then.
+    """
+
+    def __init__(self, console: Console, first: str) -> None:
         columns = (
             bars.TextColumn("{task.description}", markup=False),
             bars.BarColumn(),
             bars.MofNCompleteColumn(),
             bars.TimeRemainingColumn(),
         )
-        self._console, self._stage = console, ""
-        self._began, self._said_at = (0.0, 0), 0.0
+        self._console, self._stage, self._total = console, first, 0
+        self._began = self._latest = time.monotonic(), 0  # when, and how much was done
         self._bars = bars.Progress(
             *columns, console=console, redirect_stdout=False, refresh_per_second=2, transient=True
         )
-        self._bar = self._bars.add_task("")
+        self._bar = self._bars.add_task(first, total=None)
+        self._lock, self._closed = threading.Lock(), threading.Event()
+        self._thread = threading.Thread(target=self._keep_talking, daemon=True)
+        self._thread.start()
 
     def __call__(self, stage: str, done: int, total: int) -> None:
         """A total of 0 is not known."""
-        now = time.monotonic()
-        if stage != self._stage:
-            self._stage, self._began, self._said_at = stage, (now, done), now
-            self._bars.reset(self._bar, description=literal(stage).plain, total=total or None)
-            if self._console.is_terminal:
-                self._bars.start()
-            else:
-                self._console.print(literal(f"{stage} ..."))
-        self._bars.update(self._bar, completed=done)
-        if not self._console.is_terminal and now - self._said_at >= _SECONDS_BETWEEN_LINES:
-            (began, first), self._said_at = self._began, now
-            line = f"{stage}: {done:,}" + f" of {total:,}" * bool(total)
-            if first < done < total:
-                minutes, seconds = divmod(
-                    round((now - began) * (total - done) / (done - first)), 60
-                )
-                line += f", {minutes}:{seconds:02d} left"
-            self._console.print(literal(line))
+        with self._lock:
+            self._latest, self._total = (time.monotonic(), done), total
+            if stage != self._stage:
+                self._stage, self._began = stage, self._latest
+                self._bars.reset(self._bar, description=literal(stage).plain, total=total or None)
+                if self._console.is_terminal:
+                    self._bars.start()
+                else:
+                    self._console.print(literal(f"{stage} ..."))
+            self._bars.update(self._bar, completed=done)
 
     def close(self) -> None:
+        self._closed.set()
+        self._thread.join()
         if self._bars.live.is_started:
             self._bars.stop()
+
+    def _keep_talking(self) -> None:
+        while not self._closed.wait(_SECONDS_BETWEEN_LINES):
+            with self._lock:
+                if self._stage and self._console.is_terminal:
+                    self._bars.start()
+                elif self._stage and time.monotonic() - self._began[0] > _SECONDS_BETWEEN_LINES / 2:
+                    self._console.print(literal(self._line()))
+
+    def _line(self) -> str:
+        (began, first), (latest, done), total = self._began, self._latest, self._total
+        count = f"{done:,} of {total:,}, " if total > 1 else f"{done:,}, " * (done > total)
+        if first < done < total:
+            seconds, tail = (latest - began) * (total - done) / (done - first), "left"
+        else:
+            seconds, tail = time.monotonic() - began, "so far"
+        return f"{self._stage}: {count}{round(seconds) // 60}:{round(seconds) % 60:02d} {tail}"
 
 
 @contextlib.contextmanager
@@ -87,22 +107,27 @@ def _logged(say: Callable[[str], None]) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def session(on_interrupt: str = "") -> Iterator[Callable[[str, int, int], None]]:
-    """Gives a progress callback, prints each notice once, and ends a mistake with status 2."""
-    console, said = Console(stderr=True, soft_wrap=True), set[str]()
+def session(on_interrupt: str = "", doing: str = "") -> Iterator[Callable[[str, int, int], None]]:
+    """Gives a progress callback, prints each notice once, and ends a mistake with status 2.
+
+    `doing` names the work before the first stage, and shows only if that is slow. Print results
+    after the session: on a terminal they would land in its bar.
+    """
+    console, said = Console(file=sys.stderr, soft_wrap=True), set[str]()
 
     def say(kind: str, style: str, message: object) -> None:
         console.print(Text(f"{kind}: ", style) + literal(message))
 
     def show(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
-        if str(message) not in said:
+        # A library's deprecations are addressed to the code that calls it, and not to our user.
+        if str(message) not in said and not issubclass(category, FutureWarning):
             said.add(str(message))
             say("note" if issubclass(category, ArpoWarning) else "warning", "yellow", message)
 
     try:
         with (
             warnings.catch_warnings(),
-            contextlib.closing(_Progress(console)) as progress,
+            contextlib.closing(_Progress(console, doing)) as progress,
             _logged(lambda message: show(message, ArpoWarning)),
         ):
             warnings.simplefilter("always", ArpoWarning)

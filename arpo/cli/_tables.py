@@ -26,6 +26,7 @@ def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[obje
         box=box.SIMPLE_HEAD,
         show_edge=False,
         pad_edge=False,
+        collapse_padding=True,
         min_width=len(title),
     )
     for index, column in enumerate(columns):
@@ -58,7 +59,7 @@ def print_run(metrics: Mapping[str, Any], path: Path) -> None:
     names = ", ".join(dict.fromkeys(scores["metric"] for scores in every))
     print_table(
         f"Scores ({names}), with 95% intervals. Sources are scored on held-out rows.",
-        ("Domain", "Role", "Rows", "Baseline", "Clean", "Attacked"),
+        ("Domain", "Role", "Rows", "Baseline", "Clean", "Attacked", "Rows"),
         (
             (
                 name,
@@ -67,6 +68,7 @@ def print_run(metrics: Mapping[str, Any], path: Path) -> None:
                 _bare(baseline.get(role, {}).get(name)),
                 _figure(s, s["metric"]),
                 _figure(s, s["metric"], "robust_"),
+                s.get("suite_rows", s["rows"]) or "-",
             )
             for role in ("source", "target")
             for name, s in metrics[role].items()
@@ -145,6 +147,8 @@ def print_scores(scores: Mapping[str, Any]) -> None:
     ]
     for name in others:
         print_line(f"{name}: {scores[name]:.3f} clean, {scores[f'robust_{name}']:.3f} attacked")
+    if others:
+        print_line("")
     if domains := scores.get("domains"):
         rows = [
             (k, own["rows"], _figure(own, metric), _figure(own, metric, "robust_"))
@@ -152,9 +156,13 @@ def print_scores(scores: Mapping[str, Any]) -> None:
         ]
         print_table("By domain", ("Domain", "Rows", "Clean", "Attacked"), rows)
     if classes := scores.get("classes"):
-        weakest = sorted(classes.items(), key=lambda item: item[1]["recall"] or 0)[:_MOST_LABELS]
+        # A label that was only ever an answer has no recall, and comes last.
+        weakest = sorted(
+            classes.items(), key=lambda item: (item[1]["recall"] is None, item[1]["recall"])
+        )[:_MOST_LABELS]
         print_table(
-            "By label, the weakest first",
+            "By label, the weakest first"
+            + f" ({len(weakest)} of {len(classes)})" * (len(weakest) < len(classes)),
             ("Label", "Rows", "Precision", "Recall", "Recall, attacked"),
             (
                 (

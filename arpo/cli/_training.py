@@ -38,7 +38,7 @@ def fit(
     ] = False,
 ) -> None:
     """Train, search and score. Running the same command again resumes."""
-    with _console.session(on_interrupt=RESUME) as progress:
+    with _console.session(on_interrupt=RESUME, doing="Reading the data") as progress:
         from arpo.composer import DEMO, FIT
 
         flags = {"data.source": source, "data.target": target, "model.name": model}

@@ -27,6 +27,7 @@ from arpo.cli._arguments import (
 )
 from arpo.errors import ArpoError, InputError, require, unknown
 
+_EXPORT_FACTS = ("format", "int8", "gap_from_the_run", "base_model", "task", "labels", "max_length")
 _REGISTRIES = {
     "tasks": "tasks.tasks",
     "tunings": "models.tunings",
@@ -56,7 +57,7 @@ def evaluate(
     device: Device = None,
 ) -> None:
     """Score a run on a labelled file, clean and under attack."""
-    with _console.session() as progress:
+    with _console.session(doing="Loading") as progress:
         model = arpo.load(run, task=task, run_code=run_code, device=device)
         scores = model.evaluate(
             file,
@@ -67,6 +68,7 @@ def evaluate(
             suite=suite,
             progress=progress,
         )
+    with _console.session():
         _print_json([scores]) if as_json else _tables.print_scores(scores)
 
 
@@ -80,8 +82,8 @@ def audit(
     label: Annotated[
         list[str] | None,
         Option(
-            metavar="MODELS=FILES",
-            help="The file's name for one of the model's labels. May repeat.",
+            metavar="OLD=NEW",
+            help="One of the model's labels, and the file's name for it. May repeat.",
         ),
     ] = None,
     attack: Attacks = None,
@@ -103,7 +105,7 @@ def audit(
     as_json: AsJson = False,
 ) -> None:
     """Score any text classifier, clean and under attack."""
-    with _console.session() as progress:
+    with _console.session(doing="Loading") as progress:
         floors = [_floor(item) for item in fail_under or ()]
         for item in label or ():
             require("=" in item, f"--label takes two names, as in LABEL_1=positive. Got {item!r}.")
@@ -119,6 +121,7 @@ def audit(
             progress=progress,
             **options,
         )
+    with _console.session():
         _print_json([scores]) if as_json else _tables.print_audit(scores, report)
         figures = [(key or f"robust_{scores['metric']}", floor) for key, floor in floors]
         failures = [
@@ -140,7 +143,7 @@ def predict(
         Path | None,
         Option(
             metavar="FILE",
-            help="Write the file's columns and the answers: csv, xlsx, parquet or jsonl.",
+            help="Write the file's columns and the answers: csv, tsv, xlsx, parquet or jsonl.",
         ),
     ] = None,
     device: Device = None,
@@ -172,10 +175,10 @@ def export(
     int8: Annotated[bool, Option("--int8", help="Quantise an ONNX graph.")] = False,
 ) -> None:
     """Write a model that loads without arpo. Its README.md says how."""
-    with _console.session():
+    with _console.session(doing="Exporting"):
         arpo.load(run, task=task).export(out, format=format, int8=int8)
     usage = json.loads((out.expanduser() / "usage.json").read_text())
-    shown = {name: own for name, own in usage.items() if own and name != "respelling"}
+    shown = {name: usage[name] for name in _EXPORT_FACTS if usage.get(name)}
     _tables.print_fields(shown | {"how_to_load_it": out / "README.md"})
 
 
@@ -224,7 +227,10 @@ def _figure(scores: Any, key: str) -> float:
     for name, own in scores.items():
         if key.startswith(f"{name}.") and isinstance(own, dict):
             return _figure(own, key.removeprefix(f"{name}."))
-    raise InputError(f"--fail-under: {unknown('figure', key, scores)}")
+    known = [
+        name for name, own in scores.items() if isinstance(own, int | float | dict) and own != {}
+    ]
+    raise InputError(f"--fail-under: {unknown('figure', key, known)}")
 
 
 def _print_json(records: Iterable[Any]) -> None:

@@ -1,9 +1,12 @@
 import json
 import shutil
+import time
+import warnings
 
 import pytest
 from typer.testing import CliRunner
 
+from arpo.cli import _console, _tables
 from arpo.cli._app import app
 
 
@@ -20,9 +23,10 @@ def test_the_demo_searches_and_prints_its_table(tiny_model, tmp_path, monkeypatc
         "fit", "--demo", "--model", tiny_model, "--config", "short.yaml", "search.trials=2"
     )
     scores = json.loads((tmp_path / "runs/demo/metrics.json").read_text())["target"]["hotels"]
-    (row,) = (line for line in result.stdout.splitlines() if "hotels" in line)
+    (row,) = (line for line in result.stdout.splitlines() if line.startswith("hotels"))
     assert result.exit_code == 0
     assert all(f"{scores[key]:.3f}" in row for key in ("accuracy", "robust_accuracy"))
+    assert row.split()[-1] == str(scores.get("suite_rows", scores["rows"]))
     assert "Strategy (trial" in result.stdout
     assert "Trial 2 of 2" in result.stderr
 
@@ -40,6 +44,51 @@ def test_evaluate_prints_json_alone_or_a_table(toy_run, toy_files):
         name in table
         for name in (*scores["attacks"], "radius 0.05", f"{scores['robust_accuracy']:.3f}")
     )
+
+
+def test_a_table_is_printed_only_once_the_bar_has_gone(toy_run, toy_files, monkeypatch):
+    order, close = [], _console._Progress.close
+    monkeypatch.setattr(_console._Progress, "close", lambda own: (close(own), order.append("bar")))
+    for name in ("print_scores", "print_audit"):
+        monkeypatch.setattr(_tables, name, lambda *_: order.append("table"))
+    for command in ("evaluate", "audit"):
+        order.clear()
+        arpo(command, toy_run.path, toy_files[2], "--sample=0", "--rows=2")
+        assert order[:2] == ["bar", "table"]
+
+
+def test_piped_progress_goes_on_between_calls(monkeypatch, capsys):
+    monkeypatch.setattr(_console, "_SECONDS_BETWEEN_LINES", 0.01)
+    said = ""
+
+    def wait_for(text):
+        nonlocal said
+        deadline = time.monotonic() + 10
+        while text not in (said := said + capsys.readouterr().err):
+            assert time.monotonic() < deadline, said
+            time.sleep(0.02)
+
+    with _console.session(doing="Exporting") as progress:
+        wait_for("Exporting: 0:0")
+        progress("Training", 0, 50)
+        progress("Training", 10, 50)
+        wait_for(" left")
+        warnings.warn("A library will drop something.", FutureWarning, stacklevel=1)
+    assert "Training: 10 of 50, 0:0" in said
+    assert "library" not in said + capsys.readouterr().err
+
+
+def test_the_table_of_labels_starts_with_the_weakest_and_says_what_it_leaves_out(capsys):
+    def label(recall):
+        rates = {"precision": None, "robust_recall": None}
+        return rates | {"rows": 5, "recall": recall, "recall_interval": [0, 1]}
+
+    classes = {"unseen": label(None)} | {f"label{n}": label(n / 20) for n in range(1, 20)}
+    nothing = {"attacks": {}, "textattack": {}, "embedding_pgd": None, "probes": None}
+    _tables.print_scores(nothing | {"rows": 1, "metric": "f1", "suite": "", "classes": classes})
+    printed = capsys.readouterr().out
+    assert "(12 of 20)" in printed
+    assert "unseen" not in printed
 
 
 def test_predict_gives_a_line_for_each_row_in_order(toy_run, toy_files, tmp_path):

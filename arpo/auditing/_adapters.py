@@ -32,8 +32,10 @@ def as_classifier(
             )
         return load_classifier(os.fspath(model), device)
     if isinstance(model, TrainedModel):
-        several = model._predictor.task.layout == "multi_label"
-        return _Function(model.predict_proba, model.labels, multi_label=several)
+        task = model._predictor.task
+        run = _Function(model.predict_proba, model.labels, multi_label=task.layout == "multi_label")
+        run.thresholds = getattr(task, "thresholds", None)
+        return run
     if hasattr(model, "tokenizer") and hasattr(model, "model"):  # a pipeline of transformers
         model, tokenizer = model.model, tokenizer or model.tokenizer
     if isinstance(model, torch.nn.Module) and hasattr(model, "config"):
@@ -46,17 +48,20 @@ def as_classifier(
         return _Function(model)
     raise InputError(
         f"A {type(model).__name__} is no classifier that arpo knows. Pass a function from a list "
-        "of "
-        "texts to their probabilities."
+        "of texts to their probabilities."
     )
 
 
 def _estimator(model: Any) -> Classifier:
     labels = [str(own) for own in getattr(model, "classes_", getattr(model, "labels", None) or ())]
     if hasattr(model, "predict_proba"):
-        return _Function(
-            model.predict_proba, labels, multi_label=getattr(model, "multilabel_", False)
-        )
+        several = getattr(model, "multilabel_", False)
+        estimator = _Function(model.predict_proba, labels, multi_label=several)
+        if several and isinstance(getattr(model, "model_", None), TrainedModel):  # a TextClassifier
+            task = model.model_._predictor.task
+            own = dict(zip(task.labels, task.thresholds, strict=True))
+            estimator.thresholds = [own.get(name, 0.5) for name in model._names]
+        return estimator
     if not labels:
         raise InputError(f"The {type(model).__name__} has no classes_. Is it fitted?")
 

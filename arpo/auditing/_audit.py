@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from arpo.auditing._adapters import as_classifier
-from arpo.auditing._labels import matched_labels
+from arpo.auditing._labels import in_order, matched_labels
 from arpo.auditing._queries import Queried, task_for
 from arpo.data import ReadOptions, RowReader, as_sources, read_file
 from arpo.errors import require
@@ -65,6 +65,8 @@ def audit(
         True
     """
     scoring = Scoring(rows, sample, [*["typo_search"] * bool(sample), *attacks], suite=suite)
+    page = Path(report).expanduser() if report else None
+    require(not (page and page.is_dir()), f"{page} is a folder. Name a file, such as audit.html.")
     name = os.fspath(model) if isinstance(model, str | os.PathLike) else type(model).__name__
     if isinstance(model, str | os.PathLike) and RunFolder(model).has(MANIFEST):
         model = load(model, device=device)
@@ -82,8 +84,8 @@ def audit(
         elif len(scored) > 1:
             logits, targets = predictor.logits(scored), predictor.task.targets(scored)
             scores["calibration"] |= cross_fitted_calibration(logits, targets)
-    if report:
-        write_audit(Path(report).expanduser(), getattr(model, "__name__", name), scores)
+    if page:
+        write_audit(page, getattr(model, "__name__", name), scores)
     return scores
 
 
@@ -107,7 +109,7 @@ def _opened(
     options = ReadOptions.parse([*overrides, f"task.name={layout}"])
     files = [read_file(source, options) for source in sources]
     first = files[0].examples[0]
-    found = list(dict.fromkeys(label for file in files for label in file.labels))
+    found = in_order(label for file in files for label in file.labels)
     names = matched_labels(classifier.names(first), found, labels)
     queried = Queried(classifier, task_for(names, classifier), names)
     return queried, RowReader(layout, classes=tuple(queried.task.labels)).relabelled(files)

@@ -139,15 +139,37 @@ def load_classifier(name: str, device: Any) -> HuggingFace:
     import transformers
     from transformers.utils import find_adapter_config_file
 
+    usage = _usage_of_an_export(name)
+    if usage.get("format") == "onnx":
+        raise ConfigError(
+            f"{name} is an ONNX graph, which arpo does not load. Audit its run, or in Python pass "
+            "arpo.audit a function from texts to the graph's probabilities."
+        )
     with loading(name):
         adapter = find_adapter_config_file(name)
-        network = _with_adapter(name) if adapter else _whole(name)
+        network = _with_adapter(name, usage) if adapter else _whole(name)
         has_own = not adapter or Path(adapter).with_name("tokenizer_config.json").exists()
         tokenizer = transformers.AutoTokenizer.from_pretrained(
             name if has_own else network.config.name_or_path
         )
     speed_up(network.requires_grad_(False).to(chosen_device(device)).eval())
-    return HuggingFace(network, tokenizer)
+    if usage.get("respelling"):
+        notify(
+            f"{name} is scored without the respelling of its run, so typos hurt it more. To score "
+            "the two together, audit the run."
+        )
+    classifier = HuggingFace(network, tokenizer)
+    classifier.thresholds = usage.get("thresholds")
+    return classifier
+
+
+def _usage_of_an_export(name: str) -> dict[str, Any]:
+    """The usage.json of `arpo export`. It is empty for any other model."""
+    try:
+        usage = json.loads(Path(name, "usage.json").read_bytes())
+    except (OSError, ValueError):
+        return {}
+    return usage if isinstance(usage, dict) and "base_model" in usage else {}
 
 
 def _whole(name: str) -> Any:
@@ -160,7 +182,7 @@ def _whole(name: str) -> Any:
     return network
 
 
-def _with_adapter(name: str) -> Any:
+def _with_adapter(name: str, usage: dict[str, Any]) -> Any:
     import peft
     from huggingface_hub import hf_hub_download
     from safetensors import safe_open
@@ -176,18 +198,22 @@ def _with_adapter(name: str) -> Any:
         and "pre_classifier" not in key
         and ".layer" not in key
     ]
-    if not heads:
-        notify(f"The adapter {name} holds no head, so that of its base is used.")
     base_name, options = config.base_model_name_or_path, {"revision": config.revision}
-    usage = json.loads(own.read_text()) if (own := Path(name, "usage.json")).exists() else {}
+    if usage.get("head_file") or usage.get("label_token_ids"):
+        raise ConfigError(
+            f"The adapter {name} is no sequence classifier: its README.md says how its labels are "
+            "read. Audit its run, or in Python pass arpo.audit a function of texts."
+        )
     if usage.get("base_folder"):  # the export may have moved
         base_name = str(Path(name, usage["base_folder"]))
     if heads:
         options |= {"num_labels": heads[0], "ignore_mismatched_sizes": True}
+    else:
+        notify(f"The adapter {name} holds no head, so that of its base is used.")
     base = _read(base_name, **options)[0] if heads else _whole(base_name)
     if usage.get("labels"):
         base.config.id2label = dict(enumerate(usage["labels"]))
-    if usage.get("thresholds"):
+    if usage.get("task") == "multi_label":
         base.config.problem_type = "multi_label_classification"
     return peft.PeftModel.from_pretrained(base, name)
 

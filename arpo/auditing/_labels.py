@@ -2,14 +2,25 @@
 
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from arpo.data import label_key
 from arpo.errors import DataError, notify, unknown
 
 _UNNAMED = re.compile(r"LABEL_(\d+)")
+_NUMBER = re.compile(r"-?\d+(\.\d+)?")
 _SHORT_FORMS = {"pos": "positive", "neg": "negative", "neu": "neutral"}
+
+
+def in_order(labels: Iterable[str]) -> list[str]:
+    """Each once, as a reader sorts those of one file: numbers by value, and then words."""
+
+    def rank(label: str) -> tuple[float, str]:
+        key = label_key(label)
+        return float(key) if _NUMBER.fullmatch(key) else float("inf"), key
+
+    return sorted(dict.fromkeys(labels), key=rank)
 
 
 def matched_labels(

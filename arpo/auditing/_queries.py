@@ -21,6 +21,7 @@ class Classifier:
 
     labels: Sequence[str] | None = None
     multi_label = False
+    thresholds: Sequence[float] | None = None  # of several labels. None is 0.5 for each
     has_probabilities = True
     tokeniser: Any = SimpleNamespace(family="encoder")  # a real one, if its embeddings are in view
 
@@ -37,8 +38,11 @@ class Classifier:
 
 
 def task_for(names: Sequence[str], classifier: Classifier) -> Task:
-    kind = MultiLabel if classifier.multi_label else Classification
-    return kind(classifier.tokeniser, labels=list(dict.fromkeys(names)))
+    labels = list(dict.fromkeys(names))
+    if not classifier.multi_label:
+        return Classification(classifier.tokeniser, labels=labels)
+    thresholds = classifier.thresholds if len(labels) == len(names) else None
+    return MultiLabel(classifier.tokeniser, labels=labels, thresholds=thresholds)
 
 
 @dataclass
@@ -70,8 +74,7 @@ class Queried:
             if logits.shape != (len(new), len(self.names)) or not logits.isfinite().all():
                 raise InputError(
                     f"For {len(new)} texts the model must give {len(new)} x {len(self.names)} "
-                    "finite "
-                    f"scores, but it gave {tuple(logits.shape)}, of which "
+                    f"finite scores, but it gave {tuple(logits.shape)}, of which "
                     f"{int((~logits.isfinite()).sum())} are not."
                 )
             self._known.update(zip(new, self._merged(logits), strict=True))

@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
 
 import arpo
-from arpo.errors import ArpoWarning, ConfigError, DataError, InputError
+from arpo.errors import ArpoError, ArpoWarning, ConfigError, DataError, InputError
 from arpo.evaluation import fit_temperature
 from tests.cli.test_commands import arpo as command
 
@@ -138,7 +138,10 @@ def test_an_adapters_folder_with_three_labels_merged_into_two(make_model, table,
 
 
 def test_a_run_has_the_keys_and_scores_of_evaluate(toy_run, file):
-    ours, theirs = arpo.audit(toy_run, file, sample=4, suite="text-v1"), arpo.load(toy_run).evaluate(file, sample=4)
+    ours, theirs = (
+        arpo.audit(toy_run, file, sample=4, suite="text-v1"),
+        arpo.load(toy_run).evaluate(file, sample=4),
+    )
     assert ours.pop("calibration").items() >= theirs.pop("calibration").items()
     assert ours.items() >= theirs.items()
 
@@ -156,6 +159,37 @@ def test_the_command_maps_labels_and_sets_its_status(make_model, file, tmp_path)
     assert "failed: accuracy is" in failed.stderr
     assert command(*usual, "--fail-under=80").exit_code == 2
     assert "By label" in command(*usual).stdout
+
+
+def test_an_export_is_scored_at_its_thresholds_and_says_what_it_lacks(make_model, table, tmp_path):
+    network = stock(make_model, "bert")
+    network.config.problem_type = "multi_label_classification"
+    network.save_pretrained(tmp_path)
+    transformers.AutoTokenizer.from_pretrained(make_model("bert")).save_pretrained(tmp_path)
+    usage = {"base_model": "bert", "thresholds": [0.001, 0.999], "respelling": "It has one."}
+    (tmp_path / "usage.json").write_text(json.dumps(usage))
+    rows = [{"text": text, "label": LABELS} for text in table.text[:4]]
+    with pytest.warns(ArpoWarning, match="without the respelling of its run"):
+        classes = arpo.audit(tmp_path, rows, sample=0, suite="text-v1")["classes"]
+    assert [classes[label]["recall"] for label in LABELS] == [1, 0]
+    (tmp_path / "usage.json").write_text(json.dumps(usage | {"format": "onnx"}))
+    with pytest.raises(ConfigError, match=r"is an ONNX graph.*Audit its run"):
+        arpo.audit(tmp_path, rows)
+
+
+def test_a_multi_label_estimator_is_scored_at_its_thresholds(tiny_model, table):
+    lists = [[label, domain] for label, domain in zip(table.label, table.domain, strict=True)]
+    classifier = arpo.TextClassifier(tiny_model, method="head").fit(table.text, lists)
+    task = classifier.model_._predictor.task
+    task.thresholds = [1e-9 if label == "Good" else 1 - 1e-9 for label in task.labels]
+    rows = [{"text": text, "label": own} for text, own in zip(table.text, lists, strict=True)]
+    classes = arpo.audit(classifier, rows, sample=0, suite="text-v1")["classes"]
+    assert {k: own["predicted"] for k, own in classes.items() if own["predicted"]} == {"Good": 48}
+
+
+def test_a_folder_as_the_report_is_refused_before_any_query(file, tmp_path):
+    with pytest.raises(ArpoError, match="is a folder"):
+        arpo.audit(pytest.fail, file, report=tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -179,6 +213,12 @@ def test_a_checkpoint_with_no_head_is_refused_and_a_guess_at_the_columns_is_told
         arpo.audit(tiny_model, file)
     with pytest.warns(ArpoWarning, match=r"columns to be \['Bad', 'Good'\]"):
         arpo.audit(keyword, file, sample=0)
+
+
+def test_the_guess_at_the_columns_does_not_follow_the_order_of_the_files():
+    data = {"first": [("great", "Good")] * 2, "second": [("dull", "Bad"), ("great", "Good")]}
+    with pytest.warns(ArpoWarning, match=r"columns to be \['Bad', 'Good'\]"):
+        assert arpo.audit(keyword, data, sample=0)["accuracy"] == 1
 
 
 def test_the_temperature_undoes_overconfidence():

@@ -45,6 +45,7 @@ def test_stock_peft_gives_the_same_logits_with_no_arpo(fit, make_model, tmp_path
     ours, folders = [], []
     for index, (family, settings) in enumerate(cases):
         short = {"train.steps": 4, "data.target": [], "evaluation.rows": 1, "data.validation": 0.02}
+        short |= {"evaluation.suite_rows": 0, "evaluation.probes": False}
         run = fit(
             settings | short | {"model.name": make_model(family), "out": tmp_path / f"run{index}"}
         )

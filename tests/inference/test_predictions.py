@@ -28,7 +28,8 @@ def file(tmp_path):
 
 @pytest.mark.parametrize("kind", ["parquet", "jsonl", "xlsx"])
 def test_the_inputs_columns_come_back_as_they_were(model, file, kind):
-    assert model.predict_file(file, out := file.with_name(f"answers.{kind}")) == 3
+    out = file.with_name(f"answers.{kind}")
+    assert model.predict_file(file, out) == 3
     table = arpo.data.read_table(out, arpo.data.ReadOptions())
     assert table.columns == ["id", "text", "label", "predicted_label", "probability"]
     assert [row[:3] for row in table.rows] == TABLE.to_numpy().tolist()

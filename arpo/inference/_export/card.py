@@ -31,8 +31,9 @@ def model_card(usage: Mapping[str, Any]) -> str:
         parts += [
             "## Respelling",
             "The run respells unknown words first. Without that step, this model withstands typos "
-            "less well. It needs `pip install rapidfuzz`:",
-            '```python\nfrom respell import respell\n\nprint(respell("Brroke after a week."))\n```',
+            "less well. Pass each text through `respell`, which needs RapidFuzz:",
+            "```python\nfrom respell import respell\n\n"
+            'print(respell("It is a graet bat-tery."))\n```',
         ]
     return "\n\n".join(parts) + "\n"
 
@@ -41,14 +42,19 @@ def _as_code(value: Any) -> str:
     """A label stays text, whatever marks it holds."""
     text = json.dumps(value, ensure_ascii=False)
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-    return f"{fence} {text} {fence}"
+    return f"{fence}{text}{fence}"  # JSON neither starts nor ends with a backtick
 
 
 def _notes(usage: Mapping[str, Any]) -> list[str]:
     notes = {
+        "Pass each text as it is: this tokenizer adds the `template` of usage.json by itself.": (
+            usage.get("has_tokenizer", True) and usage["template"] != "{text}"
+        ),
         "Wrap each text in the `template` of usage.json, which this tokenizer does not add.": (
             usage.get("has_tokenizer") is False and usage["template"] != "{text}"
         ),
+        "As the base loads, transformers may warn that its head is newly initialised. The adapter "
+        "then replaces that head.": usage["format"] == "peft" and usage["num_labels"],
         "`base` is the backbone with a head of the right size. If you move this folder, give its "
         "new place as `base_model_name_or_path` in adapter_config.json.": usage.get("base_folder"),
         "The prediction is `mean + deviation * logit`, from usage.json.": usage.get("deviation"),
@@ -81,11 +87,12 @@ def _transformers(usage: Mapping[str, Any]) -> str:
 def _peft(usage: Mapping[str, Any]) -> str:
     loader = usage["auto_class"].replace("AutoModel", "AutoPeftModel")
     origin = '"."' if usage["has_tokenizer"] else 'usage["base_model"], revision=usage["revision"]'
+    loader += "ForFeatureExtraction" * bool(usage["head_file"])
+    for_the_head = "safetensors.torch, " * bool(usage["head_file"])
     lines = [
-        "import json, peft, safetensors.torch, torch, transformers\n",
+        f"import json, peft, {for_the_head}torch, transformers\n",
         'usage = json.load(open("usage.json"))',
-        "model = "
-        f'peft.{loader + "ForFeatureExtraction" * bool(usage["head_file"])}.from_pretrained(".").eval()',
+        f'model = peft.{loader}.from_pretrained(".").eval()',
         f"tokenizer = transformers.AutoTokenizer.from_pretrained({origin})",
         f'inputs = tokenizer({_text(usage)}, truncation=True, return_tensors="pt")',
     ]
@@ -105,7 +112,7 @@ def _peft(usage: Mapping[str, Any]) -> str:
         lines += ['logits = model(**inputs).logits[0, -1, usage["label_token_ids"]]']
     else:
         lines += [f"logits = model(**inputs).{'start_' * ('Question' in loader)}logits[0]"]
-    return "\n".join([*lines, "print(logits)"])
+    return "\n".join([*lines, _answer(usage)])
 
 
 def _onnx(usage: Mapping[str, Any]) -> str:
@@ -118,7 +125,12 @@ tokenizer.enable_truncation(usage["max_length"])
 row = tokenizer.encode({_text(usage)})
 tokens = dict(input_ids=row.ids, attention_mask=row.attention_mask, token_type_ids=row.type_ids)
 logits = session.run(None, {{name: [tokens[name]] for name in usage["inputs"]}})[0][0]
-print(logits)"""
+{_answer(usage)}"""
+
+
+def _answer(usage: Mapping[str, Any]) -> str:
+    is_one_label = usage["task"] == "classification"
+    return 'print(usage["labels"][logits.argmax()])' if is_one_label else "print(logits)"
 
 
 def _text(usage: Mapping[str, Any]) -> str:

@@ -63,8 +63,7 @@ def _checked(subject: Subject) -> tuple[Any, Any, str]:
             return network, tokenizer, auto_class
     raise ExportError(
         f"with {type(model.tuning).__name__} on this architecture, its logits would differ from "
-        "the "
-        f"run's by {gap:.1%}"
+        f"the run's by {gap:.1%}"
     )
 
 

@@ -119,7 +119,8 @@ def build(make_model):
         settings = settings or {}
         facts = {"labels": ["great", "dull", "fine"]} if task == "classification" else {}
         options = {k.rpartition(".")[2]: v for k, v in settings.items() if "task.options." in k}
-        if words := {k.rpartition(".")[2]: v for k, v in settings.items() if "label_words." in k}:
+        words = {k.rpartition(".")[2]: v for k, v in settings.items() if "label_words." in k}
+        if words := settings.get("task.label_words", words):
             options["label_words"] = words
         model = PromptedModel.from_pretrained(
             make_model(family),

@@ -77,9 +77,10 @@ class Optimizer:
         self._adam.zero_grad()
         self.faults += [(number, name) for name in bad[:1]]
         if bad and sum(number - at < self._patience for at, _ in self.faults) == self._patience:
+            streak = f"{self._patience} steps in a row, up to " * (self._patience > 1)
             raise TrainingError(
-                f"The {bad[0]} term was not finite for {self._patience} steps in a row, up to "
-                f"step {number + 1}. Lower train.lr, or that term's weight."
+                f"The {bad[0]} term was not finite in {streak}step {number + 1}. "
+                "Lower train.lr, or that term's weight."
             )
         return {name: round(values[name], 5) for name in terms if name not in bad}
 

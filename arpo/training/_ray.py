@@ -1,8 +1,10 @@
 """Runs trials side by side on a Ray cluster."""
 
 import contextlib
+import functools
 import logging
 import os
+import secrets
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -15,6 +17,8 @@ from arpo.training._strategies import Outcome
 from arpo.training._trials import Request, Results, TrialRunner
 
 _SECONDS_TO_PLACE = 300
+# Ray would keep one in the cluster's home, where the workers do not look. It reads one a process.
+_TOKEN = secrets.token_hex(32)
 
 
 class _Worker:
@@ -118,17 +122,15 @@ def placement(nodes: list[dict[str, float]], wanted: int) -> tuple[int, int, int
 
 
 def _start(ray: Any, home: str) -> None:
-    """Without this file in its home, a cluster asks the clouds' metadata servers where it is."""
-    Path(home, "ray_bootstrap_config.yaml").write_text("{}")
-    usual = (
-        {"env_vars": {"HOME": str(Path.home())}}
-        if os.environ.get("RAY_ADDRESS", "local") == "local"
-        else None
+    """A new cluster gets a home of its own, and its workers get the user's back."""
+    start = functools.partial(
+        ray.init, logging_level=logging.ERROR, log_to_driver=False, include_dashboard=False
     )
-    with environment(HOME=home, RAY_USAGE_STATS_ENABLED="0") if usual else contextlib.nullcontext():
-        ray.init(
-            logging_level=logging.ERROR,
-            log_to_driver=False,
-            include_dashboard=False,
-            runtime_env=usual,
-        )
+    if os.environ.get("RAY_ADDRESS", "local") != "local":
+        start()
+        return
+    # Without this file, it asks the clouds' metadata servers where it is.
+    Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+    usual, token = str(Path.home()), os.environ.get("RAY_AUTH_TOKEN", _TOKEN)
+    with environment(HOME=home, RAY_USAGE_STATS_ENABLED="0", RAY_AUTH_TOKEN=token):
+        start(runtime_env={"env_vars": {"HOME": usual}})

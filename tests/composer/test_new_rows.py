@@ -120,9 +120,8 @@ def test_a_late_byte_still_settles_the_encoding(tmp_path, monkeypatch):
         assert texts(trained_on(CASES / "pm.csv"), tmp_path / "new.txt")[-1] == "café"
 
 
-def test_fit_refuses_several_labels_and_inspect_shows_them():
-    with pytest.raises(DataError, match=r"several labels.*'late', 'rude'.*data.multi_label=false"):
-        trained_on(CASES / "label_lists.jsonl")
+def test_lists_of_labels_make_a_multi_label_task_and_inspect_shows_them():
+    assert trained_on(CASES / "label_lists.jsonl").layout == "multi_label"
     summary = json.loads(command("inspect", CASES / "label_lists.jsonl", "--json").stdout)
     assert summary["first_rows"][1]["label"] == ["late", "rude"]
 

@@ -3,17 +3,14 @@ from collections import Counter
 
 import pytest
 
-from arpo.data._corpus import read_corpus
+from arpo.data import read_corpus
 from arpo.data._sampler import batches
-from arpo.data._table import ReadOptions
 from arpo.errors import ArpoWarning, DataError
 from arpo.types import Example
 
 
 def corpus(source, target=(), **options):
-    return read_corpus(
-        source, target, ReadOptions(**options), validation=0.25, template="{text}", seed=0
-    )
+    return read_corpus(source, target, validation=0.25, **options)
 
 
 def write(path, labels, word="row"):

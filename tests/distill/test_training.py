@@ -158,5 +158,5 @@ def test_mistakes_are_named(task):
     with pytest.raises(InputError, match="shares weights"):
         Distiller(model, task, FARE(), schedule, teacher=model)
     model.tower[1].bias.data.fill_(torch.nan)
-    with pytest.raises(TrainingError, match="term was not finite at step 1"):
+    with pytest.raises(TrainingError, match="term was not finite in step 1"):
         Distiller(model, task, TeCoA(), schedule).train()

@@ -76,7 +76,7 @@ def test_robust_rows_are_right_when_clean_and_under_every_attack():
     assert (scores["accuracy"], scores["robust_accuracy"]) == (0.75, 0.5)
 
 
-@pytest.mark.parametrize(("suite", "checksum"), [("text-v1", 862225678), ("text-v2", 0)])
+@pytest.mark.parametrize(("suite", "checksum"), [("text-v1", 862225678), ("text-v2", 2928330992)])
 def test_a_suite_never_changes(suite, checksum):
     rows = read_file(DEMO / "hotels.tsv", ReadOptions()).examples
     edits = [

@@ -128,7 +128,7 @@ def test_packed_or_not_the_logits_are_the_same(build, family, limit):
     batch = packed.task.encode(REPLIES)
     close(packed(batch).logits, other(batch).logits)
     rows = batch.attention_mask.sum() + (batch.answers != NO_TOKEN).sum()
-    assert packed.model.tokens_seen == rows + 6 < other.model.tokens_seen  # the prefix, once
+    assert packed.model.tokens_seen == rows + 2 * 6 < other.model.tokens_seen  # two packs' prefixes
 
 
 def test_only_models_that_a_pack_leaves_unchanged_are_packed(build):

@@ -96,7 +96,8 @@ def test_a_search_ends_with_its_choice_in_the_users_model(tiny_model, corpus):
     trainer = Trainer(model, corpus, TrainingArguments(steps=4, keep_best=False))
     StrategySearch(trainer, 2, operators=[operators.create("pgd")], acquisition="sobol").run()
     assert not torch.equal(model.tuning.prefix(), start)
-    assert TrainedModel(model).predict(TEXTS) == ["Good", "Bad"]
+    texts, labels = zip(*((row.text, row.label) for row in corpus.validation), strict=True)
+    assert TrainedModel(model).predict(texts) == list(labels)
 
 
 def test_a_head_that_nothing_fits_is_refused(tiny_model, corpus):

@@ -15,7 +15,8 @@ class BestState:
     A few hundred rows cannot rank close states, and a new domain is least safe with one from the
     middle of a training. So among those within a standard error of the best, and no worse than the
     start, it prefers in turn: the mean of a fitted start and the end, the end, the start, and the
-    mean of a fitted start and the best.
+    mean of a fitted start and the best. That last may be two errors behind, since the highest of
+    several noisy scores overstates its state.
     """
 
     def __init__(
@@ -41,10 +42,10 @@ class BestState:
         model, start, scores = self._model, self.state["start"], self.state["scores"]
         end, best = model.trained_weights(), max(score for _, score in scores)
         error = math.sqrt(max(0.0, best * (1 - best)) / self._rows)
-        enough, last = max(scores[0][1], best - error), scores[-1][0]
-        states = {self.state["step"]: self.state["weights"], 0: start, last: end}
-        preferred = (last, True), (last, False), (0, False), (self.state["step"], True)
-        for step, averaged in dict.fromkeys([*preferred, (self.state["step"], False)]):
+        top, last = self.state["step"], scores[-1][0]
+        states = {top: self.state["weights"], 0: start, last: end}
+        preferred = (last, True, 1), (last, False, 1), (0, False, 1), (top, True, 2)
+        for step, averaged, errors in (*preferred, (top, False, 0)):
             if averaged and not model.readouts:
                 continue
             own = states[step]
@@ -52,7 +53,7 @@ class BestState:
                 {name: (start[name] + own[name]) / 2 for name in own} if averaged else own
             )
             score = self._score() if averaged else dict(scores)[step]
-            if score >= enough:
+            if score >= max(scores[0][1], best - errors * error):
                 break
         return {"step": step, "averaged": averaged, "score": score, "scores": scores}
 

@@ -57,7 +57,6 @@ ROWS = {
     "arpo, no respelling": Row(
         {"model.respell": False}, _SENTENCES, _TEXT_ATTACKS, tuned_by="arpo"
     ),
-    "arpo, other tasks": Row({}, ("questions", "genres")),
     "e5-small-v2": _backbone("intfloat/e5-small-v2"),
     "e5-small-v2, position 0": _backbone("intfloat/e5-small-v2", pooling="first"),
     "all-MiniLM-L6-v2": _backbone("sentence-transformers/all-MiniLM-L6-v2"),
@@ -69,6 +68,7 @@ ROWS = {
     "arpo on a prefix": Row(_PREFIX, _SENTENCES, ("pgd",)),
     "prompt": Row(_PREFIX | {"method": "prompt"}, _SENTENCES, ("pgd",)),
     "dept": Row(_PREFIX | {"method": "dept"}, _SENTENCES, ("pgd",)),
+    "arpo, other tasks": Row({}, ("questions", "genres")),
     "e5-base-v2": _backbone("intfloat/e5-base-v2"),
     "span_deletion": Row(
         {"strategy.operators": {"fgsm": 0, "span_deletion": 0.2}}, _SENTENCES, ("suite",)

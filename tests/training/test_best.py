@@ -14,7 +14,7 @@ from arpo.training._best import BestState
         ({3: 0.91, 6: 0.9}, False, 6),  # a random start is never averaged
         ({6: 0.9}, True, 6),
         ({2: 0.81, 6: 0.79}, True, 0),  # a gain within the noise
-        ({2: 0.95, 1: 0.94}, True, 1),
+        ({2: 0.95, 1: 0.925}, True, 1),
         ({2: 0.95}, True, 2),
         ({6: float("nan"), 3: float("nan")}, True, 0),
     ],

@@ -100,6 +100,8 @@ class Batch(NamedTuple):
     owner: Tensor  # (sequences,): the row of each, in rising order
     targets: Tensor  # whatever the task's loss needs
     answers: Tensor | None = None  # (sequences, answer tokens), for a "tokens" head
+    # Of each row's sequences. Counting them on an accelerator would make the host wait for it.
+    lengths: list[list[int]] | None = None
 
 
 class ModelOutput(NamedTuple):

@@ -8,7 +8,8 @@ from arpo.estimators import CKA, HSIC
 from arpo.kernels import hsic, pairwise_distances
 from benchmarks.rivals import eager_hsic, eager_median
 
-SHAPES = [(1, 32, 768), (64, 128, 64), (1, 1024, 768), (1, 4096, 16), (1, 4096, 128)]
+SHAPES = [(1, 32, 384), (1, 32, 768), (64, 128, 64), (1, 256, 768)]
+SHAPES += [(1, 1024, 768), (1, 4096, 16), (1, 4096, 128)]
 
 
 def name(shape):

@@ -12,11 +12,12 @@ import torch
 from arpo._serialise import dumps, loads
 from arpo.data._sampler import batches
 from arpo.types import NO_TOKEN
-from tests.support import EVERY_PART, FROM_SCRATCH, SHARED, megabytes, python, trainer_of
+from benchmarks.gpu.models import RANDOM_MODELS, random_model
+from tests.support import DEMO, EVERY_PART, FROM_SCRATCH, SHARED, megabytes, python, trainer_of
 
 peft = pytest.importorskip("peft")
 transformers = pytest.importorskip("transformers")
-pytestmark = pytest.mark.skipif(not SHARED.is_dir(), reason="../shared/data is absent")
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 # The language models learn to write the label. Each has its prefix length and its timed steps.
 CASES = {
@@ -24,12 +25,22 @@ CASES = {
     "flan-t5-small": ("google/flan-t5-small", "generation", 20, 12),
     "SmolLM2-135M": ("HuggingFaceTB/SmolLM2-135M-Instruct", "generation", 60, 4),
 }
+DOWNLOADED = list(CASES)
+# These need no network, and read the demo's rows.
+CASES |= {
+    "random encoder": ("encoder", "classification", 20, 32),
+    "random 1B causal": ("causal", "generation", 60, 16),
+}
 BATCH = 16
 
 
 def ours(case, folder, method="prompt"):
     name, task, length, _ = CASES[case]
     sources = sorted((SHARED / "uci_sentences").glob("*_labelled.txt"))
+    if name in RANDOM_MODELS:
+        name, sources = random_model(name), sorted(DEMO.glob("*.tsv"))
+    elif not sources:
+        pytest.skip("../shared/data is absent")
     settings = {"data.source": sources, "task.name": task, "out": f"{folder}/{method}"}
     settings |= {"model.name": name, "model.prefix_length": length, "train.balanced": False}
     settings |= EVERY_PART if method == "arpo" else {}
@@ -43,6 +54,7 @@ class Peft:
 
     def __init__(self, case):
         name, task, length, _ = CASES[case]
+        name = random_model(name) if name in RANDOM_MODELS else name
         config = transformers.AutoConfig.from_pretrained(name)
         kind = (
             "SEQ_CLS"
@@ -62,7 +74,7 @@ class Peft:
         prompt = peft.PromptTuningConfig(
             task_type=kind, num_virtual_tokens=length, num_transformer_submodules=1
         )
-        self.model = peft.get_peft_model(base, prompt).eval()  # without dropout, as ours is
+        self.model = peft.get_peft_model(base, prompt).to(DEVICE).eval()  # no dropout, as ours
         self.optimiser = torch.optim.AdamW([w for w in self.model.parameters() if w.requires_grad])
 
     def step(self, inputs):
@@ -122,6 +134,8 @@ def check_equal(trainer, rival, batch):
 
 @pytest.mark.parametrize("case", CASES)
 def test_rows_a_second(case, record, tmp_path):
+    if case == "random 1B causal" and DEVICE == "cpu":
+        pytest.skip("it needs a GPU")
     trainer, closed, rival = ours(case, tmp_path), ours(case, tmp_path, "arpo"), Peft(case)
     shuffled, grouped = encoded(trainer, CASES[case][3])
     for own in (closed, trainer):  # which also warms all three up
@@ -134,6 +148,8 @@ def test_rows_a_second(case, record, tmp_path):
         ):
             start = time.perf_counter()
             step()
+            if DEVICE == "cuda":
+                torch.cuda.synchronize()
             times.append(time.perf_counter() - start)
     mean = {name: statistics.fmean(times) for name, times in seconds.items()}
     row = {"Backbone": case, "L": CASES[case][2], "Rows a second": f"{BATCH / mean['prompt']:.0f}"}
@@ -158,7 +174,8 @@ def train_alone(case, folder, who):
     print(megabytes("VmHWM"))
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", DOWNLOADED)
+@pytest.mark.skipif(not SHARED.is_dir(), reason="../shared/data is absent")
 def test_peak_memory(case, record, tmp_path):
     call = "from benchmarks.test_training import train_alone; train_alone({!r}, {!r}, {!r})"
     peaks = {

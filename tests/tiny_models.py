@@ -62,14 +62,13 @@ FAMILIES |= dict.fromkeys(
 )
 
 
-def save_tiny_model(family, folder):
+def save_tiny_model(family, folder, **other_sizes):
     kind, sizes = FAMILIES[family]
     tokenizer = _tokenizer(family, kind)
     ids = {"pad_token_id": tokenizer.pad_token_id, "eos_token_id": 3, "bos_token_id": 2}
     ids |= {"decoder_start_token_id": 0} if kind == _SEQ2SEQ else {}
-    config = transformers.AutoConfig.for_model(
-        family.removesuffix("-mlm"), vocab_size=len(tokenizer), **ids, **sizes
-    )
+    sizes = {"vocab_size": len(tokenizer)} | sizes | other_sizes
+    config = transformers.AutoConfig.for_model(family.removesuffix("-mlm"), **ids, **sizes)
     with torch.random.fork_rng():
         torch.manual_seed(0)
         getattr(transformers, kind).from_config(config).save_pretrained(folder)

@@ -116,7 +116,7 @@ class HuggingFace(Classifier):
                 None if field is None else field[row : row + 1, :length]
                 for field in (*batch[:3], embeddings)
             )
-            alone = batch._replace(input_ids=ids, attention_mask=mask, token_type_ids=types)  # type: ignore[arg-type]
+            alone = Batch(ids, mask, types, *batch[3:6])  # type: ignore[arg-type]
             outputs.append(self._together(alone, own)[:2])
         logits, features = map(torch.cat, zip(*outputs, strict=True))
         return ModelOutput(logits, features, None, None)

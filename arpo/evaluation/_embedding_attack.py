@@ -30,7 +30,8 @@ def _attack(
 ) -> Tensor:
     task, whole = predictor.task, predictor.task.encode(examples)
     clean = predictor.model.embed(whole).detach()
-    ball, merits = token_radius(clean, whole.editable, radius), clean.new_ones(len(examples))
+    ball, owner = token_radius(clean, whole.editable, radius), whole.owner.cpu()
+    merits = torch.ones(len(examples))
     for restart in range(restarts):
         generator = torch.Generator().manual_seed(restart)
         offset = random_offset(clean, ball * (restart > 0), "l2", generator)
@@ -38,13 +39,13 @@ def _attack(
             left = merits.nonzero()[:, 0]  # a row that has fallen needs no more work
             if len(left) == 0:
                 break
-            batch = task.encode([examples[i] for i in left])
-            own = torch.isin(whole.owner, left), slice(batch.input_ids.shape[1])
+            batch = task.encode([examples[i] for i in left.tolist()])
+            own = torch.isin(owner, left).nonzero()[:, 0], slice(batch.input_ids.shape[1])
             point = (clean[own] + offset[own]).requires_grad_()
             with torch.set_grad_enabled(step < steps):
                 margins = task.margins(predictor(batch, point).logits, batch)
-                merits[left] = merits[left].minimum(task.merits(margins.detach()))
+                merits[left] = merits[left].minimum(task.merits(margins.detach()).cpu())
                 if step < steps:
                     (gradient,) = torch.autograd.grad(-margins.sum(), point)
                     offset[own] = ascend(offset[own], gradient, ball[own] / 2, ball[own], "l2")
-    return merits.cpu()
+    return merits

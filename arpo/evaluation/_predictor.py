@@ -121,7 +121,7 @@ class Predictor:
         keys = [line[line >= 0].tobytes() for line in tokens]
         if new := {key: index for index, key in enumerate(keys) if key not in states}:
             chosen = torch.tensor(list(new.values()), device=batch.owner.device)
-            part = Batch._make(None if field is None else field[chosen] for field in batch)
+            part = Batch._make(own[chosen] if isinstance(own, Tensor) else None for own in batch)
             part = part._replace(owner=torch.arange(len(new)).to(chosen))
             out = self.model.run_backbone(part, None, self.head)[1:]
             for at, key in enumerate(new):

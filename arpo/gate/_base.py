@@ -78,12 +78,16 @@ class Gate(Component):
         )
         require(gradient is None or isinstance(gradient, Tensor), "gradient must be a tensor.")
         state = self._state(task)
-        value = torch.as_tensor(loss, dtype=torch.float64).detach()
+        value = (
+            loss.detach() if isinstance(loss, Tensor) else torch.tensor(loss, dtype=torch.double)
+        )
         require(value.numel() == 1, f"loss must be one number, got shape {tuple(value.shape)}.")
-        number = float(_across_processes(value))
-        if gradient is not None:
-            gradient = _across_processes(gradient.detach()).flatten().cpu().double()
-            gradient = gradient if gradient.isfinite().all() else None
+        both = value.flatten()
+        if gradient is not None:  # together, so that the host waits for an accelerator once
+            both = torch.cat([both, gradient.detach().flatten().to(both.device)])
+        both = _across_processes(both).cpu().double()
+        number = float(both[0])
+        gradient = both[1:] if gradient is not None and both[1:].isfinite().all() else None
         if not math.isfinite(number):
             return state["weight"]
 

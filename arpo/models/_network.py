@@ -184,16 +184,18 @@ class TunedNetwork(nn.Module):
 
     def run_backbone(self, batch: Batch, embeddings: Tensor | None, head: int) -> ModelOutput:
         passes, rows = self._passes[head], self._rows(batch, embeddings)
-        sizes = rows.mask.sum(1)
+        by_row = batch.lengths or [batch.attention_mask.sum(1).tolist()]
+        widths = sizes = torch.tensor([length for own in by_row for length in own])
         if rows.answers is not None:
-            sizes = sizes + (rows.answers != NO_TOKEN).sum(1)
+            sizes = sizes + (rows.answers != NO_TOKEN).sum(1).cpu()
         sizes, order = sizes.sort(stable=True)
         outputs = []
         for group in passes.groups(sizes.tolist()):
+            chosen = order[group]
             work = passes.work(sizes[group].tolist())
             self.tokens_seen += work if torch.is_grad_enabled() else work / 2
             with self._precision():
-                out = passes.run(rows.only(order[group]))
+                out = passes.run(rows.only(chosen, int(widths[chosen].max())))
             if passes.head.kind == "span":
                 missing = rows.ids.shape[1] - out.logits.shape[1]
                 out = out._replace(logits=nn.functional.pad(out.logits, (0, 0, 0, missing)))
@@ -201,7 +203,8 @@ class TunedNetwork(nn.Module):
         logits, *features = (
             torch.cat(parts)[order.argsort()].float() for parts in zip(*outputs, strict=True)
         )
-        read, invariant, specific = (_by_row(z, batch.owner) for z in features)
+        count = len(batch.lengths) if batch.lengths else int(batch.owner[-1]) + 1
+        read, invariant, specific = (_by_row(z, batch.owner, count) for z in features)
         return ModelOutput(
             logits, read, *((invariant, specific) if self.is_split else (None, None))
         )
@@ -311,10 +314,11 @@ def _linear(head: Head, width: int) -> nn.Linear:
     return linear
 
 
-def _by_row(features: Tensor, owner: Tensor) -> Tensor:
+def _by_row(features: Tensor, owner: Tensor, rows: int) -> Tensor:
     """The mean over each row's sequences."""
-    counts = owner.bincount()
-    if len(counts) == len(owner):
+    if rows == len(owner):
         return features
-    totals = features.new_zeros(len(counts), features.shape[1]).index_add(0, owner, features)
-    return totals / counts[:, None]
+    counts = owner.new_zeros(rows).index_add(0, owner, torch.ones_like(owner))
+    return (
+        features.new_zeros(rows, features.shape[1]).index_add(0, owner, features) / counts[:, None]
+    )

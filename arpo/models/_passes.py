@@ -24,8 +24,8 @@ class Rows(NamedTuple):
     types: Tensor | None
     answers: Tensor | None
 
-    def only(self, chosen: Tensor) -> "Rows":
-        width = int(self.mask[chosen].sum(1).max())
+    def only(self, chosen: Tensor, width: int | None = None) -> "Rows":
+        width = width or int(self.mask[chosen].sum(1).max())
         ids, embeddings, mask = (field[chosen, :width] for field in self[:3])
         types = None if self.types is None else self.types[chosen, :width]
         return Rows(

@@ -145,7 +145,8 @@ class Tokeniser:
             targets,
             None if answers is None else padded(answers, NO_TOKEN),
         )
-        return Batch(*(None if field is None else field.to(self.device) for field in fields))  # type: ignore[arg-type]
+        moved: Any = (None if field is None else field.to(self.device) for field in fields)
+        return Batch(*moved)._replace(lengths=[list(map(len, own)) for own in rows])
 
     def _budget(self, fixed: int) -> int:
         if fixed + 2 > self.max_length:

@@ -12,7 +12,7 @@ import typer
 import arpo
 from arpo.cli import _using
 from arpo.data import RowReader
-from arpo.errors import ArpoWarning, DataError
+from arpo.errors import ArpoWarning
 from tests.cli.test_commands import arpo as command
 from tests.data.test_cases import CASES
 

@@ -47,7 +47,7 @@ class MIPenalty:
         )
 
     def __call__(self, x: Tensor, y: Tensor, given: Tensor | None = None) -> Tensor:
-        self.estimator.to(x.device)
+        self._move_to(x.device)
         if self._weights and torch.is_grad_enabled():
             for _ in range(self.steps):
                 self._train_critic(x.detach(), y.detach(), given)
@@ -57,6 +57,13 @@ class MIPenalty:
         }
         self.estimator.eval()
         return torch.func.functional_call(self.estimator, frozen, (x, y, given)).estimate
+
+    def _move_to(self, device: torch.device) -> None:
+        """A state may be loaded before the first call shows the device."""
+        moves = any(weight.device != device for weight in self._weights)
+        self.estimator.to(device)
+        if moves:  # loading puts the moments beside their weights
+            self._optimiser.load_state_dict(self._optimiser.state_dict())
 
     def _train_critic(self, x: Tensor, y: Tensor, given: Tensor | None) -> None:
         self.estimator.train()(x, y, given).loss.mean().backward()

@@ -1,0 +1,23 @@
+"""Every tensor is where it belongs on a device that is not the CPU, and the host seldom waits."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+from torch.utils import backend_registration
+
+from tests.support import ROOT
+
+
+def test_whole_jobs_on_a_simulated_accelerator(tmp_path):
+    if not hasattr(backend_registration, "_setup_privateuseone_for_python_backend"):
+        pytest.skip("this torch cannot simulate a device")
+    subprocess.run([sys.executable, "-m", "tests.accelerator.jobs", tmp_path], cwd=ROOT, check=True)
+    jobs = json.loads((tmp_path / "jobs.json").read_text())
+    assert not [print(own) for own in jobs.values() if "Traceback" in str(own)]
+    assert max(jobs[name] for name in ("default", "causal", "encoder_decoder")) < 0.01
+    assert jobs["forked_search_with_critics"] == [None, None]
+    assert (jobs["audit_of_an_export"], jobs["distillation"]) == (2, "sim")
+    # The gate, the attack, the optimiser, and transformers' look at the mask in each of two passes.
+    assert sum(jobs["reads_in_a_step"].values()) <= 5, jobs["reads_in_a_step"]

@@ -13,6 +13,7 @@ _SINGLE_TEXTS = (
     *("text", "sentence", "review", "reviewtext", "content"),
     *("comment", "body", "tweet", "message"),
 )
+_FIGURES = re.compile(r"[\s$€£(+-]*\d[\d\s.,:/%€()+TZ-]*")
 # Most specific first.
 _TEXTS = (
     ("sentence1", "sentence2"),
@@ -81,7 +82,7 @@ def text_columns(table: Table, taken: set[int], path: Path) -> list[int]:
         return free
     columns = {index: table.cells(index, SAMPLE_ROWS) for index in free}
     free = [index for index in free if not holds_labels(columns[index])] or free
-    letters = {i: sum(len(cell) for cell in columns[i] if not is_number(cell)) for i in free}
+    letters = {i: sum(len(cell) for cell in columns[i] if _has_words(cell)) for i in free}
     wordy = [i for i in free if sum(len(c.split()) for c in columns[i]) >= 3 * len(columns[i])]
     # Two long columns are a pair, such as a title and a body, unless names might say otherwise.
     unnamed = not table.how.get("header") or present >= {"title", "description"}
@@ -100,6 +101,11 @@ def text_columns(table: Table, taken: set[int], path: Path) -> list[int]:
         rivals = [i for i in free if letters[i] or plain(table.columns[i]) in KNOWN_NAMES]
         notify_of_rivals(table, found, rivals, "text", path)
     return found
+
+
+def _has_words(cell: str) -> bool:
+    """Dates, times and amounts have none."""
+    return not (is_number(cell) or _FIGURES.fullmatch(cell))
 
 
 def guess_label_column(table: Table, taken: set[int], path: Path) -> int:

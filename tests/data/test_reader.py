@@ -174,3 +174,14 @@ def test_real_quoting_encodings_and_sections(shared):
             len(read_file(shared / "advglue/dev.json", ReadOptions(section=section)).examples)
             == rows
         )
+
+
+@pytest.mark.parametrize(
+    "cell", ["2024-01-0{}", "1{}:30:00", "2024-01-05T10:0{}:00Z", "$1,20{}.50"]
+)
+def test_a_column_of_figures_is_never_guessed_to_be_the_text(cell, tmp_path):
+    rows = "".join(f"{i}\t{'pos' if i % 2 else 'neg'}\t{cell.format(i)}\n" for i in range(1, 7))
+    (tmp_path / "a.tsv").write_text("id\tlabel\twhen\n" + rows)
+    with pytest.raises(DataError, match=r"Set data\.text"):
+        read_file(tmp_path / "a.tsv", ReadOptions())
+    assert len(read_file(tmp_path / "a.tsv", ReadOptions(text=("when",))).examples) == 6

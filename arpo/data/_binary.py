@@ -110,7 +110,7 @@ def _sheet_table(
     rows: list[Row] = [(n, [row.get(column, "") for column in used]) for n, row in cells.items()]
     header, rows = split_header(rows, path, options)
     how: dict[str, object] = {"format": "xlsx", "section": name}
-    return table_of_rows(header, without_repeats(rows, header), len(used), how)
+    return table_of_rows(header, without_repeats(rows, header, path), len(used), how)
 
 
 @contextlib.contextmanager

@@ -13,7 +13,8 @@ _SINGLE_TEXTS = (
     *("text", "sentence", "review", "reviewtext", "content"),
     *("comment", "body", "tweet", "message"),
 )
-_FIGURES = re.compile(r"[\s$€£(+-]*\d[\d\s.,:/%€()+TZ-]*")
+_FIGURES = re.compile(r"[\s$€£(+-]*+\d(?:[\d\s.,:/%€()+TZ-]|[AP]M|GMT|UTC)*+")
+_ADDRESS = re.compile(r"https?://\S+|[\w.+-]++@[\w-]++\.[\w.-]++")
 # Most specific first.
 _TEXTS = (
     ("sentence1", "sentence2"),
@@ -74,7 +75,12 @@ def text_columns(table: Table, taken: set[int], path: Path) -> list[int]:
     present = {plain(table.columns[index]) for index in free}
     if names := next((names for names in _TEXTS if present.issuperset(names)), ()):
         found = [find_column(table, name, "data.text", path) for name in names]
-        rivals = [i for i in free if plain(table.columns[i]) in _SINGLE_TEXTS]
+        rivals = [
+            i
+            for i in free
+            if plain(table.columns[i]) in _SINGLE_TEXTS
+            or (len(found) == 1 and i not in found and _is_wordy(table.cells(i, SAMPLE_ROWS)))
+        ]
         notify_of_rivals(table, found, rivals, "text", path)
         return found
     free = [index for index in free if plain(table.columns[index]) not in (*CLASSES, "id")]
@@ -83,7 +89,7 @@ def text_columns(table: Table, taken: set[int], path: Path) -> list[int]:
     columns = {index: table.cells(index, SAMPLE_ROWS) for index in free}
     free = [index for index in free if not holds_labels(columns[index])] or free
     letters = {i: sum(len(cell) for cell in columns[i] if _has_words(cell)) for i in free}
-    wordy = [i for i in free if sum(len(c.split()) for c in columns[i]) >= 3 * len(columns[i])]
+    wordy = [i for i in free if _is_wordy(columns[i])]
     # Two long columns are a pair, such as a title and a body, unless names might say otherwise.
     unnamed = not table.how.get("header") or present >= {"title", "description"}
     if len(wordy) > 1 + unnamed or not any(letters.values()):
@@ -97,15 +103,24 @@ def text_columns(table: Table, taken: set[int], path: Path) -> list[int]:
             f"{path}: took the columns {[table.columns[i] for i in found]} as a pair of texts. "
             "Set data.text if that is wrong."
         )
-    elif not wordy or table.how.get("header"):
-        rivals = [i for i in free if letters[i] or plain(table.columns[i]) in KNOWN_NAMES]
+    else:
+        rivals = [
+            i
+            for i in free
+            if plain(table.columns[i]) in KNOWN_NAMES
+            or (letters[i] and any(map(str.isalpha, "".join(columns[i]))))
+        ]
         notify_of_rivals(table, found, rivals, "text", path)
     return found
 
 
+def _is_wordy(cells: Sequence[str]) -> bool:
+    return sum(len(cell.split()) for cell in cells if _has_words(cell)) >= 3 * len(cells)
+
+
 def _has_words(cell: str) -> bool:
-    """Dates, times and amounts have none."""
-    return not (is_number(cell) or _FIGURES.fullmatch(cell))
+    """Dates, times, amounts, links and email addresses have none."""
+    return not (is_number(cell) or _FIGURES.fullmatch(cell) or _ADDRESS.fullmatch(cell))
 
 
 def guess_label_column(table: Table, taken: set[int], path: Path) -> int:
@@ -140,7 +155,9 @@ def notify_of_rivals(
     table: Table, chosen: Sequence[int], rivals: Sequence[int], role: str, path: Path
 ) -> None:
     if others := [repr(table.columns[i]) for i in rivals if i not in chosen]:
+        split = role == "text" and table.how.get("delimiter") and not table.how.get("header")
         notify(
             f"{path}: took {' and '.join(repr(table.columns[i]) for i in chosen)} as the {role}, "
-            f"and not {' or '.join(others[:5])}. Set data.{role} if that is wrong."
+            f"and not {' or '.join(others[:5])}. Set data.{role} if that is wrong"
+            + (", or data.delimiter=none if each line is one text." if split else ".")
         )

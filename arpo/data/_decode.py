@@ -18,6 +18,7 @@ from arpo.errors import DataError, notify
 # takes English with a few accents for Czech or Korean.
 _ENCODINGS = ["utf_32", "utf_16", "utf_8", "cp1252", "latin_1"]
 _WIDE_ENCODINGS = ["utf_32", "utf_16", "utf_16_le", "utf_16_be"]
+_OTHER_ARCHIVE = re.compile(rb"BZh\d1AY&SY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a")
 _QUOTED = re.compile(r'"[^"]*"')
 
 
@@ -26,6 +27,8 @@ def opened(path: Path) -> Iterator[io.BufferedReader]:
     """The file's bytes, after any gzip."""
     try:
         with path.open("rb") as file:
+            if _OTHER_ARCHIVE.match(file.peek(10)):
+                raise DataError(f"{path} is compressed, and not with gzip. Unpack it first.")
             zipped = file.peek(2)[:2] == b"\x1f\x8b"
             yield io.BufferedReader(gzip.GzipFile(fileobj=file)) if zipped else file  # type: ignore[type-var]
     except (OSError, EOFError, zlib.error) as error:

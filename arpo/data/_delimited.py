@@ -39,12 +39,12 @@ def delimited_tables(
     first, spans = next(batches, ([], {}))
     prose = not dialect.delimiter and not is_table_file(path)
     header, first = split_header(first, path, options, prose=prose)
-    sample = [cells for _, cells in without_repeats(first[:SAMPLE_ROWS], header)]
+    sample = [cells for _, cells in without_repeats(first[:SAMPLE_ROWS], header, path)]
     width = len(header) if header else usual_width(sample)
     check_shape(len(first), width, path)
     tests = _tests([cells for cells in sample if len(cells) == width], options.classes)
     for rows, own in itertools.chain([(first, spans)], batches):
-        rows = without_repeats(rows, header)
+        rows = without_repeats(rows, header, path)
         _check_spans(own, width, tests, dialect, path, options)
         _even_out(rows, width, header, tests, dialect.delimiter, path)
         yield table_of_rows(header, rows, width, how)
@@ -124,11 +124,19 @@ def _check_spans(
     spans: Spans, width: int, tests: Tests, dialect: Dialect, path: Path, options: ReadOptions
 ) -> None:
     """Two stray quotes make one valid cell of all the rows between them."""
-    if options.quoting or width < 2 or not (tests or dialect.delimiter == "\t"):
+    if options.quoting or width < 2:
         return
+
+    def is_row(line: str) -> bool:
+        cells = line.split(dialect.delimiter)
+        if not tests:  # in prose, a space follows the comma
+            is_prose = dialect.delimiter != "\t" and f"{dialect.delimiter} " in line
+            return len(cells) == width and not is_prose
+        # Its text may hold the delimiter, which leaves the cells on one side in place.
+        return len(cells) >= width and (_fits(cells, tests) or _fits(cells[-width:], tests))
+
     for start, lines in spans.items():
-        rows = [line.split(dialect.delimiter) for line in lines if line.strip()]
-        whole = [len(cells) == width and _fits(cells, tests) for cells in rows]
+        whole = [is_row(line) for line in lines if line.strip()]
         if sum(whole) > 1 and 2 * sum(whole) > len(whole):
             raise DataError(
                 f"{path}: a quote on line {start} runs to line {start + len(lines) - 1}, over "
@@ -165,6 +173,12 @@ def _even_out(
         check_shape(len(short), width, path, 2 * len(short))
         if not misfits:
             cells[:] = cells[:width] + [""] * (width - len(cells))
+    if header and len(rows) > 1 and [size for _, size in misfits] == [width + 1] * len(rows):
+        raise DataError(
+            f"{path}: from line {rows[0][0]}, every row has one field more than the header. If it "
+            "is the row's number, as R writes it, add a name for it at the start of the header. "
+            f"If the texts hold {delimiter!r}, put them in double quotes, or set data.delimiter."
+        )
     if misfits:
         raise DataError(
             f"{path}, line {misfits[0][0]}, has {misfits[0][1]} fields split at {delimiter!r}, "

@@ -1,6 +1,7 @@
 """What stands between a file's cells, and what wraps them."""
 
 import re
+import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -63,7 +64,7 @@ def _candidates(sample: str, path: Path, options: ReadOptions, labelled: bool) -
     if top and known_names([top[0].strip('"')], options):
         return [""]
     lines = [line for line in _QUOTED.sub("x", sample).split("\n") if line.strip()]
-    if any(2 * sum("\t" in line for line in own) > len(own) for own in (top, lines)):
+    if any(2 * sum("\t" in line.lstrip() for line in own) > len(own) for own in (top, lines)):
         return ["\t"]
     present = [d for d in _DELIMITERS if d in sample]
     if not labelled:
@@ -94,10 +95,14 @@ def _parts_cells(lines: list[str], delimiter: str, path: Path, options: ReadOpti
     count, tights = counts.pop()
     if not count or tights < count:
         return False
-    like = [own for own in options.earlier if (own.delimiter, len(own.columns)) == (",", count + 1)]
-    if delimiter != "," or any(has_classes if classes else not own.header for own in like):
+    like = [o for o in options.earlier if (o.delimiter, len(o.columns)) == (delimiter, count + 1)]
+    if any(has_classes if classes else not own.header for own in like):
         return True
-    notify(f"{path}: took each line as one text. If it is a table, set data.delimiter=,")
+    if delimiter != "\t":  # which only indents these lines
+        notify(
+            f"{path}: took each line as one text. If it is a table, set "
+            f"data.delimiter={shlex.quote(delimiter)}"
+        )
     return False
 
 

@@ -34,6 +34,8 @@ def examples_of(
     how = {"task": layout, "text": list(map(name, texts)), "label": name(label)}
     if domain is not None:
         how["domain"] = name(domain)
+    if layout == "classification" and not table.how.get("delimiter"):
+        _notify_of_nests(table, roles, path)
     names: dict[str, str] = {}
     if label is not None:
         table, counts = _complete_rows(table, roles, label, options, path)
@@ -55,6 +57,18 @@ def examples_of(
     return _layouts.complete(layout, examples, table, texts, path), how
 
 
+def _notify_of_nests(table: Table, roles: Roles, path: Path) -> None:
+    """A nested field reaches the table as JSON, which is seldom what was meant."""
+    starts: dict[int | None, tuple[str, ...]] = dict.fromkeys(roles.texts, ('{"', '["', '[{"'))
+    for column, own in (starts | {roles.label: ('{"', '[{"')}).items():
+        if column is not None and table.rows[0][column].startswith(own):
+            notify(
+                f"{path}: column {table.columns[column]!r} holds lists or objects, which were read "
+                "as JSON text. Give the part that is meant a field of its own, and name that in "
+                f"data.{'label' if column == roles.label else 'text'}."
+            )
+
+
 def _label_names(cells: list[str], layout: str, options: ReadOptions, path: Path) -> dict[str, str]:
     """Each cell's label. Several are a JSON list."""
     if layout == MULTI_LABEL:
@@ -71,6 +85,7 @@ def _label_names(cells: list[str], layout: str, options: ReadOptions, path: Path
         lists = {cell: listed(cell) or [] for cell in bare if cell not in options.classes}
         bare |= {cell: own[0] for cell, own in lists.items() if len(own) == 1}
     spelled = _labels.spellings(map(bare.__getitem__, cells), path)
+    _labels.notify_of_odd_classes(spelled, options, path)
     return {cell: spelled[_labels.label_key(own)] for cell, own in bare.items()}
 
 
@@ -85,8 +100,11 @@ def _complete_rows(
     without["text"] = [i for i in _without_text(table, roles.texts) if cells[i] not in missing]
     dropped = {*without["label"], *without["text"]}
     if len(dropped) == len(cells):
+        formulas = " A formula has no value until a spreadsheet program saves the file."
         raise DataError(
-            f"No row of {path} has both a text and a label in column {table.columns[label]!r}."
+            f"No row of {path} has both a text in column {table.columns[roles.texts[0]]!r} and a "
+            f"label in column {table.columns[label]!r}. Set data.text or data.label."
+            + (formulas if table.how.get("format") == "xlsx" else "")
         )
     for what, rows in without.items():
         if rows:

@@ -6,14 +6,18 @@ import re
 from arpo.data._table import Table
 
 _LABEL = re.compile(r"(?<!\S)__label__(\S+)(?:\s+,(?=\s))?\s*")
-# One label before a tab is a cell of an ordinary table.
 _LINE = re.compile(r"^\s*__label__[^\s,;|]+(?: |\t__label__)| __label__\S+\s*$")
+# Under a header, or beside further tabs, such a label is a cell of an ordinary table.
+_TABBED = re.compile(r"__label__[^\s,;|]+\t[^\t]*|[^\t]*\t__label__[^\s,;|]+")
 _SAMPLE_LINES = 50
 
 
 def is_fasttext(text: str) -> bool:
     lines = [line for line in text.lstrip().split("\n", _SAMPLE_LINES)[:-1] if line.strip()]
-    return 2 * sum(bool(_LINE.search(line)) for line in lines if "__label__" in line) > len(lines)
+    marked = [line for line in lines if "__label__" in line]
+    tabbed = marked == lines
+    fitting = [own for own in marked if _LINE.search(own) or (tabbed and _TABBED.fullmatch(own))]
+    return 2 * len(fitting) > len(lines)
 
 
 def read_fasttext(text: str, lines_before: int) -> Table:

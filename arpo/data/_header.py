@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from arpo.data._columns import KNOWN_NAMES, plain
+from arpo.data._columns import CLASSES, KNOWN_NAMES, plain
 from arpo.data._labels import ERRORS, USUAL_LABELS, holds_labels, is_number, is_numeric, label_key
 from arpo.data._limits import SAMPLE_ROWS
 from arpo.data._table import ReadOptions, Table
-from arpo.errors import notify
+from arpo.errors import DataError, notify
 
 MOST_TITLE_ROWS = 10
 Row = tuple[int, list[str]]  # its line number, and its cells
@@ -44,22 +44,50 @@ def split_header(
         return None, rows
     line, header = rows[at or 0]
     if at:
-        notify(f"{path}: skipped {at} title line(s) above line {line}.")
+        notify(
+            f"{path}: skipped {at} title line(s) above line {line}. If they are rows, set "
+            "data.header=false."
+        )
     if doubtful and options.header is None:
         notify(f"{path}: took line {line} as the header. If it is a row, set data.header=false.")
     return [cell.strip() for cell in header], rows[(at or 0) + 1 :]
 
 
-def without_repeats(rows: list[Row], header: list[str] | None) -> list[Row]:
+def without_repeats(rows: list[Row], header: list[str] | None, path: Path) -> list[Row]:
     """Joined files repeat their header. In one column, that cannot be told from a text."""
     if header is None or filled(header) < 2:
         return rows
-    names, first = list(map(plain, header)), header[0].casefold()
+    names = list(map(plain, header))
+    starts = KNOWN_NAMES | {name.casefold() for name in header}
+
+    def is_repeat(line: int, cells: list[str]) -> bool:
+        own = list(map(plain, cells))
+        renamed = len(KNOWN_NAMES.intersection(own)) > 1 and not set(own).isdisjoint(CLASSES)
+        if own != names and (renamed or sorted(own) == sorted(names)):
+            raise DataError(
+                f"{path}, line {line}, looks like a second header with other columns: {cells}. If "
+                "files were joined, pass each on its own, or give them one header."
+            )
+        return own == names
+
     return [
-        row
-        for row in rows
-        if row[1][0].strip().casefold() != first or list(map(plain, row[1])) != names
+        (line, cells)
+        for line, cells in rows
+        if cells[0].strip().casefold() not in starts or not is_repeat(line, cells)
     ]
+
+
+def notify_of_first_row(table: Table, text: str, options: ReadOptions, path: Path) -> None:
+    """Among texts alone, nothing tells an unknown column name from a short text."""
+    classes = set(map(label_key, options.classes))
+    if (
+        options.header is None
+        and not table.how.get("header")
+        and 0 < len(text.split()) <= 2
+        and text[-1] not in ".!?"
+        and not any(_is_value(cell) or label_key(cell) in classes for cell in table.rows[0])
+    ):
+        notify(f"{path}: took {table.where(0)} as a row. If it is a header, set data.header=true.")
 
 
 def table_of_rows(
@@ -120,6 +148,11 @@ def _header_above_values(rows: list[list[str]], options: ReadOptions) -> int | N
     numbered = [cell for cell in rows[0] if cell]
     if numbered and numbered == list(map(str, range(len(numbered)))) and not is_numeric(rows[1]):
         return 0  # pandas numbers the columns that have no name
+    indices = [row[0] for row in rows[1:]]
+    if not rows[0][0] and all(map(str.isdecimal, indices)) and len(set(indices)) == len(indices):
+        names = rows[0][1:]  # R and pandas give no name to their row numbers
+        if all(0 < len(cell.split()) <= 2 and not _is_value(cell) for cell in names):
+            return 0
     rows = [[*row, *[""] * (width - len(row))][:width] for row in rows[titles:]]
     columns = [list(column) for column in zip(*rows, strict=True)]
     runs = [run for cells in columns if (run := _names_on_top(cells, options)) is not None]

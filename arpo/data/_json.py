@@ -27,7 +27,7 @@ def read_json(text: str, path: Path) -> dict[str, Table] | None:
             raise DataError(f"{path} is not valid JSON: {error}.") from None
         return None
     document = _from_pandas(document, path)
-    if isinstance(document, dict) and not is_nest(document, "qas"):
+    if isinstance(document, dict) and not _is_record(document, path):
         lists = {
             name: value for name, value in document.items() if isinstance(value, list) and value
         }
@@ -40,6 +40,13 @@ def read_json(text: str, path: Path) -> dict[str, Table] | None:
             document = from_columns(lists, path)
     records = document if isinstance(document, list) else [document]
     return {"": table_of(records, path, {"format": "json"})}
+
+
+def _is_record(document: dict[str, Any], path: Path) -> bool:
+    """The only line of a JSON Lines file, whose lists of objects are fields and not tables."""
+    named = any(plain(k) in KNOWN_NAMES and isinstance(v, str) for k, v in document.items())
+    lines = not {".jsonl", ".ndjson"}.isdisjoint(suffix.lower() for suffix in path.suffixes)
+    return is_nest(document, "qas") or (lines and named)
 
 
 def _from_pandas(document: Any, path: Path) -> Any:

@@ -20,7 +20,15 @@ USUAL_LABELS = {
 ERRORS = {
     *("#n/a", "#value!", "#ref!", "#div/0!", "#name?", "#num!", "#null!"),
     *("#spill!", "#calc!", "#error!", "#getting_data"),
+    # In German, French, Spanish, Italian, Portuguese, Dutch and Russian, and in LibreOffice.
+    *("#nv", "#wert!", "#bezug!", "#zahl!", "#valeur!", "#nom?", "#nombre!", "#n/d"),
+    *("#¡valor!", "#¡ref!", "#¡div/0!", "#¿nombre?", "#valore!", "#rif!", "#nome?", "#valor!"),
+    *("#n/b", "#waarde!", "#verw!", "#naam?", "#н/д", "#знач!", "#ссылка!", "#имя?", "#дел/0!"),
+    *(f"err:{number}" for number in range(501, 541)),
 }
+# What pandas, R and databases write for a missing value. Among words, each could be a class.
+MISSING = {"nan", "<na>", "na", "null", "\\n"}
+_INVISIBLE = re.compile(r"[\u200b\u200e\u200f\u2060\ufeff]")
 
 # GLUE's files number their classes. These are the names that the numbers stand for.
 _ENTAILMENT = ("entailment", "not_entailment")
@@ -40,7 +48,8 @@ def is_number(cell: str) -> bool:
 
 
 def label_key(cell: str) -> str:
-    key = " ".join(unicodedata.normalize("NFKC", cell).replace("\u2212", "-").casefold().split())
+    cell = unicodedata.normalize("NFKC", _INVISIBLE.sub("", cell))
+    key = " ".join(cell.replace("\u2212", "-").casefold().split())
     if key.endswith(".") and key[-2:-1].isalpha():
         return key[:-1]
     if _EXPONENT.fullmatch(key) and float(key).is_integer():
@@ -79,8 +88,8 @@ def placeholders(cells: Sequence[str], options: ReadOptions, layout: str, path: 
     marks |= {"[]"} | (set() if "+" in counts else {"-"})
     others = set(counts) - marks - {"-", "-1"}
     numbers = set(filter(is_number, others))
-    if numbers and others - numbers == {"nan"}:
-        marks.add("nan")
+    if numbers and others - numbers <= MISSING:
+        marks |= others - numbers
     # A few stray words among numbers must not turn the class -1 into a mark.
     if numbers and 10 * sum(counts[key] for key in others - numbers - marks) <= len(cells):
         others = numbers
@@ -92,6 +101,23 @@ def placeholders(cells: Sequence[str], options: ReadOptions, layout: str, path: 
             "If it marks rows with no label, set data.no_label=[-1]."
         )
     return (marks | earlier | {"-1"}) - classes
+
+
+def notify_of_odd_classes(names: dict[str, str], options: ReadOptions, path: Path) -> None:
+    """`names` has each class's spelling, by its key."""
+    known = set(map(label_key, options.classes))
+    new = {key: name for key, name in names.items() if key not in known}
+    marks = [name for key, name in new.items() if key in {*MISSING, "n/a", "?"}]
+    if marks and options.no_label is None:
+        notify(f"{path}: kept {marks} as labels. List any that mean no label in data.no_label.")
+    for key, name in new.items() if options.multi_label is None else ():
+        parts = set(re.split(r"[ /+&]+", key))
+        if len(parts) > 1 and all(part in names for part in parts):
+            notify(
+                f"{path}: took {name!r} as one class. If it is several labels, part them with "
+                "semicolons. If it is one, set data.multi_label=false."
+            )
+            return
 
 
 def spellings(labels: Iterable[str], where: object) -> dict[str, str]:

@@ -13,6 +13,8 @@ from arpo.errors import DataError, notify
 
 MULTI_LABEL = "multi_label"
 _SEPARATOR = re.compile(r"[,;|]")
+# R's c("a", "b"), Python's ('a', 'b') and {'a', 'b'}, PostgreSQL's {a,b}, and a bare [a, b].
+_WRAPPED = re.compile(r"""(?:c\(|\((?=['"]))([^()]*)\)|\{([^{}:]*)\}|\[([^][:]*)\]""")
 _LIST_CHARACTERS = 2**14
 
 
@@ -35,10 +37,13 @@ def is_multi_label(table: Table, column: int, options: ReadOptions, path: Path) 
     parts = [list(map(label_key, labels_in(cell))) for cell in joined]
     if any(len(part.split()) > 4 for own in parts for part in own):
         return False
+    if all(len(own) < 2 for own in parts) and any(map(_WRAPPED.fullmatch, joined)):
+        return False  # tuples of one
     if all(part.isdecimal() for own in parts for part in own):
         return not all(re.fullmatch(r"\d{1,3}(,\d{3})+", cell) for cell in joined)
     # "Arts, Culture" is one class, unless its parts also come alone or in other company.
-    seen: dict[str, int] = dict.fromkeys(classes | set(map(label_key, cells)), 1)
+    alone = {label_key(own[0]) for own in map(labels_in, cells) if len(own) == 1}
+    seen = dict.fromkeys(classes | alone, 1)
     for group in set(map(frozenset, parts)):
         seen.update({part: seen.get(part, 0) + 1 for part in group})
     every = {part for own in parts for part in own}
@@ -60,6 +65,8 @@ def label_lists(cells: Sequence[str]) -> dict[str, list[str]]:
 
 def labels_in(cell: str) -> list[str]:
     parts = listed(cell)
+    if parts is None and (wrapped := _WRAPPED.fullmatch(cell.strip())):
+        parts = [part.strip(" '\"") for part in "".join(wrapped.groups("")).split(",")]
     return [p.strip() for p in (_SEPARATOR.split(cell) if parts is None else parts) if p.strip()]
 
 

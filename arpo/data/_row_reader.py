@@ -7,12 +7,13 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from arpo.data._header import known_names
+from arpo.data._dialect import is_table_file
+from arpo.data._header import notify_of_first_row
 from arpo.data._reader import DataFile, examples_and_how, read_file, with_distinct_domains
 from arpo.data._records import InMemory, as_sources, is_table
 from arpo.data._stream import stream_tables
 from arpo.data._table import Reading, ReadOptions, Table
-from arpo.errors import DataError, InputError, require
+from arpo.errors import DataError, InputError, notify, require
 from arpo.types import Example
 
 
@@ -51,7 +52,7 @@ class RowReader:
         if isinstance(rows, Mapping) and rows and all(map(is_table, rows.values())):
             return [row for own in rows.values() for row in self.given(own)]
         # Going through a data frame, or a dict of columns, would give the names of its columns.
-        columns = isinstance(rows, Mapping) and any(known_names([str(k)], options) for k in rows)
+        columns = isinstance(rows, Mapping)
         if not columns and not any(hasattr(type(rows), own) for own in ("columns", "column_names")):
             rows = list(rows)
             if rows and all(isinstance(own, os.PathLike) for own in rows):
@@ -88,6 +89,9 @@ class RowReader:
         pairs = self.pairs
         for table in itertools.chain([first], tables):
             examples, how = examples_and_how(table, options, path, False, pairs)
+            if table is first and (how["format"] == "xlsx" or is_table_file(path)):
+                notify_of_first_row(table, examples[0].text, options, path)
+                _notify_of_gaps(table, path)
             options, pairs = replace(options, text=tuple(how["text"])), None
             yield table, self.templated(examples)
 
@@ -129,3 +133,15 @@ class RowReader:
     def _is_label(self, value: Any) -> bool:
         """Any other text would be half of a pair, and must not be dropped in silence."""
         return not isinstance(value, str) or value in self.classes
+
+
+def _notify_of_gaps(table: Table, path: Path) -> None:
+    """Answers that are pasted beside the sheet's column would slip by a row there."""
+    in_sheet = table.how["format"] == "xlsx"
+    for index, (line, after) in enumerate(itertools.pairwise(table.lines)):
+        if after > line + 1 + (0 if in_sheet else "".join(table.rows[index]).count("\n")):
+            notify(
+                f"{path}: a blank row or a repeated header above {table.where(index + 1)} gets no "
+                "answer, so match the answers to the rows by their text and not by their place."
+            )
+            return

@@ -56,7 +56,8 @@ def _text_tables(
     if sections := read_json(text, path):
         first = _chosen(sections, options, pairs, path)
         later = (read_json_lines(block, path, before) for block, before in _counted(blocks, text))
-        tables: Iterator[Table] = itertools.chain([first], (_like(first, own) for own in later))
+        later = (_like(first, own, path) for own in later)
+        tables: Iterator[Table] = itertools.chain([first], later)
     elif is_fasttext(text) and not options.delimiter:
         tables = itertools.starmap(read_fasttext, _counted(itertools.chain([text], blocks), ""))
     else:
@@ -73,8 +74,14 @@ def _counted(blocks: Iterator[str], before: str) -> Iterator[tuple[str, int]]:
         lines += block.count("\n")
 
 
-def _like(first: Table, table: Table) -> Table:
+def _like(first: Table, table: Table, path: Path) -> Table:
     """With the first block's columns."""
+    known = set(map(plain, first.columns))
+    if late := [name for name in table.columns if plain(name) not in known]:
+        notify(
+            f"{path}: left out the field(s) {late[:9]}, which its first {len(first.rows):,} "
+            "records lack. To keep them, add them to the first record."
+        )
     places = {plain(name): index for index, name in enumerate(table.columns)}
     places |= {name: index for index, name in enumerate(table.columns)}
     order = [places.get(name, places.get(plain(name))) for name in first.columns]

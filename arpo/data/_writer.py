@@ -13,7 +13,10 @@ from arpo.errors import DataError, notify, unknown
 Rows = Sequence[Sequence[Any]]
 Write = Callable[[Rows], None]
 
-_FORMULA = re.compile(r"[\t\r]|\s*[=@]|\s*[+-](?!\d*[.,]?\d+(?:[eE][+-]?\d+)?\s*\Z|\s*\Z)")
+# East Asian Excel also runs the full-width signs.
+_FORMULA = re.compile(
+    r"[\t\r]|\s*[=@\uff1d\uff20\uff0b\uff0d]|\s*[+-](?!\d*[.,]?\d+(?:[eE][+-]?\d+)?\s*\Z|\s*\Z)"
+)
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 _MOST_SHEET_ROWS, _MOST_CELL_CHARACTERS = 2**20, 2**15 - 1
 

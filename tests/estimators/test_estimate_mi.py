@@ -1,5 +1,6 @@
 import math
 import warnings
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -178,3 +179,34 @@ def test_a_value_that_is_far_too_low_says_so(name, rows, reason):
 def test_a_critic_that_is_short_of_rows_says_so():
     with pytest.warns(ArpoWarning, match="lower bound.*training rows"):
         estimate_mi(*SUITE["gaussian_2"].sample(500), "infonce", hidden=32)
+
+
+@pytest.mark.parametrize(
+    "stored",
+    [
+        lambda x: [str(value) for value in x],
+        lambda x: [Decimal(str(value)) for value in x],
+        lambda x: pd.to_datetime((x * 1e12).astype("int64")),
+    ],
+    ids=["text", "decimal", "dates"],
+)
+def test_quantities_in_any_type_give_the_value_of_their_floats(stored):
+    x, noise = np.random.default_rng(0).normal(size=(2, 300))
+    expected = estimate_mi(x, x + noise, "gaussian").value
+    assert expected == pytest.approx(math.log(2) / 2, abs=0.1)
+    assert estimate_mi(stored(x), x + noise, "gaussian").value == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("x", "cause"),
+    [
+        (["a", "b", None] * 20, "missing values"),
+        (np.ma.masked_less(np.arange(60.0), 3), "missing values"),
+        (np.arange(60) * 1j, "one real number"),
+        ([[f"id{i}", i % 7 / 2] for i in range(60)], "as ids do"),
+    ],
+    ids=range(4),
+)
+def test_cells_with_no_one_reading_are_refused(x, cause):
+    with pytest.raises(InputError, match=cause):
+        estimate_mi(x, np.arange(60.0), "gaussian")

@@ -1,6 +1,8 @@
 """Brings tensors, arrays and data frames to standardised columns, or to label codes."""
 
-from numbers import Real
+import contextlib
+from decimal import Decimal
+from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import torch
@@ -42,6 +44,13 @@ def prepare(
     if labels:
         codes = joint_codes(*(values for values, _ in columns))
         return Variable(codes[:, None], len(codes.unique()), codes, has_ties)
+    for index, (count, (_, categorical)) in enumerate(zip(counts, columns, strict=True)):
+        # Each name becomes a feature, so ids would cost the square of the rows and drown the rest.
+        if categorical and 2 * count > n:
+            raise InputError(
+                f"Column {index} of {name} has {count} distinct names in {n} rows, as ids do. "
+                "Drop it first."
+            )
     parts = [
         (values[:, None] == values.unique()).float()
         if categorical
@@ -87,7 +96,7 @@ def _split(name: str, data: Any) -> list[Any]:
         if not hasattr(data, "ndim"):
             import numpy as np
 
-            data = np.asarray(data)
+            data = np.asarray(data, dtype=object)  # or one name would turn every number into text
         columns = [data] if data.ndim == 1 else list(data.T) if data.ndim == 2 else []
     if not columns:
         raise InputError(
@@ -101,22 +110,40 @@ def _as_column(name: str, column: Any) -> tuple[Tensor, bool]:
     if isinstance(column, Tensor):
         values, categorical = column.detach().cpu(), False
     else:
-        import numpy as np
-
-        array = np.asarray(column)
-        if hasattr(column, "isna") and column.isna().any():
-            raise InputError(f"{name} has missing values. Drop or fill those rows first.")
-        if array.dtype.kind == "O" and all(isinstance(value, Real) for value in array):
-            array = array.astype(np.float64)
-        categorical = (
-            array.dtype.kind not in "fiub" or str(getattr(column, "dtype", "")) == "category"
-        )
-        if categorical:
-            array = np.unique(array.astype(str), return_inverse=True)[1]
-        values = torch.from_numpy(array.astype(np.float64 if array.dtype.kind == "f" else np.int64))
+        array, categorical = _as_array(name, column)
+        values = torch.from_numpy(array.astype("float64" if array.dtype.kind == "f" else "int64"))
     if not values.isfinite().all():
         raise InputError(f"{name} holds NaN or infinity. Drop or fill those rows first.")
     return values if values.is_floating_point() else values.long(), categorical
+
+
+def _as_array(name: str, column: Any) -> tuple[Any, bool]:
+    import numpy as np
+
+    array = np.asarray(column)
+    if array.dtype.kind == "c" or (array.dtype == object and any(map(np.ndim, array))):
+        raise InputError(f"Each cell of {name} must be one real number, or one name.")
+    if np.ma.is_masked(column) or (array.dtype.kind in "OmM" and any(map(_is_missing, array))):
+        raise InputError(f"{name} has missing values. Drop or fill those rows first.")
+    if array.dtype == object and all(isinstance(own, Real | Decimal | np.bool_) for own in array):
+        whole = all(isinstance(own, Integral) and abs(int(own)) < 2**63 for own in array)
+        array = array.astype(np.int64 if whole else np.float64)
+    if array.dtype.kind in "mM":
+        array = array.astype(np.int64)
+    if array.dtype.kind in "fiub" and str(getattr(column, "dtype", "")) != "category":
+        return array, False
+    names, codes = np.unique(array.astype(str), return_inverse=True)
+    if 2 * len(names) > len(array):  # too many to be labels, so perhaps numbers stored as text
+        with contextlib.suppress(ValueError):
+            return names.astype(np.float64)[codes], False
+    return codes, True
+
+
+def _is_missing(value: Any) -> bool:
+    try:
+        return value is None or bool(value != value)
+    except TypeError:  # pandas' NA is neither true nor false
+        return True
 
 
 def _standardised(column: Tensor) -> Tensor:

@@ -62,13 +62,15 @@ ROWS = {
     "all-MiniLM-L6-v2": _backbone("sentence-transformers/all-MiniLM-L6-v2"),
     "logistic regression, balanced": Row(_HEAD, SHORTCUTS),
     "arpo, shortcuts": Row({}, SHORTCUTS),
-    "SetFit": Row(_HEAD, seeds=(0,)),
+    "SetFit": Row(_HEAD),
     "arpo, no perturbation": Row({"strategy.operators.fgsm": 0}, _SENTENCES, ("suite", "pgd")),
     "lora": Row({"method": "lora"}, SHORTCUTS),
     "arpo on a prefix": Row(_PREFIX, _SENTENCES, ("pgd",)),
     "prompt": Row(_PREFIX | {"method": "prompt"}, _SENTENCES, ("pgd",)),
     "dept": Row(_PREFIX | {"method": "dept"}, _SENTENCES, ("pgd",)),
     "arpo, other tasks": Row({}, ("questions", "genres")),
+    "logistic regression, PGD": Row(_HEAD, _SENTENCES, ("pgd",)),
+    "no tuning": Row({"train.steps": 0}, _SENTENCES, ("suite", "pgd")),
     "e5-base-v2": _backbone("intfloat/e5-base-v2"),
     "span_deletion": Row(
         {"strategy.operators": {"fgsm": 0, "span_deletion": 0.2}}, _SENTENCES, ("suite",)

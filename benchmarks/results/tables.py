@@ -27,12 +27,13 @@ _ATTACKS = {"Characters": "character", "Words": "word", "DeepWordBug": "deepword
 _ROBUST = {title: _attacked(figure) for title, figure in _ATTACKS.items()}
 _WORST = {f"{name[-2:]}% shortcut": Column((name,), "worst group") for name in SHORTCUTS}
 _OTHER = {"MNLI fiction": Column(("genres",)), "XQuAD F1": Column(("questions",))}
+_CHEAPEST = [f"logistic regression{own}" for own in (", balanced", "", ", PGD")]
 # Each table's columns, and for each of its lines the rows of `studies` that fill it.
 TABLES = {
     "rivals": (
         _CLEAN | _ROBUST | _WORST | _OTHER,
         {
-            "Logistic regression": ["logistic regression, balanced", "logistic regression"],
+            "Logistic regression": _CHEAPEST,
             "SetFit": ["SetFit"],
             "`method=head`": ["head"],
             "`method=lora`": ["lora"],
@@ -45,12 +46,14 @@ TABLES = {
     "ablations": (
         _CLEAN | _ROBUST | _WORST,
         {
+            "Logistic regression": _CHEAPEST,
             "The default": ["arpo", "arpo, shortcuts"],
             "No respelling": ["arpo, no respelling"],
             "No perturbation": ["arpo, no perturbation"],
             "`span_deletion` in place of `fgsm`": ["span_deletion"],
             "On the split prefix, no respelling": ["arpo on a prefix"],
-            "No tuning: the head on DI": ["head, DI and DS"],
+            "No tuning": ["no tuning"],
+            "No tuning and no respelling": ["head, DI and DS"],
             "The head alone": ["head"],
             "The head alone, no search": ["head, no search"],
             "Target with 85% of one label": ["skewed"],

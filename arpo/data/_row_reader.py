@@ -52,7 +52,7 @@ class RowReader:
         if isinstance(rows, Mapping) and rows and all(map(is_table, rows.values())):
             return [row for own in rows.values() for row in self.given(own)]
         # Going through a data frame, or a dict of columns, would give the names of its columns.
-        columns = isinstance(rows, Mapping)
+        columns = isinstance(rows, Mapping) and not _is_keyed_by_text(rows)
         if not columns and not any(hasattr(type(rows), own) for own in ("columns", "column_names")):
             rows = list(rows)
             if rows and all(isinstance(own, os.PathLike) for own in rows):
@@ -133,6 +133,14 @@ class RowReader:
     def _is_label(self, value: Any) -> bool:
         """Any other text would be half of a pair, and must not be dropped in silence."""
         return not isinstance(value, str) or value in self.classes
+
+
+def _is_keyed_by_text(rows: Mapping[Any, Any]) -> bool:
+    """As in {text: label} or {text: scores}, where no value is a column of texts."""
+    columns = (own for own in rows.values() if isinstance(own, Iterable))
+    if any(isinstance(cell, str) for own in columns if not isinstance(own, str) for cell in own):
+        return False
+    return any(not isinstance(key, str) or " " in key for key in rows)
 
 
 def _notify_of_gaps(table: Table, path: Path) -> None:

@@ -1,4 +1,5 @@
 import math
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
 
@@ -16,7 +17,8 @@ class TrainingArguments:
         task(clean) + disentanglement + gate * alpha * (task(perturbed) + pair_weight * pair)
 
     Attributes:
-        steps: Optimiser steps. None is one pass over the rows, from 50 steps to 2,000.
+        steps: Optimiser steps. None is one pass over the rows, from 50 steps to 2,000. It is
+            fewer where the domain predicts the label.
         batch_size: Rows in each batch, over all processes.
         accumulate: Batches in each step.
         lr: The peak learning rate. None is the tuning's `learning_rate`.
@@ -73,4 +75,19 @@ class TrainingArguments:
 def default_steps(corpora: Collection[Corpus], rows_per_step: int, *, from_scratch: bool) -> int:
     fewest = len(corpora) * (_FEWEST_FROM_SCRATCH if from_scratch else _FEWEST_STEPS)
     one_pass = math.ceil(sum(len(corpus.train) for corpus in corpora) / rows_per_step)
-    return max(fewest, min(one_pass, _MOST_STEPS))
+    steps = max(fewest, min(one_pass, _MOST_STEPS))
+    # Past this, the rare groups of a shortcut are known by heart, and the shortcut is learnt.
+    share = min(1.0, *(2 * _effective_share(corpus) for corpus in corpora))
+    return steps if from_scratch else math.ceil(share * steps)
+
+
+def _effective_share(corpus: Corpus) -> float:
+    """Kish's effective share of the rows, once weights make the domain and label independent."""
+    if not corpus.has_classes:
+        return 1.0
+    groups = Counter((row.domain, row.label) for row in corpus.train)
+    domains = Counter(row.domain for row in corpus.train)
+    labels = Counter(row.label for row in corpus.train)
+    totals = {(domain, label): domains[domain] * labels[label] for domain, label in groups}
+    squares = sum(total**2 / groups[group] for group, total in totals.items())
+    return sum(totals.values()) ** 2 / squares / len(corpus.train)

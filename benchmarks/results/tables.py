@@ -52,6 +52,7 @@ TABLES = {
             "No perturbation": ["arpo, no perturbation"],
             "`span_deletion` in place of `fgsm`": ["span_deletion"],
             "On the split prefix, no respelling": ["arpo on a prefix"],
+            "50 steps despite the shortcut": ["arpo, shortcuts, 50 steps"],
             "No tuning": ["no tuning"],
             "No tuning and no respelling": ["head, DI and DS"],
             "The head alone": ["head"],

@@ -1,6 +1,7 @@
 """The default recipe, whole, on a tiny model that pools by the mean as e5 does."""
 
 import json
+import math
 import shutil
 
 import pytest
@@ -209,6 +210,14 @@ def test_the_steps_and_the_backbone_follow_the_data(tmp_path):
 
     many = [(f"row {n}", "ab"[n % 2]) for n in range(3200)]
     assert chosen_for(many) == ("e5-small-v2", 180)
+
+    def shortcut(rare):
+        labels = {"books": "a" * rare + "b" * 500, "films": "b" * rare + "a" * 500}
+        return {k: [(f"{k} {n}", y) for n, y in enumerate(own)] for k, own in labels.items()}
+
+    # With a share p of the rows against the shortcut, the effective share is 4 p (1 - p).
+    assert chosen_for(shortcut(500))[1] == math.ceil(1800 / 16)
+    assert chosen_for(shortcut(10))[1] == math.ceil(58 * 2 * 4 * 10 * 500 / 510**2)
     assert chosen_for(rows(chosen)) == ("e5-small-v2", 300)
     assert chosen_for(rows(located)) == ("distilbert-base-cased-distilled-squad", 50)
 

@@ -73,7 +73,4 @@ ROWS = {
     "logistic regression, PGD": Row(_HEAD, _SENTENCES, ("pgd",)),
     "no tuning": Row({"train.steps": 0}, _SENTENCES, ("suite", "pgd")),
     "e5-base-v2": _backbone("intfloat/e5-base-v2"),
-    "span_deletion": Row(
-        {"strategy.operators": {"fgsm": 0, "span_deletion": 0.2}}, _SENTENCES, ("suite",)
-    ),
 }

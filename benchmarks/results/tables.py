@@ -50,7 +50,6 @@ TABLES = {
             "The default": ["arpo", "arpo, shortcuts"],
             "No respelling": ["arpo, no respelling"],
             "No perturbation": ["arpo, no perturbation"],
-            "`span_deletion` in place of `fgsm`": ["span_deletion"],
             "On the split prefix, no respelling": ["arpo on a prefix"],
             "50 steps despite the shortcut": ["arpo, shortcuts, 50 steps"],
             "No tuning": ["no tuning"],

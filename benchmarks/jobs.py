@@ -71,7 +71,7 @@ def _exported(folder, name, **options):
 
 
 def audit(folder):
-    """Both attack the exported classifier, which has no respelling. TextAttack runs as shipped."""
+    """Both attack the exported classifier, which has no respelling."""
     from arpo.perturb import load_textattack
 
     os.environ["NLTK_DATA"] = stop_words(folder)

@@ -115,7 +115,7 @@ def test_what_an_architecture_cannot_do_is_refused_clearly(build, tmp_path):
     with pytest.raises(ConfigError, match=r"cannot run a mobilebert model.*label words"):
         build("mobilebert-mlm", settings=WORDS)
     with pytest.raises(ExportError, match="cannot be exported to PEFT"):
-        TrainedModel(build("falcon", settings={"model.tuning": "deep_prompt"}).model).export(
+        TrainedModel(build("xlnet", settings={"model.tuning": "deep_prompt"}).model).export(
             tmp_path / "a"
         )
 

@@ -104,6 +104,8 @@ class TrainedModel:
         out: File,
         overrides: Iterable[str] = (),
         *,
+        overwrite: bool = False,
+        show_text: bool = False,
         progress: Progress = no_progress,
     ) -> int:
         """Writes the file's own columns with each row's answer added, and returns how many rows.
@@ -176,7 +178,9 @@ class TrainedModel:
     def _reader(self) -> RowReader:
         return self.model.specs[self._name].row_reader(self.model.tasks[self._name])
 
-    def _records(self, file: File, overrides: Iterable[str]) -> Iterator[dict[str, Any]]:
+    def _records(
+        self, file: File, overrides: Iterable[str], *, show_text: bool = False
+    ) -> Iterator[dict[str, Any]]:
         """What `arpo predict` prints."""
         for _, rows, answers in self._answered(file, overrides):
             for row, answer in zip(rows, answers, strict=True):

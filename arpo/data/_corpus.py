@@ -39,6 +39,8 @@ class Corpus:
         fingerprints: A SHA-256 of each file or table.
         target_labels: For each target domain of another task, its labels, each with those of
             `labels` that count as it. They have none if they are scored by their words.
+        repeated: For each target domain that had any, how many rows were left out of `target`
+            because they repeat a training row.
 
     Example:
         >>> read_corpus(["books.tsv", "dvd.tsv"]).domains
@@ -54,6 +56,7 @@ class Corpus:
     reader: RowReader
     fingerprints: list[str]
     target_labels: dict[str, LabelSpace] = field(default_factory=dict)
+    repeated: dict[str, int] = field(default_factory=dict)
 
     @functools.cached_property
     def domains(self) -> list[str]:

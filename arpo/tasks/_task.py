@@ -1,6 +1,7 @@
 """What the trainer and the scores ask of a task."""
 
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Protocol
 
 import torch
@@ -12,7 +13,10 @@ from arpo.registry import Registry
 from arpo.tasks._tokeniser import Tokeniser, Tokens
 from arpo.types import WORD, Batch, Example, Head, ModelOutput
 
-_COUNTED_ROWS = 1000
+_ROWS_TOKENISED_AT_ONCE = 4096
+_UNREADABLE_TEXT = "unreadable: "
+_TEXTS_NAMED = 3
+_CHARACTERS_NAMED = 40
 
 
 class Model(Protocol):
@@ -134,12 +138,49 @@ class Task(Component):
         """The leading metric of the best answer that ignores the text, where that is known."""
         return None
 
+    def reading_faults(self, examples: Sequence[Example]) -> Counter[str]:
+        """How many "rows" there are, and how many of them are "cut" or "unreadable".
+
+        The counts of several blocks can be added. The first few unreadable texts are kept in keys
+        of their own, so that a sum can still name them: see `unreadable_texts`.
+        """
+        counts = Counter(rows=len(examples), cut=0, unreadable=0)
+        for start in range(0, len(examples), _ROWS_TOKENISED_AT_ONCE):
+            rows = examples[start : start + _ROWS_TOKENISED_AT_ONCE]
+            if self.head.kind != "span":  # a passage is read in windows, which leave nothing out
+                limit = self.tokeniser.max_length
+                counts["cut"] += sum(len(tokens) > limit for tokens in self._uncut(rows))
+            for row in self.tokeniser.unreadable(rows):
+                counts["unreadable"] += 1
+                if counts["unreadable"] <= _TEXTS_NAMED:
+                    counts[_UNREADABLE_TEXT + row.text[:_CHARACTERS_NAMED]] += 1
+        return counts
+
+    @staticmethod
+    def unreadable_texts(counts: Mapping[str, int]) -> list[str]:
+        """The beginnings of the first few texts that `reading_faults` found unreadable."""
+        keys = [key for key in counts if key.startswith(_UNREADABLE_TEXT)]
+        return [key.removeprefix(_UNREADABLE_TEXT) for key in keys[:_TEXTS_NAMED]]
+
+    def notify_of_reading(self, counts: Counter[str]) -> None:
+        """Gives a notice for each kind of fault that `reading_faults` counted."""
+        if counts["cut"]:
+            notify(
+                f"{counts['cut']} of {counts['rows']} rows are cut to "
+                f"{self.tokeniser.max_length} tokens (data.max_length)."
+            )
+        if counts["unreadable"]:
+            texts = ", ".join(map(repr, self.unreadable_texts(counts)))
+            such_as = f", such as {texts}" if texts else ""
+            notify(
+                f"{counts['unreadable']} of {counts['rows']} rows are unreadable{such_as}. The "
+                "model's tokenizer knows little or nothing of them, so their answers are guesses. "
+                "Another language needs a multilingual model (model.name)."
+            )
+
     def notify_of_cuts(self, examples: Sequence[Example]) -> None:
-        """Of many rows, it counts a sample."""
-        limit, sample = self.tokeniser.max_length, examples[:: 1 + len(examples) // _COUNTED_ROWS]
-        if cut := sum(len(tokens) > limit for tokens in self._uncut(sample)):
-            count = cut if len(sample) == len(examples) else f"About {cut / len(sample):.0%}"
-            notify(f"{count} of {len(examples)} rows are cut to {limit} tokens (data.max_length).")
+        """Gives notice of the rows that are cut, and of those that the tokenizer cannot read."""
+        self.notify_of_reading(self.reading_faults(examples))
 
     def word_scores(
         self, examples: Sequence[Example], token_scores: Tensor
@@ -150,10 +191,13 @@ class Task(Component):
             words: dict[str, float] = {}
             for tokens, scores in zip(sequences, lines, strict=False):
                 for part, text in enumerate((row.text, row.pair or "")):
-                    own, values = tokens["part"] == part, scores[: len(tokens)].numpy()
+                    in_part = tokens["part"] == part
+                    values = scores[: len(tokens)].numpy()
                     for word in WORD.finditer(text):
                         inside = (
-                            own & (tokens["start"] < word.end()) & (tokens["end"] > word.start())
+                            in_part
+                            & (tokens["start"] < word.end())
+                            & (tokens["end"] > word.start())
                         )
                         words[word[0]] = float(values[inside].max(initial=words.get(word[0], 0)))
             result.append(words)

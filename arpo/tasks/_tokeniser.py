@@ -58,6 +58,7 @@ class Tokeniser:
         self.tokenizer, self.family, self.device = tokenizer, family, device
         self.room, self.max_length = room, min(max_length, room)
         self._special = [i for i in tokenizer.all_special_ids if i != tokenizer.unk_token_id]
+        self._unknown = tokenizer.unk_token_id
         marks_pairs = (
             tokenizer.num_special_tokens_to_add(True) > tokenizer.num_special_tokens_to_add()
         )
@@ -98,6 +99,11 @@ class Tokeniser:
                 self._remembered_tokens += len(encoding)
         return [self._remembered[key] for key in keys]
 
+    def unreadable(self, examples: Sequence[Example]) -> list[Example]:
+        """The rows whose own texts give no token, or mostly the unknown one."""
+        rows = zip(examples, self.leading(examples), strict=True)
+        return [row for row, tokens in rows if not self._reads(row, tokens)]
+
     def cut(self, tokens: Tokens) -> Tokens:
         """Shortens the longer of the user's texts first. The template stays whole."""
         if len(tokens) <= self.max_length:
@@ -127,7 +133,7 @@ class Tokeniser:
         answers: Sequence[Sequence[int]] | None = None,
     ) -> Batch:
         """Pads the sequences of each row. `answers` has the answer tokens of each sequence."""
-        sequences = [tokens for own in rows for tokens in own]
+        sequences = [tokens for row in rows for tokens in row]
         lengths = torch.tensor(list(map(len, sequences)))
         table = np.zeros((len(sequences), int(lengths.max())), _TOKEN)
         table["id"] = self.tokenizer.pad_token_id or 0
@@ -146,7 +152,28 @@ class Tokeniser:
             None if answers is None else padded(answers, NO_TOKEN),
         )
         moved: Any = (None if field is None else field.to(self.device) for field in fields)
-        return Batch(*moved)._replace(lengths=[list(map(len, own)) for own in rows])
+        return Batch(*moved)._replace(lengths=[list(map(len, row)) for row in rows])
+
+    def _reads(self, row: Example, tokens: Tokens) -> bool:
+        is_users = tokens["part"] >= 0
+        if not is_users.any() or not (row.text.strip() or (row.pair or "").strip()):
+            return False
+        is_unknown = is_users & (tokens["id"] == self._unknown)
+        if not is_unknown.any():
+            return True
+        if 2 * is_unknown.sum() > is_users.sum():
+            return False
+        # One unknown token may stand for a whole sentence of Thai, so characters count as well.
+        lost = 0
+        letters_read = 0
+        for part, text in enumerate((row.text, row.pair or "")):
+            in_part = tokens["part"] == part
+            characters = list(text[: tokens["end"][in_part].max(initial=0)])
+            for start, end in tokens[in_part & is_unknown][["start", "end"]].tolist():
+                lost += len(text[start:end].strip())
+                characters[start:end] = " " * (end - start)
+            letters_read += sum(map(str.isalnum, characters))
+        return letters_read >= lost
 
     def _budget(self, fixed: int) -> int:
         if fixed + 2 > self.max_length:

@@ -1,17 +1,20 @@
 """The processes of `accelerate launch`. With one process, every method is the identity."""
 
+import functools
 from collections.abc import Iterable, Sequence
+from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
-from accelerate.utils import broadcast, gather, reduce
-from torch import Tensor, nn
+from accelerate.utils import gather, reduce
+from torch import Tensor, distributed, nn
 
 from arpo._serialise import as_tensor, dumps, loads
 from arpo._torch import process_state
 from arpo.errors import ConfigError
 
 T = TypeVar("T")
+_LONGEST_WAIT_FOR_A_MESSAGE = timedelta(days=7)
 
 
 class ProcessGroup:
@@ -52,10 +55,29 @@ class ProcessGroup:
             ):
                 own.copy_(mean.view_as(own))
 
-    def broadcast(self, message: Any = None) -> Any:
-        """What the first process passed."""
+    def broadcast(self, message: Any = None, sender: int = 0) -> Any:
+        """What the `sender` passed, with its tensors on the CPU. The others wait however long."""
         if self.size == 1:
             return message
-        content = as_tensor(dumps(message)).to(self.device)
-        size = broadcast(torch.tensor([len(content)], device=self.device))
-        return loads(broadcast(content.resize_(int(size))).cpu().numpy().tobytes())
+        group = _message_group(distributed.group.WORLD)
+        content = as_tensor(dumps(message if self.rank == sender else None))
+        size = torch.tensor([len(content)])
+        distributed.broadcast(size, sender, group)
+        if self.rank != sender:
+            content = content.new_empty(int(size))
+        distributed.broadcast(content, sender, group)
+        return loads(content.numpy().tobytes())
+
+    def exchange(self, message: Any) -> list[Any]:
+        """What each process passed, by rank."""
+        return [self.broadcast(message, sender) for sender in range(self.size)]
+
+
+@functools.cache
+def _message_group(world: object) -> Any:
+    """The processes of `world` again, on the CPU.
+
+    A message often follows work that one process does alone, such as scoring, and NCCL aborts a
+    wait after ten minutes. Gloo still ends the wait at once if the sender dies.
+    """
+    return distributed.new_group(backend="gloo", timeout=_LONGEST_WAIT_FOR_A_MESSAGE)

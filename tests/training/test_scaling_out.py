@@ -13,15 +13,45 @@ import safetensors.torch
 import torch
 import yaml
 
+from arpo._serialise import loads
 from arpo.errors import ArpoWarning
 from arpo.gate import ThresholdGate
+from arpo.training._embedding import embed_shared
+from arpo.types import no_progress
 from tests.support import EVERY_TERM, ROOT
+from tests.training.two_processes import predictor_and_rows
 
 
 def free_port():
     with socket.socket() as listener:
         listener.bind(("127.0.0.1", 0))
         return listener.getsockname()[1]
+
+
+def test_processes_share_the_embedding_and_outwait_the_groups_timeout(tiny_model, tmp_path):
+    meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "WORLD_SIZE": "2"}
+    environment = os.environ | meeting | {"GLOO_SOCKET_IFNAME": "lo", "ACCELERATE_USE_CPU": "true"}
+    command = [sys.executable, "-m", "tests.training.two_processes", tiny_model, tmp_path]
+    processes = [
+        subprocess.Popen(command, env=environment | {"RANK": rank, "LOCAL_RANK": rank}, cwd=ROOT)
+        for rank in "01"
+    ]
+    try:
+        assert [process.wait(timeout=300) for process in processes] == [0, 0]
+    finally:
+        for process in processes:
+            process.kill()
+
+    predictor, rows = predictor_and_rows(tiny_model)
+    expected = predictor.features(rows)["head"]
+    torch.testing.assert_close(embed_shared(predictor, rows, no_progress), expected)
+    first, second = (loads((tmp_path / f"{rank}.safetensors").read_bytes()) for rank in "01")
+    assert first["features"].equal(second["features"])
+    for seen in (first, second):
+        torch.testing.assert_close(seen["features"], expected)
+        torch.testing.assert_close(seen["recalled"], expected)
+        assert seen["work"] == seen["work_after_recalling"] < 0.6 * predictor.model.tokens_seen
+        assert seen["message"] == "from 0"
 
 
 def test_two_processes_equal_one_on_the_same_global_batch(fit, toy_config, toy_files, tmp_path):

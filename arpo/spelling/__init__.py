@@ -1,5 +1,6 @@
 """Respells unknown words, so that a model reads a mistyped text as it would the clean one."""
 
 from arpo.spelling._respeller import Respeller
+from arpo.spelling._vocabulary import FEWEST_ROWS as FEWEST_ROWS
 
 __all__ = ["Respeller"]

@@ -10,6 +10,7 @@ from typing import Any
 
 from arpo.spelling._rules import PER
 
+FEWEST_ROWS = 5
 _WORD = re.compile(r"[a-z0-9]*[a-z][a-z0-9]*")
 _RARE = 50
 # Small corpora have typos of their own, and each would outweigh most real words.

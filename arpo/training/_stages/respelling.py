@@ -1,3 +1,4 @@
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -26,6 +27,9 @@ class Respelling(Stage):
     """
 
     name = "respelling"
+
+    def __init__(self, *, glossary: Sequence[str] = ()) -> None:
+        self.glossary = glossary
 
     def after_tuning(self, trainer: "Trainer") -> Records:
         model, records = trainer.model, {}

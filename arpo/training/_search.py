@@ -7,13 +7,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from arpo._component import Component
+from arpo._component import Component, describe
 from arpo.errors import ConfigError, RunError, notify, require, unknown
 from arpo.optim import ProcessGroup
 from arpo.perturb import Operator, by_name
 from arpo.runs import METRICS, TRIALS, Checkpoint, RunFolder
 from arpo.search import Acquisition, Study, acquisitions
 from arpo.training._ray import ray_workers, require_ray
+from arpo.training._resuming import require_trials
 from arpo.training._strategies import OBJECTIVES, Outcome, Plan, strategy_space, usable_operators
 from arpo.training._study import RunAll, StrategyStudy
 from arpo.training._trainer import Folder, Trainer
@@ -114,8 +115,11 @@ class StrategySearch(Component):
             return
         with contextlib.ExitStack() as stack:
             folder = folder or stack.enter_context(tempfile.TemporaryDirectory())
-            stack.enter_context(trainer._working_in(folder, search=self))
-            trainer._prepare()
+            settings = describe(self)
+            stack.enter_context(trainer._working_in(folder, settings))
+            if trainer.folder:
+                require_trials(trainer.folder)
+            trainer._prepare(settings)
             runner = TrialRunner(trainer, self._operators, self._forks)
             if not trainer.folder:
                 runner.follow()
@@ -129,8 +133,10 @@ class StrategySearch(Component):
             SharedWarmup.remove_from(trainer.folder)
             number = study.choose() if choose is None else choose - 1
             outcome = stored_outcome(trainer.folder, number)
-            if (plan := Plan(**outcome.record["strategy"])).settings:
-                trainer.model = runner.trainer_for(plan).model  # its prefix is split elsewhere
+            plan = Plan(**outcome.record["strategy"])
+            if plan.settings and "invariant_share" in trainer.model.tuning.get_config():
+                # The trial split its prefix elsewhere. The caller's model takes over its parts.
+                vars(trainer.model).update(vars(runner.trainer_for(plan).model))
             trainer._choice = {"trial": number, "trials": self.trials, "search": study.summary()}
             trainer._finish(outcome)
 

@@ -58,6 +58,7 @@ class TrainingSteps(Loop):
     gate: Gate
     disentanglement: Disentanglement | None
     _steps: int
+    _precision: str  # `args.mixed_precision`, with "auto" settled once the training begins
     _counts: Counts
     _best: BestState | None
     _batches: Iterator[tuple[str, list[tuple[list[Example], list[Example]]]]]
@@ -200,7 +201,7 @@ class TrainingSteps(Loop):
             groups,
             steps=self._steps,
             weight_decay=args.weight_decay,
-            precision=args.mixed_precision,
+            precision=self._precision,
             float16_weights=model.backbone.dtype == "float16",
         )
 

@@ -22,8 +22,10 @@ from arpo.optim import ProcessGroup
 from arpo.perturb import Strategy
 from arpo.report import write_report
 from arpo.runs import FULL, MANIFEST, METRICS, REPORT, Checkpoint, RunFolder, trial_file
+from arpo.training import _resuming
 from arpo.training._arguments import TrainingArguments, default_steps
 from arpo.training._callbacks import Callback
+from arpo.training._feature_cache import FeatureCache
 from arpo.training._loss import StepBatch, Terms
 from arpo.training._metrics import run_metrics
 from arpo.training._stages.base import Records, Stage
@@ -35,6 +37,7 @@ from arpo.training._strategies import Outcome, Plan, usable_operators
 
 Folder = str | os.PathLike[str]
 _FEWEST_ROWS_FOR_TERMS = 4
+_ONE_TRIAL = {"trial": 0, "trials": 1, "search": None}
 
 
 class Trainer(TrainingSteps):
@@ -98,9 +101,14 @@ class Trainer(TrainingSteps):
         )
         steps = default_steps(self.corpora.values(), size, from_scratch=from_scratch)
         self._steps = steps if args.steps is None else args.steps
+        self._precision = args.mixed_precision
         self._outcome: dict[str, Any] | None = None
-        self._choice: dict[str, Any] = {"trial": 0, "trials": 1, "search": None}
-        self._predictors: dict[str, Predictor] = {}
+        self._choice: dict[str, Any] = dict(_ONE_TRIAL)
+        self._search: Mapping[str, Any] | None = None  # the settings of one that did the training
+        self._caches = {
+            name: FeatureCache(model, name, corpus.train[:2], lambda: self._untuned)
+            for name, corpus in self.corpora.items()
+        }
         self._untuned_model: PromptedModel | None = None
         self._check()
         if disentanglement:
@@ -118,7 +126,7 @@ class Trainer(TrainingSteps):
 
         Args:
             folder: The work is saved there as it goes, and the same call resumes it. A folder that
-                holds a training with other settings or data is refused.
+                holds a search, or a training with other settings or data, is refused.
         """
         with self._working_in(folder):
             self._prepare()
@@ -155,35 +163,30 @@ class Trainer(TrainingSteps):
         return run_metrics(self, scoring, attack_sources, probes, baseline)
 
     def save(self, folder: Folder, metrics: Mapping[str, Any] | None = None) -> None:
-        """Writes a run that `arpo.load` opens. With `metrics` from `evaluate`, it has a report."""
-        with self._working_in(folder):
-            if opened := self.folder:
-                # Without its metrics a run is unfinished, so they never describe another model.
-                opened.remove(METRICS, REPORT)
-                if self._outcome and not opened.has(
-                    name := trial_file(self._choice["trial"], FULL)
-                ):
-                    opened.write_json(name, self._outcome)
-                save_model(self.model, opened)
-                if metrics:
-                    opened.write_json(METRICS, metrics)
-                    write_report(opened)
+        """Writes a run that `arpo.load` opens. With `metrics` from `evaluate`, it has a report.
+
+        A folder that holds another training is refused.
+        """
+        if ProcessGroup().rank:
+            return
+        has_trained = self._outcome is not None or self.step > 0
+        require(has_trained, "There is nothing to save yet. Call train() first.")
+        with self._working_in(folder, self._search):
+            assert self.folder
+            self._write(self.folder, metrics)
 
     def predictor(self, task: str) -> Predictor:
-        """For a stage. It runs the backbone once for each text, so only the head may change."""
-        if task not in self._predictors:
-            own, model = Predictor.of(self.model, task), self.model
-            # Until it is tuned, it may read texts just as the frozen model does.
-            same = task in model.tasks_with_readouts and not (model.tuning.length or model.is_split)
-            if same:
-                rows, frozen = self.corpora[task].train[:2], Predictor.of(self._untuned, task)
-                same = torch.equal(own.features(rows)["head"], frozen.features(rows)["head"])
-            self._predictors[task] = own.remembering(
-                model.backbone.untuned_states if same else None
-            )
-        return dataclasses.replace(
-            self._predictors[task], respeller=self.model.respellers.get(task)
-        )
+        """For a stage or a callback: the model as it is now.
+
+        It runs the backbone once for each text, until the next step. If you change a weight
+        yourself, other than the head's, ask for a new one.
+        """
+        return self._caches[task].predictor()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """From `state_dict()` of a trainer that was built in the same way."""
+        super().load_state_dict(state)
+        self._forget_features()
 
     def progress(self, stage: str, done: int, total: int) -> None:
         """Tells the callbacks how far the work is."""
@@ -223,20 +226,38 @@ class Trainer(TrainingSteps):
                 f"{_FEWEST_ROWS_FOR_TERMS} or more, got {self.args.batch_size}."
             )
 
+    def _write(self, folder: RunFolder, metrics: Mapping[str, Any] | None) -> None:
+        trial = self._choice["trial"]
+        if self._outcome:
+            _resuming.require_same_steps(folder, trial, self._outcome)
+        # Without its metrics a run is unfinished, so they never describe another model.
+        folder.remove(METRICS, REPORT)
+        if self._outcome:
+            folder.write_json(trial_file(trial, FULL), self._outcome)
+        save_model(self.model, folder)
+        _resuming.store_precision(folder, self._precision)
+        if metrics:
+            folder.write_json(METRICS, metrics)
+            write_report(folder)
+
     @contextlib.contextmanager
-    def _working_in(self, path: Folder | None, **more_settings: Any) -> Iterator[None]:
+    def _working_in(
+        self, path: Folder | None, search: Mapping[str, Any] | None = None
+    ) -> Iterator[None]:
+        """`search` describes the `StrategySearch` whose work this is."""
         if path is None or ProcessGroup().rank:
             yield
             return
-        folder, config = (
-            path if isinstance(path, RunFolder) else RunFolder(path),
-            self.model.get_config(),
-        )
+        folder = path if isinstance(path, RunFolder) else RunFolder(path)
+        config = self.model.get_config()
         with contextlib.ExitStack() as stack:
             if not folder.is_claimed:
-                data = [own for corpus in self.corpora.values() for own in corpus.fingerprints]
-                settings = describe(self._settings(config) | more_settings)
+                data = [sha for corpus in self.corpora.values() for sha in corpus.fingerprints]
+                settings = describe(self._settings(config))
+                if search:
+                    settings["search"] = search
                 stack.enter_context(folder.claimed("fit", settings, data))
+                _resuming.require_same_kind(folder, searched=search is not None)
             if not folder.has(MANIFEST):
                 folder.update_manifest(config)
             stack.callback(setattr, self, "folder", self.folder)
@@ -244,30 +265,42 @@ class Trainer(TrainingSteps):
             yield
 
     def _settings(self, config: Mapping[str, Any]) -> dict[str, Any]:
-        """All that tells one training from another."""
-        splits = ([row.text for row in own.train] for own in self.corpora.values())
+        """The settings that must match for a run to resume.
+
+        One that a stored run lacks is not compared, at the top level or among options.
+        """
+        splits = ([row.text for row in corpus.train] for corpus in self.corpora.values())
         model = {key: config[key] for key in ("backbone", "tuning", "closed_form_head", "seed")}
         options = dataclasses.asdict(self.args) | {"save_every": None}
         if options["mixed_precision"] == "auto":  # as folders from before that default have it
             options["mixed_precision"] = "none"
-        # Older folders summed and do not say so, and an option that one side lacks is not compared.
-        if (balance := options.pop("balance")) != "sum":
+        balance = options.pop("balance")
+        if balance != "sum":  # older folders summed, and do not say so
             model["balance"] = balance
+        specs = self.model.specs.values()
         return {
             "made_by": "Trainer",
             "model": model,
             "tuning_options": {
                 k: v for k, v in config["tuning_options"].items() if k != "invariant_share"
             },
-            "tasks": [(own.task, own.options, own.max_length) for own in self.model.specs.values()],
+            "tasks": [(spec.task, spec.options, spec.max_length) for spec in specs],
             "split": [zlib.crc32(ascii(texts).encode()) for texts in splits],
             "training_options": options,
-            **{
-                key: getattr(self, key) for key in ("strategy", "gate", "disentanglement", "stages")
-            },
+            "mixed_precision": self.args.mixed_precision,
+            "strategy": self.strategy,
+            "gate": self.gate,
+            "disentanglement": self.disentanglement,
+            "stages": self.stages,
         }
 
-    def _prepare(self) -> None:
+    def _prepare(self, search: Mapping[str, Any] | None = None) -> None:
+        precision = _resuming.precision_to_use(self.args.mixed_precision, self.model, self.folder)
+        self._precision = ProcessGroup().broadcast(precision)
+        self._outcome = None
+        self._choice = dict(_ONE_TRIAL)
+        self._search = search
+        self._reset()
         for callback in self.callbacks:
             callback.on_train_begin(self)
         self.model.respellers.clear()
@@ -315,8 +348,14 @@ class Trainer(TrainingSteps):
         return Outcome(record, self.model.trained_weights())
 
     def _after_update(self) -> None:
+        self._forget_features()
         for stage in self.stages:
             stage.after_step(self)
+        self._forget_features()  # as a stage may have changed weights too
+
+    def _forget_features(self) -> None:
+        for cache in self._caches.values():
+            cache.forget()
 
     def _losses_of_stages(self, task: str) -> list[Callable[[StepBatch], Terms]]:
         return [loss for stage in self.stages if (loss := stage.loss(self, task)) is not None]
@@ -326,7 +365,7 @@ class Trainer(TrainingSteps):
         self.model.respellers.clear()
         self._outcome, self.history = outcome.record, outcome.record["steps"]
         if self.history:
-            self._predictors.clear()
+            self._forget_features()
         for stage in () if ProcessGroup().rank else self.stages:
             self._record(stage, stage.after_tuning(self))
         for callback in self.callbacks:

@@ -17,6 +17,7 @@ from arpo.losses import (
     QuantileMiner,
     TermWeights,
 )
+from arpo.models import PromptedModel
 from arpo.optim import ProcessGroup
 from arpo.perturb import Operator, Strategy
 from arpo.runs import Checkpoint
@@ -64,18 +65,17 @@ class TrialRunner:
         start = self._start
         parts = {name: getattr(start, name) for name in ("gate", "disentanglement", "stages")}
         return _in_a_worker, (
-            (start.model, start.corpora, start.args),
+            (start.model, start.corpora, replace(start.args, mixed_precision=start._precision)),
             parts,
             self._operators,
             self._forks,
         )
 
     def trainer_for(self, plan: Plan) -> Trainer:
-        start, searched = self._start, plan.settings
-        shape: dict[str, Any] = {
-            key: searched[key] for key in ("invariant_share",) if key in searched
-        }
-        model, gate = start.model.untrained(**shape), copy.deepcopy(start.gate)
+        start = self._start
+        searched = plan.settings
+        model = _untrained(start.model, searched.get("invariant_share"))
+        gate = copy.deepcopy(start.gate)
         model.load_trained_weights(self._weights)
         chosen = {name: copy.copy(self._operators[name]) for name in plan.operators}
         for name, operator in chosen.items():
@@ -86,7 +86,7 @@ class TrialRunner:
         return Trainer(
             model,
             start.corpora,
-            replace(start.args, alpha=plan.alpha),
+            replace(start.args, alpha=plan.alpha, mixed_precision=start._precision),
             strategy=Strategy(chosen),
             gate=gate,
             disentanglement=_with_settings(terms, searched) if terms and searched else terms,
@@ -145,6 +145,14 @@ def loss_settings(trainer: Trainer) -> dict[str, float]:
     )
     share = trainer.model.tuning.get_config().get("invariant_share", 0.5)
     return dict(zip(LOSS_RANGES, [*terms["weights"], temperature, *quantiles, share], strict=True))
+
+
+def _untrained(model: PromptedModel, invariant_share: float | None) -> PromptedModel:
+    if invariant_share is None:
+        return model.untrained()
+    # A model that was rebuilt from a folder has its share among the options, which would win.
+    options = {key: value for key, value in model._options.items() if key != "invariant_share"}
+    return model.untrained(invariant_share=invariant_share, tuning_options=options)
 
 
 def _with_settings(terms: Disentanglement, settings: Mapping[str, float]) -> Disentanglement:

@@ -173,4 +173,4 @@ def image_task(
 
 
 def _share(flags: Tensor) -> float:
-    return flags.double().mean().item()
+    return flags.cpu().double().mean().item()

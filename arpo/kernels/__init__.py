@@ -6,6 +6,8 @@ from arpo.kernels._dispatch import Route as Route
 from arpo.kernels._dispatch import backend
 from arpo.kernels._dispatch import route as route
 from arpo.kernels._distances import pairwise_distances
+from arpo.kernels._formulas import cast_like as cast_like
+from arpo.kernels._formulas import in_float64 as in_float64
 from arpo.kernels._formulas import profile as profile
 from arpo.kernels._formulas import safe_sqrt as safe_sqrt
 from arpo.kernels._hsic import hsic

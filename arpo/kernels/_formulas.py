@@ -9,9 +9,22 @@ from torch import Tensor
 
 from arpo.kernels._spec import SMALLEST_SIGMA, HsicOptions
 
+# Apple's MPS lacks it, and so do some other accelerators.
+_HAVE_FLOAT64 = ("cpu", "cuda", "meta")
+
 
 def widest_dtype(x: Tensor) -> torch.dtype:
-    return torch.float32 if x.device.type == "mps" else torch.float64
+    return torch.float64 if x.device.type in _HAVE_FLOAT64 else torch.float32
+
+
+def in_float64(x: Tensor) -> Tensor:
+    """On its own device if that has float64, and otherwise on the CPU."""
+    return x.double() if x.device.type in _HAVE_FLOAT64 else x.cpu().double()
+
+
+def cast_like(x: Tensor, other: Tensor) -> Tensor:
+    """Undoes `in_float64`. In two steps, so that the gradient is not widened on the device."""
+    return x.to(other.dtype).to(other.device)
 
 
 def safe_sqrt(squared: Tensor) -> Tensor:

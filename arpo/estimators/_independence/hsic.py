@@ -117,18 +117,19 @@ class HSIC(IndependencePenalty):
             f"given {tuple(given.shape)} needs as many rows as x {tuple(x.shape)}.",
         )
         require(not self.unbiased, "HSIC has no unbiased form for a continuous `given`.")
-        explained = double_centred(_gram(given.double(), "rbf", kernels.bandwidth(given)))
-        shrinkage = self.ridge * n * torch.eye(n, dtype=torch.float64, device=x.device)
+        wide = kernels.in_float64(given)
+        explained = double_centred(_gram(wide, "rbf", kernels.bandwidth(given).to(wide.device)))
+        shrinkage = self.ridge * n * torch.eye(n, dtype=torch.float64, device=wide.device)
         residual = torch.linalg.solve(explained + shrinkage, shrinkage.expand_as(explained))
-        a, b = (residual @ double_centred(gram.double()) @ residual for gram in self.grams(x, y))
+        grams = map(kernels.in_float64, self.grams(x, y))
+        a, b = (residual @ double_centred(gram) @ residual for gram in grams)
         scale = (
             safe_sqrt(a.square().sum((-2, -1)) * b.square().sum((-2, -1)))
             if self.normalize
             else a.new_tensor(n * n)
         )
-        return ((a * b).sum((-2, -1)) / scale.masked_fill(scale == 0, 1)).to(
-            _inputs.zero_like(x, y)
-        )
+        value = (a * b).sum((-2, -1)) / scale.masked_fill(scale == 0, 1)
+        return kernels.cast_like(value, _inputs.zero_like(x, y))
 
 
 def _gram(x: Tensor, kernel: str, sigma: Tensor | float) -> Tensor:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from arpo.errors import require
+from arpo.kernels import in_float64
 
 Grams = Sequence[tuple[Tensor, Tensor]]
 _VALUES_AT_ONCE = 2**18  # a working set that stays in cache
@@ -40,7 +41,7 @@ def permutation(grams: Grams, draws: int, generator: torch.Generator, *, unbiase
     """Centring commutes with a permutation, so the matrices are built once and only re-indexed."""
     totals, centred = torch.zeros(draws + 1), _u_centred if unbiased else double_centred
     for pair in grams:
-        a, b = (centred(gram.double()).float() for gram in pair)
+        a, b = (centred(in_float64(gram)).float() for gram in pair)
         n = len(a)
         shuffles = torch.rand(draws, n, generator=generator, dtype=torch.float64).argsort(-1)
         orders = torch.cat([torch.arange(n)[None], shuffles]).to(a.device)
@@ -70,7 +71,7 @@ def gamma(grams: Grams) -> float:
     """A gamma distribution with the exact mean and variance over all permutations."""
     observed = mean = variance = 0.0
     for pair in grams:
-        a, b = (double_centred(gram.double()) for gram in pair)
+        a, b = (double_centred(in_float64(gram)) for gram in pair)
         n = len(a)
         trace, spread, leverage = (p * q for p, q in zip(_moments(a), _moments(b), strict=True))
         observed += float((a * b).sum()) / n
@@ -100,7 +101,7 @@ def wild(
     signs = 1.0 - 2 * (flips.cumsum(-1) % 2).double()
     observed, null = 0.0, torch.zeros(draws, dtype=torch.float64)
     for (a, b), rows in zip(grams, groups, strict=True):
-        products = (_u_centred(a.double()) * _u_centred(b.double())).cpu() / len(rows)
+        products = (_u_centred(in_float64(a)) * _u_centred(in_float64(b))).cpu() / len(rows)
         weights = signs[:, rows.cpu()]
         observed += float(products.sum())
         null += ((weights @ products) * weights).sum(-1)

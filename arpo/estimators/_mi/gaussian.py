@@ -4,6 +4,7 @@ from torch import Tensor
 from arpo.errors import InputError
 from arpo.estimators import _inputs
 from arpo.estimators._mi.base import MIEstimator, MIOutput, mi_estimators
+from arpo.kernels import cast_like, in_float64
 
 _RIDGE = 1e-10
 
@@ -31,17 +32,17 @@ class Gaussian(MIEstimator):
                 f"{tuple(x.shape)} and {tuple(y.shape)}."
             )
         joint = torch.cat([a, b], -1)
-        correlation = joint.mT @ joint + _RIDGE * torch.eye(p + q, device=x.device)
+        correlation = joint.mT @ joint + _RIDGE * torch.eye(p + q, device=joint.device)
         blocks = (correlation[..., :p, :p], correlation[..., p:, p:], correlation)
         # The expected log-determinant of a Wishart matrix is a sum of digammas.
-        bias = ((n - 1 - torch.arange(p + q, device=x.device).double()) / 2).digamma()
+        bias = ((n - 1 - torch.arange(p + q, device=joint.device).double()) / 2).digamma()
         h_x, h_y, h_xy = (block.logdet() - bias[: block.shape[-1]].sum() for block in blocks)
-        estimate = ((h_x + h_y - h_xy) / 2).to(_inputs.zero_like(x, y))
+        estimate = cast_like((h_x + h_y - h_xy) / 2, _inputs.zero_like(x, y))
         return MIOutput(estimate, torch.zeros_like(estimate))
 
 
 def _standardised(x: Tensor) -> Tensor:
     """Centred columns of length 1, or 0. One indicator is dropped, as the others determine it."""
-    x = _inputs.one_hot(x, torch.float64)[..., 1:] if _inputs.is_labels(x) else x.double()
+    x = in_float64(_inputs.one_hot(x, torch.float32)[..., 1:] if _inputs.is_labels(x) else x)
     x = x - x[..., :1, :]
     return torch.nn.functional.normalize(x - x.mean(-2, keepdim=True), dim=-2, eps=1e-100)

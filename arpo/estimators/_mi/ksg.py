@@ -5,6 +5,7 @@ from arpo.errors import require
 from arpo.estimators import _inputs
 from arpo.estimators._mi.base import MIEstimator, MIOutput, mi_estimators
 from arpo.estimators._mi.counts import adjusted_mi
+from arpo.kernels import cast_like, in_float64
 
 _PAIRS_AT_ONCE = 2**21
 
@@ -42,14 +43,14 @@ class KSG(MIEstimator):
     def compute(self, x: Tensor, y: Tensor) -> MIOutput:
         n = x.shape[-2]
         if _inputs.is_labels(x) and _inputs.is_labels(y):
-            items = zip(x.reshape(-1, n), y.reshape(-1, n), strict=True)
+            items = zip(x.reshape(-1, n).cpu(), y.reshape(-1, n).cpu(), strict=True)
             estimate = torch.tensor([adjusted_mi(a, b) for a, b in items]).view(x.shape[:-2])
         else:
             step = max(1, _PAIRS_AT_ONCE // x[..., 0].numel())
             rows = [self._per_row(x, y, slice(i, i + step)) for i in range(0, n, step)]
             estimate = torch.cat(rows, -1).mean(-1)
         zero = _inputs.zero_like(x * 0, y * 0)  # or NaN
-        estimate = estimate.to(zero) + zero
+        estimate = cast_like(estimate, zero) + zero
         return MIOutput(estimate, torch.zeros_like(estimate))
 
     def _per_row(self, x: Tensor, y: Tensor, rows: slice) -> Tensor:
@@ -59,10 +60,10 @@ class KSG(MIEstimator):
         nearest = joint.topk(min(self.neighbours + 1, joint.shape[-1]), largest=False).values
         radius = nearest.nan_to_num(posinf=0).amax(-1, keepdim=True)
         radius = radius.clamp_min(torch.finfo(radius.dtype).tiny)
-        inside = [(d < radius).sum(-1).double().digamma() for d in (joint, in_x, in_y)]
+        inside = [in_float64((d < radius).sum(-1)).digamma() for d in (joint, in_x, in_y)]
         terms = inside[0] - inside[1] - inside[2] + inside[0].new_tensor(joint.shape[-1]).digamma()
         # A row that is alone with its label says nothing either way.
-        return terms.masked_fill(nearest[..., 1].isinf(), 0)
+        return terms.masked_fill(nearest[..., 1].isinf().to(terms.device), 0)
 
 
 def _distances(x: Tensor, rows: slice) -> Tensor:

@@ -1,16 +1,18 @@
 """The gate, the embedding attacks and a domain penalty, inside a `transformers.Trainer`."""
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from arpo._serialise import dumps, loads
 from arpo.errors import require
 from arpo.estimators import IndependencePenalty
 from arpo.gate import DynamicGate, Gate
 from arpo.perturb import Strategy
+from arpo.training._swapped_embeddings import swapped_embeddings
 
 _GATE_FILE = "arpo_gate.safetensors"
 
@@ -21,8 +23,9 @@ class RobustTrainerMixin:
     Args:
         strategy: Its embedding operators perturb each batch while the gate is open.
         gate: The default is `DynamicGate(threshold=0.1, window=10)`. Checkpoints hold its state.
-        domain_penalty: Keeps the domain out of the mean last state, within each label. The rows
-            then need an integer `domain` column, and `remove_unused_columns=False`.
+        domain_penalty: Keeps the domain out of the mean last state, within each label. In an
+            encoder-decoder that is the encoder's. The rows then need an integer `domain` column,
+            and `remove_unused_columns=False`.
         penalty_weight: Of that penalty.
 
     Example:
@@ -44,12 +47,11 @@ class RobustTrainerMixin:
         penalty_weight: float = 0.1,
         **kwargs: Any,
     ) -> None:
-        self.strategy, self.gate = (
-            strategy or Strategy(),
-            gate or DynamicGate(threshold=0.1, window=10),
-        )
+        self.strategy = strategy or Strategy()
+        self.gate = gate or DynamicGate(threshold=0.1, window=10)
         require(not self.strategy.text_operators, "Its rows are tokens, so it cannot edit text.")
-        self.domain_penalty, self.penalty_weight = domain_penalty, penalty_weight
+        self.domain_penalty = domain_penalty
+        self.penalty_weight = penalty_weight
         super().__init__(*args, **kwargs)
         self._stock.add_callback(_gate_saver(self.gate))
 
@@ -67,36 +69,63 @@ class RobustTrainerMixin:
         self, model: Any, inputs: Mapping[str, Any], return_outputs: bool = False, **options: Any
     ) -> Any:
         """The stock loss, and in training the penalty and the gated loss under attack."""
-        stock: Any = super().compute_loss  # type: ignore[misc]
+        stock_loss: Any = super().compute_loss  # type: ignore[misc]
         given = {name: value for name, value in inputs.items() if name != "domain"}
         if not model.training:
-            return stock(model, given, return_outputs, **options)
+            return stock_loss(model, given, return_outputs, **options)
         wanted = {"output_hidden_states": True} if self.domain_penalty else {}
-        clean, outputs = stock(model, given | wanted, True, **options)
-        loss, mask = clean, given.get("attention_mask", given["input_ids"] >= 0)
+        losses, outputs = stock_loss(model, given | wanted, True, **options)
+        clean = losses.mean()  # `DataParallel` gives a loss for each device
+        loss = clean
         if self.domain_penalty:
-            require(
-                "domain" in inputs, "Give the rows a `domain`, and set remove_unused_columns=False."
-            )
-            states, labels = outputs.hidden_states[-1][:, -mask.shape[1] :], given["labels"]
-            mean = (states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
-            classes = labels if labels.ndim == 1 and not labels.is_floating_point() else None
-            loss = loss + self.penalty_weight * self.domain_penalty(mean, inputs["domain"], classes)
-        if len(self.strategy) and (weight := self.gate.update(clean)):
-            plain = self._stock.accelerator.unwrap_model(model)
-            embeddings = plain.get_input_embeddings()(given.pop("input_ids"))
-
-            def loss_at(moved: Tensor, network: Any = plain) -> Tensor:
-                return stock(network, given | {"inputs_embeds": moved}, **options)
-
-            seed = self._stock.state.global_step
-            attacked = self.strategy.attack(embeddings, loss_at, mask=mask, seed=seed)
-            loss = loss + weight * loss_at(attacked, model)
+            penalty = _domain_penalty(self.domain_penalty, inputs, outputs)
+            loss = loss + self.penalty_weight * penalty
+        weight = self.gate.update(clean) if len(self.strategy) else 0.0
+        if weight:
+            attacked = self._attacked_loss(model, given, functools.partial(stock_loss, **options))
+            loss = loss + weight * attacked
         return (loss, outputs) if return_outputs else loss
+
+    def _attacked_loss(
+        self, model: Any, inputs: Mapping[str, Any], stock_loss: Callable[..., Tensor]
+    ) -> Tensor:
+        plain = self._stock.accelerator.unwrap_model(model)
+        ids = inputs["input_ids"]
+
+        def loss_at(embeddings: Tensor, network: Any) -> Tensor:
+            with swapped_embeddings(plain, ids, embeddings):
+                return stock_loss(network, dict(inputs)).mean()
+
+        # A distributed wrapper takes each pass for a training step. `DataParallel` does not.
+        searched = model if isinstance(model, nn.DataParallel) else plain
+        attacked = self.strategy.attack(
+            plain.get_input_embeddings()(ids),
+            functools.partial(loss_at, network=searched),
+            mask=_mask(inputs),
+            seed=self._stock.state.global_step,
+        )
+        return loss_at(attacked, model)
 
     @property
     def _stock(self) -> Any:
         return self
+
+
+def _mask(inputs: Mapping[str, Any]) -> Tensor:
+    return inputs.get("attention_mask", inputs["input_ids"] >= 0)
+
+
+def _domain_penalty(
+    penalty: IndependencePenalty, inputs: Mapping[str, Any], outputs: Mapping[str, Any]
+) -> Tensor:
+    require("domain" in inputs, "Give the rows a `domain`, and set remove_unused_columns=False.")
+    key = "encoder_hidden_states" if "encoder_hidden_states" in outputs else "hidden_states"
+    mask = _mask(inputs)
+    states = outputs[key][-1][:, -mask.shape[1] :]  # a prompt's states come before the text's
+    mean = (states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
+    labels = inputs.get("labels")
+    has_classes = labels is not None and labels.ndim == 1 and not labels.is_floating_point()
+    return penalty(mean, inputs["domain"], labels if has_classes else None)
 
 
 def _gate_saver(gate: Gate) -> Any:

@@ -8,13 +8,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from arpo.evaluation._calibration import calibration
+from arpo.evaluation._calibration import calibration, flags, target_flags
 from arpo.evaluation._intervals import share
-from arpo.tasks import Task
+from arpo.evaluation._precision_recall import average_precision, curve, rare_columns
+from arpo.tasks import Task, Tokeniser
 from arpo.types import Example
 
 Answers = Sequence[tuple[Example, Any]]  # each row, and what the model said
-_MISTAKES_SHOWN, _CHARACTERS_SHOWN = 8, 600
+_MISTAKES_SHOWN = 8
+_CHARACTERS_SHOWN = 600
 
 
 def shown(row: Example) -> str:
@@ -22,41 +24,82 @@ def shown(row: Example) -> str:
     return text if len(text) <= _CHARACTERS_SHOWN else f"{text[:_CHARACTERS_SHOWN]}\u2026"
 
 
-def class_scores(task: Task, clean: Answers, attacked: Answers) -> dict[str, dict[str, Any]]:
+def labels_of(task: Task, row: Example) -> set[str]:
+    return _as_set(_truth(task, row))
+
+
+def reading_scores(task: Task, rows: Sequence[Example]) -> dict[str, Any]:
+    """How many rows are cut or unreadable. It is empty for a model with no tokenizer in view."""
+    if not isinstance(task.tokeniser, Tokeniser):
+        return {}
+    counts = task.reading_faults(rows)
+    return {
+        "cut_rows": counts["cut"],
+        "unreadable_rows": counts["unreadable"],
+        "unreadable_texts": task.unreadable_texts(counts),
+    }
+
+
+def class_scores(
+    task: Task, clean: Answers, before_attack: Answers, attacked: Answers
+) -> dict[str, dict[str, Any]]:
     """Precision and recall for each label. The attacked rows may be fewer, or none."""
 
-    def count(answers: Answers) -> list[Counter[str]]:
-        pairs = [(_as_set(_truth(task, row)), _as_set(said)) for row, said in answers]
-        parts = ([t for t, _ in pairs], [s for _, s in pairs], [t & s for t, s in pairs])
-        return [Counter(label for own in part for label in own) for part in parts]
+    def found(answers: Answers) -> Counter[str]:
+        return Counter(
+            label for row, said in answers for label in labels_of(task, row) & _as_set(said)
+        )
 
     def rate(name: str, hits: int, rows: int) -> dict[str, Any]:
-        own = share([1] * hits + [0] * (rows - hits)) if rows else {}
-        return {name: own.get("accuracy"), f"{name}_interval": own.get("interval")}
+        figure = share([1] * hits + [0] * (rows - hits)) if rows else {}
+        return {name: figure.get("accuracy"), f"{name}_interval": figure.get("interval")}
 
-    (truth, said, hits), (faced, _, survived) = count(clean), count(attacked)
+    truth = Counter(label for row, _ in clean for label in labels_of(task, row))
+    given = Counter(label for _, said in clean for label in _as_set(said))
+    faced = Counter(label for row, _ in attacked for label in labels_of(task, row))
+    hits = found(clean)
+    hits_before = found(before_attack)
+    survived = found(attacked)
     return {
-        label: {"rows": truth[label], "predicted": said[label], "attacked_rows": faced[label]}
-        | rate("precision", hits[label], said[label])
+        label: {"rows": truth[label], "predicted": given[label], "attacked_rows": faced[label]}
+        | rate("precision", hits[label], given[label])
         | rate("recall", hits[label], truth[label])
+        | rate("recall_before_attack", hits_before[label], faced[label])
         | rate("robust_recall", survived[label], faced[label])
         for label in task.labels
-        if truth[label] or said[label]
+        if truth[label] or given[label]
     }
+
+
+def ranking_scores(task: Task, clean: Answers, logits: Tensor) -> dict[str, dict[str, Any]]:
+    """Each label's average precision, and for a rare one its precision-recall curve."""
+    targets = task.targets([row for row, _ in clean])
+    truth = target_flags(task, targets)
+    chances = task.probabilities(logits.double())
+    rare = rare_columns(truth, multi_label=targets.ndim == 2)
+    scores: dict[str, dict[str, Any]] = {}
+    for column, label in enumerate(task.labels):
+        columns = chances[:, column], truth[:, column]
+        scores[label] = {"average_precision": average_precision(*columns)}
+        if column in rare:
+            scores[label]["precision_recall_curve"] = curve(*columns)
+    return scores
 
 
 def diagnostics(task: Task, clean: Answers, logits: Tensor) -> dict[str, Any]:
     """The calibration, the most confident mistakes, and with one label a row the confusions."""
-    targets, chances = task.targets([row for row, _ in clean]), task.probabilities(logits)
-    result: dict[str, Any] = {"calibration": calibration(logits, targets)}
+    targets = task.targets([row for row, _ in clean])
+    chances = task.probabilities(logits)
+    given = flags(task, [said for _, said in clean])
+    result: dict[str, Any] = {"calibration": calibration(task, logits, targets)}
     if targets.ndim == 1:
-        sureness, counts = chances.amax(-1), Counter((row.label, said) for row, said in clean)
+        sureness = chances[given]
+        counts = Counter((row.label, said) for row, said in clean)
         result["confusion"] = [[*pair, rows] for pair, rows in sorted(counts.items())]
     else:
-        sureness = torch.where(targets > 0, 1 - chances, chances).amax(-1)
-    wrong = [
-        i for i, (row, said) in enumerate(clean) if _as_set(said) != _as_set(_truth(task, row))
-    ]
+        is_wrong = given != (targets > 0)
+        sureness = (torch.where(given, chances, 1 - chances) * is_wrong).amax(-1)
+    wrong = [i for i, (row, said) in enumerate(clean) if _as_set(said) != labels_of(task, row)]
     wrong.sort(key=lambda i: (-round(float(sureness[i]), 4), clean[i][0].text))
     result["mistakes"] = [
         {

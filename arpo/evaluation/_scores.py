@@ -1,6 +1,5 @@
 """The figures that a run reports, and those that its search steers by."""
 
-import heapq
 import random
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -12,6 +11,7 @@ from arpo.evaluation._diagnostics import Answers, shown
 from arpo.evaluation._embedding_attack import merits_under_pgd
 from arpo.evaluation._intervals import share
 from arpo.evaluation._predictor import Predictor, Scorable
+from arpo.evaluation._sampling import fixed_sample
 from arpo.evaluation._suites import SUITES
 from arpo.tasks import Task
 from arpo.types import Example, Progress
@@ -20,15 +20,6 @@ _PGD_STEPS, _PGD_RESTARTS = 10, 2
 VALIDATION_ROWS = 400
 _CHUNK_ROWS = 192
 _FLIPS_SHOWN = 4
-
-
-def fixed_sample(examples: Sequence[Example], rows: int, seed: int = 0) -> list[Example]:
-    """Up to so many rows, chosen by their content and not by their order."""
-
-    def rank(row: Example) -> float:
-        return random.Random(f"{seed or ''}{row.text} {row.pair}").random()
-
-    return heapq.nsmallest(rows, examples, key=rank)
 
 
 def clean_scores(predictor: Scorable, examples: Sequence[Example]) -> dict[str, Any]:
@@ -41,8 +32,10 @@ def scores_of(task: Task, answers: Answers) -> dict[str, Any]:
     return scores if guess is None else scores | {"majority": guess}
 
 
-def robust(task: Task, worst: Answers) -> dict[str, Any]:
-    return {f"robust_{name}": value for name, value in _metrics(task, worst).items()}
+def robust(task: Task, clean: Answers, worst: Answers) -> dict[str, Any]:
+    """The metrics under attack, and those of the same rows before it."""
+    scores = {f"robust_{name}": value for name, value in _metrics(task, worst).items()}
+    return scores | {"before_attack": _metrics(task, clean)}
 
 
 def text_scores(
@@ -70,17 +63,18 @@ def text_scores(
 
     def at_worst(names: Iterable[str]) -> list[tuple[Example, Any]]:
         versions = zip(*(attacked[name] for name in names), strict=True)
-        return [min(own, key=lambda answer: task.score(answer[1], answer[0])) for own in versions]
+        return [min(row, key=lambda answer: task.score(answer[1], answer[0])) for row in versions]
 
-    worst, levels = at_worst(attacks), SUITES[suite].items()
-    return robust(task, worst) | {
+    worst = at_worst(attacks)
+    levels = SUITES[suite].items()
+    return robust(task, clean, worst) | {
         "suite": suite,
         "levels": {level: _metrics(task, at_worst(names)) for level, names in levels},
         "attacks": {
-            name: _metrics(task, own) | {"flipped": _few_flips(flips[name])[:2]}
-            for name, own in attacked.items()
+            name: _metrics(task, answers) | {"flipped": _few_flips(flips[name])[:2]}
+            for name, answers in attacked.items()
         },
-        "flipped": _few_flips([flip for own in flips.values() for flip in own]),
+        "flipped": _few_flips([flip for of_attack in flips.values() for flip in of_attack]),
     }, worst
 
 

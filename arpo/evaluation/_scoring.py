@@ -5,9 +5,17 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from arpo.errors import require, unknown
-from arpo.evaluation._diagnostics import Answers, class_scores, diagnostics
+from arpo.evaluation._diagnostics import (
+    Answers,
+    class_scores,
+    diagnostics,
+    ranking_scores,
+    reading_scores,
+)
+from arpo.evaluation._intervals import share
 from arpo.evaluation._predictor import Scorable
-from arpo.evaluation._scores import embedding_scores, fixed_sample, robust, scores_of, text_scores
+from arpo.evaluation._sampling import fixed_sample, stratified_sample
+from arpo.evaluation._scores import embedding_scores, robust, scores_of, text_scores
 from arpo.evaluation._suites import LATEST, SUITES
 from arpo.evaluation._textattack import RECIPES, recipe_scores
 from arpo.evaluation._typo_search import typo_scores
@@ -20,7 +28,10 @@ _CHUNK_ROWS = 1024
 
 @dataclass(frozen=True)
 class Scoring:
-    """How thoroughly to score. Each smaller sample lies within the larger ones.
+    """How thoroughly to score.
+
+    The rows that face an attack are drawn from those that are scored, in the labels' shares. Each
+    attack's figures hold those of the same rows "before_attack".
 
     Attributes:
         rows: The most rows that are scored at all. 0 is every row.
@@ -69,47 +80,83 @@ class Scoring:
     def __call__(
         self, predictor: Scorable, examples: Sequence[Example], progress: Progress, stage: str
     ) -> dict[str, Any]:
-        task, predictor = predictor.task, predictor.remembering()
+        task = predictor.task
         self.check(task)
+        predictor = predictor.remembering()
         rows = fixed_sample(examples, self.rows, self.seed) if self.rows else examples
-        few = fixed_sample(rows, self.sample, self.seed)
+        few = stratified_sample(task, rows, self.sample, self.seed)
         # The recipes come first, so that a missing extra is reported at once.
-        named = (name for name in self.attacks if name in RECIPES)
-        scores: dict[str, Any] = {
-            "textattack": {name: recipe_scores(predictor, few, name, progress) for name in named}
+        recipes = {
+            name: recipe_scores(predictor, few, name, progress)
+            for name in self.attacks
+            if name in RECIPES
         }
-        faced = rows if self.suite_rows is None else fixed_sample(rows, self.suite_rows, self.seed)
+        scores = self._text_scores(predictor, rows, progress, stage)
+        scores |= {"textattack": recipes, "embedding_pgd": None}
+        sampled = list(recipes.values())
+        if _TYPO_SEARCH in self.attacks:
+            scores[_TYPO_SEARCH] = typo_scores(predictor, few, progress)
+            sampled.append(scores[_TYPO_SEARCH])
+        inner = predictor.white_box
+        if few and self.radii and task.has_margins and inner:
+            scores["embedding_pgd"] = embedding_scores(inner, few, self.radii, progress)
+            sampled.append(scores["embedding_pgd"])
+        if sampled:
+            before = share(task.merits(predictor.margins(few)).tolist())
+            for result in sampled:
+                result["before_attack"] = before
+        return scores
+
+    def _text_scores(
+        self, predictor: Scorable, rows: Sequence[Example], progress: Progress, stage: str
+    ) -> dict[str, Any]:
+        """Clean and under the text suite: in all, for each label and for each domain."""
+        task = predictor.task
+        faced = rows
+        if self.suite_rows is not None:
+            faced = stratified_sample(task, rows, self.suite_rows, self.seed)
+        total = len(rows) + len(faced)
         said: list[Any] = []
         for start in range(0, len(rows), _CHUNK_ROWS):
-            progress(stage, start, len(rows) + len(faced))
+            progress(stage, start, total)
             said += predictor.predict(rows[start : start + _CHUNK_ROWS])
-        clean, worst = list(zip(rows, said, strict=True)), list[tuple[Example, Any]]()
-        scores = scores_of(task, clean) | scores
+        clean = list(zip(rows, said, strict=True))
+        scores = scores_of(task, clean) | reading_scores(task, rows)
+
+        answer_to = dict(clean)
+        before = [(row, answer_to[row]) for row in faced]
+        worst: Answers = []
         if faced:
             attacked, worst = text_scores(
-                predictor,
-                list(zip(faced, map(dict(clean).get, faced), strict=True)),
-                self.suite,
-                lambda done: progress(stage, len(rows) + done, len(rows) + len(faced)),
+                predictor, before, self.suite, lambda done: progress(stage, len(rows) + done, total)
             )
             scores |= attacked
         if len(faced) < len(rows):
             scores["suite_rows"] = len(faced)
         if task.labels:
-            scores["classes"] = class_scores(task, clean, worst)
-            scores |= diagnostics(task, clean, predictor.logits(rows))
-        if len(domains := sorted({row.domain for row in rows})) > 1:
-            scores["domains"] = {name: _of_domain(task, name, clean, worst) for name in domains}
-        if _TYPO_SEARCH in self.attacks:
-            scores[_TYPO_SEARCH] = typo_scores(predictor, few, progress)
-        inner, pgd = predictor.white_box, None
-        if few and self.radii and task.has_margins and inner:
-            pgd = embedding_scores(inner, few, self.radii, progress)
-        return scores | {"embedding_pgd": pgd}
+            logits = predictor.logits(rows)
+            ranking = ranking_scores(task, clean, logits)
+            classes = class_scores(task, clean, before, worst)
+            scores["classes"] = {label: classes[label] | ranking[label] for label in classes}
+            scores |= diagnostics(task, clean, logits)
+        domains = sorted({row.domain for row in rows})
+        if len(domains) > 1:
+            scores["domains"] = {
+                name: _of_domain(task, name, clean, before, worst) for name in domains
+            }
+        return scores
 
 
-def _of_domain(task: Task, name: str, clean: Answers, attacked: Answers) -> dict[str, Any]:
-    clean, attacked = ([own for own in rows if own[0].domain == name] for rows in (clean, attacked))
+def _of_domain(
+    task: Task, name: str, clean: Answers, before: Answers, attacked: Answers
+) -> dict[str, Any]:
+    def inside(answers: Answers) -> Answers:
+        return [(row, said) for row, said in answers if row.domain == name]
+
+    clean, before, attacked = map(inside, (clean, before, attacked))
     scores = scores_of(task, clean) | {"suite_rows": len(attacked)}
-    scores |= robust(task, attacked) if attacked else {}
-    return scores | ({"classes": class_scores(task, clean, attacked)} if task.labels else {})
+    if attacked:
+        scores |= robust(task, before, attacked)
+    if task.labels:
+        scores["classes"] = class_scores(task, clean, before, attacked)
+    return scores

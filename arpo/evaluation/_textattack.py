@@ -12,6 +12,7 @@ from torch import Tensor
 from arpo.evaluation._intervals import share
 from arpo.evaluation._predictor import Scorable
 from arpo.perturb import build_recipe, corpora, harmless, load_textattack, seeded_globally
+from arpo.tasks import Task
 from arpo.types import Example, Progress
 
 RECIPES = {
@@ -32,18 +33,33 @@ class Victim(Protocol):
 def textattack_victim(model: Victim) -> Any:
     """A model from `arpo.load` as a TextAttack `ModelWrapper`. Class i is `model.labels[i]`.
 
+    TextAttack takes the highest score for the answer. So where the model has thresholds, the
+    scores are its probabilities divided by them, and scaled to a sum of 1.
+
     Example:
         >>> victim = textattack_victim(arpo.load("runs/reviews"))
         >>> victim(["Broke after a week."]).shape
         (1, 2)
     """
+    predictor = getattr(model, "_predictor", None)
+    return _wrapped(model, predictor.task if predictor else None)
+
+
+def _wrapped(model: Victim, task: Task | None) -> Any:
+    thresholds = None
+    if task is not None and task.layout == "classification":
+        thresholds = getattr(task, "thresholds", None)
 
     class Wrapper(load_textattack().models.wrappers.ModelWrapper):  # type: ignore[misc]
         def __init__(self) -> None:
             self.model = model
 
         def __call__(self, texts: Sequence[Any], **_: Any) -> Any:
-            return model.predict_proba(texts).numpy()
+            scores = model.predict_proba(texts)
+            if thresholds is not None:
+                scores = scores / scores.new_tensor(thresholds)
+                scores = scores / scores.sum(-1, keepdim=True)
+            return scores.numpy()
 
     return Wrapper()
 
@@ -61,10 +77,10 @@ class _Classifier:
         keys: Sequence[object] = rows
         # An attack edits words beyond the cut too, and the model reads all of those texts alike.
         if inner := self.predictor.white_box:
-            keys = [own[0]["id"].tobytes() for own in inner.task.sequences(inner.respelt(rows))]
+            keys = [row[0]["id"].tobytes() for row in inner.task.sequences(inner.respelt(rows))]
         new = {key: row for key, row in zip(keys, rows, strict=True) if key not in self.known}
         self.known.update(zip(new, self.predictor.logits([*new.values()]), strict=True))
-        return torch.stack([self.known[key] for key in keys]).softmax(-1)
+        return self.predictor.task.probabilities(torch.stack([self.known[key] for key in keys]))
 
 
 def recipe_scores(
@@ -74,7 +90,7 @@ def recipe_scores(
     recipe, needed = RECIPES[name]
     textattack = load_textattack()
     with corpora(*needed):
-        attack = build_recipe(recipe, textattack_victim(model))
+        attack = build_recipe(recipe, _wrapped(model, predictor.task))
     results = textattack.attack_results
     survived, flipped, queries = [], list[dict[str, Any]](), 0
     for done, row in enumerate(examples):

@@ -4,24 +4,40 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+_STRONG_CORRELATION = 0.5
+
+
+def is_worse_than_guessing(score: float, guess: float, rows: int) -> bool:
+    """Whether it is lower by more than two standard errors."""
+    return score < guess - _noise(guess, rows)
+
 
 def guessing_warning(scores: Mapping[str, Any]) -> str | None:
     """For a score under that of guessing, or within two standard errors above it.
 
     Where nine rows in ten have one label, a model that is right on 85% of each has learnt. So
-    predictions that clearly follow the labels get no warning.
+    answers that clearly follow the labels get no warning, unless the score is clearly the worse
+    one and they follow them only loosely.
     """
     if "majority" not in scores:
         return None
-    rows, guess, accuracy = (
-        scores["rows"],
-        scores["majority"],
-        scores[scores.get("metric", "accuracy")],
-    )
-    near = accuracy < min(1, guess + 2 * math.sqrt(guess * (1 - guess) / rows))
-    if not near or scores.get("matthews", 0) >= min(0.5, 2 / math.sqrt(rows)):
+    rows = scores["rows"]
+    guess = scores["majority"]
+    score = scores[scores.get("metric", "accuracy")]
+    correlation = scores.get("matthews", 0)
+    if score >= min(1, guess + _noise(guess, rows)) or correlation >= _STRONG_CORRELATION:
+        return None
+    if is_worse_than_guessing(score, guess, rows):
+        how = "worse than"
+    elif correlation < 2 / math.sqrt(rows):
+        how = "no clear gain over"
+    else:
         return None
     return (
-        f"a score of {accuracy:.2f} on {rows} rows is no clear gain over chance or the "
-        f"majority class ({guess:.2f})."
+        f"a score of {score:.2f} on {rows} rows is {how} chance or the majority class "
+        f"({guess:.2f})."
     )
+
+
+def _noise(guess: float, rows: int) -> float:
+    return 2 * math.sqrt(guess * (1 - guess) / rows)

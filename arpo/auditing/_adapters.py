@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,12 +13,21 @@ from torch import Tensor
 
 from arpo.auditing._hugging_face import HuggingFace, load_classifier
 from arpo.auditing._queries import Classifier
-from arpo.errors import InputError
+from arpo.errors import ArpoWarning, InputError
 from arpo.inference import TrainedModel
 from arpo.types import Example
 
 _BATCH_ROWS = 256
 _PICKLES = (".pkl", ".pickle", ".joblib", ".pt", ".bin")
+
+
+def whole_model(model: Any) -> Any:
+    """A run or a `TextClassifier` in place of its bound `predict_proba`, for its thresholds."""
+    if getattr(model, "__name__", None) == "predict_proba" and hasattr(model, "__self__"):
+        owner = model.__self__
+        if isinstance(owner, TrainedModel) or hasattr(owner, "model_"):
+            return owner
+    return model
 
 
 def as_classifier(
@@ -32,10 +42,10 @@ def as_classifier(
             )
         return load_classifier(os.fspath(model), device)
     if isinstance(model, TrainedModel):
-        task = model._predictor.task
-        run = _Function(model.predict_proba, model.labels, multi_label=task.layout == "multi_label")
-        run.thresholds = getattr(task, "thresholds", None)
-        return run
+        several = model._predictor.task.layout == "multi_label"
+        classifier = _Function(model.predict_proba, model.labels, multi_label=several)
+        classifier.stand_for(model, model.labels)
+        return classifier
     if hasattr(model, "tokenizer") and hasattr(model, "model"):  # a pipeline of transformers
         model, tokenizer = model.model, tokenizer or model.tokenizer
     if isinstance(model, torch.nn.Module) and hasattr(model, "config"):
@@ -45,22 +55,28 @@ def as_classifier(
     if hasattr(model, "predict") or hasattr(model, "predict_proba"):
         return _estimator(model)
     if callable(model):
-        return _Function(model)
+        owner = getattr(model, "__self__", None)  # of a bound method
+        return _Function(model, list(map(str, getattr(owner, "classes_", ()))))
     raise InputError(
         f"A {type(model).__name__} is no classifier that arpo knows. Pass a function from a list "
         "of texts to their probabilities."
     )
 
 
+def _classes(model: Any) -> list[str]:
+    """The names of its columns, if it has them."""
+    if hasattr(model, "classes_"):
+        return list(map(str, model.classes_))
+    return list(map(str, getattr(model, "labels", None) or ()))
+
+
 def _estimator(model: Any) -> Classifier:
-    labels = [str(own) for own in getattr(model, "classes_", getattr(model, "labels", None) or ())]
+    labels = _classes(model)
     if hasattr(model, "predict_proba"):
         several = getattr(model, "multilabel_", False)
         estimator = _Function(model.predict_proba, labels, multi_label=several)
-        if several and isinstance(getattr(model, "model_", None), TrainedModel):  # a TextClassifier
-            task = model.model_._predictor.task
-            own = dict(zip(task.labels, task.thresholds, strict=True))
-            estimator.thresholds = [own.get(name, 0.5) for name in model._names]
+        if isinstance(getattr(model, "model_", None), TrainedModel):  # a TextClassifier
+            estimator.stand_for(model.model_, model._names)
         return estimator
     if not labels:
         raise InputError(f"The {type(model).__name__} has no classes_. Is it fitted?")
@@ -84,12 +100,25 @@ class _Function(Classifier):
         *,
         multi_label: bool = False,
     ) -> None:
-        self._function, self.labels, self.multi_label = function, labels or None, multi_label
+        self._function = function
+        self.labels = labels or None
+        self.multi_label = multi_label
+
+    def stand_for(self, run: TrainedModel, columns: Sequence[str]) -> None:
+        """Decides as that run does. `columns` are its names for the function's outputs."""
+        self.run = run
+        task = run._predictor.task
+        if thresholds := getattr(task, "thresholds", None):
+            by_label = dict(zip(task.labels, thresholds, strict=True))
+            self.thresholds = [by_label.get(name, 0.5) for name in columns]
 
     def logits(self, rows: Sequence[Example]) -> Tensor:
         texts = [row.text if row.pair is None else (row.text, row.pair) for row in rows]
         batches = (texts[at : at + _BATCH_ROWS] for at in range(0, len(texts), _BATCH_ROWS))
-        chances = torch.cat([self._as_table(self._function(batch)) for batch in batches])
+        # A model of ours would give notice of the cut rows in each batch of attacked texts.
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".* rows are (cut|unreadable)", ArpoWarning)
+            chances = torch.cat([self._as_table(self._function(batch)) for batch in batches])
         sums_to_one = self.multi_label or (chances.sum(1) - 1).abs().max() < 0.02
         if not (sums_to_one and chances.min() >= 0 and chances.max() <= 1.001):
             raise InputError(

@@ -8,15 +8,23 @@ from typing import Any
 
 import torch
 
-from arpo.auditing._adapters import as_classifier
+from arpo.auditing._adapters import as_classifier, whole_model
 from arpo.auditing._labels import in_order, matched_labels
 from arpo.auditing._queries import Queried, task_for
 from arpo.data import ReadOptions, RowReader, as_sources, read_file
 from arpo.errors import require
-from arpo.evaluation import Scorable, Scoring, cross_fitted_calibration, fixed_sample, probe_model
+from arpo.evaluation import (
+    Scorable,
+    Scoring,
+    cross_fitted_calibration,
+    fixed_sample,
+    probe_model,
+    reading_scores,
+)
 from arpo.inference import TrainedModel, load
-from arpo.report import write_audit
+from arpo.report import check_audit_page, write_audit
 from arpo.runs import MANIFEST, RunFolder
+from arpo.tasks import Tokeniser
 from arpo.types import Example, Progress, no_progress
 
 
@@ -32,6 +40,7 @@ def audit(
     rows: int = 0,
     suite: str = Scoring.suite,
     report: str | os.PathLike[str] | None = None,
+    overwrite: bool = False,
     device: str | torch.device | None = None,
     progress: Progress = no_progress,
 ) -> dict[str, Any]:
@@ -53,7 +62,9 @@ def audit(
         sample: How many rows face those, the search for typos, and embedding PGD. 0 is none.
         rows: Scores a fixed sample of this many rows. 0 scores all.
         suite: "text-v2" or "text-v1".
-        report: Where to write the HTML report.
+        report: Where to write the HTML report. It may replace an earlier audit's page, but never
+            the data or a file of the model.
+        overwrite: Lets the report replace any other file.
         device: For a model that is given by its name or folder.
         progress: Called with the name of a stage, how much of it is done, and its total.
 
@@ -64,29 +75,66 @@ def audit(
         >>> scores["accuracy"] > scores["robust_accuracy"]
         True
     """
-    scoring = Scoring(rows, sample, [*["typo_search"] * bool(sample), *attacks], suite=suite)
+    if sample:
+        attacks = ["typo_search", *attacks]
+    scoring = Scoring(rows, sample, attacks, suite=suite)
+    is_named = isinstance(model, str | os.PathLike)
+    name = os.fspath(model) if is_named else getattr(model, "__name__", type(model).__name__)
     page = Path(report).expanduser() if report else None
-    require(not (page and page.is_dir()), f"{page} is a folder. Name a file, such as audit.html.")
-    name = os.fspath(model) if isinstance(model, str | os.PathLike) else type(model).__name__
-    if isinstance(model, str | os.PathLike) and RunFolder(model).has(MANIFEST):
+    inputs = [
+        source for source in as_sources(data, "rows") if isinstance(source, str | os.PathLike)
+    ]
+    if is_named:
+        inputs.append(name)
+    if page:
+        check_audit_page(page, inputs, overwrite=overwrite)
+
+    if is_named and RunFolder(model).has(MANIFEST):
         model = load(model, device=device)
+    model = whole_model(model)
     with contextlib.ExitStack() as stack:
         predictor, examples = _opened(
             model, data, list(overrides), labels, tokenizer, device, stack
         )
-        if inner := predictor.white_box:
-            inner.task.notify_of_cuts(examples)
+        run = predictor.classifier.run if isinstance(predictor, Queried) else model
+        if page:  # only now is it known what else the model reads, such as a run's backbone
+            check_audit_page(page, _model_folders(predictor, run), overwrite=overwrite)
+        reader = run._predictor.task if run else predictor.task
+        scored = fixed_sample(examples, rows) if rows else examples
+        as_read = run._reader.templated(scored) if run else scored
+        if isinstance(reader.tokeniser, Tokeniser):
+            reader.notify_of_cuts(as_read)
+
         scores = scoring(predictor, examples, progress, "Text attacks")
+        scores |= reading_scores(reader, as_read)
+        inner = predictor.white_box
         scores["probes"] = probe_model(inner, examples) if inner and "domains" in scores else None
-        scored = fixed_sample(examples, rows or len(examples))
         if isinstance(predictor, Queried) and not predictor.has_probabilities:
             scores["calibration"] = None
         elif len(scored) > 1:
-            logits, targets = predictor.logits(scored), predictor.task.targets(scored)
-            scores["calibration"] |= cross_fitted_calibration(logits, targets)
+            scores["calibration"] |= _with_temperature(predictor, scored)
     if page:
-        write_audit(page, getattr(model, "__name__", name), scores)
+        write_audit(page, name, scores)
     return scores
+
+
+def _model_folders(predictor: Scorable, run: TrainedModel | None) -> list[str]:
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    names = [HF_HUB_CACHE]
+    if isinstance(predictor, Queried):
+        names += predictor.classifier.sources
+    if run:
+        names.append(run.model.backbone.name)
+    return [name for name in names if name]
+
+
+def _with_temperature(predictor: Scorable, examples: Sequence[Example]) -> dict[str, float]:
+    rows = fixed_sample(
+        examples, len(examples)
+    )  # so that the halves do not follow the file's order
+    task = predictor.task
+    return cross_fitted_calibration(task, predictor.logits(rows), task.targets(rows))
 
 
 def _opened(

@@ -37,7 +37,9 @@ class HuggingFace(Classifier):
                 tokenizer = transformers.AutoTokenizer.from_pretrained(config.name_or_path)
         if not tokenizer.is_fast:
             raise ConfigError("The model needs a fast tokenizer. Or pass a function of texts.")
-        self._network, self.device = network, network.device
+        self._network = network
+        self.device = network.device
+        self.sources = [config.name_or_path, tokenizer.name_or_path]
         self.labels = [config.id2label[index] for index in sorted(config.id2label)]
         self.multi_label = config.problem_type == "multi_label_classification"
         prompt = getattr(getattr(network, "active_peft_config", None), "num_virtual_tokens", 0)

@@ -1,5 +1,6 @@
 """Matches a model's outputs to the data's labels, or says how to."""
 
+import math
 import re
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,18 +10,22 @@ from arpo.data import label_key
 from arpo.errors import DataError, notify, unknown
 
 _UNNAMED = re.compile(r"LABEL_(\d+)")
-_NUMBER = re.compile(r"-?\d+(\.\d+)?")
 _SHORT_FORMS = {"pos": "positive", "neg": "negative", "neu": "neutral"}
 
 
 def in_order(labels: Iterable[str]) -> list[str]:
-    """Each once, as a reader sorts those of one file: numbers by value, and then words."""
+    """Each once, as scikit-learn sorts its classes: by value if all are numbers, and else as text.
 
-    def rank(label: str) -> tuple[float, str]:
-        key = label_key(label)
-        return float(key) if _NUMBER.fullmatch(key) else float("inf"), key
-
-    return sorted(dict.fromkeys(labels), key=rank)
+    Capitals come first in a text, so "Spam" is before "ham".
+    """
+    labels = sorted(set(labels))
+    try:
+        values = {label: float(label_key(label)) for label in labels}
+    except ValueError:
+        return labels
+    if not all(map(math.isfinite, values.values())):  # "inf" is a word
+        return labels
+    return sorted(labels, key=values.__getitem__)
 
 
 def matched_labels(

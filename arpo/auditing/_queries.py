@@ -10,6 +10,7 @@ from torch import Tensor
 
 from arpo.errors import InputError
 from arpo.evaluation import Predictor
+from arpo.inference import TrainedModel
 from arpo.tasks import Classification, MultiLabel, Task
 from arpo.types import Batch, Example
 
@@ -21,8 +22,10 @@ class Classifier:
 
     labels: Sequence[str] | None = None
     multi_label = False
-    thresholds: Sequence[float] | None = None  # of several labels. None is 0.5 for each
+    thresholds: Sequence[float] | None = None  # one for each output, where the model has them
     has_probabilities = True
+    run: TrainedModel | None = None  # the model behind it, if that is one of ours
+    sources: Sequence[str] = ()  # the names or folders that it was loaded from
     tokeniser: Any = SimpleNamespace(family="encoder")  # a real one, if its embeddings are in view
 
     def logits(self, rows: Sequence[Example]) -> Tensor:
@@ -39,10 +42,13 @@ class Classifier:
 
 def task_for(names: Sequence[str], classifier: Classifier) -> Task:
     labels = list(dict.fromkeys(names))
-    if not classifier.multi_label:
-        return Classification(classifier.tokeniser, labels=labels)
     thresholds = classifier.thresholds if len(labels) == len(names) else None
-    return MultiLabel(classifier.tokeniser, labels=labels, thresholds=thresholds)
+    if classifier.multi_label:
+        return MultiLabel(classifier.tokeniser, labels=labels, thresholds=thresholds)
+    task = Classification(classifier.tokeniser, labels=labels)
+    if thresholds:
+        task.thresholds = list(thresholds)
+    return task
 
 
 @dataclass

@@ -1,10 +1,13 @@
 """Arguments that several commands take."""
 
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
+
+from arpo.errors import InputError
 
 if TYPE_CHECKING:
     from arpo.composer import Schema
@@ -49,6 +52,19 @@ Sample = Annotated[
 ]
 Rows = Annotated[int, Option(min=0, help="Score only a fixed sample of the rows. 0 is all.")]
 Device = Annotated[str | None, Option(metavar="NAME", help="Such as cpu or cuda:1.")]
+Overwrite = Annotated[
+    bool,
+    Option(
+        "--overwrite", help="Replace a file that arpo did not write. An input is never replaced."
+    ),
+]
+Shares = Annotated[
+    list[str] | None,
+    Option(
+        metavar="LABEL=SHARE",
+        help="A label's share of these rows, from 0 to 1, as in fraud=0.02. May repeat.",
+    ),
+]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
@@ -70,3 +86,22 @@ def settings_of(
         schema.parse_overrides(overrides or []),
     )
     return {name: value for layer in layers for name, value in schema.flatten(layer).items()}
+
+
+def parsed_shares(items: list[str] | None) -> dict[str, float]:
+    """From the values of --share. A label may itself hold an equals sign."""
+    shares = {}
+    for item in items or ():
+        label, _, number = item.rpartition("=")
+        try:
+            share = float(number)
+        except ValueError:
+            share = math.nan
+        if not (label and 0 <= share <= 1):
+            raise InputError(
+                f"--share takes a label and a number from 0 to 1, as in fraud=0.02. Got {item!r}."
+            )
+        if label in shares:
+            raise InputError(f"--share names the label {label!r} twice.")
+        shares[label] = share
+    return shares

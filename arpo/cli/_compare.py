@@ -10,8 +10,18 @@ from typer import Option
 
 import arpo
 from arpo.cli import _console
-from arpo.cli._arguments import AsJson, ConfigFile, Keys, Model, Out, Sources, Targets, settings_of
-from arpo.cli._tables import print_line, print_table
+from arpo.cli._arguments import (
+    AsJson,
+    ConfigFile,
+    Keys,
+    Model,
+    Out,
+    Overwrite,
+    Sources,
+    Targets,
+    settings_of,
+)
+from arpo.cli._printing import print_line, print_table
 from arpo.cli._training import RESUME
 from arpo.errors import require
 
@@ -52,14 +62,19 @@ def compare(
     ] = None,
     config: ConfigFile = None,
     out: Out = None,
+    overwrite: Overwrite = False,
     as_json: AsJson = False,
 ) -> None:
     """Compare methods over seeds. With no target, each source domain is held out in turn."""
     with _console.session(on_interrupt=RESUME, doing="Checking the runs") as progress:
         from arpo.composer import FIT
+        from arpo.report import check_comparison
+        from arpo.runs import RunFolder
 
         flags = {"data.source": source, "data.target": target, "model.name": model, "out": out}
         settings = settings_of(FIT, flags, config, overrides)
+        if config and settings.get("out"):  # `arpo.compare` never sees this file
+            check_comparison(RunFolder(str(settings["out"])), [config], overwrite=overwrite)
         results = arpo.compare(
             settings,
             method or ["prompt", "arpo"],
@@ -85,15 +100,19 @@ def _parsed(sweeps: list[str]) -> dict[str, list[str]]:
 
 
 def _print(results: Mapping[str, Any], out: Path) -> None:
-    from arpo.report import COMPARISON_PAGE
+    from arpo.report import COMPARISON_PAGE, figure_names, sample_notes
 
-    table, baseline = results["table"], results["baseline"]
-    for name in dict.fromkeys(name for own in table.values() for name in own["figures"]):
-        figures = {m: own["figures"][name] for m, own in table.items() if name in own["figures"]}
+    table = results["table"]
+    baseline = results["baseline"]
+    for name in figure_names(results):
         print_table(
             name[0].upper() + name[1:],
             ("Method", "Mean", "Difference", "95% interval"),
-            ((method, *_cells(own, method != baseline)) for method, own in figures.items()),
+            (
+                (method, *_cells(row["figures"][name], method != baseline))
+                for method, row in table.items()
+                if name in row["figures"]
+            ),
         )
     costs = ((method, f"{own['cost']:.2f}x") for method, own in table.items())
     print_table("Cost", ("Method", "Tokens trained on"), costs)
@@ -104,6 +123,8 @@ def _print(results: Mapping[str, Any], out: Path) -> None:
             ((m, *(f"{own['mean']:.3f}" for own in row.values())) for m, row in rows.items()),
         )
     print_line(f"Differences are from {baseline}, over runs paired by held-out domain and seed.")
+    for note in sample_notes(results):
+        print_line(note)
     for method in table if results["sweeps"] else ():
         print_line("")
         _print_sweeps(results, method)

@@ -11,7 +11,7 @@ from typer import Argument, Option
 import arpo
 from arpo.cli import _console
 from arpo.cli._arguments import ConfigFile, Out, settings_of
-from arpo.cli._tables import print_line, print_table
+from arpo.cli._printing import print_line, print_table
 from arpo.cli._training import RESUME
 
 EXAMPLE = "distill --source photos/train --teacher runs/teacher --out runs/student model.tower=conv"

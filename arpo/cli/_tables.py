@@ -1,43 +1,22 @@
 """Results for people to read, on stdout."""
 
 import shlex
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from rich import box
 from rich.console import Console
 from rich.table import Table
 
 from arpo.cli._console import literal
+from arpo.cli._label_tables import print_calibration, print_classes, print_rare_labels
+from arpo.cli._printing import print_line, print_table
 
 _FEATURES = {
     "invariant": "DI (domain-invariant)",
     "specific": "DS (domain-specific)",
     "head": "Backbone",
 }
-_MOST_LABELS = 12
-
-
-def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    table = Table(
-        title=literal(title, "bold"),
-        title_justify="left",
-        box=box.SIMPLE_HEAD,
-        show_edge=False,
-        pad_edge=False,
-        collapse_padding=True,
-        min_width=len(title),
-    )
-    for index, column in enumerate(columns):
-        table.add_column(literal(column), justify="right" if index else "left", overflow="fold")
-    for row in rows:
-        table.add_row(*map(literal, row))
-    Console().print(table, "")
-
-
-def print_line(text: str) -> None:
-    Console(soft_wrap=True).print(literal(text))
 
 
 def _figure(scores: Mapping[str, Any], name: str = "accuracy", prefix: str = "") -> str:
@@ -51,32 +30,53 @@ def _bare(scores: Mapping[str, Any] | None) -> str:
     return f"{scores[scores['metric']]:.3f}" if scores else "-"
 
 
-def print_run(metrics: Mapping[str, Any], path: Path) -> None:
-    from arpo.report import run_verdict, score_notes, stage_lines
+def _before(result: Mapping[str, Any], name: str = "accuracy") -> str:
+    return f"{result['before_attack'][name]:.3f}" if "before_attack" in result else "-"
+
+
+def _print_domains(metrics: Mapping[str, Any]) -> None:
+    from arpo.report import score_notes
 
     baseline = metrics.get("baseline") or {}
     every = [*metrics["source"].values(), *metrics["target"].values()]
     names = ", ".join(dict.fromkeys(scores["metric"] for scores in every))
+    is_sampled = any("before_attack" in scores and "suite_rows" in scores for scores in every)
+
+    def cells(role: str, name: str, scores: Mapping[str, Any]) -> Iterator[object]:
+        yield from (name, role, scores["rows"], _bare(baseline.get(role, {}).get(name)))
+        yield _figure(scores, scores["metric"])
+        if is_sampled:
+            yield _before(scores, scores["metric"])
+        yield _figure(scores, scores["metric"], "robust_")
+        yield scores.get("suite_rows", scores["rows"]) or "-"
+
+    columns = ["Domain", "Role", "Rows", "Baseline", "Clean", "Before", "Attacked", "Rows"]
+    if not is_sampled:
+        columns.remove("Before")
     print_table(
         f"Scores ({names}), with 95% intervals. Sources are scored on held-out rows.",
-        ("Domain", "Role", "Rows", "Baseline", "Clean", "Attacked", "Rows"),
+        columns,
         (
-            (
-                name,
-                role,
-                s["rows"],
-                _bare(baseline.get(role, {}).get(name)),
-                _figure(s, s["metric"]),
-                _figure(s, s["metric"], "robust_"),
-                s.get("suite_rows", s["rows"]) or "-",
-            )
+            list(cells(role, name, scores))
             for role in ("source", "target")
-            for name, s in metrics[role].items()
+            for name, scores in metrics[role].items()
         ),
     )
     for line in score_notes(metrics):
         print_line(line)
+    if is_sampled:
+        print_line("Before is the clean score of the rows that were attacked.")
     print_line("")
+
+
+def print_run(metrics: Mapping[str, Any], path: Path) -> None:
+    from arpo.report import run_verdict, stage_lines
+
+    _print_domains(metrics)
+    role = "target" if metrics["target"] else "source"
+    if len(metrics[role]) == 1:  # for several domains, the verdict names the weakest
+        print_rare_labels(*metrics[role].values(), title=f"Rare labels of the {role}")
+    print_calibration(list(metrics[role].values()), f"Calibration on the {role}")
     _print_probes(metrics["probes"])
     for line in stage_lines(metrics):
         print_line(line)
@@ -122,26 +122,33 @@ def _print_probes(probes: Mapping[str, Any] | None) -> None:
     )
 
 
+def _attack_rows(scores: Mapping[str, Any]) -> Iterator[tuple[object, ...]]:
+    """Each attack's rows, and their figure before it and under it."""
+    metric = scores["metric"]
+    total = scores["rows"]
+    before = _before(scores, metric)
+    yield "none", total, _figure(scores, metric), ""
+    yield f"all of {scores['suite']}", total, before, _figure(scores, metric, "robust_")
+    for name, result in scores["attacks"].items():
+        yield f"  {name}", total, before, _figure(result, metric)
+    exact = "" if metric == "accuracy" else " (rows wholly right)"
+    pgd = scores["embedding_pgd"] or {}
+    for radius, result in pgd.get("radii", {}).items():
+        yield f"embedding PGD, radius {radius}{exact}", pgd["rows"], _before(pgd), _figure(result)
+    searches = {f"TextAttack {name}": result for name, result in scores["textattack"].items()}
+    if "typo_search" in scores:
+        searches[f"search for {scores['typo_search']['edits']} typos"] = scores["typo_search"]
+    for name, result in searches.items():
+        yield name + exact, result["rows"], _before(result), _figure(result)
+
+
 def print_scores(scores: Mapping[str, Any]) -> None:
-    total, metric, pgd = scores["rows"], scores["metric"], scores["embedding_pgd"]
-    rows: list[tuple[object, ...]] = [
-        ("none", total, _figure(scores, metric)),
-        (f"all of {scores['suite']} (robust {metric})", total, _figure(scores, metric, "robust_")),
-        *((f"  {name}", total, _figure(own, metric)) for name, own in scores["attacks"].items()),
-        *(
-            (f"embedding PGD, radius {radius}", pgd["rows"], _figure(own))
-            for radius, own in (pgd["radii"] if pgd else {}).items()
-        ),
-        *(
-            (f"TextAttack {name}", own["rows"], _figure(own))
-            for name, own in scores["textattack"].items()
-        ),
-        *(
-            (f"search for {own['edits']} typos", own["rows"], _figure(own))
-            for own in filter(None, [scores.get("typo_search")])
-        ),
-    ]
-    print_table("Scores, with 95% intervals", ("Attack", "Rows", metric.capitalize()), rows)
+    metric = scores["metric"]
+    print_table(
+        f"Scores ({metric}), with 95% intervals",
+        ("Attack", "Rows", "Clean", "Attacked"),
+        _attack_rows(scores),
+    )
     others = [
         name for name in scores if f"robust_{name}" in scores and name not in (metric, "interval")
     ]
@@ -149,30 +156,15 @@ def print_scores(scores: Mapping[str, Any]) -> None:
         print_line(f"{name}: {scores[name]:.3f} clean, {scores[f'robust_{name}']:.3f} attacked")
     if others:
         print_line("")
-    if domains := scores.get("domains"):
+    if "domains" in scores:
         rows = [
-            (k, own["rows"], _figure(own, metric), _figure(own, metric, "robust_"))
-            for k, own in domains.items()
+            (name, domain["rows"], _figure(domain, metric), _figure(domain, metric, "robust_"))
+            for name, domain in scores["domains"].items()
         ]
         print_table("By domain", ("Domain", "Rows", "Clean", "Attacked"), rows)
-    if classes := scores.get("classes"):
-        # A label that was only ever an answer has no recall, and comes last.
-        weakest = sorted(
-            classes.items(), key=lambda item: (item[1]["recall"] is None, item[1]["recall"])
-        )[:_MOST_LABELS]
-        print_table(
-            "By label, the weakest first"
-            + f" ({len(weakest)} of {len(classes)})" * (len(weakest) < len(classes)),
-            ("Label", "Rows", "Precision", "Recall", "Recall, attacked"),
-            (
-                (
-                    label,
-                    own["rows"],
-                    *(_rate(own, key) for key in ("precision", "recall", "robust_recall")),
-                )
-                for label, own in weakest
-            ),
-        )
+    print_classes(scores.get("classes", {}))
+    print_rare_labels(scores)
+    print_calibration([scores])
     _print_probes(scores["probes"])
     for name, result in scores["textattack"].items():
         for flip in result["flipped"]:
@@ -181,12 +173,12 @@ def print_scores(scores: Mapping[str, Any]) -> None:
             print_line(f"  + {flip['attacked']}")
 
 
-def _rate(scores: Mapping[str, Any], name: str) -> str:
-    return (
-        "-"
-        if scores[name] is None
-        else "{:.3f} ({:.2f}-{:.2f})".format(scores[name], *scores[f"{name}_interval"])
-    )
+def print_evaluation(scores: Mapping[str, Any]) -> None:
+    from arpo.report import audit_verdict
+
+    print_scores(scores)
+    for line in audit_verdict(scores, "this file"):
+        print_line(line)
 
 
 def print_audit(scores: Mapping[str, Any], report: Path | None) -> None:

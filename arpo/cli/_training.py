@@ -11,6 +11,7 @@ from arpo.cli._arguments import (
     Keys,
     Model,
     Out,
+    Overwrite,
     RunCode,
     RunPath,
     Sources,
@@ -57,10 +58,14 @@ def select(
         ),
     ] = None,
     run_code: RunCode = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Switch a run to another trial's model, and score it. Nothing is trained."""
     with _console.session() as progress:
         from arpo.composer import Job
+        from arpo.report import check_report
+        from arpo.runs import RunFolder
 
+        check_report(RunFolder(run), overwrite=overwrite)
         chosen = Job._of_run(run, overrides or [], run_code=run_code).select(trial, progress)
     _tables.print_run(chosen.metrics, chosen.path)

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
@@ -18,14 +18,21 @@ from arpo.cli._arguments import (
     Attacks,
     DataPath,
     Device,
+    Overwrite,
     Reading,
     Rows,
     RunCode,
     RunPath,
     Sample,
+    Shares,
     TaskName,
+    parsed_shares,
 )
+from arpo.cli._printing import print_line
 from arpo.errors import ArpoError, InputError, require, unknown
+
+if TYPE_CHECKING:
+    from arpo.inference import TrainedModel
 
 _EXPORT_FACTS = ("format", "int8", "gap_from_the_run", "base_model", "task", "labels", "max_length")
 _REGISTRIES = {
@@ -55,6 +62,7 @@ def evaluate(
         str | None, Option(metavar="NAME", help="text-v2 or text-v1. Default: the run's own.")
     ] = None,
     device: Device = None,
+    share: Shares = None,
 ) -> None:
     """Score a run on a labelled file, clean and under attack.
 
@@ -62,7 +70,7 @@ def evaluate(
     needed data.target_template=TEXT.
     """
     with _console.session(doing="Loading") as progress:
-        model = arpo.load(run, task=task, run_code=run_code, device=device)
+        model = _loaded(run, share, task=task, run_code=run_code, device=device)
         scores = model.evaluate(
             file,
             overrides or [],
@@ -73,7 +81,7 @@ def evaluate(
             progress=progress,
         )
     with _console.session():
-        _print_json([scores]) if as_json else _tables.print_scores(scores)
+        _print_json([scores]) if as_json else _tables.print_evaluation(scores)
 
 
 def audit(
@@ -97,6 +105,7 @@ def audit(
     report: Annotated[
         Path | None, Option(metavar="FILE", help="Also write an HTML report.")
     ] = None,
+    overwrite: Overwrite = False,
     fail_under: Annotated[
         list[str] | None,
         Option(
@@ -122,6 +131,7 @@ def audit(
             labels=labels,
             attacks=attack or [],
             report=report,
+            overwrite=overwrite,
             progress=progress,
             **options,
         )
@@ -150,25 +160,34 @@ def predict(
             help="Write the file's columns and the answers: csv, tsv, xlsx, parquet or jsonl.",
         ),
     ] = None,
+    overwrite: Overwrite = False,
+    show_text: Annotated[
+        bool, Option("--show-text", help="Add the text that the model read, after respelling.")
+    ] = False,
+    share: Shares = None,
     device: Device = None,
 ) -> None:
     """Print one JSON line for each row of a file, in order, or write a table."""
     with _console.session() as progress:
-        model = arpo.load(run, task=task, device=device)
+        model = _loaded(run, share, task=task, device=device)
         if out is None:
-            _print_json(model._records(file, overrides or []))
+            _print_json(model._records(file, overrides or [], show_text=show_text))
             return
-        rows = model.predict_file(file, out, overrides or [], progress=progress)
-    _tables.print_line(f"Wrote {rows:,} rows to {out}")
+        rows = model.predict_file(
+            file, out, overrides or [], overwrite=overwrite, show_text=show_text, progress=progress
+        )
+    print_line(f"Wrote {rows:,} rows to {out}")
 
 
-def report(run: RunPath) -> None:
+def report(run: RunPath, overwrite: Overwrite = False) -> None:
     """Write a run's HTML report again, and print its path."""
     with _console.session():
-        from arpo.report import write_report
+        from arpo.report import check_report, write_report
         from arpo.runs import RunFolder
 
-        print(write_report(RunFolder(run)))
+        folder = RunFolder(run)
+        check_report(folder, overwrite=overwrite)
+        print(write_report(folder))
 
 
 def export(
@@ -214,6 +233,14 @@ def list_(as_json: AsJson = False) -> None:
         names = {"methods": list(FIT.presets), **{k: own.names() for k, own in registries.items()}}
         names["config_keys"] = list(FIT.keys)
     print(json.dumps(names)) if as_json else _tables.print_fields(names)
+
+
+def _loaded(run: Path, share: list[str] | None, **options: Any) -> "TrainedModel":
+    shares = parsed_shares(share)
+    model = arpo.load(run, **options)
+    if shares:
+        model = model.with_shares(shares)
+    return model
 
 
 def _floor(item: str) -> tuple[str, float]:

@@ -1,13 +1,20 @@
 """One self-contained HTML page for a run, an audit or a comparison. Nothing here is public."""
 
+from arpo.report._differences import figure_names as figure_names
+from arpo.report._differences import sample_notes as sample_notes
 from arpo.report._distill import described_attack as described_attack
 from arpo.report._distill import score_rows as score_rows
+from arpo.report._labels import calibration_by_label as calibration_by_label
+from arpo.report._labels import rare_labels as rare_labels
+from arpo.report._outputs import COMPARISON as COMPARISON
+from arpo.report._outputs import COMPARISON_PAGE as COMPARISON_PAGE
+from arpo.report._outputs import check_audit_page as check_audit_page
+from arpo.report._outputs import check_comparison as check_comparison
+from arpo.report._outputs import check_report as check_report
 from arpo.report._stages import score_notes as score_notes
 from arpo.report._stages import stage_lines as stage_lines
 from arpo.report._verdict import audit_verdict as audit_verdict
 from arpo.report._verdict import run_verdict as run_verdict
-from arpo.report._write import COMPARISON as COMPARISON
-from arpo.report._write import COMPARISON_PAGE as COMPARISON_PAGE
 from arpo.report._write import write_audit as write_audit
 from arpo.report._write import write_comparison as write_comparison
 from arpo.report._write import write_report as write_report

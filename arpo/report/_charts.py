@@ -13,6 +13,7 @@ from arpo.report._html import tag
 # Okabe and Ito's colours, which colour-blind readers can tell apart, and then three more.
 _COLOURS = "#0072b2 #e69f00 #009e73 #cc79a7 #56b4e9 #d55e00 #8c8c8c #7b52ab #b5a300 #8c564b".split()  # noqa: SIM905
 _MARKERS, _MOST_TICKS, _LONGEST_LABEL = "os^Dv", 6, 32
+_UNIT_RANGE = (-0.04, 1.04)
 _INK = "#7b8694"  # reads on a light page and on a dark one
 _STYLE: Any = {
     **dict.fromkeys(("text.color", "axes.labelcolor", "axes.edgecolor", "xtick.color"), _INK),
@@ -115,6 +116,39 @@ def dots(title: str, rows: Sequence[Row], x: str, *, origin: float | None = None
 
     left = 0.05 + 0.0145 * max(len(_label(row.name)) for row in rows)
     return _figure(tag("b", title), draw, x, "", height=0.7 + 0.26 * len(rows), left=left)
+
+
+def reliability(label: str, points: Sequence[Point]) -> Markup:
+    """How often rows have a label, against the probability that they were given."""
+
+    def draw(axes: Any) -> None:
+        axes.plot([0, 1], [0, 1], "--", color=_INK, linewidth=1)
+        axes.scatter([point.x for point in points], [point.y for point in points], 36, _COLOURS[0])
+        for point in points:
+            axes.annotate(point.note, point[:2], (0, 6), textcoords="offset points", ha="center")
+        axes.set(xlim=_UNIT_RANGE, ylim=_UNIT_RANGE)
+
+    return _figure(tag("b", label), draw, "probability", "share of rows with the label")
+
+
+def precision_recall(
+    label: str,
+    recall: Sequence[float],
+    precision: Sequence[float],
+    chance: float,
+    answers: Point | None,
+) -> Markup:
+    """The curve as steps, whose area is the average precision, and the point of the answers."""
+
+    def draw(axes: Any) -> None:
+        axes.axhline(chance, linestyle="--", color=_INK, linewidth=1)
+        axes.step([0, *recall], [precision[0], *precision], where="pre", color=_COLOURS[0])
+        if answers:
+            axes.scatter(answers.x, answers.y, 60, _COLOURS[1], zorder=3)
+        axes.set(xlim=_UNIT_RANGE, ylim=_UNIT_RANGE)
+
+    series = {"any threshold": recall, "the model's answers": answers}
+    return _figure([tag("b", label), _keys(_colours(series), series)], draw, "recall", "precision")
 
 
 def heat_map(title: str, shares: Sequence[Sequence[float]], x: str, y: str) -> Markup:

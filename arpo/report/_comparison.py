@@ -17,6 +17,7 @@ from arpo.report._differences import (
     figure_names,
     is_clear,
     leading_figures,
+    sample_notes,
     times,
     title,
 )
@@ -99,7 +100,8 @@ def _methods(results: Results) -> Markup:
 
     charts = list(map(means, names))
     if len(rows) > 1:
-        charts += [against(*names, "Robustness against accuracy")] if names[1:] else []  # type: ignore[call-arg]
+        if len(names) > 1:  # the last two are of the same rows
+            charts.append(against(names[-2], names[-1], "Robustness against accuracy"))
         charts.append(against("cost", names[-1], f"{title(names[-1])} against cost"))
     others = [name for name in figure_names(results) if name not in names]
     more = others and tag("details", tag("summary", "Other figures"), figures(others, False))
@@ -107,6 +109,7 @@ def _methods(results: Results) -> Markup:
         f"Scores are on the target. {PAIRED.format(baseline)} Cost is the tokens that training "
         f"passed through the backbone, any search included, as a multiple of {baseline}'s."
     )
+    about = " ".join([about, *sample_notes(results)])
     return section("Methods", about, figures(names, True), more, side_by_side(*charts))
 
 

@@ -5,26 +5,54 @@ from typing import Any
 
 from markupsafe import Markup
 
+from arpo.evaluation import BEFORE_SAMPLE, BEFORE_SUITE
 from arpo.report._html import join, tag
 from arpo.report._verdict import METRIC_NAMES
 
 Figure = Mapping[str, Any]  # a "mean", and perhaps a "difference" and its "interval"
 Results = Mapping[str, Any]  # comparison.json
+_BEFORE = (BEFORE_SUITE, BEFORE_SAMPLE)
 PAIRED = (
     "Under each mean is its difference from {}, with a 95% interval over runs paired by held-out "
     "domain and seed. It is bold if the interval excludes 0."
 )
 
 
+def sample_notes(results: Results) -> list[str]:
+    """Which clean figure each attacked one is to be read against."""
+    notes = {
+        BEFORE_SUITE: f'The text suite had a sample of the rows: compare it with "{BEFORE_SUITE}".',
+        BEFORE_SAMPLE: f'Compare PGD and the searching attacks with "{BEFORE_SAMPLE}".',
+    }
+    return [note for name, note in notes.items() if name in figure_names(results)]
+
+
 def leading_figures(results: Results) -> list[str]:
-    """The task's metric, and the first figure under attack that any method has."""
+    """The task's metric, and the first figure under attack that any method has.
+
+    Between them stands the clean figure of the attacked rows, if those were a sample.
+    """
     metric, *others = figure_names(results)
-    attacked = [name for name in others if "probe" not in name]
-    return [metric, *(["text attack"] if "text attack" in attacked else attacked[:1])]
+    attacked = [name for name in others if "probe" not in name and name not in _BEFORE]
+    if "text attack" in attacked:
+        pair = [BEFORE_SUITE, "text attack"]
+    else:
+        pair = [BEFORE_SAMPLE, *attacked[:1]]
+    return [metric, *(name for name in pair if name in others)]
 
 
 def figure_names(results: Results) -> list[str]:
-    return list(dict.fromkeys(name for own in results["table"].values() for name in own["figures"]))
+    """The metric first. A clean figure that only repeats it is left out."""
+    tables = [row["figures"] for row in results["table"].values()]
+    metric, *others = dict.fromkeys(name for figures in tables for name in figures)
+
+    def repeats_the_metric(name: str) -> bool:
+        return all(figures[name] == figures.get(metric) for figures in tables if name in figures)
+
+    return [
+        metric,
+        *(name for name in others if not (name in _BEFORE and repeats_the_metric(name))),
+    ]
 
 
 def described(name: str) -> str:

@@ -39,27 +39,34 @@ def sections(folder: RunFolder) -> Iterator[Markup]:
 
 
 def _all_scores(metrics: Mapping[str, Any]) -> Markup:
-    baseline = metrics.get("baseline") or {}
+    def baseline(role: str, name: str) -> Markup | str:
+        scores = (metrics.get("baseline") or {}).get(role, {}).get(name)
+        return _scores.figure(scores) if scores else "-"
+
+    def domain(role: str, name: str) -> list[object]:
+        repeated = metrics[role][name].get("repeated_rows", 0)
+        note = tag("small", f"{repeated:,} repeated left out", class_="turn") if repeated else None
+        return [named(name), " ", tag("small", role), note]
+
     rows = [
         (
-            [named(name), " ", tag("small", role)],
+            domain(role, name),
             *_scores.score_cells(scores),
-            _scores.figure(own) if (own := baseline.get(role, {}).get(name)) else "-",
+            baseline(role, name),
             f"{scores['majority']:.3f}" if "majority" in scores else "-",
         )
         for role in ("target", "source")
         for name, scores in metrics[role].items()
     ]
-    names = dict.fromkeys(
-        METRIC_NAMES.get(own["metric"], own["metric"])
-        for role in ("target", "source")
-        for own in metrics[role].values()
-    )
+    every = [*metrics["target"].values(), *metrics["source"].values()]
+    names = dict.fromkeys(METRIC_NAMES.get(scores["metric"], scores["metric"]) for scores in every)
     about = [
         f"The metric is {' or '.join(names)}. Sources are scored on held-out rows, and ranges are "
         "95% intervals.",
         *score_notes(metrics),
     ]
+    if any(map(_scores.is_sampled, every)):
+        about.append(_scores.ARROW)
     columns = "Domain", "Clean", "Attacked", "Baseline", "Majority"
     return section("Scores", " ".join(about), long_table(columns, rows))
 

@@ -8,7 +8,8 @@ from typing import Any
 
 from markupsafe import Markup
 
-from arpo.report._charts import Point, chart, heat_map
+from arpo.evaluation import before_suite
+from arpo.report._charts import heat_map
 from arpo.report._html import (
     counted,
     estimate,
@@ -20,6 +21,8 @@ from arpo.report._html import (
     table,
     tag,
 )
+from arpo.report._labels import rare_labels
+from arpo.report._probabilities import calibration_section, rare_label_section
 from arpo.report._verdict import METRIC_NAMES, Scores
 
 _MOST_LABELS_IN_A_MATRIX, _MOST_CONFUSIONS = 10, 8
@@ -28,6 +31,7 @@ DI_AND_DS = (
     "DI is the domain-invariant part of the features, which should tell the label and not the "
     "domain. DS is the domain-specific part, which should tell the domain."
 )
+ARROW = "An arrow starts at the clean figure of the very rows that were attacked."
 _ATTACKS = {
     "by_ear": "Words spelt by sound",
     "digits": "A digit for a letter",
@@ -43,17 +47,19 @@ _ATTACKS = {
 def sections(scores: Scores) -> Iterator[Markup]:
     if "classes" in scores:
         yield _labels(scores)
+    if rare_labels(scores):
+        yield rare_label_section(scores)
     if scores.get("calibration"):
-        yield _calibration(scores["calibration"])
+        yield calibration_section(scores)
     if mistakes := scores.get("mistakes"):
         rows = [
             (
-                tag("span", own["text"], class_="text"),
-                named(_said(own["label"])),
-                named(_said(own["predicted"])),
-                f"{own['probability']:.2f}",
+                tag("span", mistake["text"], class_="text"),
+                named(_said(mistake["label"])),
+                named(_said(mistake["predicted"])),
+                f"{mistake['probability']:.2f}",
             )
-            for own in mistakes
+            for mistake in mistakes
         ]
         about = "The wrong answers that the model was surest of. Some may be wrong labels."
         yield section(
@@ -63,15 +69,11 @@ def sections(scores: Scores) -> Iterator[Markup]:
         )
     if attacks := list(_attacks(scores)):
         about = (
-            "The attacks are meant to keep the label true. Each example is a row whose answer was "
-            "turned, with the changed words marked."
+            f"The metric is {METRIC_NAMES.get(scores['metric'], scores['metric'])}, of the same "
+            "rows clean and attacked. The attacks are meant to keep the label true. Each example "
+            "is a row whose answer was turned, with the changed words marked."
         )
-        columns = (
-            "Attack",
-            "Rows",
-            METRIC_NAMES.get(scores["metric"], scores["metric"].capitalize()),
-            "Attacked examples",
-        )
+        columns = "Attack", "Rows", "Clean", "Attacked", "Attacked examples"
         yield section("Attacks", about, table(columns, attacks, stacks=True))
 
 
@@ -80,13 +82,19 @@ def figure(scores: Scores, prefix: str = "", metric: str | None = None) -> Marku
     return "-" if value is None else estimate(value, scores.get(f"{prefix}interval"))
 
 
+def is_sampled(scores: Scores) -> bool:
+    """Whether only some rows were attacked, and their clean figures are known."""
+    return "before_attack" in scores and scores.get("suite_rows", scores["rows"]) < scores["rows"]
+
+
 def score_cells(scores: Scores) -> list[object]:
     """Clean and attacked, each with its number of rows."""
+    clean = counted(tag("b", figure(scores)), scores["rows"])
     faced = scores.get("suite_rows", scores["rows"])
-    return [
-        counted(tag("b", figure(scores)), scores["rows"]),
-        counted(figure(scores, "robust_"), faced) if faced else "-",
-    ]
+    if not faced:
+        return [clean, "-"]
+    before = scores.get("before_attack", {}) if faced < scores["rows"] else {}
+    return [clean, _from_clean(figure(scores, "robust_"), before.get(scores["metric"]), faced)]
 
 
 def probes(scores: Scores) -> Markup:
@@ -112,10 +120,19 @@ def probes(scores: Scores) -> Markup:
 
 
 def _labels(scores: Scores) -> Markup:
-    def rate(own: Scores, name: str, rows: int) -> Markup | str:
-        if own[name] is None:
-            return "-"
-        return counted(estimate(own[name], own[f"{name}_interval"]), rows)
+    def rate(figures: Scores, name: str) -> Markup:
+        return estimate(figures[name], figures[f"{name}_interval"])
+
+    def cells(figures: Scores) -> list[object]:
+        given = figures["predicted"]
+        rows = figures["rows"]
+        faced = figures["attacked_rows"]
+        before = figures.get("recall_before_attack") if faced < rows else None
+        return [
+            counted(rate(figures, "precision"), given) if given else "-",
+            counted(rate(figures, "recall"), rows) if rows else "-",
+            _from_clean(rate(figures, "robust_recall"), before, faced) if faced else "-",
+        ]
 
     classes = scores["classes"]
     ranked = sorted(
@@ -125,17 +142,16 @@ def _labels(scores: Scores) -> Markup:
     rows = [
         (
             [tag("span", f"{place}.\u00a0", class_="place") if numbered else None, named(label)],
-            rate(own, "precision", own["predicted"]),
-            rate(own, "recall", own["rows"]),
-            rate(own, "robust_recall", own["attacked_rows"]),
+            *cells(classes[label]),
         )
         for place, label in enumerate(ranked, 1)
-        for own in [classes[label]]
     ]
     about = (
         "Precision is the share of the rows given a label that have it. Recall is the share of a "
         "label's rows that are found. The weakest label comes first."
     )
+    if is_sampled(scores):
+        about += f" {ARROW}"
     matrix = _confusion(scores["confusion"], ranked) if "confusion" in scores else None
     return section(
         "Labels",
@@ -183,56 +199,49 @@ def _confusion(cells: Sequence[Sequence[Any]], labels: list[str]) -> Markup:
     return join([tag("h3", "Confusion matrix"), side_by_side(picture, commonest)])
 
 
-def _calibration(own: Scores) -> Markup:
-    total = sum(part["rows"] for part in own["bins"])
-    points = [
-        Point(part["confidence"], part["accuracy"], f"{part['rows']:,}", 5) for part in own["bins"]
-    ]
-    about = (
-        f"Over {total:,} answers, the model's probability differs from how often it is right by "
-        f"{100 * own['error']:.1f} percentage points on average. Dots below the line are "
-        "overconfident. Each is marked with its number of answers."
-    )
-    if "temperature" in own:
-        about += (
-            f" Dividing the logits by a temperature of {own['temperature']:.2f} would leave "
-            f"{100 * own['error_with_temperature']:.1f} points, cross-validated on these rows."
-        )
-    return section(
-        "Calibration",
-        about,
-        side_by_side(
-            chart("Reliability", {"": points}, "probability", "share right", diagonal=True)
-        ),
-    )
-
-
 def _attacks(scores: Scores) -> Iterator[tuple[object, ...]]:
-    faced, pgd = scores.get("suite_rows", scores["rows"]), scores.get("embedding_pgd") or {}
-    for name, own in scores.get("attacks", {}).items():
-        flips = own.get("flipped", [f for f in scores["flipped"] if f["attack"] == name])
-        title = [_ATTACKS.get(name, name), " ", tag("small", name)]
+    metric = scores["metric"]
+    faced = scores.get("suite_rows", scores["rows"])
+    before = _before(before_suite(scores), metric)
+    for name, result in scores.get("attacks", {}).items():
         # An earlier release kept a few examples of the whole suite, not some of each attack.
-        examples = _examples(flips) if flips or "flipped" in own else ""
-        yield title, f"{faced:,}", figure(own, metric=scores["metric"]), examples
-    others = {f"TextAttack's {name}": own for name, own in scores.get("textattack", {}).items()}
+        flips = result.get("flipped", [f for f in scores["flipped"] if f["attack"] == name])
+        examples = _examples(flips) if flips or "flipped" in result else ""
+        title = [_ATTACKS.get(name, name), " ", tag("small", name)]
+        yield title, f"{faced:,}", before, figure(result, metric=metric), examples
+    others = {}
     if search := scores.get("typo_search"):
-        others = {f"A search for up to {search['edits']} typos": search} | others
-    exact = "" if scores["metric"] == "accuracy" else " (rows wholly right)"
-    for name, own in others.items():
+        others[f"A search for up to {search['edits']} typos"] = search
+    for name, result in scores.get("textattack", {}).items():
+        others[f"TextAttack's {name}"] = result
+    exact = "" if metric == "accuracy" else " (rows wholly right)"
+    for name, result in others.items():
         yield (
             name + exact,
-            f"{own['rows']:,}",
-            figure(own, metric="accuracy"),
-            _examples(own["flipped"][:2]),
+            f"{result['rows']:,}",
+            _before(result.get("before_attack"), "accuracy"),
+            figure(result, metric="accuracy"),
+            _examples(result["flipped"][:2]),
         )
-    for radius, own in pgd.get("radii", {}).items():
+    pgd = scores.get("embedding_pgd") or {}
+    for radius, result in pgd.get("radii", {}).items():
         yield (
             f"PGD on the embeddings, at {float(radius):.0%}{exact}",
             f"{pgd['rows']:,}",
-            figure(own, metric="accuracy"),
+            _before(pgd.get("before_attack"), "accuracy"),
+            figure(result, metric="accuracy"),
             "",
         )
+
+
+def _before(scores: Scores | None, metric: str) -> str:
+    return f"{scores[metric]:.3f}" if scores else "-"
+
+
+def _from_clean(attacked: object, before: float | None, rows: int) -> Markup:
+    """A sample's figure under attack, after that of the same rows before it."""
+    arrow = None if before is None else tag("span", f"{before:.3f}\u00a0\u2192 ", class_="before")
+    return counted([arrow, attacked], rows)
 
 
 def _examples(flips: Sequence[Mapping[str, Any]]) -> list[Markup]:

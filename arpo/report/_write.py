@@ -1,3 +1,4 @@
+import uuid
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -7,9 +8,8 @@ from markupsafe import Markup
 from arpo.errors import RunError
 from arpo.report import _audit, _comparison, _distill, _run
 from arpo.report._html import page
+from arpo.report._outputs import COMPARISON, COMPARISON_PAGE
 from arpo.runs import MANIFEST, METRICS, REPORT, RunFolder
-
-COMPARISON, COMPARISON_PAGE = "comparison.json", "comparison.html"
 
 
 def write_report(folder: RunFolder) -> Path:
@@ -27,7 +27,17 @@ def write_comparison(folder: RunFolder) -> Path:
 
 def write_audit(path: Path, title: str, scores: Mapping[str, Any]) -> None:
     html = page(f"Audit of {title}", _audit.sections(scores))
-    RunFolder(path.parent).write(path.name, html.encode(errors="replace"))
+    # The folder is the user's, so the unfinished page takes a name that no file of theirs has.
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            partial.write_bytes(html.encode(errors="replace"))
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise RunError(f"Cannot write {path}: {error.strerror or error}.") from error
 
 
 def _write(folder: RunFolder, name: str, sections: Iterable[Markup]) -> Path:

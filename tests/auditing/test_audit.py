@@ -16,6 +16,7 @@ from sklearn.svm import LinearSVC
 import arpo
 from arpo.errors import ArpoError, ArpoWarning, ConfigError, DataError, InputError
 from arpo.evaluation import fit_temperature
+from arpo.types import Example
 from tests.cli.test_commands import arpo as command
 
 LABELS = ["Bad", "Good"]
@@ -226,3 +227,52 @@ def test_the_temperature_undoes_overconfidence():
     logits = torch.randn(5000, 3, generator=generator)
     targets = torch.multinomial(logits.softmax(-1), 1, generator=generator)[:, 0]
     assert fit_temperature(3 * logits, targets) == pytest.approx(3, rel=0.08)
+
+
+@pytest.mark.filterwarnings("ignore:Took the model's columns")
+@pytest.mark.parametrize(
+    "names",
+    [("ham", "Spam", "eggs"), (10, 2, 7), (0.5, 10.0, 2.0), ("10", "2", "other"), ("b", "_", "C")],
+)
+def test_unnamed_columns_are_in_scikit_learns_order(names):
+    texts = ["great plot", "dull cast", "cold pool"] * 4
+    labels = list(names) * 4
+    # scikit-learn refuses fractions as classes, but sorts them all the same.
+    targets = np.unique(labels, return_inverse=True)[1]
+    pipeline = make_pipeline(CountVectorizer(), LogisticRegression()).fit(texts, targets)
+    rows = pd.DataFrame({"text": texts, "label": labels})
+    scores = arpo.audit(
+        lambda texts: pipeline.predict_proba(texts), rows, sample=0, suite="text-v1"
+    )
+    assert scores["accuracy"] == 1
+
+
+@pytest.mark.filterwarnings("error:Took the model's columns")
+def test_a_bound_method_has_its_objects_classes():
+    texts = ["great plot", "dull cast", "cold pool"] * 4
+    labels = ["ham", "Spam", "eggs"] * 4
+    pipeline = make_pipeline(CountVectorizer(), LogisticRegression()).fit(texts, labels)
+    rows = [row for row in zip(texts, labels, strict=True) if row[1] != "eggs"]
+    assert arpo.audit(pipeline.predict_proba, rows, sample=0, suite="text-v1")["accuracy"] == 1
+
+
+@pytest.mark.parametrize("kind", ["run", "run with labels", "hugging face"])
+def test_cut_and_unreadable_rows_are_counted_once(kind, toy_run, make_model, tmp_path):
+    model = stock(make_model, "bert") if kind == "hugging face" else toy_run
+    labels = LABELS if kind == "run with labels" else None
+    rows = [Example(text, "Bad") for text in ("the plot " * 100, "😀", "the cast", "the bed")]
+    page = tmp_path / "audit.html"
+    with pytest.warns(ArpoWarning) as caught:
+        scores = arpo.audit(model, rows, labels=labels, sample=0, suite="text-v1", report=page)
+    notices = [
+        str(warning.message)[:19] for warning in caught if " rows are " in str(warning.message)
+    ]
+    assert notices == ["1 of 4 rows are cut", "1 of 4 rows are unr"]
+    assert [scores[key] for key in ("cut_rows", "unreadable_rows", "unreadable_texts")] == [
+        1,
+        1,
+        ["😀"],
+    ]
+    assert all(
+        words in page.read_text() for words in ("1 of the 4 rows were cut", "😀&#39;. Their")
+    )

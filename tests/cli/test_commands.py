@@ -8,6 +8,7 @@ from typer.testing import CliRunner
 
 from arpo.cli import _console, _tables
 from arpo.cli._app import app
+from arpo.cli._arguments import parsed_shares
 
 
 def arpo(*arguments):
@@ -160,3 +161,14 @@ def test_report_select_and_export(toy_run, tmp_path):
         "Did you mean 'peft'"
         in arpo("export", run, "--format", "pef", "--out", tmp_path / "b").stderr
     )
+
+
+def test_a_share_may_be_of_a_label_with_an_equals_sign():
+    assert parsed_shares(["a=b=0.25", ">=50K=.75"]) == {"a=b": 0.25, ">=50K": 0.75}
+
+
+@pytest.mark.parametrize("name", ["predict", "evaluate"])
+@pytest.mark.parametrize("shares", [["a"], ["a=5%"], ["a=nan"], ["a=2"], ["=1"], ["a=0", "a=1"]])
+def test_a_bad_share_is_named_before_the_run_is_loaded(name, shares):
+    result = arpo(name, "nowhere", "a.tsv", *(f"--share={share}" for share in shares))
+    assert (result.exit_code, result.stderr[:14]) == (2, "error: --share")

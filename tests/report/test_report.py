@@ -1,5 +1,6 @@
 """The page, as a browser builds it."""
 
+import json
 import os
 import re
 import shutil
@@ -10,7 +11,11 @@ import numpy as np
 import pytest
 
 import arpo
-from arpo.report import _search, run_verdict
+from arpo.cli import _tables
+from arpo.evaluation import BEFORE_SUITE, comparison_table
+from arpo.report import _search, figure_names, run_verdict, write_comparison, write_report
+from arpo.runs import RunFolder
+from tests.support import ROOT
 
 HOSTILE = "<script>document.title='hacked'</script><img src=x onerror=alert(1)>"
 
@@ -62,6 +67,33 @@ def test_the_verdict_compares_the_target_with_the_baseline_and_ranks_every_domai
     assert lines[1].startswith("That is within noise of the frozen baseline")  # one row in 20
     assert lines[3].endswith("80.0%, over a sample of 10 rows.")
     assert lines[4] == "The weakest domain is films (source): 90.0%, over 20 rows."
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_run_is_shown_with_or_without_repeated_rows(version, tmp_path, capsys):
+    run = shutil.copytree(ROOT / f"tests/compatibility/format_{version}/run", tmp_path / "run")
+    metrics = json.loads((run / "metrics.json").read_text())
+    name, scores = next(iter(metrics["source"].items()))
+    for repeated in (0, 39):
+        metrics["target"] = {name: scores | {"repeated_rows": repeated}}
+        (run / "metrics.json").write_text(json.dumps(metrics))
+        _tables.print_run(metrics, run)
+        for text in (Page(write_report(RunFolder(run)).read_text()).text, capsys.readouterr().out):
+            assert f"{scores['accuracy']:.3f}" in text
+            assert (f"{repeated} of the target rows, for repeating" in text) == bool(repeated)
+
+
+@pytest.mark.parametrize("before", [0.95, 0.72])
+def test_a_comparison_sets_the_attacked_rows_beside_their_clean_figure(before, tmp_path):
+    figures = {"accuracy": 0.72, BEFORE_SUITE: before, "text attack": 0.6, "tokens": 1}
+    place = {"held_out": None, "seed": 0, "lr_factor": 1, "figures": figures}
+    runs = [place | {"method": method} for method in "ab"]
+    results = {"baseline": "a", "table": comparison_table(runs, "ab"), "runs": runs}
+    (tmp_path / "comparison.json").write_text(json.dumps(results))
+    text = Page(write_comparison(RunFolder(tmp_path)).read_text()).text
+    is_sample = before != 0.72
+    assert (BEFORE_SUITE in figure_names(results)) == is_sample
+    assert ("clean on the attacked rows 0.950, under text attack 0.600" in text) == is_sample
 
 
 def test_a_search_too_short_for_estimates_has_no_empty_table(toy_run):

@@ -1,0 +1,30 @@
+"""Tables and lines on stdout, in which users' text stays text."""
+
+from collections.abc import Iterable, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from arpo.cli._console import literal
+
+
+def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    table = Table(
+        title=literal(title, "bold"),
+        title_justify="left",
+        box=box.SIMPLE_HEAD,
+        show_edge=False,
+        pad_edge=False,
+        collapse_padding=True,
+        min_width=len(title),
+    )
+    for index, column in enumerate(columns):
+        table.add_column(literal(column), justify="right" if index else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*map(literal, row))
+    Console().print(table, "")
+
+
+def print_line(text: str) -> None:
+    Console(soft_wrap=True).print(literal(text))

@@ -1,23 +1,19 @@
 """Writes a student as an ONNX graph that runs without arpo."""
 
-import contextlib
 import copy
 import importlib.util
-import io
 import json
-import logging
 import os
-import tempfile
-import warnings
-from collections.abc import Iterator, Mapping
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from arpo._patching import replaced
+from arpo._exporting import new_folder as new_folder
+from arpo._exporting import public_name, trace_to_onnx
+from arpo._exporting import require_unused as require_unused
 from arpo.errors import ExportError, MissingDependencyError
 
 _README = """# An image student in ONNX
@@ -44,11 +40,6 @@ print(usage["names"][logits.argmax()])
 """
 
 
-def require_unused(folder: Path) -> None:
-    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
-        raise ExportError(f"{folder} is not empty. Choose another folder, or remove this one.")
-
-
 def require_onnx() -> None:
     if not all(map(importlib.util.find_spec, ("onnx", "onnxscript", "onnxruntime"))):
         raise MissingDependencyError(
@@ -56,32 +47,26 @@ def require_onnx() -> None:
         )
 
 
-@contextlib.contextmanager
-def new_folder(folder: str | os.PathLike[str]) -> Iterator[Path]:
-    """A folder to write in, which takes that name once it is whole."""
-    target = Path(folder).expanduser()
-    require_unused(target)
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
-            whole = Path(scratch, "student")
-            whole.mkdir()
-            yield whole
-            whole.replace(target)
-    except OSError as error:
-        raise ExportError(f"Cannot write {target}: {error.strerror or error}.") from error
-
-
 def write_onnx(classifier: Any, folder: str | os.PathLike[str], usage: Mapping[str, Any]) -> None:
     """Nothing is written unless the graph answers as the classifier does."""
     require_onnx()
     import onnxruntime
 
+    if "text_model" in usage:
+        usage = {**usage, "text_model": public_name(usage["text_model"])}
     graph = _Graph(copy.deepcopy(classifier)).cpu().eval()
     shape = (5, 3, usage["size"], usage["size"])
     traced, tried = torch.rand(shape, generator=torch.Generator().manual_seed(0)).split([2, 3])
     with new_folder(folder) as whole:
-        _trace(graph, traced).save(whole / "model.onnx")
+        program = trace_to_onnx(
+            graph,
+            "this tower",
+            args=(traced,),
+            input_names=["images"],
+            output_names=["logits", "embeddings"],
+            dynamic_shapes=({0: "n"},),
+        )
+        program.save(whole / "model.onnx")
         session = onnxruntime.InferenceSession(str(whole / "model.onnx"))
         _, embeddings = session.run(None, {"images": tried.numpy()})
         with torch.no_grad():
@@ -100,24 +85,3 @@ class _Graph(nn.Module):
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         embeddings = functional.normalize(self.classifier.tower(images), dim=-1)
         return embeddings @ self.classifier.texts.T + self.classifier.bias, embeddings
-
-
-def _trace(graph: nn.Module, images: Tensor) -> Any:
-    with (
-        warnings.catch_warnings(action="ignore"),
-        contextlib.redirect_stderr(io.StringIO()),
-        replaced(logging.root.manager, "disable", logging.ERROR),
-    ):
-        try:
-            return torch.onnx.export(
-                graph,
-                (images,),
-                input_names=["images"],
-                output_names=["logits", "embeddings"],
-                dynamic_shapes=({0: "n"},),
-                dynamo=True,
-                verbose=False,
-            )
-        except RuntimeError as error:
-            cause = str(error.__cause__ or error).strip().partition("\n")[0]
-            raise ExportError(f"torch cannot trace this tower to ONNX: {cause}") from error

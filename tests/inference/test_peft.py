@@ -20,7 +20,7 @@ STOCK_PEFT = """
     def logits(folder, text):
         usage = json.load(open(f"{folder}/usage.json"))
         size = {"num_labels": usage["num_labels"]} if usage["num_labels"] else {}
-        name = usage["base_model"]
+        name = f"{folder}/{usage['base_folder']}"
         base = getattr(transformers, usage["auto_class"]).from_pretrained(name, **size)
         model = peft.PeftModel.from_pretrained(base, folder).eval()
         inputs = transformers.AutoTokenizer.from_pretrained(name)(text, return_tensors="pt")
@@ -71,7 +71,7 @@ def test_the_check_passes_other_heads_and_catches_a_difference(build, family, ta
     model = build(family, task, {"model.tuning": tuning})
     to_peft(Subject(model.model, "main"))
     model.model.tuning.shift = lambda embeddings: -embeddings
-    with pytest.raises(ExportError, match="logits differ"):
+    with pytest.raises(ExportError, match="logits would differ"):
         to_peft(Subject(model.model, "main"))
 
 

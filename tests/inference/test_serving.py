@@ -1,70 +1,37 @@
-"""Each export's own README is run, as is docs/serving.md, and gives the run's answer."""
+"""Each export's README is run, as is docs/serving.md, and gives the run's answers."""
 
-import contextlib
-import io
 import json
-import re
 import shutil
-import sys
-import textwrap
 
 import pytest
 import torch
+import transformers
 
 import arpo
-from arpo.data import read_corpus
 from arpo.errors import ConfigError, ExportError
 from arpo.inference import TrainedModel
-from arpo.models import PromptedModel, TaskSpec
-from arpo.training import ClosedFormHead, Respelling, Trainer, TrainingArguments
-from tests.support import ROOT
+from tests.inference.exports import MEAN, TEXT, TEXTS, THREE, follow_the_card, train
 from tests.tasks.test_tasks import rows, scored
 
 pytestmark = pytest.mark.filterwarnings("ignore::arpo.errors.ArpoWarning")
-TEXT = "Broke after a week."
-THREE = [
-    (f"the {thing} was {word}", word) for thing in "abcdefgh" for word in ("great", "dull", "fine")
-]
-MEAN = {"pooling": "mean", "input_prefix": "query: "}
 
 
-@pytest.fixture
-def trained(make_model):
-    def run(family, source=THREE, words=None, stages=(), **options):
-        corpus = read_corpus(source, template="{text} is it ?")
-        spec = TaskSpec.of(corpus, **({"label_words": words} if words else {}))
-        model = PromptedModel.from_pretrained(make_model(family), spec, prefix_length=4, **options)
-        arguments = TrainingArguments(steps=2, lr=0.003, keep_best=False)
-        stages = [ClosedFormHead(search=False), *stages]
-        Trainer(model, corpus, arguments, stages=stages).train()
-        return TrainedModel(model)
-
-    return run
+def assert_same(model, probabilities, tolerance=2e-3):
+    expected = model.predict_proba(TEXTS).float()
+    given = torch.as_tensor(probabilities).float()
+    torch.testing.assert_close(given, expected, atol=tolerance, rtol=0)
 
 
-def executed(code, folder):
-    namespace = {}
-    with contextlib.chdir(folder), contextlib.redirect_stdout(io.StringIO()) as printed:
-        exec(code, namespace)
-    return namespace | {"printed": printed.getvalue().strip()}
+def moved_export(model, tmp_path, **options):
+    model.export(tmp_path / "here", **options)
+    return shutil.move(tmp_path / "here", tmp_path / "there")
 
 
-def follow_the_readme(folder, block=0):
-    blocks = re.findall(r"```python\n(.*?)```", (folder / "README.md").read_text(), re.S)
-    return executed(blocks[block], folder)
-
-
-def follow_the_docs(heading, folder):
-    """Runs the Python under that heading, fenced or indented, in the folder above the export."""
-    section = (ROOT / "docs/serving.md").read_text().partition(f"\n## {heading}\n")[2]
-    code = re.search(r"^( *)(?:import|from) .*?\n(?=```|\n(?!\1)\S)", section, re.S | re.M)[0]
-    return executed(textwrap.dedent(code), folder)
-
-
-def assert_same(model, chances, tolerance=2e-3):
-    torch.testing.assert_close(
-        torch.as_tensor(chances).float(), model.predict_proba([TEXT])[0], atol=tolerance, rtol=0
-    )
+def pipeline_probabilities(classify, labels):
+    """In one padded batch."""
+    answers = classify(TEXTS, top_k=None, batch_size=len(TEXTS), truncation=True)
+    scores = [{entry["label"]: entry["score"] for entry in row} for row in answers]
+    return [[row[label] for label in labels] for row in scores]
 
 
 @pytest.mark.parametrize(
@@ -74,23 +41,53 @@ def assert_same(model, chances, tolerance=2e-3):
         ("bert", MEAN | {"tuning": "split_prefix"}),
         ("roberta", MEAN | {"tuning": "bitfit"}),
         ("distilbert", {"closed_form_head": False}),
+        ("distilbert", {}),
         ("gpt2", {"words": {"great": "great"}}),
+        ("llama", {"tuning": "prompt"}),
     ],
 )
-def test_a_pipeline_loads_the_merged_model_wherever_it_is_moved(trained, tmp_path, family, options):
-    (model := trained(family, **options)).export(tmp_path / "here", format="transformers")
-    classify = follow_the_readme(shutil.move(tmp_path / "here", tmp_path / "there"))["classify"]
-    said = {own["label"]: own["score"] for own in classify([TEXT, "dull " * 200], top_k=None)[0]}
-    assert_same(model, [said[label] for label in model.labels])
-    shutil.move(tmp_path / "there", tmp_path / "served")
-    said = {own["label"]: own["score"] for own in follow_the_docs("transformers", tmp_path)["said"]}
-    assert_same(model, [said[label] for label in model.labels])
+def test_a_pipeline_loads_the_merged_model_wherever_it_is_moved_and_in_half_precision(
+    make_model, tmp_path, family, options
+):
+    model = train(make_model(family), **options)
+    folder = moved_export(model, tmp_path, format="transformers")
+    card = follow_the_card(folder)
+    assert card["printed"] == model.predict([TEXT])[0]
+    assert_same(model, card["probabilities"](TEXTS))
+    assert_same(model, pipeline_probabilities(card["classify"], model.labels))
+
+    for dtype, tolerance in ((torch.float16, 0.02), (torch.bfloat16, 0.1)):
+        classify = transformers.pipeline("text-classification", str(folder), dtype=dtype)
+        assert_same(model, pipeline_probabilities(classify, model.labels), tolerance)
+    card["classify"].model.half()
+    assert_same(model, card["probabilities"](TEXTS), 0.02)
+    assert list(card["usage"]["checks"]) == ["float32", "float16", "bfloat16"]
+    assert card["usage"]["checks"]["float32"]["changed_labels"] == 0
 
 
-def test_a_merged_regression_gives_the_number_itself(trained, tmp_path):
-    (model := trained("bert", rows(scored))).export(tmp_path / "out", format="transformers")
-    (said,) = follow_the_readme(tmp_path / "out")["classify"](TEXT)
-    assert said["score"] == pytest.approx(model.predict([TEXT])[0], abs=0.01)
+def test_the_mean_of_large_states_does_not_overflow_in_float16(make_model, tmp_path):
+    backbone = shutil.copytree(make_model("bert"), tmp_path / "backbone")
+    network = transformers.AutoModel.from_pretrained(backbone)
+    network.encoder.layer[-1].output.LayerNorm.weight.data *= 100
+    network.save_pretrained(backbone)
+    model = train(backbone, **MEAN)
+    card = follow_the_card(moved_export(model, tmp_path, format="transformers"))
+    card["classify"].model.half()
+    assert_same(model, card["probabilities"](TEXTS), 0.02)
+
+
+def test_a_precision_that_overflows_is_named_and_a_regression_gives_the_number(
+    tiny_model, tmp_path
+):
+    prices = [row | {"score": 1000 * row["score"]} for row in rows(scored)]
+    model = train(tiny_model, prices)
+    with pytest.warns(arpo.errors.ArpoWarning, match="no finite logits in float16"):
+        folder = moved_export(model, tmp_path, format="transformers")
+    assert "float16: it gives no finite logits" in (folder / "README.md").read_text()
+    card = follow_the_card(folder)
+    assert card["usage"]["checks"]["bfloat16"] is not None
+    assert card["predict"](TEXTS) == pytest.approx(model.predict(TEXTS), abs=10)
+    assert card["classify"](TEXT)[0]["score"] == pytest.approx(model.predict([TEXT])[0], abs=10)
 
 
 @pytest.mark.parametrize(
@@ -98,63 +95,103 @@ def test_a_merged_regression_gives_the_number_itself(trained, tmp_path):
     [
         ("bert", MEAN, True),
         ("bert", MEAN | {"source": THREE[::3] + THREE[1::3], "tuning": "prompt"}, True),
-        ("distilbert", MEAN, False),
+        ("distilbert", MEAN | {"tuning": "prompt"}, False),
         ("t5", {}, False),
+        ("gpt2", {}, True),
+        ("gpt2", {"tuning": "prompt"}, True),
+        ("llama", {"tuning": "split_prefix", "closed_form_head": False}, True),
+        ("llama", {"tuning": "prompt", "words": {"great": "great"}}, False),
+        ("llama", {"pooling": "mean"}, False),
+        ("xlnet", {"template": "{text}"}, True),
+        ("xlnet", {"closed_form_head": False}, True),
     ],
 )
-def test_pefts_automatic_loader_opens_the_adapter(
-    trained, tmp_path, family, options, is_a_classifier
+def test_a_moved_adapter_answers_a_padded_batch(
+    make_model, tmp_path, monkeypatch, family, options, is_a_classifier
 ):
-    (model := trained(family, **options)).export(folder := tmp_path / "adapter")
-    card = follow_the_readme(folder)
-    assert_same(model, card["logits"].softmax(-1))
+    import peft
+
+    model = train(make_model(family), **options)
+    folder = moved_export(model, tmp_path)
+    card = follow_the_card(folder)
     assert card["printed"] == model.predict([TEXT])[0]
+    assert_same(model, card["probabilities"](TEXTS))
+    assert card["usage"]["checks"]["float16"]["probability_gap"] < 0.03
     if is_a_classifier:
-        assert_same(model, follow_the_docs("PEFT", tmp_path)["logits"].softmax(-1))
+        monkeypatch.chdir(folder)
+        loaded = peft.AutoPeftModelForSequenceClassification.from_pretrained(".").eval()
+        assert_same(model, loaded(**card["encode"](TEXTS)).logits.softmax(-1))
     else:
         with pytest.raises(ConfigError, match="no sequence classifier"):
             arpo.audit(folder, THREE)
 
 
+@pytest.mark.parametrize("format", ["peft", "transformers"])
 @pytest.mark.parametrize(
-    ("options", "int8"), [(MEAN, True), ({"tuning": "dept", "closed_form_head": False}, False)]
-)
-def test_the_onnx_graph_gives_the_same(trained, tmp_path, options, int8):
-    pytest.importorskip("onnxruntime")
-    model = trained("bert", **options)
-    before = model.predict_proba([TEXT])
-    model.export(tmp_path / "graph", format="onnx", int8=int8)
-    for recipe in (follow_the_readme(tmp_path / "graph"), follow_the_docs("ONNX", tmp_path)):
-        assert_same(model, torch.tensor(recipe["logits"]).softmax(-1), 0.1 if int8 else 1e-3)
-    assert torch.equal(model.predict_proba([TEXT]), before)
-    assert (b"MatMulInteger" in (tmp_path / "graph/model.onnx").read_bytes()) == int8
-
-
-def test_an_export_respells_with_no_arpo(trained, tmp_path, monkeypatch):
-    model, folder = trained("bert", stages=[Respelling()], **MEAN), tmp_path / "served"
-    model.export(folder, format="transformers")
-    text = "The bat-tery of my X200 is graet!"
-    want = model.respeller([text])[0]
-    assert json.loads((folder / "usage.json").read_text())["respelling"]
-    assert "Pass each text as it is" in (folder / "README.md").read_text()
-    monkeypatch.setitem(sys.modules, "arpo", None)
-    monkeypatch.setattr(sys, "path", [str(folder), *sys.path])
-    try:
-        assert follow_the_docs("Respelling", tmp_path)["respell"](text) == want != text
-        assert follow_the_readme(folder, 1)["printed"] == "It is a great battery."
-    finally:
-        sys.modules.pop("respell", None)
-
-
-@pytest.mark.parametrize(
-    ("family", "tuning", "format", "reason"),
+    ("family", "task", "examples"),
     [
-        ("bert", "adapter", "transformers", "would differ.*--format onnx"),
-        ("t5", "lora", "transformers", "no classifier.*--format peft"),
-        ("gpt2", "lora", "onnx", "Only a run on an encoder"),
+        ("bert", "multiple_choice", [(text, ["great", "dull", "the room"]) for text in TEXTS[:3]]),
+        ("bert", "extractive_qa", [("what was", text) for text in TEXTS[:3]]),
+        ("llama", "generation", TEXTS[:3]),
+        ("t5", "generation", TEXTS[:3]),
     ],
 )
-def test_what_cannot_be_exported_says_what_can(trained, tmp_path, family, tuning, format, reason):
+def test_the_card_answers_the_other_tasks(build, tmp_path, family, task, examples, format):
+    settings = {"model.tuning": "prompt"}
+    if task == "generation":
+        settings["task.options.max_new_tokens"] = 5
+    model = TrainedModel(build(family, task, settings).model)
+    if task == "extractive_qa":
+        model.model.specs["main"].reader["pairs"] = True
+    card = follow_the_card(moved_export(model, tmp_path, format=format))
+    assert card["predict"](examples) == model.predict(examples)
+
+
+def test_the_onnx_graph_holds_any_tuning_and_leaves_the_run_as_it_was(tiny_model, tmp_path):
+    pytest.importorskip("onnxruntime")
+    model = train(tiny_model, tuning="dept", closed_form_head=False)
+    before = model.predict_proba(TEXTS)
+    card = follow_the_card(moved_export(model, tmp_path, format="onnx"))
+    assert_same(model, card["probabilities"](TEXTS), 1e-3)
+    assert torch.equal(model.predict_proba(TEXTS), before)
+
+
+@pytest.mark.parametrize("format", ["peft", "transformers"])
+def test_the_card_gives_several_labels_for_a_pair_at_their_thresholds(tiny_model, tmp_path, format):
+    source = [
+        {"premise": text, "hypothesis": "it was", "labels": [word, text.split()[1]]}
+        for text, word in THREE
+    ]
+    model = train(tiny_model, source)
+    pairs = [(text, "it was dull") for text in TEXTS]
+    thresholds = model.predict_proba(pairs).quantile(0.5, 0).tolist()
+    model.model.tasks["main"].thresholds = thresholds
+    model.model.specs["main"].facts["thresholds"] = thresholds
+    folder = moved_export(model, tmp_path, format=format)
+    assert json.loads((folder / "usage.json").read_text())["thresholds"] == thresholds
+    assert follow_the_card(folder)["predict"](pairs) == model.predict(pairs)
+
+
+def test_a_template_that_the_tokenizer_cannot_add_is_added_by_the_card(tiny_model, tmp_path):
+    model = train(tiny_model, template="un{text}")  # which joins the first word
+    card = follow_the_card(moved_export(model, tmp_path))
+    assert not card["usage"]["has_tokenizer"]
+    assert_same(model, card["probabilities"](TEXTS))
+
+
+@pytest.mark.parametrize(
+    ("family", "options", "format", "reason"),
+    [
+        ("bert", {"tuning": "adapter"}, "transformers", "would differ.*--format onnx"),
+        ("t5", {}, "transformers", "no classifier.*--format peft"),
+        ("gpt2", {}, "onnx", "Only a run on an encoder"),
+        ("llama", {"pooling": "mean"}, "transformers", "cannot read the mean state"),
+        ("llama", {"pooling": "mean", "tuning": "prompt"}, "peft", "reads the mean state"),
+        ("xlnet", {"tuning": "prompt"}, "peft", "in a padded batch"),
+    ],
+)
+def test_what_cannot_be_exported_says_why(make_model, tmp_path, family, options, format, reason):
+    model = train(make_model(family), **options)
     with pytest.raises(ExportError, match=reason):
-        trained(family, tuning=tuning).export(tmp_path / "out", format=format)
+        model.export(tmp_path / "new" / "out", format=format)
     assert not list(tmp_path.iterdir())

@@ -1,12 +1,12 @@
-"""An export's README.md. Its code is run by the tests."""
+"""An export's README.md."""
 
 import json
 import re
 from collections.abc import Mapping
 from typing import Any
 
-_PIPELINES = {"QuestionAnswering": "question-answering", "Classification": "text-classification"}
-_TEXT = '"Broke after a week."'
+from arpo import spelling
+from arpo.inference._export.recipe import recipe
 
 
 def model_card(usage: Mapping[str, Any]) -> str:
@@ -14,7 +14,8 @@ def model_card(usage: Mapping[str, Any]) -> str:
         "Task": usage["task"],
         "Backbone": usage["base_model"],
         "Labels": usage.get("labels"),
-        "Thresholds": usage.get("thresholds"),
+        "Thresholds": usage["thresholds"],
+        "Label shares": usage.get("shares"),
         "Trained on": usage["domains"],
         "Tokens read": usage["max_length"],
     }
@@ -22,19 +23,14 @@ def model_card(usage: Mapping[str, Any]) -> str:
         f"# A {usage['task'].replace('_', ' ')} model, exported by arpo",
         "\n".join(f"- {name}: {_as_code(value)}" for name, value in facts.items() if value),
         "## Use",
-        "In this folder, with no `arpo`:",
-        f"```python\n{_RECIPES[usage['format']](usage)}\n```",
+        "This gives the run's answers, with no `arpo`. Set `folder` to this folder's place.",
+        f"```python\n{recipe(usage)}\n```",
         *_notes(usage),
-        "It was checked against its run on a few texts. The run's report has its scores.",
+        "## Checks",
+        *_checks(usage),
+        "## What it holds of the training data",
+        *_holdings(usage),
     ]
-    if usage["respelling"]:
-        parts += [
-            "## Respelling",
-            "The run respells unknown words first. Without that step, this model withstands typos "
-            "less well. Pass each text through `respell`, which needs RapidFuzz:",
-            "```python\nfrom respell import respell\n\n"
-            'print(respell("It is a graet bat-tery."))\n```',
-        ]
     return "\n\n".join(parts) + "\n"
 
 
@@ -46,95 +42,85 @@ def _as_code(value: Any) -> str:
 
 
 def _notes(usage: Mapping[str, Any]) -> list[str]:
-    notes = {
-        "Pass each text as it is: this tokenizer adds the `template` of usage.json by itself.": (
-            usage.get("has_tokenizer", True) and usage["template"] != "{text}"
-        ),
-        "Wrap each text in the `template` of usage.json, which this tokenizer does not add.": (
-            usage.get("has_tokenizer") is False and usage["template"] != "{text}"
-        ),
-        "As the base loads, transformers may warn that its head is newly initialised. The adapter "
-        "then replaces that head.": usage["format"] == "peft" and usage["num_labels"],
-        "`base` is the backbone with a head of the right size. If you move this folder, give its "
-        "new place as `base_model_name_or_path` in adapter_config.json.": usage.get("base_folder"),
-        "The prediction is `mean + deviation * logit`, from usage.json.": usage.get("deviation"),
-        "A label applies where the sigmoid of its logit is above its threshold.": usage.get(
-            "thresholds"
-        ),
-        "The labels' logits are the `label_token_ids` of the next token's.": usage[
-            "label_token_ids"
-        ],
-    }
-    return [note for note, applies in notes.items() if applies]
-
-
-def _transformers(usage: Mapping[str, Any]) -> str:
-    kind = next((v for k, v in _PIPELINES.items() if k in usage["auto_class"]), None)
-    if kind != "text-classification":
-        return (
-            "import transformers\n\n"
-            f'model = transformers.{usage["auto_class"]}.from_pretrained(".")\n'
-            'tokenizer = transformers.AutoTokenizer.from_pretrained(".")'
+    notes = []
+    if usage["respelling"]:
+        notes.append(
+            "The run respells unknown words before its model reads them, as `respell` does here. "
+            "It needs RapidFuzz. Without it, the model gives other answers on text with typos."
         )
-    every = ", top_k=None" * (usage["task"] == "multi_label")
-    return (
-        "from transformers import pipeline\n\n"
-        f'classify = pipeline("{kind}", model=".", truncation=True{every})\n'
-        f"print(classify({_TEXT}))"
-    )
+    if usage["thresholds"] and usage["layout"] == "multi_label":
+        notes.append("A label applies where its probability is above its threshold.")
+    elif usage["thresholds"]:
+        notes.append(
+            "The answer is the label with the largest ratio of probability to threshold, which "
+            "need not be the likeliest. The model alone does not apply the thresholds."
+        )
+    if usage["template"] != "{text}":
+        if usage["has_tokenizer"]:
+            notes.append("The tokenizer adds the `template` of usage.json by itself.")
+        else:
+            notes.append("The tokenizer does not add the `template` of usage.json; `prepare` does.")
+    if not usage["has_tokenizer"] and not usage["template"].endswith("{text}"):
+        notes.append("Where a text is too long, the run cuts the text, and this cuts the template.")
+    if usage["format"] == "peft" and usage["num_labels"]:
+        notes.append(
+            "As the base loads, transformers may warn that its head is newly initialised. The "
+            "adapter then replaces that head."
+        )
+    if usage.get("base_folder"):
+        notes.append(
+            f"`{usage['base_folder']}` is a copy of the backbone, which was a local folder."
+        )
+    if usage["layout"] == "extractive_qa":
+        notes.append("The run reads a long passage in windows. This reads only its beginning.")
+    if usage["layout"] == "code":
+        notes.append("The run cuts a completion where its function ends, and may draw several.")
+    return notes
 
 
-def _peft(usage: Mapping[str, Any]) -> str:
-    loader = usage["auto_class"].replace("AutoModel", "AutoPeftModel")
-    origin = '"."' if usage["has_tokenizer"] else 'usage["base_model"], revision=usage["revision"]'
-    loader += "ForFeatureExtraction" * bool(usage["head_file"])
-    for_the_head = "safetensors.torch, " * bool(usage["head_file"])
-    lines = [
-        f"import json, peft, {for_the_head}torch, transformers\n",
-        'usage = json.load(open("usage.json"))',
-        f'model = peft.{loader}.from_pretrained(".").eval()',
-        f"tokenizer = transformers.AutoTokenizer.from_pretrained({origin})",
-        f'inputs = tokenizer({_text(usage)}, truncation=True, return_tensors="pt")',
+def _checks(usage: Mapping[str, Any]) -> list[str]:
+    rows = "rows that its maker gave"
+    if usage["checked_on"] == "demo":
+        rows = "arpo's demo sentences, which are model-written reviews"
+    lines = []
+    for precision, result in usage["checks"].items():
+        if result is None:
+            lines.append(f"- {precision}: it gives no finite logits. Do not use this precision.")
+        elif "changed_labels" in result:
+            lines.append(
+                f"- {precision}: {result['changed_labels']} of {result['rows']} labels change, and "
+                f"no probability by more than {result['probability_gap']:.4f}."
+            )
+        else:
+            lines.append(
+                f"- {precision}: the logits of {result['rows']} sequences differ by at most "
+                f"{result['logit_gap']:.2%}."
+            )
+    return [
+        f"It was compared with its run on {rows}. The run's report has its scores.",
+        "\n".join(lines),
     ]
-    if "Seq2Seq" in loader:
-        lines += [
-            'inputs["decoder_input_ids"] = torch.tensor([[model.config.decoder_start_token_id]])'
-        ]
-    if usage["head_file"]:
-        mean = "torch.nn.functional.layer_norm(states.mean(0), states.shape[1:])"
-        lines += [
-            "states = model(**inputs).last_hidden_state[0]",
-            f"pooled = {mean if usage['pooling'] == 'mean' else 'states[0]'}",
-            "logits = torch.nn.functional.linear(pooled, "
-            '**safetensors.torch.load_file(usage["head_file"]))',
-        ]
-    elif usage["label_token_ids"]:
-        lines += ['logits = model(**inputs).logits[0, -1, usage["label_token_ids"]]']
-    else:
-        lines += [f"logits = model(**inputs).{'start_' * ('Question' in loader)}logits[0]"]
-    return "\n".join([*lines, _answer(usage)])
 
 
-def _onnx(usage: Mapping[str, Any]) -> str:
-    return f"""import json, onnxruntime, tokenizers
-
-usage = json.load(open("usage.json"))
-session = onnxruntime.InferenceSession("model.onnx")
-tokenizer = tokenizers.Tokenizer.from_file("tokenizer.json")
-tokenizer.enable_truncation(usage["max_length"])
-row = tokenizer.encode({_text(usage)})
-tokens = dict(input_ids=row.ids, attention_mask=row.attention_mask, token_type_ids=row.type_ids)
-logits = session.run(None, {{name: [tokens[name]] for name in usage["inputs"]}})[0][0]
-{_answer(usage)}"""
-
-
-def _answer(usage: Mapping[str, Any]) -> str:
-    is_one_label = usage["task"] == "classification"
-    return 'print(usage["labels"][logits.argmax()])' if is_one_label else "print(logits)"
-
-
-def _text(usage: Mapping[str, Any]) -> str:
-    return _TEXT if usage["has_tokenizer"] else f'usage["template"].replace("{{text}}", {_TEXT})'
-
-
-_RECIPES = {"transformers": _transformers, "peft": _peft, "onnx": _onnx}
+def _holdings(usage: Mapping[str, Any]) -> list[str]:
+    held = ["The trained weights. Like any model's, they can reveal something of the rows."]
+    if usage.get("labels"):
+        held.append("The names of the labels.")
+    if usage.get("shares"):
+        held.append("The share of each label.")
+    if usage["thresholds"]:
+        held.append("The thresholds.")
+    if usage["layout"] == "regression":
+        held.append("The mean and the standard deviation of the targets.")
+    held.append("The names of the domains, which come from the files' names or from a column.")
+    held.append("The template.")
+    if usage["respelling"]:
+        held.append(
+            f"For respelling, the words that at least {spelling.FEWEST_ROWS} training rows have, "
+            "with their frequencies, and the whole glossary if the run has one. The other words of "
+            "its lists are from general dictionaries."
+        )
+    return [
+        "\n".join(f"- {item}" for item in held),
+        "It holds no training row, and no path of the machine that made it.",
+    ]

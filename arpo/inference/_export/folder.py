@@ -1,10 +1,11 @@
 """What every export has: its folder, usage.json and a model card."""
 
 import json
-import tempfile
-from pathlib import Path
+from collections.abc import Sequence
+from pathlib import Path, PurePath
 from typing import Any
 
+from arpo._exporting import new_folder, public_name
 from arpo.errors import ExportError, notify, unknown
 from arpo.inference._export.card import model_card
 from arpo.inference._export.merged import write_merged
@@ -12,51 +13,84 @@ from arpo.inference._export.onnx import write_onnx
 from arpo.inference._export.peft import write_adapter
 from arpo.inference._export.subject import Subject
 from arpo.models import PromptedModel
+from arpo.types import Example
 
 _RESPELLING = (
-    "The run respells unknown words before its model reads them, and the export leaves that out, "
-    "so it withstands typos less well. The folder's respell.py does the same, with RapidFuzz alone."
+    "The run respells unknown words before its model reads them, and the exported model alone "
+    "leaves that out. The first recipe in the folder's README.md does both."
 )
 _WRITERS = {"peft": write_adapter, "transformers": write_merged, "onnx": write_onnx}
 
 
-def write_export(model: PromptedModel, task: str, out: Path, format: str, int8: bool) -> None:
-    """The folder is whole or absent."""
+def write_export(
+    model: PromptedModel,
+    task: str,
+    out: Path,
+    format: str,
+    int8: bool,
+    rows: Sequence[Example] | None = None,
+) -> None:
+    """The folder is whole or absent. It is checked on `rows`, of which it holds only counts."""
     if format not in _WRITERS:
         raise ExportError(unknown("format", format, _WRITERS))
     if int8 and format != "onnx":
         raise ExportError("int8 is for the onnx format.")
-    if out.exists() and not (out.is_dir() and not any(out.iterdir())):
-        raise ExportError(f"{out} is not empty. Choose another folder, or remove this one.")
-    subject, respeller = Subject(model, task, out.resolve(), int8), model.respellers.get(task)
-    try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=out.parent) as scratch:
-            (folder := Path(scratch, "export")).mkdir()
-            usage = {"format": format} | _usage(subject) | _WRITERS[format](subject, folder)
-            usage["respelling"] = _RESPELLING if respeller else None
-            (folder / "usage.json").write_text(json.dumps(usage, indent=2) + "\n")
-            (folder / "README.md").write_text(model_card(usage), encoding="utf-8")
-            if respeller:
-                respeller.save_standalone(folder)
-            folder.replace(out)
-    except OSError as error:
-        raise ExportError(f"Cannot write {out}: {error.strerror or error}.") from error
+    if rows is not None and len(rows) == 0:
+        raise ExportError("There are no rows to check the export on.")
+    subject = Subject(model, task, int8, rows)
+    respeller = model.respellers.get(task)
+    with new_folder(out) as folder:
+        usage = {"format": format} | _usage(subject) | _WRITERS[format](subject, folder)
+        usage["respelling"] = _RESPELLING if respeller else None
+        (folder / "usage.json").write_text(json.dumps(usage, indent=2) + "\n")
+        (folder / "README.md").write_text(model_card(usage), encoding="utf-8")
+        if respeller:
+            respeller.save_standalone(folder)
     if respeller:
         notify(_RESPELLING)
+    _notify_of_checks(usage["checks"])
 
 
 def _usage(subject: Subject) -> dict[str, Any]:
-    task, backbone, spec = subject.task, subject.model.backbone, subject.spec
-    return {
-        "base_model": backbone.name,
+    task = subject.task
+    backbone = subject.model.backbone
+    spec = subject.spec
+    usage = {
+        "base_model": public_name(backbone.name),
         "revision": backbone.revision,
         "num_labels": task.head.outputs if task.head.is_trained else None,
         "task": spec.task,
+        "layout": task.layout,
         **spec.facts,
-        "domains": spec.domains,
+        "thresholds": subject.thresholds,
+        "domains": list(map(_without_folders, spec.domains)),
         "label_token_ids": list(task.head.words) or None,
         "template": backbone.input_prefix + subject.reader.template,
+        "pairs": subject.takes_pairs,
         "before_second_text": task.tokeniser.separator,
         "max_length": task.tokeniser.max_length,
+        "checked_on": "demo" if subject.rows is None else "given rows",
     }
+    if task.head.kind == "span":
+        usage["max_answer_length"] = task.get_config()["max_answer_length"]
+    if task.head.kind == "tokens":
+        usage["max_new_tokens"] = getattr(task, "max_new_tokens", None)
+        usage["beams"] = task.get_config().get("beams", 1)
+    return usage
+
+
+def _without_folders(domain: str) -> str:
+    """Where two training files have one name, each domain is named by its file's path."""
+    path = PurePath(domain)
+    return path.name if path.is_absolute() or path.suffix else domain
+
+
+def _notify_of_checks(checks: dict[str, Any]) -> None:
+    for precision, result in checks.items():
+        if result is None:
+            notify(f"The export gives no finite logits in {precision}. Load it in float32.")
+        elif precision == "int8" and result.get("changed_labels"):
+            notify(
+                f"int8 changes the labels of {result['changed_labels']} of {result['rows']} rows, "
+                f"and probabilities by up to {result['probability_gap']:.3f}."
+            )

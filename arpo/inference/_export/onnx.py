@@ -1,29 +1,32 @@
 """The run as one ONNX graph, from tokens to logits."""
 
-import contextlib
-import copy
-import io
-import logging
-import warnings
+import dataclasses
+import json
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from arpo._patching import replaced
+from arpo._exporting import trace_to_onnx
 from arpo.errors import ExportError, MissingDependencyError
-from arpo.inference._export.subject import Subject, relative_gap
-from arpo.models import PromptedModel, open_backbone
+from arpo.inference._export.agreement import Agreement, agreement_with_run
+from arpo.inference._export.quantise import quantise
+from arpo.inference._export.samples import Sample, without_padding
+from arpo.inference._export.subject import Subject
+from arpo.inference._export.tokenizer import plain_tokenizer, templated_tokenizer
+from arpo.models import PromptedModel
 
 _FILE = "model.onnx"
-_MOST_INT8_GAP = 0.25
+# How far an int8 graph may be from the run: in probability, or else relative to the logits.
+_MOST_INT8_GAP = 0.05
 
 
 class _Graph(nn.Module):
     def __init__(self, model: PromptedModel, head: int) -> None:
         super().__init__()
-        self.model, self._head = model, head
+        self.model = model
+        self._head = head
 
     def forward(
         self, input_ids: Tensor, attention_mask: Tensor, token_type_ids: Tensor | None = None
@@ -33,7 +36,8 @@ class _Graph(nn.Module):
 
 def write_onnx(subject: Subject, folder: Path) -> dict[str, Any]:
     try:
-        import onnxruntime
+        import onnx
+        import onnxruntime  # noqa: F401
         import onnxscript  # noqa: F401 (torch's exporter needs it)
     except ImportError:
         raise MissingDependencyError(
@@ -41,90 +45,87 @@ def write_onnx(subject: Subject, folder: Path) -> dict[str, Any]:
         ) from None
     if subject.model.backbone.family != "encoder":
         raise ExportError("Only a run on an encoder exports to ONNX. Try --format transformers.")
-    batch, path = subject.batch, folder / _FILE
-    inputs = {name: getattr(batch, name).cpu() for name in subject.inputs(0)}
-    if batch.token_type_ids is not None:
-        inputs["token_type_ids"] = batch.token_type_ids.cpu()
-    _trace(_Graph(_merged_copy(subject.model), subject.index).eval(), inputs, path)
+    model = _merged_copy(subject.model)
+    inputs = subject.probes.inputs()
+    program = trace_to_onnx(
+        _Graph(model, subject.index).eval(),
+        "this run",
+        kwargs={name: values.clone() for name, values in inputs.items()},
+        output_names=["logits"],
+        dynamic_shapes={name: {0: "rows", 1: "tokens"} for name in inputs},
+    )
+    metadata = {"labels": list(subject.task.labels), "thresholds": subject.thresholds}
+    program.model.metadata_props.update(
+        {key: json.dumps(value) for key, value in metadata.items() if value}
+    )
     if subject.int8:
-        _quantise(path, subject.task.head.outputs)
+        # The head stays in float32: it magnifies small differences between states.
+        kept = [*model.head_parameters, *model.tuning.parameters()]
+        rounded = program.model_proto
+        quantise(rounded.graph, [weight.detach().numpy() for weight in kept])
+        onnx.save(rounded, folder / _FILE)
+    else:
+        program.save(folder / _FILE)
+    result = _checked(subject, folder / _FILE)
 
-    # On other shapes than those that were traced.
-    session, gaps = onnxruntime.InferenceSession(str(path)), []
-    for rows in ([0], [1, 3], [0, 1, 2]):
-        width = int(batch.attention_mask[rows].sum(1).max())
-        (logits,) = session.run(None, {k: own[rows, :width].numpy() for k, own in inputs.items()})
-        ours = subject.logits[rows][:, :width] if logits.ndim == 3 else subject.logits[rows]
-        real = inputs["attention_mask"][rows, :width, None] if logits.ndim == 3 else 1
-        gaps.append(relative_gap(ours * real, torch.from_numpy(logits) * real))
-    if not max(gaps) <= (_MOST_INT8_GAP if subject.int8 else subject.tolerance):
-        raise ExportError(
-            f"The graph's logits differ from the run's by {max(gaps):.1%}, so it was not written."
-            + " Try it without int8." * subject.int8
-        )
-    baked = subject.tokenizer()
-    (baked or subject.model.backbone.tokenizer).save_pretrained(folder)
+    templated = templated_tokenizer(subject)
+    tokenizer = plain_tokenizer(subject) if templated is None else templated
+    tokenizer.save_pretrained(folder)
     return {
         "inputs": list(inputs),
         "int8": subject.int8,
-        "gap_from_the_run": round(max(gaps), 5),
-        "has_tokenizer": baked is not None,
+        "gap_from_the_run": round(result.logit_gap, 5),
+        "has_tokenizer": templated is not None,
+        "checks": {"int8" if subject.int8 else "float32": result.record()},
     }
+
+
+def _checked(subject: Subject, path: Path) -> Agreement:
+    """Runs the saved graph on other shapes than it was traced with: alone, and in batches."""
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(str(path))
+
+    def logits_of(sample: Sample) -> Tensor:
+        inputs = {name: values.numpy() for name, values in sample.inputs().items()}
+        (logits,) = session.run(None, inputs)
+        return without_padding(torch.from_numpy(logits), sample.mask)
+
+    alone = agreement_with_run(subject.task, logits_of, subject.probes.one_by_one())
+    batched = agreement_with_run(subject.task, logits_of, subject.samples)
+    for result in (alone, batched):
+        if subject.int8:
+            _require_int8_close(result)
+        elif result.logit_gap > subject.tolerance:
+            raise ExportError(
+                f"The graph's logits differ from the run's by {result.logit_gap:.1%}, so it was "
+                "not written."
+            )
+    return batched
+
+
+def _require_int8_close(result: Agreement) -> None:
+    if result.probability_gap is None:
+        gap = result.logit_gap
+        change = f"the logits by up to {gap:.1%}"
+    else:
+        gap = result.probability_gap
+        change = (
+            f"probabilities by up to {gap:.2f}, and {result.changed_labels} of {result.rows} labels"
+        )
+    if gap > _MOST_INT8_GAP:
+        raise ExportError(f"int8 changes {change}, so it was not written. Try it without int8.")
 
 
 @torch.no_grad()
 def _merged_copy(model: PromptedModel) -> PromptedModel:
-    """In float32 on the CPU, and on weights of its own, so that LoRA can be merged into them."""
-    own = model.backbone
-    settings = own.pooling, own.input_prefix, "float32", own.scales_embeddings
-    backbone = open_backbone(own.name, own.revision, *settings, device="cpu")
+    """In float32 on the CPU, and on separate weights, so that LoRA can be merged into them."""
+    backbone = dataclasses.replace(
+        model.backbone, dtype="float32", device=torch.device("cpu"), untuned_states={}, _loaded={}
+    )
     twin = model.untrained(backbone=backbone)
     twin.load_trained_weights(model.trained_weights())
     for part in list(twin.body.modules()):
         if hasattr(part, "get_delta_weight"):
             part.merge()
     return twin.requires_grad_(False)
-
-
-def _trace(graph: nn.Module, inputs: dict[str, Tensor], path: Path) -> None:
-    shapes = {name: {0: "rows", 1: "tokens"} for name in inputs}
-    with (
-        warnings.catch_warnings(action="ignore"),
-        contextlib.redirect_stderr(io.StringIO()),
-        replaced(logging.root.manager, "disable", logging.ERROR),
-    ):
-        try:
-            program: Any = torch.onnx.export(
-                graph,
-                kwargs=copy.deepcopy(inputs),
-                output_names=["logits"],
-                dynamic_shapes=shapes,
-                dynamo=True,
-                verbose=False,
-            )
-        except RuntimeError as error:
-            cause = str(error.__cause__ or error).strip().partition("\n")[0]
-            raise ExportError(f"torch cannot trace this run to ONNX: {cause}") from error
-    program.save(path)
-
-
-def _quantise(path: Path, outputs: int) -> None:
-    """The head stays in float32: it magnifies small differences between states."""
-    import onnx
-    from onnxruntime.quantization import quantize_dynamic
-
-    graph = onnx.load(path)
-    del graph.graph.value_info[:]
-    narrow = {
-        own.name for own in graph.graph.initializer if min(own.dims, default=0) <= 2 * outputs
-    }
-    head = [node.name for node in graph.graph.node if not narrow.isdisjoint(node.input)]
-    with replaced(logging.root.manager, "disable", logging.WARNING):
-        quantize_dynamic(
-            graph,
-            path,
-            op_types_to_quantize=["MatMul"],
-            per_channel=True,
-            reduce_range=True,
-            nodes_to_exclude=head,
-        )

@@ -1,23 +1,26 @@
 """The run as a PEFT adapter."""
 
 import copy
-import math
+import functools
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import safetensors.torch
 import torch
 from torch import Tensor
 
 from arpo.errors import ExportError
-from arpo.inference._export.subject import Subject, relative_gap
-from arpo.models import REFUSALS, as_linear, body_of, can_pool, head_weights, make_pooling_layer
+from arpo.inference._export.stock_model import StockModel, first_that_agrees
+from arpo.inference._export.subject import CLASSIFIER, Subject
+from arpo.inference._export.tokenizer import plain_tokenizer, templated_tokenizer
+from arpo.models import REFUSALS, as_linear, body_of, can_pool, make_pooling_layer
 
-_HEAD_FILE, _BASE_FOLDER = "head.safetensors", "base"
+_HEAD_FILE = "head.safetensors"
+_BASE_FOLDER = "base"
 _TASK_TYPES = {
-    "AutoModelForSequenceClassification": "SEQ_CLS",
+    CLASSIFIER: "SEQ_CLS",
     "AutoModelForQuestionAnswering": "QUESTION_ANS",
     "AutoModelForCausalLM": "CAUSAL_LM",
     "AutoModelForSeq2SeqLM": "SEQ_2_SEQ_LM",
@@ -25,113 +28,134 @@ _TASK_TYPES = {
 }
 
 
-class Adapter(NamedTuple):
-    model: Any  # PEFT's
-    auto_class: str  # the name of the class that its base loads with
-    # Where that class cannot hold the head: the "weight" and "bias" that read the pooled state.
-    separate_head: dict[str, Tensor] | None = None
-
-
 def write_adapter(subject: Subject, folder: Path) -> dict[str, Any]:
-    adapted, auto_class, separate_head = to_peft(subject)
-    backbone, config = subject.model.backbone, adapted.peft_config["default"]
-    # PEFT's automatic loader reads the number of labels from the base, and from nowhere else.
-    if (
-        needs_base := "Sequence" in auto_class
-        and backbone.config.num_labels != subject.task.head.outputs
-    ):
-        base = subject.stock(auto_class)
-        subject.name_the_labels(base.config)
+    adapter, checks = to_peft(subject)
+    backbone = subject.model.backbone
+    # A folder of this machine cannot be named, so the export takes a copy along.
+    holds_base = Path(backbone.name).is_absolute()
+    if holds_base:
+        base = subject.stock(adapter.auto_class)
+        base.config.pad_token_id = adapter.network.config.pad_token_id
+        if adapter.auto_class == CLASSIFIER:
+            subject.describe_the_labels(base.config)
         base.save_pretrained(folder / _BASE_FOLDER)
-        config.base_model_name_or_path, config.revision = (
-            str(subject.destination / _BASE_FOLDER),
-            None,
-        )
-    adapted.save_pretrained(str(folder), save_embedding_layers=False)
-    if separate_head:
-        safetensors.torch.save_file(separate_head, folder / _HEAD_FILE)
-    if tokenizer := subject.tokenizer():
-        tokenizer.save_pretrained(folder)
+        backbone.tokenizer.save_pretrained(folder / _BASE_FOLDER)
+        adapter.network.peft_config["default"].base_model_name_or_path = f"./{_BASE_FOLDER}"
+    adapter.network.save_pretrained(str(folder), save_embedding_layers=False)
+    if adapter.separate_head:
+        safetensors.torch.save_file(adapter.separate_head, folder / _HEAD_FILE)
+    templated = templated_tokenizer(subject, adapter.padding_side)
+    tokenizer = plain_tokenizer(subject, adapter.padding_side) if templated is None else templated
+    tokenizer.save_pretrained(folder)
     return {
-        "auto_class": auto_class,
-        "head_file": _HEAD_FILE if separate_head else None,
-        "pooling": backbone.pooling if separate_head else None,
-        "base_folder": _BASE_FOLDER if needs_base else None,
-        "has_tokenizer": tokenizer is not None,
+        "auto_class": adapter.auto_class,
+        "head_file": _HEAD_FILE if adapter.separate_head else None,
+        "pooling": backbone.pooling if adapter.separate_head else None,
+        "base_folder": _BASE_FOLDER if holds_base else None,
+        "has_tokenizer": templated is not None,
+        "checks": checks,
     }
 
 
 @torch.no_grad()
-def to_peft(subject: Subject) -> Adapter:
-    gap = math.inf
+def to_peft(subject: Subject) -> tuple[StockModel, dict[str, Any]]:
+    """The adapter on its base, and the results of its checks."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            for adapter in _candidates(subject):
-                if (gap := _gap(subject, adapter)) <= subject.tolerance:
-                    return adapter
-        cause = f"on this architecture, PEFT's logits differ from the run's by {gap:.1%}"
-    except ExportError as error:
-        cause = str(error)
-    except REFUSALS as error:
-        cause = f"PEFT does not run it on this architecture ({error})"
-    raise ExportError(f"This run cannot be exported to PEFT: {cause}.")
+            adapter = first_that_agrees(subject, _forms(subject))
+            return adapter, adapter.checks()
+    except (ExportError, *REFUSALS) as error:
+        raise ExportError(f"This run cannot be exported to PEFT: {error}.") from error
 
 
-def _candidates(subject: Subject) -> Iterator[Adapter]:
-    """The forms that may be equal to the run, the most convenient first."""
-    model, auto_class = subject.model, subject.auto_class
-    base, readout = subject.stock(auto_class), model.readout(subject.index)
-    if readout is None:
-        yield Adapter(_adapted(subject, base, auto_class, subject.own_head(base)), auto_class)
-        return
-    pools = model.backbone.family == "encoder" and model.backbone.pooling == "mean"
-    if not pools or model.skips_last_layer or (can_pool(base.config) and not model.tuning.length):
-        for head in head_weights(readout, base):
-            yield Adapter(
-                _adapted(subject, copy.deepcopy(base), auto_class, head, pools), auto_class
-            )
-    if model.backbone.family == "encoder":
-        separate = dict(zip(("weight", "bias"), as_linear(readout), strict=True))
-        yield Adapter(
-            _adapted(subject, subject.stock("AutoModel"), "AutoModel", {}), "AutoModel", separate
-        )
+def _forms(subject: Subject) -> Iterator[Callable[[], StockModel]]:
+    """Builders of the adapters that may be equal to the run, the most convenient first."""
+    model = subject.model
+    base = subject.stock(subject.auto_class)
+    # PEFT can add a layer to a model, but not behind a prompt.
+    has_layer_for_mean = model.skips_last_layer or (
+        can_pool(base.config) and not model.tuning.length
+    )
+    is_causal_classifier = model.backbone.family == "causal" and subject.auto_class == CLASSIFIER
+    if has_layer_for_mean or not subject.reads_the_mean:
+        for head in subject.heads_for(base):
+            if is_causal_classifier and model.tuning.length:
+                yield functools.partial(_with_cached_prompt, subject, base, head)
+            yield functools.partial(_with_stock_head, subject, base, head)
+    elif is_causal_classifier and model.tuning.length:
+        raise ExportError("its head reads the mean state of a causal model behind a prompt")
+    is_encoder = model.backbone.family == "encoder"
+    if subject.reads_the_mean or (is_encoder and model.readout(subject.index)):
+        yield functools.partial(_with_separate_head, subject)
 
 
-def _adapted(
-    subject: Subject, base: Any, auto_class: str, head: dict[str, Tensor], pools: bool = False
-) -> Any:
-    """With `pools`, the last layer gives the mean state. It is new, unless the run skips it."""
-    model, saved = subject.model, {_saved_module(name, base) for name in head}
+def _with_stock_head(subject: Subject, stock: Any, head: dict[str, Tensor]) -> StockModel:
+    """Where the run reads the mean state, the last layer gives it."""
+    model = subject.model
+    base = copy.deepcopy(stock)
     base.load_state_dict(head, strict=False)
-    options: dict[str, Any] = {
-        "task_type": _TASK_TYPES[auto_class],
-        "revision": model.backbone.revision,
-    }
-    if pools:
+    options = _options(subject, subject.auto_class)
+    saved = {_saved_module(name, base) for name in head}
+    if subject.reads_the_mean:
         count = len(model.body.encoder.layer)
-        saved.add(f"encoder.layer.{count}")
+        saved |= {f"encoder.layer.{count}", f"encoder.layer.{count - 1}.output.LayerNorm"}
         if not model.skips_last_layer:
             options["layer_replication"] = [(0, count), (count - 1, count)]
     if saved:
         options["modules_to_save"] = sorted(saved)
     adapted = model.tuning.peft_adapter(model, base, **options)
-    if pools:
-        make_pooling_layer(body_of(base).encoder.layer[-1].modules_to_save["default"])
-    return adapted.eval()
+    if subject.reads_the_mean:
+        layers = body_of(base).encoder.layer
+        make_pooling_layer(
+            layers[-1].modules_to_save["default"],
+            layers[-2].output.LayerNorm.modules_to_save["default"],
+        )
+    return StockModel(subject, adapted.eval(), subject.auto_class)
+
+
+def _with_cached_prompt(subject: Subject, stock: Any, head: dict[str, Tensor]) -> StockModel:
+    """A causal classifier's prompt as a prefix of cached keys and values, which is the same model.
+
+    PEFT passes a prompt as embeddings, where transformers cannot see which token is the last before
+    the padding. With a prefix it passes the tokens.
+    """
+    import peft
+
+    prompted = _with_stock_head(subject, stock, head)
+    config = prompted.network.peft_config["default"]
+    if config.peft_type != peft.PeftType.PROMPT_TUNING:
+        return prompted
+    base = copy.deepcopy(stock)
+    base.load_state_dict(head, strict=False)
+    prompt = prompted.network.get_prompt(batch_size=1)
+    cache = body_of(base)(inputs_embeds=prompt, use_cache=True).past_key_values
+    stacked = torch.cat([part for layer in cache.layers for part in (layer.keys, layer.values)])
+    prefix_config = peft.PrefixTuningConfig(
+        num_virtual_tokens=config.num_virtual_tokens,
+        modules_to_save=config.modules_to_save,
+        **_options(subject, CLASSIFIER),
+    )
+    adapted = peft.get_peft_model(base, prefix_config)
+    adapted.prompt_encoder["default"].embedding.weight.copy_(stacked.permute(2, 0, 1, 3).flatten(1))
+    return StockModel(subject, adapted.eval(), CLASSIFIER)
+
+
+def _with_separate_head(subject: Subject) -> StockModel:
+    model = subject.model
+    readout = model.readout(subject.index)
+    assert readout is not None
+    weight, bias = as_linear(readout)
+    base = subject.stock("AutoModel")
+    adapted = model.tuning.peft_adapter(model, base, **_options(subject, "AutoModel"))
+    head = {"weight": weight, "bias": bias}
+    return StockModel(subject, adapted.eval(), "AutoModel", separate_head=head)
+
+
+def _options(subject: Subject, auto_class: str) -> dict[str, Any]:
+    return {"task_type": _TASK_TYPES[auto_class], "revision": subject.model.backbone.revision}
 
 
 def _saved_module(name: str, base: Any) -> str:
     """A head as a whole, or a new layer of the body, such as a pooler that its files lacked."""
     inside = name.startswith(f"{base.base_model_prefix}.")
     return name.rpartition(".")[0] if inside else name.partition(".")[0]
-
-
-def _gap(subject: Subject, adapter: Adapter) -> float:
-    if not adapter.separate_head:
-        return subject.gap(adapter.model)
-    states = adapter.model(**subject.inputs(0)).last_hidden_state[0]
-    mean = torch.nn.functional.layer_norm(states.mean(0), states.shape[1:], eps=1e-12)
-    pooled = mean if subject.model.backbone.pooling == "mean" else states[0]
-    return relative_gap(
-        subject.logits[0], torch.nn.functional.linear(pooled, **adapter.separate_head)
-    )

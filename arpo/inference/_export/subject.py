@@ -1,9 +1,8 @@
-"""The model that is being exported, and the checks that an export must pass."""
+"""The model that is being exported."""
 
-import copy
 import functools
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,22 +11,26 @@ from torch import Tensor
 from arpo.data import RowReader
 from arpo.errors import ConfigError, ExportError
 from arpo.evaluation import Predictor
-from arpo.models import PromptedModel, TaskSpec
+from arpo.inference._export.samples import Sample, demo_texts
+from arpo.models import PromptedModel, TaskSpec, head_weights
 from arpo.tasks import Task
-from arpo.types import Batch, Example
+from arpo.types import Example
 
-_TEXTS = (
+_PROBES = (
     "It works well.",
     "No.",
     "The second one came late, and I would not order it again for that price.",
     "A lovely, quiet place near the station",
 )
+SECOND_TEXT = _PROBES[0]  # of each pair, and the one choice of each question
+_ROWS_IN_A_SAMPLE = 8
+_DEMO_STRIDE = 5  # a fifth of the demo's rows is enough for a format that does not round
 # transformers' class for each family and kind of head that it has.
-_SEQUENCE = "AutoModelForSequenceClassification"
+CLASSIFIER = "AutoModelForSequenceClassification"
 _CLASSES = {
-    ("encoder", "sequence"): _SEQUENCE,
+    ("encoder", "sequence"): CLASSIFIER,
     ("encoder", "span"): "AutoModelForQuestionAnswering",
-    ("causal", "sequence"): _SEQUENCE,
+    ("causal", "sequence"): CLASSIFIER,
     ("causal", "words"): "AutoModelForCausalLM",
     ("causal", "tokens"): "AutoModelForCausalLM",
     ("encoder_decoder", "words"): "AutoModelForSeq2SeqLM",
@@ -42,10 +45,17 @@ _NO_CLASS = {
 
 @dataclass(frozen=True)
 class Subject:
+    """One task of a model, with the rows that its export is checked on.
+
+    Attributes:
+        name: Of the task.
+        rows: The caller's rows. Without them, the demo's texts are used.
+    """
+
     model: PromptedModel
-    name: str  # of the task
-    destination: Path = Path()
+    name: str
     int8: bool = False
+    rows: Sequence[Example] | None = None
 
     @property
     def task(self) -> Task:
@@ -67,21 +77,41 @@ class Subject:
     def tolerance(self) -> float:
         return max(1e-3, 16 * torch.finfo(self.model.body.dtype).eps)
 
-    @functools.cached_property
-    def rows(self) -> list[Example]:
-        pair = self.reader.pairs or self.task.head.kind == "span"
-        rows = (Example(t, pair=_TEXTS[0] if pair else None, choices=_TEXTS[:1]) for t in _TEXTS)
-        return self.reader.templated(rows)
+    @property
+    def thresholds(self) -> list[float] | None:
+        thresholds = getattr(self.task, "thresholds", None)
+        return None if thresholds is None else list(map(float, thresholds))
+
+    @property
+    def takes_pairs(self) -> bool:
+        return bool(self.reader.pairs) or self.task.head.kind == "span"
 
     @functools.cached_property
-    def batch(self) -> Batch:
-        return self.task.encode(self.rows)
+    def probe_rows(self) -> list[Example]:
+        """A few rows of very different lengths. The last is cut, unless it is read in windows."""
+        texts = list(_PROBES)
+        if self.task.head.kind != "span":
+            words = " ".join(demo_texts()).split()
+            texts.append(" ".join(words[: self.task.tokeniser.max_length]))
+        return self._examples(texts)
 
     @functools.cached_property
-    def logits(self) -> Tensor:
-        """The run's own for `batch`."""
-        with torch.no_grad():
-            return Predictor.of(self.model, self.name)(self.batch).logits.cpu()
+    def demo_rows(self) -> list[Example]:
+        return self._examples(demo_texts()[:: 1 if self.int8 else _DEMO_STRIDE])
+
+    @functools.cached_property
+    def probes(self) -> Sample:
+        return self._sample(self.probe_rows)
+
+    @functools.cached_property
+    def samples(self) -> list[Sample]:
+        """The rows on which changed answers are counted, respelt as the run would."""
+        rows = self.demo_rows if self.rows is None else self.reader.templated(self.rows)
+        respelt = Predictor.of(self.model, self.name).respelt(rows)
+        return [
+            self._sample(respelt[start : start + _ROWS_IN_A_SAMPLE])
+            for start in range(0, len(respelt), _ROWS_IN_A_SAMPLE)
+        ]
 
     @property
     def auto_class(self) -> str:
@@ -89,6 +119,14 @@ class Subject:
         if (family, self.task.head.kind) not in _CLASSES:
             raise ExportError(_NO_CLASS[family])
         return _CLASSES[family, self.task.head.kind]
+
+    @property
+    def reads_the_mean(self) -> bool:
+        """Whether the head reads the mean state, which no stock classifier does by itself."""
+        backbone = self.model.backbone
+        if self.model.readout(self.index) is None:
+            return False
+        return backbone.family != "encoder_decoder" and backbone.pooling == "mean"
 
     def stock(self, auto_class: str) -> Any:
         """An untuned copy of the backbone, with a head of this task's size."""
@@ -98,101 +136,32 @@ class Subject:
         except ConfigError as error:
             raise ExportError(f"the model does not load as {auto_class}") from error
 
-    def name_the_labels(self, config: Any) -> None:
+    def describe_the_labels(self, config: Any) -> None:
         if self.task.labels:
             config.id2label = dict(enumerate(self.task.labels))
             config.label2id = {label: index for index, label in config.id2label.items()}
+        if self.thresholds:
+            config.thresholds = self.thresholds
         kinds = {"multi_label": "multi_label_classification", "regression": "regression"}
         config.problem_type = kinds.get(self.task.layout)
 
-    def own_head(self, base: Any) -> dict[str, Tensor]:
-        """A trained head that is no readout, under `base`'s names."""
-        model, index = self.model, self.index
-        if str(index) in model.linears:
-            body = set(base.base_model.parameters())
-            names = [name for name, weight in base.named_parameters() if weight not in body]
-            return dict(zip(names, model.linears[str(index)].parameters(), strict=False))
-        own = set(model.head_parameters)
-        return {name: w for name, w in model.networks[index].named_parameters() if w in own}
+    def heads_for(self, base: Any) -> Iterator[dict[str, Tensor]]:
+        """Each setting of `base`'s head that may equal the trained one, under `base`'s names."""
+        model = self.model
+        linear = model.readout(self.index) or getattr(model.linears, str(self.index), None)
+        if linear is not None:
+            yield from head_weights(linear, base)
+            return
+        trained = set(model.head_parameters)
+        weights = model.networks[self.index].named_parameters()
+        yield {name: weight for name, weight in weights if weight in trained}
 
-    def inputs(self, row: int, before: tuple[int, ...] = ()) -> dict[str, Tensor]:
-        """That sequence of `batch` alone, after any tokens `before` it."""
-        batch, length = self.batch, int(self.batch.attention_mask[row].sum())
-        ids = torch.tensor([[*before, *batch.input_ids[row, :length].tolist()]])
-        inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
-        if batch.token_type_ids is not None and self.task.head.is_trained:
-            types = batch.token_type_ids[row : row + 1, :length].cpu()
-            inputs["token_type_ids"] = torch.nn.functional.pad(types, (len(before), 0))
-        return inputs
+    def _examples(self, texts: Sequence[str]) -> list[Example]:
+        pair = SECOND_TEXT if self.takes_pairs else None
+        rows = (Example(text, pair=pair, choices=(SECOND_TEXT,)) for text in texts)
+        return self.reader.templated(rows)
 
     @torch.no_grad()
-    def gap(self, network: Any, before: tuple[int, ...] = ()) -> float:
-        """How far a stock network's logits are from the run's, relative to their size."""
-        head, gaps = self.task.head, []
-        for row, ours in enumerate(self.logits[:2]):
-            inputs, length = self.inputs(row, before), int(self.batch.attention_mask[row].sum())
-            if network.config.is_encoder_decoder:
-                inputs["decoder_input_ids"] = torch.tensor(
-                    [[network.config.decoder_start_token_id]]
-                )
-            out = network(**inputs)
-            if head.kind == "span":
-                ours = ours[:length]
-                theirs = torch.stack([out.start_logits, out.end_logits], -1)[0, -length:]
-            elif out.logits.ndim == 2:
-                theirs = out.logits[0]
-            elif self.batch.answers is None:
-                theirs = out.logits[0, -1, list(head.words)]
-            else:
-                first = int(self.batch.answers[row, 0])
-                ours, theirs = ours[0], out.logits[0, -1].log_softmax(-1)[first]
-            gaps.append(relative_gap(ours, theirs))
-        return max(gaps)
-
-    def tokenizer(self, before: tuple[int, ...] = (), tokenizer: Any = None) -> Any:
-        """One that adds the template, and any tokens `before` it, if that can be exact."""
-        import transformers
-        from tokenizers.processors import TemplateProcessing
-
-        stock = copy.deepcopy(tokenizer or self.model.backbone.tokenizer)
-        pairs = [None, "b"] if self.task.head.kind != "words" or self.reader.pairs else [None]
-        rows = self.reader.templated(Example("a", pair=own) for own in pairs)
-        templates, fixed = [], dict[str, list[int]]()
-        for (tokens,) in map(self._whole_sequence, rows):
-            pieces = [(-1, 0, own) for own in before] + tokens[["part", "type", "id"]].tolist()
-            names = [
-                f"$A:{t}" if p == 0 else f"$B:{t}" if p == 1 else f"t{i}:{t}" for p, t, i in pieces
-            ]
-            templates.append([n for i, n in enumerate(names) if n[0] != "$" or n not in names[:i]])
-            fixed |= {f"t{i}": [i] for part, _, i in pieces if part < 0}
-        special = [
-            {"id": k, "ids": ids, "tokens": stock.convert_ids_to_tokens(ids)}
-            for k, ids in fixed.items()
-        ]
-        backend = stock.backend_tokenizer
-        backend.post_processor = TemplateProcessing(*templates, special_tokens=special)
-        # A model's own class may write its own template over this one as it loads.
-        baked = transformers.PreTrainedTokenizerFast(
-            tokenizer_object=backend,
-            model_input_names=list(self.inputs(0)),
-            model_max_length=self.task.tokeniser.max_length + len(before),
-            **{k: v for k, v in stock.special_tokens_map.items() if isinstance(v, str)},
-        )
-        baked.pad_token = baked.pad_token or baked.eos_token
-        for index, row in enumerate(self.rows):
-            texts = filter(None, (row.text, row.pair or ("choice" in self.spec.task and _TEXTS[0])))
-            if (
-                baked(*texts, truncation=True)["input_ids"]
-                != self.inputs(index, before)["input_ids"][0].tolist()
-            ):
-                return None
-        return baked
-
-    def _whole_sequence(self, row: Example) -> list[Any]:
-        if self.task.head.kind == "words":
-            return self.task.sequences([row])[0]
-        return self.task.tokeniser.whole([row])
-
-
-def relative_gap(ours: Tensor, theirs: Tensor) -> float:
-    return float((ours - theirs).abs().max() / (1 + ours.abs().max()))
+    def _sample(self, rows: Sequence[Example]) -> Sample:
+        batch = self.task.encode(rows)
+        return Sample.of(batch, Predictor.of(self.model, self.name)(batch).logits)

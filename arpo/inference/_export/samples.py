@@ -1,0 +1,83 @@
+"""The rows that an export is checked on. A run stores no text, so the default is the demo's."""
+
+import csv
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from arpo.data import DEMO_FOLDER
+from arpo.types import Batch
+
+
+@functools.cache
+def demo_texts() -> tuple[str, ...]:
+    texts: list[str] = []
+    for path in sorted(DEMO_FOLDER.glob("*.tsv")):
+        with path.open(encoding="utf-8", newline="") as file:
+            texts += [row["text"] for row in csv.DictReader(file, delimiter="\t")]
+    return tuple(texts)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A few sequences on the CPU, padded on the right, with the run's logits for them.
+
+    Attributes:
+        first_answers: In a task that writes text, the first token of each answer. The logit is then
+            that token's log-probability.
+        logits: For a span head they are (sequences, tokens, 2), and 0 at padding.
+    """
+
+    ids: Tensor
+    mask: Tensor
+    types: Tensor | None
+    first_answers: Tensor | None
+    logits: Tensor
+
+    @classmethod
+    def of(cls, batch: Batch, logits: Tensor) -> "Sample":
+        mask = batch.attention_mask.cpu()
+        types = None if batch.token_type_ids is None else batch.token_type_ids.cpu()
+        logits = logits.float().cpu()
+        first_answers = None
+        if batch.answers is not None:
+            first_answers = batch.answers[:, :1].cpu()
+            logits = logits[:, :1]
+        return cls(batch.input_ids.cpu(), mask, types, first_answers, without_padding(logits, mask))
+
+    def one_by_one(self) -> Iterator["Sample"]:
+        """Each sequence alone, with no padding."""
+        for index, length in enumerate(self.mask.sum(1).tolist()):
+            row = slice(index, index + 1)
+            yield Sample(
+                self.ids[row, :length],
+                self.mask[row, :length],
+                None if self.types is None else self.types[row, :length],
+                None if self.first_answers is None else self.first_answers[row],
+                self.logits[row, :length] if self.logits.ndim == 3 else self.logits[row],
+            )
+
+    def inputs(
+        self, pad_id: int = 0, side: str = "right", before: Sequence[int] = ()
+    ) -> dict[str, Tensor]:
+        """As a tokenizer gives them that pads on that side, and puts these tokens `before` each."""
+        start = (len(before), 0)
+        leading = torch.tensor(before, dtype=torch.long).expand(len(self.ids), -1)
+        inputs = {
+            "input_ids": torch.cat([leading, self.ids.where(self.mask.bool(), pad_id)], 1),
+            "attention_mask": torch.nn.functional.pad(self.mask, start, value=1),
+        }
+        if self.types is not None:
+            inputs["token_type_ids"] = torch.nn.functional.pad(self.types, start)
+        if side == "right":
+            return inputs
+        padding_first = inputs["attention_mask"].argsort(dim=1, stable=True)
+        return {name: values.gather(1, padding_first) for name, values in inputs.items()}
+
+
+def without_padding(logits: Tensor, mask: Tensor) -> Tensor:
+    """Only a span head has logits for each token."""
+    return logits.where(mask[..., None].bool(), 0.0) if logits.ndim == 3 else logits

@@ -1,0 +1,146 @@
+"""Runs a model of transformers or PEFT as its user would, and compares it with the run."""
+
+import copy
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from arpo.errors import ExportError
+from arpo.inference._export.agreement import agreement_with_run, relative_gap
+from arpo.inference._export.samples import Sample, without_padding
+from arpo.inference._export.subject import Subject
+from arpo.inference._export.tokenizer import padding_token_id
+from arpo.models import REFUSALS
+
+_MOST_GAP_FROM_PADDING = 1e-3
+_HALF_PRECISIONS = ("float16", "bfloat16")
+
+
+class MismatchError(ExportError):
+    """A form of the export is not equal to the run. `gap` says how far from it that form was."""
+
+    def __init__(self, cause: str, gap: float) -> None:
+        super().__init__(cause)
+        self.gap = gap
+
+
+@dataclass(frozen=True)
+class StockModel:
+    """A network, and how it must be called to give the run's logits.
+
+    Attributes:
+        auto_class: The name of the class that loads it, or its base.
+        prompt_ids: Tokens that the tokenizer puts before every text.
+        separate_head: Where that class cannot hold the head: the "weight" and "bias" that read the
+            pooled state.
+        mean: With `deviation`, undoes the scaling of a regression that gives the number itself.
+    """
+
+    subject: Subject
+    network: Any
+    auto_class: str
+    prompt_ids: tuple[int, ...] = ()
+    separate_head: dict[str, Tensor] | None = None
+    padding_side: str = "right"
+    mean: float = 0.0
+    deviation: float = 1.0
+
+    @torch.no_grad()
+    def __call__(self, sample: Sample) -> Tensor:
+        """Its logits, in the form of `sample.logits`."""
+        head = self.subject.task.head
+        config = self.network.config
+        inputs = sample.inputs(config.pad_token_id, self.padding_side, self.prompt_ids)
+        if config.is_encoder_decoder:
+            start = config.decoder_start_token_id
+            inputs["decoder_input_ids"] = torch.full((len(sample.ids), 1), start)
+        out = self.network(**inputs)
+        if self.separate_head:
+            pooled = self._pooled(out.last_hidden_state.float(), sample.mask)
+            return torch.nn.functional.linear(pooled, **self.separate_head)
+        if head.kind == "span":
+            logits = torch.stack([out.start_logits, out.end_logits], -1).float()
+            return without_padding(logits[:, -sample.ids.shape[1] :], sample.mask)
+        if out.logits.ndim == 2:
+            return (out.logits.float() - self.mean) / self.deviation
+        padding = 0 if config.is_encoder_decoder else (1 - sample.mask).sum(1)
+        next_token = out.logits[torch.arange(len(sample.ids)), -1 - padding].float()
+        if sample.first_answers is None:
+            return next_token[:, list(head.words)]
+        next_token[:, list(self.prompt_ids)] = -torch.inf  # generation suppresses them
+        return next_token.log_softmax(-1).gather(1, sample.first_answers)
+
+    def checked(self) -> "StockModel":
+        """With the padding side on which it equals the run. Raises `MismatchError` if none does."""
+        probes = self.subject.probes
+        self.network.config.pad_token_id = padding_token_id(self.subject)
+        alone = []
+        for sample in probes.one_by_one():
+            alone.append(self(sample)[0])
+            self._require_close(relative_gap(sample.logits[0], alone[-1]))
+
+        sides = ["right"]
+        if self.subject.model.backbone.family == "causal" and "Sequence" in self.auto_class:
+            sides.append("left")
+        for side in sides:
+            padded = replace(self, padding_side=side)
+            gaps = (
+                relative_gap(single, batched[: len(single)])
+                for single, batched in zip(alone, padded(probes), strict=True)
+            )
+            if max(gaps) <= _MOST_GAP_FROM_PADDING:
+                return padded
+        raise MismatchError("in a padded batch it would give other answers than for one row", 0.0)
+
+    def checks(self) -> dict[str, Any]:
+        """Its agreement with the run in each precision, for usage.json."""
+        task = self.subject.task
+        samples = self.subject.samples
+        exact = agreement_with_run(task, self, samples)
+        self._require_close(exact.logit_gap)
+        checks = {"float32": exact.record()}
+        for dtype in _HALF_PRECISIONS:
+            half = replace(self, network=copy.deepcopy(self.network).to(getattr(torch, dtype)))
+            try:
+                is_finite = bool(half(self.subject.probes).isfinite().all())
+                result = agreement_with_run(task, half, samples) if is_finite else None
+            except REFUSALS:  # some architectures do not run in half precision
+                result = None
+            checks[dtype] = None if result is None else result.record()
+        return checks
+
+    def _pooled(self, states: Tensor, mask: Tensor) -> Tensor:
+        if not self.subject.reads_the_mean:
+            return states[:, 0]
+        with_prompt = torch.nn.functional.pad(mask, (states.shape[1] - mask.shape[1], 0), value=1)
+        total = (states * with_prompt[..., None]).sum(1)
+        mean = total / with_prompt.sum(1, keepdim=True)
+        return torch.nn.functional.layer_norm(mean, mean.shape[1:], eps=1e-12)
+
+    def _require_close(self, gap: float) -> None:
+        if gap > self.subject.tolerance:
+            raise MismatchError(f"its logits would differ from the run's by {gap:.1%}", gap)
+
+
+def first_that_agrees(subject: Subject, forms: Iterable[Callable[[], StockModel]]) -> StockModel:
+    """Builds and checks each form in turn. If none passes, the nearest one gives the cause."""
+    failures = []
+    for build in forms:
+        try:
+            return build().checked()
+        except MismatchError as error:
+            failures.append(error)
+        except REFUSALS as error:
+            cause = str(error).strip().partition("\n")[0]
+            failures.append(
+                MismatchError(f"it does not run ({type(error).__name__}: {cause})", math.inf)
+            )
+    no_head = MismatchError("transformers' classifier has a head that cannot be linear", math.inf)
+    nearest = min(failures, key=lambda failure: failure.gap, default=no_head)
+    tuning = type(subject.model.tuning).__name__
+    architecture = subject.model.backbone.config.model_type
+    raise ExportError(f"with {tuning} on {architecture}, {nearest}")

@@ -1,0 +1,87 @@
+"""What the tests of exports share."""
+
+import contextlib
+import io
+import re
+import sys
+import textwrap
+
+import pytest
+
+from arpo.data import read_corpus
+from arpo.inference import TrainedModel
+from arpo.models import PromptedModel, TaskSpec
+from arpo.training import ClosedFormHead, Trainer, TrainingArguments
+from tests.support import ROOT
+
+TEXT = "Broke after a week."  # the one in every recipe
+TEXTS = [TEXT, "dull", "the room was great", "the plot was fine but the cast was dull " * 30]
+THREE = [
+    (f"the {thing} was {word}", word) for thing in "abcdefgh" for word in ("great", "dull", "fine")
+]
+MEAN = {"pooling": "mean", "input_prefix": "query: "}
+
+
+def train(backbone, source=THREE, words=None, stages=(), template="{text} is it ?", **options):
+    corpus = read_corpus(source, template=template)
+    spec = TaskSpec.of(corpus, **({"label_words": words} if words else {}))
+    model = PromptedModel.from_pretrained(backbone, spec, prefix_length=4, **options)
+    arguments = TrainingArguments(steps=2, lr=0.003, keep_best=False)
+    stages = [ClosedFormHead(search=False), *stages]
+    Trainer(model, corpus, arguments, stages=stages).train()
+    return TrainedModel(model)
+
+
+def executed(code, folder):
+    """The names that the code defines, and what it "printed". It starts with no `respell`."""
+    namespace = {}
+    path = list(sys.path)
+    sys.modules.pop("respell", None)
+    sys.path_importer_cache.clear()  # it remembers where a relative path led
+    try:
+        with contextlib.chdir(folder), contextlib.redirect_stdout(io.StringIO()) as printed:
+            exec(code, namespace)
+    finally:
+        sys.path[:] = path
+        sys.modules.pop("respell", None)
+    return namespace | {"printed": printed.getvalue().strip()}
+
+
+def card_recipe(folder):
+    return re.search(r"```python\n(.*?)```", (folder / "README.md").read_text(), re.S)[1]
+
+
+def follow_the_card(folder):
+    """Runs its first recipe from outside the folder."""
+    code = card_recipe(folder).replace('folder = "."', f"folder = {str(folder)!r}")
+    return executed(code, folder.parent)
+
+
+def follow_the_docs(heading, folder, text=TEXT):
+    """Runs the Python under that heading, fenced or indented, in the folder above the export."""
+    section = (ROOT / "docs/serving.md").read_text().partition(f"\n## {heading}\n")[2]
+    code = re.search(r"^( *)(?:import|from) .*?\n(?=```|\n(?!\1)\S)", section, re.S | re.M)[0]
+    if not code.startswith(" "):
+        code = re.search(r"```python\n(.*?)```", section, re.S)[1]
+    return executed(textwrap.dedent(code).replace(TEXT, text), folder)
+
+
+def files_with(folder, *needles):
+    """The names of the files that hold any of these, in any case."""
+    found = []
+    for path in filter(lambda path: path.is_file(), folder.rglob("*")):
+        content = path.read_bytes().lower()
+        found += [(path.name, str(n)) for n in needles if str(n).lower().encode() in content]
+    return found
+
+
+@contextlib.contextmanager
+def little_room(size=50_000):
+    """The system fails a write beyond this many bytes of a file, as it does on a full disk."""
+    resource = pytest.importorskip("resource")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)

@@ -10,6 +10,7 @@ from arpo.models._early_exits import EarlyExits as EarlyExits
 from arpo.models._frozen_linear import speed_up as speed_up
 from arpo.models._hub import check_unchanged as check_unchanged
 from arpo.models._hub import identity as identity
+from arpo.models._hub import load_tokenizer as load_tokenizer
 from arpo.models._hub import loading as loading
 from arpo.models._hub import pinned as pinned
 from arpo.models._layers import body_of as body_of

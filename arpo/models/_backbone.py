@@ -1,6 +1,7 @@
 """Loads any Hugging Face encoder, encoder-decoder or causal model, and freezes it."""
 
 import copy
+import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,9 +12,9 @@ from torch import Tensor, nn
 
 from arpo._torch import chosen_device, seeded
 from arpo.errors import ConfigError, unknown
-from arpo.models._conventions import own_input_prefix, own_pooling
+from arpo.models._conventions import POOLINGS, Conventions, is_bidirectional
 from arpo.models._frozen_linear import speed_up
-from arpo.models._hub import check_unchanged, identity, loading, pinned
+from arpo.models._hub import check_unchanged, identity, load_tokenizer, loading, pinned
 from arpo.models._stock_checks import match_embedding_scale
 from arpo.types import Family, Head
 
@@ -26,8 +27,11 @@ _ENCODER_CLASSES = {
     "words": "AutoModelForMaskedLM",
 }
 _LANGUAGE_CLASSES = {"causal": "AutoModelForCausalLM", "encoder_decoder": "AutoModelForSeq2SeqLM"}
-_DTYPES, _POOLINGS = ("float32", "bfloat16", "float16"), ("auto", "mean", "first")
-_SETTINGS = ("pooling", "input_prefix", "dtype", "scales_embeddings")
+_DTYPES = ("float32", "bfloat16", "float16")
+_POOLINGS = ("auto", "mean", "first", "last")
+_SETTINGS = ("input_prefix", "dtype", "scales_embeddings")
+# Runs of formats 1 and 2 read a causal model's last token, whether they say "first" or "mean".
+_CAUSAL_MEAN = "causal_mean"
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +44,7 @@ class Backbone:
     tokenizer: Any
     family: Family
     positions: int  # how many tokens it can read at once, the prefix included
-    pooling: str  # what a closed-form head reads of an encoder: "mean" or "first"
+    pooling: str  # what a closed-form head reads: "mean", "first" or "last"
     input_prefix: str  # the words before each text
     dtype: str
     device: torch.device
@@ -51,7 +55,16 @@ class Backbone:
     @functools.cached_property
     def record(self) -> dict[str, Any]:
         """What `reopen_backbone` takes."""
-        return identity(self.name, self.revision) | {key: getattr(self, key) for key in _SETTINGS}
+        pooling = self.pooling
+        if self.family == "causal":
+            pooling = _CAUSAL_MEAN if pooling == "mean" else "first"
+        settings = {key: getattr(self, key) for key in _SETTINGS}
+        return identity(self.name, self.revision) | {"pooling": pooling} | settings
+
+    @property
+    def is_bidirectional(self) -> bool:
+        """Whether it is of a causal architecture, and yet each token sees the later ones."""
+        return self.family == "causal" and is_bidirectional(self.config)
 
     def __deepcopy__(self, _: object) -> "Backbone":
         return self
@@ -147,39 +160,90 @@ def open_backbone(
     device: str | torch.device | None = None,
 ) -> Backbone:
     """The pooling and the input prefix are the model's own unless they are given."""
-    import transformers
 
-    for what, value, known in (("dtype", dtype, _DTYPES), ("pooling", pooling, _POOLINGS)):
-        if value not in known:
-            raise ConfigError(unknown(what, value, known))
-    options: dict[str, Any] = {"revision": revision, "trust_remote_code": False}
+    if dtype not in _DTYPES:
+        raise ConfigError(unknown("dtype", dtype, _DTYPES))
+    if pooling not in _POOLINGS:
+        raise ConfigError(unknown("pooling", pooling, _POOLINGS))
+    backbone = _opened(name, revision, dtype, scales_embeddings, device)
+    conventions = Conventions(name, revision, backbone.family)
     with loading(name):
-        config = transformers.AutoConfig.from_pretrained(name, **options)
-        family = _family(config, name)
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name, **options)
-        pooling = own_pooling(name, revision) if pooling == "auto" else pooling
-        input_prefix = own_input_prefix(name, revision) if input_prefix is None else input_prefix
-    if not tokenizer.is_fast:
-        raise ConfigError(f"{name} has no fast tokenizer, which is needed to map words to tokens.")
-    name, revision = pinned(name, revision)
-    shape = config, tokenizer, family, positions_of(config, family)
-    return Backbone(
-        name,
-        revision,
-        *shape,
-        pooling,
-        input_prefix,
-        dtype,
-        chosen_device(device),
-        scales_embeddings,
+        if input_prefix is None:
+            input_prefix = conventions.input_prefix()
+        wanted = pooling
+        if pooling == "auto":
+            wanted = conventions.pooling(backbone.tokenizer, input_prefix) or _usual(backbone)
+    return dataclasses.replace(
+        backbone, pooling=_checked_pooling(backbone, wanted), input_prefix=input_prefix
     )
 
 
 def reopen_backbone(
     record: Mapping[str, Any], device: str | torch.device | None = None
 ) -> Backbone:
+    """It reads none of sentence-transformers' files, as the record has what they said."""
     check_unchanged(record)
-    return open_backbone(*(record[key] for key in ("name", "revision", *_SETTINGS)), device=device)
+    backbone = _opened(
+        record["name"], record["revision"], record["dtype"], record["scales_embeddings"], device
+    )
+    pooling = record["pooling"]
+    if backbone.family == "causal":
+        pooling = "mean" if pooling == _CAUSAL_MEAN else "last"
+    return dataclasses.replace(backbone, pooling=pooling, input_prefix=record["input_prefix"])
+
+
+def _opened(
+    name: str,
+    revision: str | None,
+    dtype: str,
+    scales_embeddings: bool,
+    device: str | torch.device | None,
+) -> Backbone:
+    """Its pooling and input prefix are yet to be set."""
+    import transformers
+
+    with loading(name):
+        config = transformers.AutoConfig.from_pretrained(
+            name, revision=revision, trust_remote_code=False
+        )
+        family = _family(config, name)
+        tokenizer = load_tokenizer(name, revision)
+    if not tokenizer.is_fast:
+        raise ConfigError(f"{name} has no fast tokenizer, which is needed to map words to tokens.")
+    name, revision = pinned(name, revision)
+    return Backbone(
+        name=name,
+        revision=revision,
+        config=config,
+        tokenizer=tokenizer,
+        family=family,
+        positions=positions_of(config, family),
+        pooling="first",
+        input_prefix="",
+        dtype=dtype,
+        device=chosen_device(device),
+        scales_embeddings=scales_embeddings,
+    )
+
+
+def _usual(backbone: Backbone) -> str:
+    """The pooling of a model that names none."""
+    return "mean" if backbone.is_bidirectional else "first"
+
+
+def _checked_pooling(backbone: Backbone, pooling: str) -> str:
+    possible = POOLINGS[backbone.family]
+    if pooling in possible:
+        return pooling
+    # A causal model's first token has seen no text, so one token can only mean the last.
+    if pooling == "first" and backbone.family == "causal" and not backbone.is_bidirectional:
+        return "last"
+    # An encoder-decoder has no summary token. Its runs say "first", and its head reads the mean.
+    if pooling == "first" and backbone.family == "encoder_decoder":
+        return pooling
+    raise ConfigError(
+        f"model.pooling={pooling} does not fit {backbone.name}. Set it to {' or '.join(possible)}."
+    )
 
 
 def light_copy(networks: nn.ModuleList) -> nn.ModuleList:

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from arpo.models._backbone import Backbone
 from arpo.models._layers import body_of
-from arpo.models._passes import Passes, Rows, halves, masked_mean
+from arpo.models._passes import Passes, Rows, halves, masked_mean, normalised_mean
 from arpo.models._stock_checks import REFUSALS, agree, sample_ids
 from arpo.types import NO_TOKEN, ModelOutput
 
@@ -75,9 +75,10 @@ def _additive(visible: Tensor, dtype: torch.dtype) -> Tensor:
 
 @dataclass
 class CausalPasses(Passes):
-    """A trained head reads the last token of the text."""
+    """A trained head reads the last token of the text. A `Readout` may read the text's mean."""
 
     pack_limit: int
+    reads_mean: bool
 
     @property
     def has_slot_features(self) -> bool:
@@ -122,6 +123,9 @@ class CausalPasses(Passes):
             features = states[place[:, width]], states[place[:, width + 1]]
         else:
             features = halves(masked_mean(states[place[:, :width]], rows.mask))
+        if self.reads_mean:
+            mean = normalised_mean(states[place[:, :width]], rows.mask)
+            return ModelOutput(mean, mean, *features)
         return ModelOutput(logits, states[last[:, 0]], *features)
 
     def _tokens(self, rows: Rows) -> tuple[Tensor, Tensor]:

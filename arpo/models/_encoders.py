@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from arpo.models._packing import Packing
-from arpo.models._passes import CALL_COST, Passes, Rows, last_states, masked_mean
+from arpo.models._passes import CALL_COST, Passes, Rows, last_states, masked_mean, normalised_mean
 from arpo.types import NO_TOKEN, ModelOutput
 
 
@@ -49,9 +49,8 @@ class PooledPasses(Passes):
         else:
             hidden = body(**inputs)[0]
         pooled = hidden[:, 0]
-        if self.pooling == "mean":  # embedding models are trained at unit length
-            mean = masked_mean(hidden.float(), inputs["attention_mask"])
-            pooled = torch.nn.functional.layer_norm(mean, mean.shape[-1:], eps=1e-12)
+        if self.pooling == "mean":
+            pooled = normalised_mean(hidden, inputs["attention_mask"])
         return ModelOutput(pooled, pooled, *self._features(hidden, rows))
 
 

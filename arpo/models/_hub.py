@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 from collections.abc import Iterator, Mapping
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,48 @@ def pinned(name: str, revision: str | None) -> tuple[str, str | None]:
         return str(Path(name).resolve()), None
     cached = try_to_load_from_cache(name, "config.json", revision=revision)
     return name, Path(cached).parent.name if isinstance(cached, str) else revision
+
+
+def find_file(name: str, revision: str | None, file: str, advice: str) -> Path | None:
+    """A file that a model may lack. None if the Hub says that it does, or has told the cache so.
+
+    Where neither can tell, as when offline, the error ends with `advice`.
+    """
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
+
+    if Path(name).is_dir():
+        path = Path(name, file)
+        return path if path.exists() or path.is_symlink() else None
+    try:
+        return Path(hf_hub_download(name, file, revision=revision))
+    except LocalEntryNotFoundError as error:
+        # A mirror's 404 lacks the Hub's headers, and so arrives as the cause of this error.
+        response = getattr(error.__cause__, "response", None)
+        if response is not None and response.status_code == HTTPStatus.NOT_FOUND:
+            return None
+        # That is a path, or None if the cache knows nothing, or else its mark for a 404.
+        if not isinstance(try_to_load_from_cache(name, file, revision=revision), str | None):
+            return None
+        raise ConfigError(
+            f"{file} of {name} is not in the cache, and the Hub did not say whether there is one. "
+            f"{advice}"
+        ) from error
+    except EntryNotFoundError:
+        return None
+
+
+def load_tokenizer(name: str, revision: str | None = None) -> Any:
+    """transformers alone takes a file that it cannot fetch for one that the model does not have."""
+    import transformers
+
+    find_file(name, revision, "tokenizer_config.json", "Connect once, to fetch the tokenizer.")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(
+        name, revision=revision, trust_remote_code=False
+    )
+    if set(tokenizer.get_vocab()) <= set(tokenizer.all_special_tokens):
+        raise ConfigError(f"The vocabulary of {name}'s tokenizer is missing, or not in the cache.")
+    return tokenizer
 
 
 def identity(name: str, revision: str | None) -> dict[str, Any]:

@@ -339,7 +339,7 @@ class TunedNetwork(nn.Module):
         if isinstance(self.tuning, EarlyExits):
             return ExitPasses(*parts[:3], self.tuning, parts[4], self._pools_first)
         if self.backbone.family == "causal":
-            return CausalPasses(*parts, limit)
+            return CausalPasses(*parts, limit, reads_out and self.backbone.pooling == "mean")
         if self.backbone.family == "encoder" and reads_out:
             return PooledPasses(*parts, self.backbone.pooling, self._packing)
         return (EncoderPasses if self.backbone.family == "encoder" else EncoderDecoderPasses)(

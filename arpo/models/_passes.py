@@ -129,6 +129,12 @@ def masked_mean(states: Tensor, mask: Tensor) -> Tensor:
     return (states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
 
 
+def normalised_mean(states: Tensor, mask: Tensor) -> Tensor:
+    """Embedding models are trained at unit length."""
+    mean = masked_mean(states.float(), mask)
+    return nn.functional.layer_norm(mean, mean.shape[-1:], eps=1e-12)
+
+
 def halves(features: Tensor) -> tuple[Tensor, Tensor]:
     half = features.shape[-1] // 2
     return features[:, :half], features[:, -half:]

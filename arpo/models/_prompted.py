@@ -15,6 +15,7 @@ from arpo.errors import ConfigError
 from arpo.models._backbone import Backbone, open_backbone, reopen_backbone
 from arpo.models._early_exits import labels_of
 from arpo.models._network import TunedNetwork
+from arpo.models._stock_checks import sees_later_tokens
 from arpo.models._task_spec import TaskSpec, by_task
 from arpo.models._tunings import Tuning, tunings
 from arpo.registry import accepted, takes
@@ -127,11 +128,14 @@ class PromptedModel(TunedNetwork):
         """
         opened = name if isinstance(name, Backbone) else open_backbone(os.fspath(name), **backbone)
         specs = {
-            key: own if isinstance(own, TaskSpec) else TaskSpec.of(own, max_length=max_length)
-            for key, own in by_task(corpus).items()
+            key: given if isinstance(given, TaskSpec) else TaskSpec.of(given, max_length=max_length)
+            for key, given in by_task(corpus).items()
         }
         shape = prefix_length, invariant_share, closed_form_head
-        return cls(opened, specs, tuning, tuning_options, *shape, seed, run_code)
+        model = cls(opened, specs, tuning, tuning_options, *shape, seed, run_code)
+        if opened.is_bidirectional:
+            _check_bidirectional(model)
+        return model
 
     @property
     def tasks_with_readouts(self) -> list[str]:
@@ -206,6 +210,20 @@ def _restored(
     model.load_trained_weights(weights)
     model.respellers.update(respellers)
     return model
+
+
+def _check_bidirectional(model: PromptedModel) -> None:
+    name = model.backbone.name
+    if any(head.kind in ("tokens", "words") for head in model.heads):
+        raise ConfigError(
+            f"{name} lets each token see the later ones, so it cannot predict the next, as "
+            "generation and task.label_words need. Choose another model."
+        )
+    if not sees_later_tokens(model.networks[0]):
+        raise ConfigError(
+            f"The config of {name} asks for bidirectional attention, which the installed "
+            "transformers ignores in this architecture. Upgrade it, or choose another model."
+        )
 
 
 def _task(backbone: Backbone, spec: TaskSpec, prefix_length: int, run_code: bool) -> Task:

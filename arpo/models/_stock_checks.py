@@ -49,6 +49,15 @@ def match_embedding_scale(network: Any, name: str) -> None:
     )
 
 
+@torch.no_grad()
+def sees_later_tokens(network: Any) -> bool:
+    """Whether the first token's state depends on those after it."""
+    ids = sample_ids(6, network.device)
+    changed = torch.cat([ids[:, :1], ids[:, 1:] + 1], 1)
+    first, second = (body_of(network)(input_ids=tokens)[0][:, 0] for tokens in (ids, changed))
+    return not torch.allclose(first, second)
+
+
 def _scaled(scale: float, _: object, args: Any, options: dict[str, Any]) -> tuple[Any, Any]:
     given = options.get("inputs_embeds")
     return args, options if given is None else options | {"inputs_embeds": scale * given}

@@ -7,6 +7,7 @@ import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from arpo.composer._compared_job import ComparedJob
 from arpo.composer._config import as_settings
 from arpo.composer._fit_schema import FIT, resolve_run
 from arpo.composer._job import ConfigSource, Job
@@ -57,12 +58,13 @@ def compare(
     require(len(set(methods)) == len(methods) > 0, "Name one method or more, each once.")
     require(seeds >= 1 and min(lr_factors, default=1) > 0, "seeds and lr_factors must be above 0.")
     require(
-        all(isinstance(own, int | float) and 0 <= own <= 1 for own in strengths),
+        all(isinstance(strength, int | float) and 0 <= strength <= 1 for strength in strengths),
         f"Each strength is a share from 0 to 1, got {list(strengths)}.",
     )
     values = checked_sweep(sweep or {}, tunes_rate=bool(lr_factors))
     shared = FIT.flatten(as_settings(config)) | FIT.flatten(FIT.parse_overrides(overrides))
-    base, backbones = FIT.resolve(shared)[0], dict[object, Any]()
+    base, _ = FIT.resolve(shared)
+    backbones: dict[object, Any] = {}
     folder = FIT.folder(base)
     from arpo.composer._pipeline import fill_from_tuning
     from arpo.report import COMPARISON, write_comparison
@@ -70,17 +72,19 @@ def compare(
 
     @functools.cache
     def configured(method: str) -> Config:
-        fill_from_tuning(*(usual := resolve_run(shared, _keys_of(method), {"out": None})))
-        return usual[0]
+        config, objects = resolve_run(shared, _keys_of(method), {"out": None})
+        fill_from_tuning(config, objects)
+        return config
 
     def prepare(method: str, fold: str | None, seed: int, factor: float) -> Job:
-        own = {"seed": seed, **_keys_of(method)}
+        given = shared | FIT.flatten({"seed": seed, **_keys_of(method)})
         rate = {"train.lr": factor * (configured(method).train.lr or 0)}
-        own |= rate if "train.lr" in {*shared, *own} else {}
-        own |= {} if fold is None else {"data.hold_out": [fold]}
+        if "train.lr" in given:
+            given |= rate
+        if fold is not None:
+            given["data.hold_out"] = [fold]
         parent = folder.path / _file_name(method) / _file_name(fold or "target")
-        out = {"out": parent / f"seed-{seed}-lr-{factor:g}"}
-        return Job(shared, own, out, fallback=rate, backbones=backbones)
+        return ComparedJob(given, parent / f"seed-{seed}-lr-{factor:g}", rate, backbones)
 
     if base.tasks:
         raise ConfigError("A comparison takes one task, so leave `tasks` unset.")
@@ -91,11 +95,13 @@ def compare(
             "With no target each domain is held out in turn, so data.hold_out needs no sweep.",
         )
         corpus = Job(shared, {"out": None})._corpus
-        if len(folds := list(dict.fromkeys(row.domain for row in corpus.validation))) < 2:
+        folds = list(dict.fromkeys(row.domain for row in corpus.validation))
+        if len(folds) < 2:
             raise ConfigError(
                 "A comparison needs a --target, or two source domains to hold out in turn."
             )
-    swept, every_seed = variants(values, methods, configured), range(base.seed, base.seed + seeds)
+    swept = variants(values, methods, configured)
+    every_seed = range(base.seed, base.seed + seeds)
     results = run_comparison(
         prepare, methods, folds, every_seed, lr_factors, swept, strengths, progress
     )

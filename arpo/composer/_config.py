@@ -82,7 +82,8 @@ class Schema(Generic[C]):
                         f"{name} holds other keys, not a value. Set one of: {choices}."
                     )
             elif name in self.keys or nests:
-                flat[self._in_full(name, value)] = value
+                setting = value if self._holds_rows(name) else _without_numpy(value)
+                flat[self._in_full(name, setting)] = setting
             else:
                 raise ConfigError(self._unknown_key(name))
         return flat
@@ -135,7 +136,9 @@ class Schema(Generic[C]):
         from arpo.optim import ProcessGroup
 
         folder = self.folder(config)
-        built = {key: describe(own) for key, own in objects.items() if not key.endswith(FILE_KEYS)}
+        built = {
+            key: describe(item) for key, item in objects.items() if not key.endswith(FILE_KEYS)
+        }
         claimed = folder.claimed(kind, {"made_by": "config"} | built, data)
         with contextlib.nullcontext() if ProcessGroup().rank else claimed:
             if folder.is_claimed and folder.has(CONFIG):
@@ -151,12 +154,17 @@ class Schema(Generic[C]):
 
     def _set(self, merged: Any, name: str, value: Any) -> None:
         *parent, label = name.split(".", 2)
-        if name not in self.keys and len(parent) == 2 and self._maps_text(".".join(parent)):
+        owner = ".".join(parent)
+        if name not in self.keys and len(parent) == 2 and self._maps_labels(owner):
             # A label, such as 4.5, may hold a dot, and YAML may have read it as a number.
-            text = str(value) if isinstance(value, int | float) else value
-            merged[parent[0]][parent[1]][label] = text
+            if self._maps_text(owner) and isinstance(value, int | float):
+                value = str(value)
+            merged[parent[0]][parent[1]][label] = value
         else:
             OmegaConf.update(merged, name, value, merge=False)
+
+    def _maps_labels(self, name: str) -> bool:
+        return name in self.keys and self.keys[name].type in (dict[str, str], dict[str, float])
 
     def _maps_text(self, name: str) -> bool:
         return name in self.keys and self.keys[name].type == dict[str, str]
@@ -261,6 +269,17 @@ def _walk(section: Any, prefix: str = "") -> Iterator[tuple[str, dataclasses.Fie
 
 def _is_a(field: dataclasses.Field[Any], container: str) -> bool:
     return str(field.type).startswith(container)
+
+
+def _without_numpy(value: Any) -> Any:
+    """A grid of parameters often holds NumPy's numbers, which OmegaConf refuses."""
+    if type(value).__module__ == "numpy" and hasattr(value, "tolist"):
+        return value.tolist()
+    if type(value) in (list, tuple):
+        return type(value)(map(_without_numpy, value))
+    if type(value) is dict:
+        return {_without_numpy(key): _without_numpy(item) for key, item in value.items()}
+    return value
 
 
 def _literal(value: Any) -> Any:

@@ -1,23 +1,26 @@
 """The rows of a run: the sources, split for training and validation, and the targets."""
 
+import contextlib
 import functools
-import itertools
 import logging
-import random
-from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from arpo.data._label_map import LabelSpace
+from arpo.data._copies import exact_content, folded_content
+from arpo.data._exact_labels import ExactLabels
+from arpo.data._label_map import LabelSpace, Matched
 from arpo.data._labels import label_key, spellings
 from arpo.data._pseudo_domains import clustered
-from arpo.data._reader import DataFile, brief, read_file, with_distinct_domains
+from arpo.data._reader import DataFile, Source, brief, read_file, with_distinct_domains
 from arpo.data._records import as_sources
 from arpo.data._row_reader import RowReader
+from arpo.data._splitting import few_shots, notify_of_overlap, split, without_repeats
 from arpo.data._table import LAYOUTS, ReadOptions
 from arpo.data._targets import OtherTask, spaces_by_domain
+from arpo.data._unlabelled import can_be_read_twice, read_unlabelled
 from arpo.errors import DataError, notify, require, unknown
 from arpo.types import Example
 
@@ -40,7 +43,7 @@ class Corpus:
         target_labels: For each target domain of another task, its labels, each with those of
             `labels` that count as it. They have none if they are scored by their words.
         repeated: For each target domain that had any, how many rows were left out of `target`
-            because they repeat a training row.
+            because they repeat a row of the source.
 
     Example:
         >>> read_corpus(["books.tsv", "dvd.tsv"]).domains
@@ -86,6 +89,7 @@ def read_corpus(
     hold_out: Sequence[str] = (),
     validation: float = 0.1,
     test: float = 0.0,
+    separate_copies: bool = True,
     shots: int = 0,
     pseudo_domains: int = 0,
     template: str = "{text}",
@@ -106,6 +110,9 @@ def read_corpus(
         hold_out: Domains of the source that become targets.
         validation: The share of the source that steers the training.
         test: A further share that is only reported, as a search needs.
+        separate_copies: Texts that differ only in case, spacing, punctuation or Unicode form stay
+            on one side of each split, and target rows that repeat a source row are left out.
+            Without it only equal texts stay together, and every target row is scored.
         shots: Trains on this many rows of each label. 0 is all.
         pseudo_domains: Clusters the training rows into this many domains.
         template: Wraps each text, and is never perturbed.
@@ -126,88 +133,133 @@ def read_corpus(
     """
     require(task in (None, *LAYOUTS), unknown("task", task, LAYOUTS))
     require(validation > 0 and 0 <= test < 1 - validation, "validation must be from 0 to 1 - test.")
-    source, target = as_sources(source, "source"), as_sources(target, "target")
-    unlabelled = as_sources(unlabelled, "unlabelled")
+    source = as_sources(source, "source")
     require(bool(source), "There is nothing to train on. Pass a file, or rows.")
     options = replace(ReadOptions.of(**reading), layout=task)
-    first = read_file(source[0], options)
-    options = replace(
-        options, layout=first.layout, earlier=(first.reading,), classes=tuple(first.labels)
-    )
     other = OtherTask.of(label_map, label_words, target_template)
-    other.check(first.layout)
-    files = [first, *(read_file(path, options, pairs=first.has_pairs) for path in source[1:])]
-    for file in files:
-        file.require_layout(first.layout)
-        logging.getLogger("arpo").info(file.description())
-    labels = _shared_labels(files) if first.labels else []
-    files = [file.relabelled(labels, "the source") for file in files]
-    readings = tuple(file.reading for file in files)
-    options = replace(options, classes=tuple(labels))
-    scored = [other.read(path, options, first.has_pairs, "the source") for path in target]
+
+    source_files, labels = _read_sources(source, options, other)
+    first = source_files[0]
+    options = _after(first, options, labels)
+    scored = [
+        _read_target(path, options, other, first.has_pairs) for path in as_sources(target, "target")
+    ]
     other.require_words_used(labels, scored)
     other.require_use(labels, scored)
-    files += [file for file, _ in scored]
-    files += [read_file(own, options, labelled=False, pairs=first.has_pairs) for own in unlabelled]
-    for file in files[len(source) :]:
-        logging.getLogger("arpo").info(file.description())
-    files = with_distinct_domains(files)
-    marks = options.no_label, options.multi_label, other
-    reader = RowReader(first.layout, first.has_pairs, template, readings, tuple(labels), *marks)
-    ends = list(itertools.accumulate(map(len, (source, target, unlabelled))))
-    sources, targets, extra = (
-        reader.templated(row for file in files[start:end] for row in file.examples)
-        for start, end in itertools.pairwise([0, *ends])
+    target_files = [file for file, _ in scored]
+    unlabelled_files = [
+        read_unlabelled(path, options, pairs=first.has_pairs)
+        for path in as_sources(unlabelled, "unlabelled")
+    ]
+    _log(target_files + unlabelled_files)
+
+    reader = RowReader(
+        layout=first.layout,
+        pairs=first.has_pairs,
+        template=template,
+        readings=tuple(file.reading for file in source_files),
+        classes=tuple(labels),
+        no_label=options.no_label,
+        multi_label=options.multi_label,
+        other_task=other,
     )
-    for rows, where in ((sources, "the source"), (extra, "data.unlabelled")):
-        _notify_of_overlap(files[ends[0] : ends[1]], rows, where)
+    files = with_distinct_domains(source_files + target_files + unlabelled_files)
+    targets_start = len(source_files)
+    targets_end = targets_start + len(target_files)
+    target_files = files[targets_start:targets_end]
+    sources = _rows_of(files[:targets_start], reader)
+    targets = _rows_of(target_files, reader)
+    extra = _rows_of(files[targets_end:], reader)
+
     domains = dict.fromkeys(row.domain for row in sources)
     for name in hold_out:
         if name not in domains:
             raise DataError(f"data.hold_out: {unknown('domain', name, domains)}")
-    spaces = spaces_by_domain(
-        zip(files[ends[0] : ends[1]], (space for _, space in scored), strict=True), hold_out
-    )
+    spaces = [space for _, space in scored]
+    target_labels = spaces_by_domain(zip(target_files, spaces, strict=True), hold_out)
     targets += [row for row in sources if row.domain in hold_out]
     sources = [row for row in sources if row.domain not in hold_out]
 
+    repeated: dict[str, int] = {}
+    if separate_copies:
+        targets, repeated = without_repeats(targets, sources)
+    else:
+        notify_of_overlap(targets, sources, "the source")
+    notify_of_overlap(targets, extra, "data.unlabelled")
+
     by_label = first.layout == "classification"
-    train, held_out = _split(sources, validation, seed, by_label=by_label)
+    content = folded_content if separate_copies else exact_content
+    train, held_out = split(sources, validation, seed, by_label=by_label, content=content)
     reported = held_out
     if test:
-        train, reported = _split(train, test / (1 - validation), seed, by_label=by_label)
+        share = test / (1 - validation)
+        train, reported = split(train, share, seed, by_label=by_label, content=content)
     if shots:
-        rng, cells = random.Random(seed), _cells(train, lambda row: by_label and row.label)
-        train = [row for cell in cells for row in rng.sample(cell, min(shots, len(cell)))]
+        train = few_shots(train, shots, seed, by_label=by_label)
     if pseudo_domains > 1:
         train = clustered(train, pseudo_domains, seed)
-    fingerprints = [file.sha256 for file in files]
-    return Corpus(train, held_out, reported, targets, extra, labels, reader, fingerprints, spaces)
+    return Corpus(
+        train=train,
+        validation=held_out,
+        holdout=reported,
+        target=targets,
+        unlabelled=extra,
+        labels=labels,
+        reader=reader,
+        fingerprints=[file.sha256 for file in files],
+        target_labels=target_labels,
+        repeated=repeated,
+    )
 
 
-def _content(row: Example) -> tuple[object, ...]:
-    return row.text, row.pair, row.choices
+def _read_sources(
+    sources: Sequence[Source], options: ReadOptions, other: OtherTask
+) -> tuple[list[DataFile], list[str]]:
+    """The files, with each label spelled alike in all of them, and those labels."""
+    if isinstance(sources[0], ExactLabels):
+        require(len(sources) == 1, "Rows with exact labels must be the only source.")
+        file = sources[0].read(options)
+        other.check(file.layout)
+        _log([file])
+        counts = Counter(file.every_label())
+        labels = [label for label in sources[0].labels if label in counts]
+        _require_enough_rows(labels, counts)
+        return [file], labels
+
+    first = read_file(sources[0], options)
+    other.check(first.layout)
+    options = _after(first, options, first.labels)
+    files = [first, *(read_file(path, options, pairs=first.has_pairs) for path in sources[1:])]
+    for file in files:
+        file.require_layout(first.layout)
+    _log(files)
+    labels = _shared_labels(files) if first.labels else []
+    return [file.relabelled(labels, "the source") for file in files], labels
 
 
-def _notify_of_overlap(targets: Sequence[DataFile], rows: Sequence[Example], where: str) -> None:
-    def folded(row: Example) -> tuple[str, ...]:
-        texts = row.text, row.pair or "", *row.choices
-        return tuple(" ".join(text.casefold().split()) for text in texts)
-
-    known = set(map(folded, rows)) if targets else set()
-    for file in targets:
-        if overlap := sum(folded(row) in known for row in file.examples):
-            notify(
-                f"{overlap} of the {len(file.examples)} rows of {file.path} are also in {where}, "
-                "which flatters its score."
-            )
+def _after(first: DataFile, options: ReadOptions, labels: Sequence[str]) -> ReadOptions:
+    """For the files that follow the first."""
+    return replace(options, layout=first.layout, earlier=(first.reading,), classes=tuple(labels))
 
 
-def _cells(rows: Sequence[Example], key: Callable[[Example], object]) -> list[list[Example]]:
-    cells: dict[object, list[Example]] = defaultdict(list)
-    for row in rows:
-        cells[key(row) or None].append(row)
-    return list(cells.values())
+def _read_target(source: Source, options: ReadOptions, other: OtherTask, pairs: bool) -> Matched:
+    """One that lacks the source's domain column is a single domain."""
+    try:
+        return other.read(source, options, pairs, "the source")
+    except DataError:
+        if options.domain is not None and can_be_read_twice(source):
+            with contextlib.suppress(DataError):
+                return other.read(source, replace(options, domain=None), pairs, "the source")
+        raise
+
+
+def _log(files: Iterable[DataFile]) -> None:
+    for file in files:
+        logging.getLogger("arpo").info(file.description())
+
+
+def _rows_of(files: Iterable[DataFile], reader: RowReader) -> list[Example]:
+    return reader.templated(row for file in files for row in file.examples)
 
 
 def _shared_labels(files: Sequence[DataFile]) -> list[str]:
@@ -223,32 +275,18 @@ def _shared_labels(files: Sequence[DataFile]) -> list[str]:
             )
     every = [label for file in files for label in file.every_label()]
     labels = list(spellings(every, "The sources").values())
-    if len(labels) < 2:
-        raise DataError(f"Training needs two labels or more, but the source has only {labels}.")
-    if 2 * len(labels) > len(every):
-        raise DataError(
-            f"The source has {len(labels)} labels in {len(every)} rows, too few rows of each to "
-            f"learn from: {brief(labels)}. If that is the wrong column, set data.label. If these "
-            "are not classes, set task.name to regression or generation."
-        )
-    if strays := [label for label, count in Counter(every).items() if count == 1]:
-        notify(f"The label(s) {brief(strays)} have one row each. Is that a typo, or a total row?")
+    _require_enough_rows(labels, Counter(every))
     return labels
 
 
-def _split(
-    rows: Sequence[Example], share: float, seed: int, *, by_label: bool
-) -> tuple[list[Example], list[Example]]:
-    """Holds out that share of each domain and label. Copies of a text stay on one side."""
-    rng, held = random.Random(seed), set()
-    for cell in _cells(rows, lambda row: (row.domain, by_label and row.label)):
-        contents = list(dict.fromkeys(map(_content, cell)))
-        held.update(
-            rng.sample(contents, min(len(contents) - 1, max(1, round(share * len(contents)))))
-        )
-    train = [row for row in rows if _content(row) not in held]
-    if not held or not train:
+def _require_enough_rows(labels: list[str], counts: Counter[str]) -> None:
+    if len(labels) < 2:
+        raise DataError(f"Training needs two labels or more, but the source has only {labels}.")
+    if 2 * len(labels) > counts.total():
         raise DataError(
-            f"The source's {len(rows)} rows are too few to hold any out for validation."
+            f"The source has {len(labels)} labels in {counts.total()} rows, too few rows of each "
+            f"to learn from: {brief(labels)}. If that is the wrong column, set data.label. If "
+            "these are not classes, set task.name to regression or generation."
         )
-    return train, [row for row in rows if _content(row) in held]
+    if strays := [label for label, count in counts.items() if count == 1]:
+        notify(f"The label(s) {brief(strays)} have one row each. Is that a typo, or a total row?")

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol
 
 from arpo.data import Corpus
-from arpo.errors import ConfigError, InputError, TrainingError, notify
+from arpo.errors import ConfigError, DataError, InputError, TrainingError, notify
 from arpo.evaluation import comparison_table, run_figures
 from arpo.models import PromptedModel
 from arpo.optim import ProcessGroup
@@ -57,28 +57,32 @@ def run_comparison(
             return -math.inf
 
     def finish(method: str, fold: str | None) -> Iterator[Finished]:
-        scores = {own: on_source(method, fold, own) for own in lr_factors if lr_factors[1:]}
+        scores = {factor: on_source(method, fold, factor) for factor in lr_factors if tunes_rate}
         factor = max(scores, key=scores.__getitem__) if scores else usual
         for seed in seeds:
-            job, told = prepare(method, fold, seed, factor), titled(method, fold, f"seed {seed}")
+            job = prepare(method, fold, seed, factor)
+            told = titled(method, fold, f"seed {seed}")
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", ".* holds this run, finished")
                 run = job.fit(told)
             place = {"method": method, "held_out": fold, "seed": seed, "lr_factor": factor}
-            own = sorted({0, *strengths}) if strengths and method in methods else []
-            levels = scores_by_strength(run, job._corpus, job._saved_model, own, seed, told)
+            tried = sorted({0, *strengths}) if strengths and method in methods else []
+            levels = scores_by_strength(run, job._corpus, job._saved_model, tried, seed, told)
             folder = "/".join(run.path.parts[-3:])  # the method, the fold and the seed
             record = place | {"folder": folder, "figures": run_figures(run.metrics)}
             yield Finished(record, run, len(job._corpus.train), levels)
 
     if ProcessGroup().size > 1:
         raise ConfigError("A comparison runs in one process. Start it without `accelerate launch`.")
-    every = (name for own in variants.values() for row in own.values() for name in row.values())
+    every = (name for sweep in variants.values() for row in sweep.values() for name in row.values())
     swept = [name for name in dict.fromkeys(every) if name not in methods]
-    usual = [*lr_factors, 1.0][0]
+    usual = lr_factors[0] if lr_factors else 1.0
+    tunes_rate = len(lr_factors) > 1
     for method, fold in itertools.product((*methods, *swept), folds):
         try:
-            prepare(method, fold, seeds[0], usual)._check()
+            job = prepare(method, fold, seeds[0], usual)
+            _require_a_target(job._corpus)
+            job._check()
         except (ConfigError, InputError) as error:
             raise type(error)(f"In {method!r}: {error}") from None
 
@@ -88,13 +92,13 @@ def run_comparison(
             results.setdefault(method, []).extend(finish(method, fold))
     for variant in swept:
         try:
-            results[variant] = [own for fold in folds for own in finish(variant, fold)]
+            results[variant] = [run for fold in folds for run in finish(variant, fold)]
         except TrainingError as error:  # a sweep is meant to find where training breaks down
             notify(f"{variant} diverged, and is left out. {error}")
 
     def records(names: Sequence[str]) -> list[dict[str, Any]]:
-        own = [run.record for name in names for run in results.get(name, ())]
-        return sorted(own, key=lambda record: folds.index(record["held_out"]))
+        found = [run.record for name in names for run in results.get(name, ())]
+        return sorted(found, key=lambda record: folds.index(record["held_out"]))
 
     return {
         "baseline": methods[0],
@@ -106,3 +110,12 @@ def run_comparison(
         "sweeps": _studies.sweeps(results, variants),
         "sweep_runs": records(swept),
     }
+
+
+def _require_a_target(corpus: Corpus) -> None:
+    if corpus.repeated and not corpus.target:
+        raise DataError(
+            f"All {sum(corpus.repeated.values())} rows of {', '.join(corpus.repeated)} are also in "
+            "the source, so there is nothing to compare the methods on. Pass a --target with "
+            "other rows, or name other domains in data.hold_out."
+        )

@@ -5,7 +5,8 @@ import scipy.stats
 
 import arpo
 from arpo._torch import process_state
-from arpo.errors import ArpoWarning, ConfigError
+from arpo.composer._fit_schema import FIT
+from arpo.errors import ArpoWarning, ConfigError, DataError, RunError
 from tests.cli.test_commands import arpo as command
 
 METHODS = ["prompt", "prompt train.steps=20"]
@@ -80,6 +81,37 @@ def test_a_mistake_in_the_last_method_is_found_first(config, tmp_path):
     with pytest.raises(ConfigError, match="Did you mean 'lora'"):
         arpo.compare(config, ["prompt", "lroa"])
     assert not list(tmp_path.iterdir())
+
+
+def test_a_key_that_is_left_out_does_not_pass_for_the_default(config, tmp_path, monkeypatch):
+    settings = config | {"evaluation.rows": 4, "evaluation.suite_rows": 0, "train.steps": 2}
+
+    def compare(*overrides):
+        return arpo.compare(settings, ["prompt"], overrides, seeds=1)
+
+    with monkeypatch.context() as earlier:
+        earlier.setitem(FIT.presets, "prompt", FIT.presets["prompt"] | {"train.warmup": 0.3})
+        results = compare("train.batch_size=4", "train.accumulate=1")
+    assert compare("train.batch_size=4", "train.accumulate=1") == results
+    with pytest.raises(RunError, match=r"train\.batch_size was 4 and is now 16"):
+        compare("train.accumulate=1")
+
+    # A key that only spelt out the default may go.
+    monkeypatch.setitem(FIT.presets, "prompt", FIT.presets["prompt"] | {"train.warmup": 0.3})
+    assert compare("train.batch_size=4") == results
+
+    (tmp_path / "prompt/target/seed-0-lr-1.keys.json").unlink()  # as earlier releases stored it
+    with pytest.warns(ArpoWarning, match=r"goes on with train\.batch_size=4, which"):
+        assert compare() == results
+
+
+@pytest.mark.filterwarnings("ignore::arpo.errors.ArpoWarning")
+def test_domains_that_are_copies_of_each_other_are_not_compared(config, toy_files, tmp_path):
+    (tmp_path / "copy.tsv").write_text(toy_files[0].read_text().replace(" was ", " WAS "))
+    files = {"data.source": [toy_files[0], tmp_path / "copy.tsv"], "data.target": []}
+    with pytest.raises(DataError, match="All 160 rows of gadgets are also in the source"):
+        arpo.compare(config | files | {"out": tmp_path / "out"}, ["prompt"])
+    assert not (tmp_path / "out").exists()
 
 
 def test_several_processes_are_refused_before_anything_is_written(config, tmp_path, monkeypatch):

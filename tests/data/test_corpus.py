@@ -1,9 +1,12 @@
 import itertools
+import random
+import unicodedata
 from collections import Counter
 
 import pytest
 
 from arpo.data import read_corpus
+from arpo.data._copies import folded_content
 from arpo.data._sampler import batches
 from arpo.errors import ArpoWarning, DataError
 from arpo.types import Example
@@ -54,7 +57,8 @@ def test_a_label_with_one_row_is_pointed_out(tmp_path):
 
 def test_target_rows_that_are_in_the_source_are_counted(shared):
     with pytest.warns(ArpoWarning, match="169 of the 400 rows"):
-        corpus([shared / "fdu_mtl/magazines.task.train"], [shared / "fdu_mtl/magazines.task.test"])
+        data = corpus(*(shared / f"fdu_mtl/magazines.task.{part}" for part in ("train", "test")))
+    assert (len(data.target), data.repeated) == (231, {"magazines.task.test": 169})
 
 
 def test_balanced_batches_even_out_domains_and_labels():
@@ -71,5 +75,113 @@ def test_the_overlap_ignores_case(tmp_path):
     files = [
         write(tmp_path / f"{i}.tsv", ["0", "1"], word) for i, word in enumerate(["row", "ROW"])
     ]
-    with pytest.warns(ArpoWarning, match="16 of the 16 rows"):
-        corpus(files[:1], files[1:])
+    with pytest.warns(ArpoWarning, match="All 16 rows of the target 1 .* gets no score"):
+        data = corpus(files[:1], files[1:])
+    assert (data.target, data.repeated) == ([], {"1": 16})
+    with pytest.warns(ArpoWarning, match="16 of the 16 rows .* flatters"):
+        data = corpus(files[:1], files[1:], separate_copies=False)
+    assert (len(data.target), data.repeated) == (16, {})
+
+
+COPIES = [
+    str,
+    str.upper,
+    lambda text: text.replace(" ", " \u00a0"),
+    lambda text: text.replace("'", "\u2019").replace(",", " ,") + "!!",
+    lambda text: text.replace("'", "").replace(",", ""),
+    lambda text: unicodedata.normalize("NFD", text),
+    lambda text: "\u200b" + text.replace("c", "\uff43"),
+]
+
+
+def test_near_copies_stay_on_one_side_of_every_split():
+    rows = [
+        Example(copy(f"caf\u00e9 {n} isn't big, is it"), "ab"[n % 2], f"site{index % 2}")
+        for n in range(60)
+        for index, copy in enumerate(COPIES)
+    ]
+
+    def numbers(part):
+        return {"".join(filter(str.isdecimal, row.text)) for row in part}
+
+    data = corpus(rows, test=0.1)
+    parts = [numbers(part) for part in (data.train, data.validation, data.holdout)]
+    assert min(map(len, parts)) > 0
+    assert sum(map(len, parts)) == 60
+    as_stored = corpus(rows, separate_copies=False)
+    assert numbers(as_stored.train) & numbers(as_stored.validation)
+
+
+def test_texts_that_differ_in_meaning_are_no_copies():
+    texts = ["1.5", "15", "1 5", "-15", "3 - 4", "3 * 4", "3 + 4", ":)", ":(", "C++", "C", "$5"]
+    texts += ["5", "ok \U0001f600", "ok \U0001f621", "s\u00ed", "si"]
+    rows = [*map(Example, texts), Example("a b", pair="c"), Example("a", pair="b c")]
+    rows += [Example("a", choices=("b", choice)) for choice in "cd"]
+    rows += [Example(code, tests="f()") for code in ("f(a, b)", "f(ab)")]
+    assert len(set(map(folded_content, rows))) == len(rows)
+
+
+def test_rows_with_no_near_copies_are_split_as_stored_runs_were():
+    rows = [Example(f"row {n % 38}", "ab"[n % 2], f"site{n % 19 % 2}") for n in range(44)]
+    random.Random(0).shuffle(rows)
+    data = read_corpus(rows, validation=0.15, test=0.15, shots=2, seed=3)
+    parts = (data.train, data.validation, data.holdout)
+    # As the release that wrote format 2 split them.
+    stored = [[7, 37, 18, 12], [6, 5, 28, 27, 4, 5, 4, 25], [1, 10, 35, 1, 24]]
+    assert [[int(row.text[4:]) for row in part] for part in parts] == stored
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_target_rows_that_repeat_the_source_are_left_out_and_counted(seed):
+    source = [Example(f"old row {n}", "ab"[n % 2], "x") for n in range(40)]
+    fresh = [Example(f"new row {n}", "ab"[n % 2], "y") for n in range(6)]
+    target = [Example(f"{row.text.title()}.", row.label, "y") for row in source[:20]] + fresh
+    for given in (
+        {"source": source, "target": target},
+        {"source": source + target, "hold_out": ["y"]},
+    ):
+        with pytest.warns(ArpoWarning, match="20 of the 26 rows of the target y .* left out"):
+            data = read_corpus(**given, seed=seed)
+        assert (data.target, data.repeated) == (fresh, {"y": 20})
+        assert len(data.train + data.validation) == 40
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"domain": "site"},
+        {"text": "body"},
+        {"text": 1, "label": 2, "domain": 0},
+        {"header": True},
+        {"delimiter": ","},
+        {"text": "body", "label": "stars", "domain": "site", "header": True, "delimiter": ","},
+    ],
+)
+def test_the_sources_keys_yield_where_unlabelled_texts_have_no_such_column(keys, tmp_path):
+    def saved(name, lines):
+        (tmp_path / name).write_text("".join(f"{line}\n" for line in lines))
+        return tmp_path / name
+
+    rows = [f"s{n % 3},this is row {n},{n % 2}" for n in range(24)]
+    source = saved("source.csv", ["site,body,stars", *rows])
+    texts = ["Well, it was a fine day", "it rained on us all", "No, not again, please"]
+    for unlabelled in (
+        saved("plain.txt", texts),
+        saved("one.csv", ["comment", *(f'"{text}"' for text in texts)]),
+        [Example(text) for text in texts],
+    ):
+        data = corpus(source, unlabelled=unlabelled, **{"label": "stars"} | keys)
+        assert [row.text for row in data.unlabelled] == texts
+
+    table = saved("table.txt", ["site,body,stars", *rows[:6]])
+    data = corpus(source, unlabelled=table, **{"label": "stars"} | keys)
+    assert [row.text for row in data.unlabelled] == [f"this is row {n}" for n in range(6)]
+    assert len({row.domain for row in data.unlabelled}) == (3 if "domain" in keys else 1)
+
+
+def test_a_column_is_not_guessed_in_place_of_a_named_one():
+    source = [{"body": f"row {n}", "site": f"s{n % 3}", "label": n % 2} for n in range(24)]
+    with pytest.raises(DataError, match="Unknown column 'body'"):
+        corpus(source, unlabelled=[{"title": "a b c", "id": 1}], text="body", domain="site")
+    data = corpus(source, [{"body": "new", "label": 0}], text="body", domain="site")
+    assert data.target == [Example("new", "0", "target")]

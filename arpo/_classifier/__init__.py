@@ -1,0 +1,3 @@
+"""`TextClassifier`, which users import from `arpo`."""
+
+from arpo._classifier._estimator import TextClassifier as TextClassifier

@@ -1,0 +1,196 @@
+"""The default recipe as a scikit-learn estimator."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.validation import check_is_fitted, check_random_state
+
+from arpo._classifier._labels import RowLabels, is_missing, labels_of_rows, mixes_text, read_labels
+from arpo.composer import Job
+from arpo.data._exact_labels import ExactLabels
+from arpo.errors import require
+from arpo.inference import TrainedModel
+from arpo.types import Example
+
+_DOMAIN = "source"  # of a row that is given none
+
+
+class TextClassifier(ClassifierMixin, BaseEstimator):
+    """Classifies texts, or pairs of them. It writes no file, and its pickle names the backbone.
+
+    Args:
+        model: A Hugging Face model, or its folder. None is e5-small-v2.
+        method: A preset of `arpo fit`. "head" tunes nothing, and is many times as fast.
+        steps: Of the tuning. None is one pass over the rows.
+        lr: Its peak learning rate. None is the tuning's own.
+        penalty: Of the closed-form head. None is searched for.
+        max_length: Tokens kept from each text.
+        config: Any other keys of `arpo fit`, such as `{"model.respell": False}`.
+        device: Such as "cpu". None is the accelerator, if there is one.
+        random_state: The seed, or a `RandomState` to draw it from. None is NumPy's global one.
+
+    Attributes:
+        classes_: The labels, sorted. For multi-label text, those of the columns.
+        model_: The `TrainedModel`, which can also `evaluate` and `export`. It has the same labels,
+            as text.
+
+    Example:
+        >>> texts = [f"{word} plot {n}" for n in range(20) for word in ("great", "dull")]
+        >>> classifier = arpo.TextClassifier(method="head").fit(texts, [1, 0] * 20)
+        >>> classifier.predict(["great plot 3"]).tolist()
+        [1]
+    """
+
+    def __init__(
+        self,
+        model: str | None = None,
+        *,
+        method: str = "arpo",
+        steps: int | None = None,
+        lr: float | None = None,
+        penalty: float | None = None,
+        max_length: int = 128,
+        config: Mapping[str, Any] | None = None,
+        device: str | None = None,
+        random_state: int | np.random.RandomState | None = 0,
+    ) -> None:
+        self.model = model
+        self.method = method
+        self.steps = steps
+        self.lr = lr
+        self.penalty = penalty
+        self.max_length = max_length
+        self.config = config
+        self.device = device
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, domains: Any = None, unlabelled: Any = None) -> "TextClassifier":
+        """Trains a new model. If that fails, the estimator stays as it was.
+
+        Args:
+            X: The texts, or (text, pair) rows.
+            y: Each one's label. For multi-label text, a (texts, labels) array of 0s and 1s, or a
+                list of labels for each. A row with None, NaN or a blank is left out, as in a file.
+            domains: Where each comes from.
+            unlabelled: Texts of the domain that the model is for.
+        """
+        rows = _examples(X)
+        labels = read_labels(y)
+        domains = [None] * len(rows) if domains is None else list(domains)
+        require(
+            len(rows) == len(labels.rows) == len(domains),
+            f"Got {len(rows)} texts, {len(labels.rows)} labels and {len(domains)} domains.",
+        )
+        names = [str(label) for label in labels.classes]
+        name_of = dict(zip(labels.classes, names, strict=True))
+        source = [
+            Example(
+                row.text,
+                _cell(given, name_of, labels.is_multi_label),
+                _DOMAIN if is_missing(domain) else str(domain),
+                row.pair,
+            )
+            for row, given, domain in zip(rows, labels.rows, domains, strict=True)
+        ]
+        settings = {
+            "task.name": "multi_label" if labels.is_multi_label else "classification",
+            "data.source": ExactLabels(_DOMAIN, source, tuple(names)),
+            "data.unlabelled": [] if unlabelled is None else _examples(unlabelled),
+            "data.multi_label": labels.is_multi_label,
+        }
+        trainer = Job(settings, self._parameters(), self.config or {})._fit_in_memory()
+        trainer.model.backbone.untuned_states.clear()
+
+        self.model_ = TrainedModel(trainer.model)
+        self.classes_ = labels.classes
+        self.multilabel_ = labels.is_multi_label
+        self._names = names
+        return self
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """(texts,) labels, or for multi-label text (texts, labels) of 0s and 1s."""
+        check_is_fitted(self, "model_")
+        said = self.model_.predict(_examples(X))
+        if self.multilabel_:
+            return np.array([[name in given for name in self._names] for given in said], int)
+        return self.classes_[list(map(self._names.index, said))]
+
+    def predict_proba(self, X: Any) -> NDArray[Any]:
+        """(texts, labels), in the order of `classes_`."""
+        check_is_fitted(self, "model_")
+        chances = self.model_.predict_proba(_examples(X)).double()
+        table = np.zeros((len(chances), len(self._names)))
+        table[:, list(map(self._names.index, self.model_.labels))] = chances
+        return table if self.multilabel_ else table / table.sum(1, keepdims=True)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of the rows whose labels are all right. A row with no label is left out.
+
+        Args:
+            X: The texts.
+            y: Their labels, in any form that `fit` takes.
+            sample_weight: Each row's weight.
+        """
+        said = labels_of_rows(self.predict(X), self.classes_)
+        truth = labels_of_rows(y, self.classes_)
+        weights = np.ones(len(said)) if sample_weight is None else np.asarray(sample_weight)
+        require(
+            len(said) == len(truth) == len(weights),
+            f"Got {len(said)} texts, {len(truth)} labels and {len(weights)} weights.",
+        )
+        given = [label for labels in truth for label in labels or ()]
+        require(
+            not mixes_text([*self.classes_, *given]),
+            f"y has labels such as {given[:1]}, and the classes are {self.classes_.tolist()[:9]}.",
+        )
+        scored = [index for index, labels in enumerate(truth) if labels is not None]
+        require(bool(scored), "No row has a label to be scored against.")
+        is_right = [set(said[index] or ()) == set(truth[index] or ()) for index in scored]
+        return float(np.average(is_right, weights=weights[scored]))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.string = tags.classifier_tags.multi_label = True
+        return tags
+
+    def _parameters(self) -> dict[str, Any]:
+        """As config keys."""
+        seed = self.random_state
+        if seed is None or isinstance(seed, np.random.RandomState):
+            seed = check_random_state(seed).randint(np.iinfo(np.int32).max)
+        parameters = {
+            "method": self.method,
+            "model.name": self.model,
+            "train.steps": self.steps,
+            "train.lr": self.lr,
+            "head.penalty": self.penalty,
+            "data.max_length": self.max_length,
+            "device": self.device,
+            "seed": seed,
+        }
+        return {key: value for key, value in parameters.items() if value is not None}
+
+
+def _cell(labels: RowLabels, name_of: Mapping[Any, str], is_multi_label: bool) -> str | None:
+    """An `Example`'s label."""
+    if labels is None:
+        return None
+    names = [name_of[label] for label in labels]
+    return json.dumps(names) if is_multi_label else names[0]
+
+
+def _examples(texts: Any) -> list[Example]:
+    require(not isinstance(texts, str | Mapping), "Pass a list of texts, as in predict([text]).")
+    table = np.asarray(texts if hasattr(texts, "shape") else list(texts), object)
+    table = table[:, None] if table.ndim == 1 else table
+    require(
+        table.ndim == 2
+        and table.shape[1] <= 2
+        and all(isinstance(cell, str) for cell in table.flat),
+        "Each row must be a text or a pair of texts, with none missing.",
+    )
+    return [Example(str(row[0]), pair=str(row[1]) if len(row) > 1 else None) for row in table]

@@ -1,6 +1,7 @@
 """Whole jobs on the simulated device.
 
-`python -m tests.accelerator.jobs FOLDER` writes each job's result, or its traceback, to jobs.json.
+`python -m tests.accelerator.jobs FOLDER [JOB ...]` writes each job's result, or its traceback, to
+jobs.json.
 """
 
 import json
@@ -10,10 +11,21 @@ import sys
 import traceback
 import warnings
 from pathlib import Path
+from unittest import mock
+
+import torch
 
 import arpo
 from arpo.data import read_corpus
+from arpo.estimators import (
+    HSIC,
+    build_estimator,
+    estimate_mi,
+    independence_penalties,
+    mi_estimators,
+)
 from arpo.gate import AlwaysGate
+from arpo.kernels import _dispatch
 from arpo.models import PromptedModel
 from arpo.perturb import Strategy, operators
 from arpo.training import Trainer, TrainingArguments
@@ -84,6 +96,64 @@ def distillation():
     return next(arpo.load_student(run).parameters()).device.type
 
 
+def scikit_learn():
+    rows = read_corpus(DEMO / "films.tsv").train[:40]
+    classifier = arpo.TextClassifier(_model("bert"), method="head", config={"device": "sim"})
+    classifier.fit([row.text for row in rows], [row.label for row in rows])
+    return classifier.predict_proba(TEXTS).sum(1).tolist()
+
+
+def _estimates(device):
+    """Each estimator's value and gradient, and each test's p-value, by name."""
+    generator = torch.Generator().manual_seed(0)
+    x, noise = torch.randn(2, 48, 3, generator=generator).to(device)
+    y = x + 3 * noise
+    labels = (torch.arange(48) % 3).to(device)
+    groups = (torch.arange(48) % 2).to(device)
+    results = {}
+
+    def note(name, function):
+        moved = x.clone().requires_grad_()
+        value = function(moved)
+        assert value.device.type == device, name
+        gradient = torch.autograd.grad(value, moved)[0] if value.requires_grad else 0 * x
+        results[name] = torch.cat([value.detach().view(1), gradient.flatten()]).cpu()
+
+    for name in (*mi_estimators.names(), *independence_penalties.names()):
+        for case, inputs in {"features": [y], "labels": [labels], "given": [y, groups]}.items():
+            if name in mi_estimators:
+                dim_given = 2 if case == "given" else 0
+                built = build_estimator(mi_estimators.get(name), 3, 3, dim_given=dim_given)
+                built = built.to(device).eval()
+                note(f"{name} {case}", lambda x, f=built, rest=inputs: f(x, *rest).estimate)
+            elif case == "labels" or name not in ("mmd", "coral"):
+                penalty = independence_penalties.create(name)
+                note(f"{name} {case}", lambda x, f=penalty, rest=inputs: f(x, *rest))
+    note("hsic given values", lambda x: HSIC()(x, y, noise))
+    note("ksg on labels alone", lambda _: mi_estimators.create("ksg")(labels, labels).estimate)
+    for method in ("permutation", "gamma", "wild"):
+        results[method] = torch.tensor(HSIC().test(x, y, method=method, draws=50).pvalue)
+    results["estimate_mi"] = torch.tensor(estimate_mi(x, y, given=groups).value)
+    return results
+
+
+def estimators():
+    """The largest difference from the CPU's result, for each."""
+    # Or the kernels would reach the device as whole operators, which it hands to the CPU's code.
+    with mock.patch.object(_dispatch, "_ORDINARY", (*_dispatch._ORDINARY, simulated.Simulated)):
+        ours = _estimates("sim")
+    theirs = _estimates("cpu")
+    return {name: float((ours[name] - theirs[name]).abs().max()) for name in theirs}
+
+
+def float64_is_refused():
+    try:
+        torch.ones(2, device="sim").double()
+    except TypeError:
+        return True
+    return False
+
+
 def _attacking_trainer(device):
     corpus = read_corpus(DEMO / "films.tsv")
     model = PromptedModel.from_pretrained(_model("bert"), corpus, pooling="mean", device=device)
@@ -118,6 +188,7 @@ def a_bad_step():
 JOBS = (
     *(default, causal, encoder_decoder, forked_search_with_critics),
     *(audit_of_an_export, distillation, reads_in_a_step, a_bad_step),
+    *(scikit_learn, estimators, float64_is_refused),
 )
 
 if __name__ == "__main__":
@@ -125,6 +196,8 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore")
     results = {}
     for job in JOBS:
+        if sys.argv[2:] and job.__name__ not in sys.argv[2:]:
+            continue
         try:
             results[job.__name__] = job()
         except Exception:

@@ -1,8 +1,8 @@
 """A device called "sim", whose tensors compute on the CPU but follow a GPU's rules.
 
-It refuses to mix them with the CPU's, and notes each place that waits for a value. Unlike meta
-tensors they hold numbers, so a whole fit runs. Importing this module changes torch for good, so
-only a process of its own may.
+It refuses to mix them with the CPU's, has no float64 (as Apple's MPS has none), and notes each
+place that waits for a value. Unlike meta tensors they hold numbers, so a whole fit runs. Importing
+this module changes torch for good, so only a process of its own may.
 """
 
 import collections
@@ -46,10 +46,16 @@ def _note_a_read():
         reads[f"{frames[-1].filename.rpartition('/arpo/')[2]}:{frames[-1].lineno}"] += 1
 
 
+def _refuse_float64(dtype):
+    if dtype in (torch.float64, torch.complex128):
+        raise TypeError(f"The device has no {dtype}.")
+
+
 class Simulated(torch.Tensor):
     __torch_function__ = torch._C._disabled_torch_function_impl
 
     def __new__(cls, values):
+        _refuse_float64(values.dtype)
         layout = {"strides": values.stride(), "storage_offset": values.storage_offset()}
         tensor = cls._make_wrapper_subclass(
             cls, values.shape, **layout, dtype=values.dtype, device=DEVICE
@@ -115,6 +121,7 @@ def _run(op, *args, **kwargs):
         kwargs["non_blocking"] = False
     out = op(*tree_map(on_cpu, args), **tree_map(on_cpu, kwargs))
     if leaves:
+        _refuse_float64(out.dtype)  # MPS converts a tensor before it copies it
         return out
     out = tree_map(lambda value: Simulated(value) if torch.is_tensor(value) else value, out)
     return return_and_correct_aliasing(op, args, kwargs, out)
@@ -122,7 +129,8 @@ def _run(op, *args, **kwargs):
 
 _library = torch.library.Library("aten", "IMPL")
 _RANGES = (aten.arange.default, aten.arange.start, aten.arange.start_step)
-for _op in (aten.empty.memory_format, aten.empty_strided.default, aten.eye.default, *_RANGES):
+_EMPTIES = (aten.empty.memory_format, aten.empty_strided.default)
+for _op in (*_EMPTIES, *_RANGES, aten.eye.default, aten.tril_indices.default):
     _library.impl(_op, lambda *args, op=_op, **kwargs: _run(op, *args, **kwargs), "PrivateUse1")
 
 

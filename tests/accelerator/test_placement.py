@@ -19,5 +19,8 @@ def test_whole_jobs_on_a_simulated_accelerator(tmp_path):
     assert max(jobs[name] for name in ("default", "causal", "encoder_decoder")) < 0.01
     assert jobs["forked_search_with_critics"] == [None, None]
     assert (jobs["audit_of_an_export"], jobs["distillation"]) == (2, "sim")
+    assert jobs["float64_is_refused"]
+    assert jobs["scikit_learn"] == pytest.approx([1, 1])
+    assert all(gap < 1e-4 for gap in jobs["estimators"].values()), jobs["estimators"]
     assert jobs["a_bad_step"] == [False, 3, [[1, "gradient"]]]
     assert sum(jobs["reads_in_a_step"].values()) == 1, jobs["reads_in_a_step"]

@@ -50,18 +50,32 @@ def parquet_tables(file: BinaryIO, path: Path) -> Iterator[Table]:
         metadata = parquet.metadata
         size = sum(metadata.row_group(i).total_byte_size for i in range(metadata.num_row_groups))
         check_expansion(max(size, metadata.num_rows * metadata.num_columns), path)
-        records, size, how = [], 0, {"format": "parquet"}
+        size = 0
+        batches: list[Any] = []
+        records: list[dict[str, Any]] = []
         for batch in parquet.iter_batches(_UNPACKED_ROWS):
             unpacked = batch.to_pylist()
             texts = sum(len(v) for record in unpacked for v in record.values() if type(v) is str)
             size += max(batch.nbytes, texts)
             check_expansion(size, path)
+            batches.append(batch)
             records += with_class_names(unpacked, names)
             if len(records) >= _PARQUET_ROWS:
-                yield table_of(records, path, dict(how))
+                yield _parquet_table(batches, records, path)
+                batches = []
                 records = []
         if records:
-            yield table_of(records, path, dict(how))
+            yield _parquet_table(batches, records, path)
+
+
+def _parquet_table(batches: list[Any], records: list[dict[str, Any]], path: Path) -> Table:
+    import pyarrow
+
+    table = table_of(records, path, {"format": "parquet"})
+    arrow = pyarrow.Table.from_batches(batches)
+    if table.columns == arrow.column_names and len(table.rows) == len(records):
+        table.arrow = arrow  # unless questions were taken out of their passages, say
+    return table
 
 
 def _sheets(content: bytes, path: Path, options: ReadOptions) -> dict[str, Table]:
@@ -82,35 +96,47 @@ def _sheets(content: bytes, path: Path, options: ReadOptions) -> dict[str, Table
     return tables or {"": Table([], [])}
 
 
-def _filled_cells(sheet: Any, path: Path) -> Iterator[tuple[int, dict[int, str]]]:
+def _filled_cells(sheet: Any, path: Path) -> Iterator[tuple[int, dict[int, Any]]]:
     """By row and column number. `iter_rows` would make every empty cell up to the furthest one."""
     from openpyxl.utils.escape import unescape
     from openpyxl.worksheet._reader import WorkSheetParser
 
-    book, size = sheet.parent, 0
+    book = sheet.parent
+    size = 0
     with sheet._get_source() as source:
         parser = WorkSheetParser(
-            source, sheet._shared_strings, True, book.epoch, book._date_formats
+            source,
+            sheet._shared_strings,
+            True,
+            book.epoch,
+            book._date_formats,
+            book._timedelta_formats,
         )
         for number, cells in parser.parse():
-            texts = {own["column"]: cell(own["value"]) for own in cells}
-            size += sum(map(len, texts.values()))
+            values = {entry["column"]: entry["value"] for entry in cells}
+            size += sum(len(cell(value)) for value in values.values())
             check_expansion(size, path)  # many cells can share one long string
-            texts = {at: cell(unescape(text)) for at, text in texts.items()}
-            if texts := {at: t.replace("\r\n", "\n") for at, t in texts.items() if t.strip()}:
-                yield number, texts
+            for column, value in values.items():
+                if isinstance(value, str):
+                    values[column] = unescape(value).replace("\r\n", "\n")
+            filled = {column: value for column, value in values.items() if cell(value).strip()}
+            if filled:
+                yield number, filled
 
 
 def _sheet_table(
-    name: str, cells: dict[int, dict[int, str]], path: Path, options: ReadOptions
+    name: str, cells: dict[int, dict[int, Any]], path: Path, options: ReadOptions
 ) -> Table:
     """Empty rows and columns are no part of it."""
     used = sorted({column for row in cells.values() for column in row})
     check_shape(len(cells), len(used), path, sum(map(len, cells.values())))
-    rows: list[Row] = [(n, [row.get(column, "") for column in used]) for n, row in cells.items()]
+    values = {number: [row.get(column) for column in used] for number, row in cells.items()}
+    rows: list[Row] = [(number, list(map(cell, row))) for number, row in values.items()]
     header, rows = split_header(rows, path, options)
     how: dict[str, object] = {"format": "xlsx", "section": name}
-    return table_of_rows(header, without_repeats(rows, header, path), len(used), how)
+    table = table_of_rows(header, without_repeats(rows, header, path), len(used), how)
+    table.originals = [values[number] for number in table.lines]
+    return table
 
 
 @contextlib.contextmanager

@@ -4,20 +4,16 @@ import codecs
 import contextlib
 import gzip
 import io
-import math
 import re
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+from arpo.data._encoding import find_encoding
 from arpo.data._limits import MOST_ROW_CHARACTERS, check_bytes, check_expansion
 from arpo.errors import DataError, notify
 
-# In order of preference. The first two need a byte-order mark. Given every code page, the library
-# takes English with a few accents for Czech or Korean.
-_ENCODINGS = ["utf_32", "utf_16", "utf_8", "cp1252", "latin_1"]
-_WIDE_ENCODINGS = ["utf_32", "utf_16", "utf_16_le", "utf_16_be"]
 _OTHER_ARCHIVE = re.compile(rb"BZh\d1AY&SY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a")
 _QUOTED = re.compile(r'"[^"]*"')
 
@@ -48,94 +44,96 @@ def read_all(stream: BinaryIO, path: Path) -> bytes:
 
 
 class TextFile:
-    """A file's text, in one encoding, which the first block that is not ASCII settles."""
+    """A file's text, in one encoding. That may end in ":replace", which lets bad bytes pass."""
 
-    def __init__(self, stream: BinaryIO, path: Path, encoding: str | None) -> None:
-        self._stream, self._path, self._encoding = stream, path, encoding
-        self._decoder: codecs.IncrementalDecoder | None = None
+    def __init__(self, stream: BinaryIO, path: Path, encoding: str | None, size: int) -> None:
+        """It is read `size` bytes at a time. -1 is all."""
+        self._stream = stream
+        self._path = path
+        self._size = size
         self._lines = 0
+        if encoding is None:
+            encoding = find_encoding(self._pieces(), path)
+            stream.seek(0)
+        self.encoding = encoding
+        self._decoder = _decoder_of(encoding)
 
-    @property
-    def encoding(self) -> str:
-        return self._encoding or "utf-8"
-
-    def blocks(self, size: int) -> Iterator[str]:
-        """Whole lines, each ending in a line feed, from about `size` bytes. -1 is all."""
-        rest, returns = "", None
-        for piece in self._pieces(size):
+    def blocks(self) -> Iterator[str]:
+        """Whole lines, each ending in a line feed."""
+        rest = ""
+        uses_returns = None
+        for piece in self._pieces():
+            is_last = not piece
             text = rest + self._decoded(piece)
             text = text.replace("\r\r\n", "\n").replace("\r\n", "\n")
-            returns = _ends_lines_with_returns(text) if returns is None else returns
-            text = text.replace("\r", "\n") if returns else text
-            text += "\n" if text and not piece else ""
-            end = text.rfind("\n") + 1 if size > 0 or not piece else 0
-            text, rest = text[:end], text[end:]
+            if uses_returns is None:
+                uses_returns = _ends_lines_with_returns(text)
+            if uses_returns:
+                text = text.replace("\r", "\n")
+            if text and is_last:
+                text += "\n"
+            end = text.rfind("\n") + 1 if self._size > 0 or is_last else 0
+            block = text[:end]
+            rest = text[end:]
             check_bytes(len(rest), self._path)
-            if text:
-                self._lines += text.count("\n")
+            if block:
                 # Files that were joined keep their byte-order marks.
-                yield text.replace("\n\ufeff", "\n").removeprefix("\ufeff")
+                yield block.replace("\n\ufeff", "\n").removeprefix("\ufeff")
 
-    def _pieces(self, size: int) -> Iterator[bytes]:
-        """They end between characters, as far as can be told. The last one is empty."""
+    def _pieces(self) -> Iterator[bytes]:
+        """They end with a line, unless that is too long to read. The last one is empty."""
         total = 0
-        while piece := self._stream.read(size):
+        while piece := self._stream.read(self._size):
             piece += self._stream.readline(MOST_ROW_CHARACTERS)
-            piece += self._stream.read(-len(piece) % 4 if b"\0" in piece else 0)
+            if b"\0" in piece:  # in UTF-16 and UTF-32, a line feed has more bytes to come
+                piece += self._stream.read(-len(piece) % 4)
             total += len(piece)
             check_expansion(total, self._path)
             yield piece
         yield b""
 
     def _decoded(self, piece: bytes) -> str:
-        if self._encoding is None:
-            if piece.isascii() and b"\0" not in piece:
-                return piece.decode()
-            self._encoding = _detected(piece)
-            if self._encoding in ("cp1252", "iso8859-1"):
-                notify(
-                    f"{self._path} is not UTF-8 at line {self._first_fault(piece, 'utf-8')}, so "
-                    f"all of it was read as {self._encoding}. Set data.encoding if that is wrong."
-                )
         try:
-            self._decoder = self._decoder or codecs.getincrementaldecoder(self._encoding)()
             text = self._decoder.decode(piece, final=not piece)
         except UnicodeDecodeError as error:
+            before = error.object[: error.start].decode(error.encoding, "replace")
+            line = self._lines + before.count("\n") + 1
             raise DataError(
-                f"{self._path}, line {self._first_fault(piece, self._encoding)}, does not read as "
-                f"{self._encoding}: {error.reason}. Set data.encoding."
+                f"{self._path}, line {line}, does not read as {self.encoding}: {error.reason}. "
+                f"Set data.encoding to another, or to {self.encoding}:replace to read each bad "
+                "byte as \ufffd."
             ) from error
-        except (UnicodeError, LookupError) as error:
+        except UnicodeError as error:
             raise DataError(
-                f"{self._path} does not read as {self._encoding}: {error}. Set data.encoding."
+                f"{self._path} does not read as {self.encoding}: {error}. Set data.encoding."
             ) from error
         if "\0" in text:
-            line = self._lines + text.count("\n", 0, text.index("\0")) + 1
-            raise DataError(
-                f"{self._path}, line {line}, is not text in {self._encoding}: it has NULs. "
-                "Set data.encoding."
-            )
+            text = self._without_nuls(text)
+        self._lines += text.count("\n")
         return text
 
-    def _first_fault(self, piece: bytes, encoding: str) -> int:
-        return (
-            self._lines + piece.decode(encoding, "replace").partition("\ufffd")[0].count("\n") + 1
-        )
+    def _without_nuls(self, text: str) -> str:
+        """A database may write a NUL for no value. UTF-16 that is misread has one on each line."""
+        line = self._lines + text.count("\n", 0, text.index("\0")) + 1
+        lines = text.removesuffix("\n").split("\n")
+        if sum("\0" in line for line in lines) > max(1, len(lines) / 2):
+            raise DataError(
+                f"{self._path}, from line {line}, has NUL characters on most lines. If it is "
+                "UTF-16, set data.encoding=utf-16-le or utf-16-be. Otherwise remove them."
+            )
+        notify(f"{self._path}: left out its NUL characters, from line {line}.")
+        return text.replace("\0", "")
 
 
-def _detected(content: bytes) -> str:
-    from charset_normalizer import from_bytes
-
-    wide = 4 * content.count(0) > len(content)
-    # With no threshold, since tweets and code are rightly as messy as a wrong decoding.
-    matches = from_bytes(
-        content,
-        cp_isolation=_WIDE_ENCODINGS if wide else _ENCODINGS,
-        threshold=math.inf,
-        preemptive_behaviour=False,
-    )
-    best = matches.best() if wide else min(matches, key=lambda m: _ENCODINGS.index(m.encoding))
-    return codecs.lookup(best.encoding if best else "utf-8").name
+def _decoder_of(encoding: str) -> codecs.IncrementalDecoder:
+    name = encoding.removesuffix(":replace")
+    try:
+        "".encode(name)  # which refuses a codec that is not for text, such as "zip"
+    except (LookupError, ValueError):
+        raise DataError(
+            f"data.encoding must name an encoding, such as utf-8 or cp1252. Got {encoding!r}."
+        ) from None
+    return codecs.getincrementaldecoder(name)("strict" if name == encoding else "replace")
 
 
 def _ends_lines_with_returns(text: str) -> bool:

@@ -50,7 +50,7 @@ def split_header(
         )
     if doubtful and options.header is None:
         notify(f"{path}: took line {line} as the header. If it is a row, set data.header=false.")
-    return [cell.strip() for cell in header], rows[(at or 0) + 1 :]
+    return header, rows[(at or 0) + 1 :]
 
 
 def without_repeats(rows: list[Row], header: list[str] | None, path: Path) -> list[Row]:
@@ -58,7 +58,7 @@ def without_repeats(rows: list[Row], header: list[str] | None, path: Path) -> li
     if header is None or filled(header) < 2:
         return rows
     names = list(map(plain, header))
-    starts = KNOWN_NAMES | {name.casefold() for name in header}
+    starts = KNOWN_NAMES | {name.strip().casefold() for name in header}
 
     def is_repeat(line: int, cells: list[str]) -> bool:
         own = list(map(plain, cells))
@@ -94,10 +94,11 @@ def table_of_rows(
     header: list[str] | None, rows: list[Row], width: int, how: dict[str, object]
 ) -> Table:
     return Table(
-        header or [str(index) for index in range(width)],
+        [name.strip() for name in header] if header else [str(index) for index in range(width)],
         [cells for _, cells in rows],
         how | {"header": header is not None},
         [line for line, _ in rows],
+        header or (),
     )
 
 

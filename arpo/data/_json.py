@@ -7,11 +7,11 @@ from typing import Any
 from arpo.data._columns import KNOWN_NAMES, plain
 from arpo.data._records import from_columns, is_nest, table_of
 from arpo.data._table import Table
+from arpo.data._values import JsonNumber
 from arpo.errors import DataError
 
 _SUFFIXES = {".json", ".jsonl", ".ndjson"}
-# Numbers stay as they are spelled.
-_DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None)
+_DECODER = json.JSONDecoder(parse_int=JsonNumber, parse_float=JsonNumber, parse_constant=JsonNumber)
 
 
 def read_json(text: str, path: Path) -> dict[str, Table] | None:

@@ -74,33 +74,51 @@ def holds_labels(cells: Sequence[str]) -> bool:
 
 
 def placeholders(cells: Sequence[str], options: ReadOptions, layout: str, path: Path) -> set[str]:
-    """The keys that stand for "no label" in this column."""
+    """The keys that stand for "no label" in this column. One that may be a class is an error."""
     classes = set(map(label_key, options.classes))
     marks = {"", *ERRORS - classes}
     if options.no_label is not None:
         return marks | set(map(label_key, options.no_label))
-    earlier = {label_key(mark) for own in options.earlier for mark in own.no_label}
+    marks |= {label_key(mark) for reading in options.earlier for mark in reading.no_label}
     if layout != "classification":  # where -1 may well be the answer
-        return marks | earlier
+        return marks
     counts = Counter[str]()
     for cell, count in Counter(cells).items():
         counts[label_key(cell)] += count
-    marks |= {"[]"} | (set() if "+" in counts else {"-"})
+    marks = (marks | {"[]"}) - classes
     others = set(counts) - marks - {"-", "-1"}
     numbers = set(filter(is_number, others))
     if numbers and others - numbers <= MISSING:
-        marks |= others - numbers
-    # A few stray words among numbers must not turn the class -1 into a mark.
+        marks |= others - numbers - classes
+    # A few stray words do not make the numbers into names.
     if numbers and 10 * sum(counts[key] for key in others - numbers - marks) <= len(cells):
         others = numbers
-    if "-1" in classes | earlier or others == {"1"} or any(key[0] == "-" for key in others):
-        return (marks | earlier) - classes
-    if others == {"0", "1"} and counts["-1"] > len(cells) / 10:
-        raise DataError(
-            f"{path} has the labels -1, 0 and 1. If -1 is a class, set data.no_label=[]. "
-            "If it marks rows with no label, set data.no_label=[-1]."
-        )
-    return (marks | earlier | {"-1"}) - classes
+    for sign in sorted({"-", "-1"}.intersection(counts) - marks - classes):
+        if _means_no_label(sign, others, counts, classes, path):
+            marks.add(sign)
+    return marks
+
+
+def _means_no_label(
+    sign: str, others: set[str], counts: Counter[str], classes: set[str], path: Path
+) -> bool:
+    """For "-" and "-1", which data sets write for a missing label and people for a class."""
+    if sign == "-" and "+" in others:
+        return False
+    if sign == "-1" and (others == {"1"} or any(key.startswith("-") for key in others)):
+        return False
+    if not others and not classes:
+        return True  # which leaves no labelled row, and that is an error
+    numbered = sign == "-1" and any(map(is_number, others | classes))
+    if numbered and len(others) > max(10, counts.total() / 2):
+        return False  # numbers that seldom repeat are amounts
+    rarest = min((counts[key] for key in others), default=0)
+    if not numbered and (classes or counts[sign] <= rarest):
+        return True
+    raise DataError(
+        f"{path} has {counts[sign]} row(s) with the label {sign}. If that is a class, set "
+        f"data.no_label=[]. If it marks rows with no label, set data.no_label=[{sign}]."
+    )
 
 
 def notify_of_odd_classes(names: dict[str, str], options: ReadOptions, path: Path) -> None:
@@ -110,14 +128,21 @@ def notify_of_odd_classes(names: dict[str, str], options: ReadOptions, path: Pat
     marks = [name for key, name in new.items() if key in {*MISSING, "n/a", "?"}]
     if marks and options.no_label is None:
         notify(f"{path}: kept {marks} as labels. List any that mean no label in data.no_label.")
-    for key, name in new.items() if options.multi_label is None else ():
+    if options.multi_label is not None:
+        return
+    for key, name in new.items():
         parts = set(re.split(r"[ /+&]+", key))
-        if len(parts) > 1 and all(part in names for part in parts):
-            notify(
-                f"{path}: took {name!r} as one class. If it is several labels, part them with "
-                "semicolons. If it is one, set data.multi_label=false."
-            )
-            return
+        if re.search(r"[,;|]", key) and not is_number(key):
+            advice = "set data.multi_label=true"
+        elif len(parts) > 1 and all(part in names for part in parts):
+            advice = "part them with semicolons"
+        else:
+            continue
+        notify(
+            f"{path}: took {name!r} as one class. If it is several labels, {advice}. If it is one, "
+            "set data.multi_label=false."
+        )
+        return
 
 
 def spellings(labels: Iterable[str], where: object) -> dict[str, str]:

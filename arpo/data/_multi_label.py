@@ -3,6 +3,7 @@
 import ast
 import json
 import re
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -42,12 +43,18 @@ def is_multi_label(table: Table, column: int, options: ReadOptions, path: Path) 
     if all(part.isdecimal() for own in parts for part in own):
         return not all(re.fullmatch(r"\d{1,3}(,\d{3})+", cell) for cell in joined)
     # "Arts, Culture" is one class, unless its parts also come alone or in other company.
-    alone = {label_key(own[0]) for own in map(labels_in, cells) if len(own) == 1}
-    seen = dict.fromkeys(classes | alone, 1)
+    alone = classes | {label_key(names[0]) for names in map(labels_in, cells) if len(names) == 1}
+    seen = Counter(alone)
     for group in set(map(frozenset, parts)):
-        seen.update({part: seen.get(part, 0) + 1 for part in group})
-    every = {part for own in parts for part in own}
-    return 2 * sum(seen[part] > 1 for part in every) > len(every)
+        seen.update(group)
+    # Semicolons and bars are rare in a name, so there one such part in a cell is enough.
+    with_known_part = [
+        "," not in cell and any(seen[part] > 1 for part in group)
+        for cell, group in zip(joined, parts, strict=True)
+    ]
+    every = {part for group in parts for part in group}
+    known_parts = [seen[part] > 1 for part in every]
+    return 2 * sum(with_known_part) > len(joined) or 2 * sum(known_parts) > len(every)
 
 
 def label_lists(cells: Sequence[str]) -> dict[str, list[str]]:

@@ -14,7 +14,7 @@ from arpo.data import _labels
 from arpo.data._decode import opened, read_all
 from arpo.data._examples import examples_of
 from arpo.data._multi_label import MULTI_LABEL
-from arpo.data._records import InMemory, table_in_memory
+from arpo.data._records import InMemory, table_in_memory, with_whole_characters
 from arpo.data._stream import whole_table
 from arpo.data._table import Reading, ReadOptions, Table
 from arpo.errors import DataError
@@ -154,7 +154,7 @@ def _read_in_memory(
 ) -> DataFile:
     path, table = Path(source.name), table_in_memory(source)
     listed = source.rows if isinstance(source.rows, list | tuple) else ()
-    given = [row for row in listed if isinstance(row, Example)]
+    given = [with_whole_characters(row) for row in listed if isinstance(row, Example)]
     if any(row.domain for row in given):
         options = replace(options, domain="domain")
     # A table has no column for these fields, so they go back on afterwards.

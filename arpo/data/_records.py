@@ -2,13 +2,14 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence, Sized
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
 from arpo.data._columns import plain
 from arpo.data._limits import check_shape
 from arpo.data._table import Table
+from arpo.data._values import JsonNumber
 from arpo.errors import DataError
 from arpo.types import Example
 
@@ -78,20 +79,22 @@ def with_class_names(
 
 
 def from_columns(columns: Mapping[str, Any], path: Path) -> list[dict[str, Any]]:
-    sizes = {
-        len(own) if isinstance(own, Sized) and not isinstance(own, str) else -1
-        for own in columns.values()
-    }
+    sizes = {len(column) if _is_column(column) else -1 for column in columns.values()}
     if len(sizes) > 1 or -1 in sizes:
         raise DataError(f"{path}: its columns, {list(columns)[:9]}, must be lists of one length.")
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
+def _is_column(value: Any) -> bool:
+    """Going through a dict would give its keys."""
+    return isinstance(value, Sized) and not isinstance(value, str | bytes | Mapping)
+
+
 def _named(row: Any) -> Any:
     if isinstance(row, Example):
-        fields = {"text": row.text, "text_pair": row.pair, "label": row.label}
+        usual = {"text": row.text, "text_pair": row.pair, "label": row.label}
         extra = {"choices": row.choices, "answers": row.answers, "domain": row.domain}
-        return {k: v for k, v in fields.items() if v is not None} | {
+        return {k: v for k, v in usual.items() if v is not None} | {
             k: v for k, v in extra.items() if v
         }
     if isinstance(row, list | tuple):
@@ -123,11 +126,13 @@ def table_of(
             raise DataError(f"{path}: record {number} is not an object with named fields.")
     columns = list(dict.fromkeys(key for record in records for key in record))
     check_shape(len(records), len(columns), path, sum(map(len, records)))
+    originals = records
     if respelled := _respellings(records, columns):
         records = [{respelled.get(k, k): v for k, v in record.items()} for record in records]
         columns = [key for key in columns if key not in respelled]
     rows = [[cell(record.get(key)) for key in columns] for record in records]
-    return Table(list(map(str, columns)), rows, how | {"header": True}, lines)
+    names = [whole_characters(str(key)) for key in columns]
+    return Table(names, rows, how | {"header": True}, lines, originals=originals)
 
 
 def _respellings(records: Sequence[Mapping[Any, Any]], keys: Sequence[Any]) -> dict[Any, Any]:
@@ -147,6 +152,8 @@ def is_nest(record: Any, name: str) -> bool:
 
 def cell(value: Any) -> str:
     """Lists and objects become JSON."""
+    if isinstance(value, JsonNumber):
+        return value.text
     if not isinstance(value, str):
         value = value.tolist() if hasattr(value, "tolist") else value
         if value is None or value != value:  # NaN
@@ -156,12 +163,25 @@ def cell(value: Any) -> str:
         if not isinstance(value, bool | list | tuple | dict | set | frozenset):
             return str(value)
         value = json.dumps(value, ensure_ascii=False, default=_plain)
-    # JSON can spell half of a surrogate pair, which no tokenizer accepts.
-    return (
-        value
-        if value.isascii()
-        else value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-    )
+    return whole_characters(value)
+
+
+def whole_characters(text: str) -> str:
+    """JSON and Python can spell half of a surrogate pair, which no tokenizer accepts."""
+    if text.isascii():
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def with_whole_characters(row: Example) -> Example:
+    changed: dict[str, Any] = {}
+    for field in fields(row):
+        value = getattr(row, field.name)
+        if isinstance(value, str) and not value.isascii():
+            changed[field.name] = whole_characters(value)
+        elif isinstance(value, tuple) and value:
+            changed[field.name] = tuple(whole_characters(str(part)) for part in value)
+    return replace(row, **changed) if changed else row
 
 
 def _plain(value: Any) -> Any:

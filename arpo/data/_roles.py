@@ -138,15 +138,28 @@ def _named_label(
             *(i for i in named("answers") if _task(table, i) == "extractive_qa"),
             *named(*CLASSES),
             *(i for i in named("score") if _task(table, i) == "regression"),
-            *(i for i in named(*REPLIES)[:1] if _task(table, i) != "classification"),
+            *(i for i in named(*REPLIES)[:1] if _is_reply(table, i, taken)),
             *named(*LABELS),
         ]
     if not ranked:
         return None
     label = find_column(table, table.columns[ranked[0]], "data.label", path)
-    rivals = list(dict.fromkeys([*ranked, *named(*SCORES)]))
+    stock_replies = [i for i in named(*REPLIES) if not layout and _task(table, i) == "generation"]
+    rivals = list(dict.fromkeys([*ranked, *stock_replies, *named(*SCORES)]))
     _columns.notify_of_rivals(table, [label], rivals, "label", path)
     return label
+
+
+def _is_reply(table: Table, column: int, taken: set[int | None]) -> bool:
+    """A few stock replies beside a column of classes are not what there is to learn."""
+    if _task(table, column) == "classification":
+        return False
+    cells = table.cells(column, SAMPLE_ROWS)
+    if 2 * len(set(cells)) > len(cells):
+        return True
+    excluded = {column, first_named(table, QUESTIONS), *taken}
+    others = (table.cells(i, SAMPLE_ROWS) for i in range(len(table.columns)) if i not in excluded)
+    return not any(holds_labels(other) and len(set(other)) > 1 for other in others)
 
 
 def _task(table: Table, label: int) -> str:
@@ -158,7 +171,7 @@ def _task(table: Table, label: int) -> str:
     if passages and (name == "answers" or open_ended):
         return "extractive_qa"
     questions = first_named(table, QUESTIONS) is not None
-    if open_ended and questions and name in REPLIES and len(cells) > 9:
+    if open_ended and questions and name in REPLIES and len(cells) > 9 and len(set(cells)) > 1:
         return "generation"
     return "classification"
 

@@ -7,11 +7,11 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from arpo.data._dialect import is_table_file
 from arpo.data._header import notify_of_first_row
 from arpo.data._label_map import LabelSpace
+from arpo.data._prose import is_table_file
 from arpo.data._reader import DataFile, examples_and_how, read_file, with_distinct_domains
-from arpo.data._records import InMemory, as_sources, is_table
+from arpo.data._records import InMemory, as_sources, is_table, with_whole_characters
 from arpo.data._stream import stream_tables
 from arpo.data._table import Reading, ReadOptions, Table
 from arpo.data._targets import OtherTask
@@ -52,20 +52,21 @@ class RowReader:
         if isinstance(rows, str):
             require(os.path.isfile(rows), "Pass a list of texts, as in predict([text]).")  # noqa: PTH113 (it takes any text)
         if isinstance(rows, str | os.PathLike):
-            return [row for _, own in self.streamed(rows) for row in own]
-        options = self._options(())
-        if isinstance(rows, Mapping) and rows and all(map(is_table, rows.values())):
-            return [row for own in rows.values() for row in self.given(own)]
+            return [row for _, block in self.streamed(rows) for row in block]
+        if isinstance(rows, Mapping) and rows and all(map(_is_table_of_texts, rows.values())):
+            return [row for table in rows.values() for row in self.given(table)]
         # Going through a data frame, or a dict of columns, would give the names of its columns.
-        columns = isinstance(rows, Mapping) and not _is_keyed_by_text(rows)
-        if not columns and not any(hasattr(type(rows), own) for own in ("columns", "column_names")):
+        is_frame = hasattr(type(rows), "columns") or hasattr(type(rows), "column_names")
+        if not is_frame and not (isinstance(rows, Mapping) and _is_dict_of_columns(rows)):
+            require(isinstance(rows, Iterable), f"Pass a list of texts. Got {rows!r}.")
             rows = list(rows)
-            if rows and all(isinstance(own, os.PathLike) for own in rows):
+            if rows and all(isinstance(item, os.PathLike) for item in rows):
                 return [row for path in rows for row in self.given(path)]
             if not rows or not isinstance(rows[0], Mapping):
-                return self.templated(map(self._example, rows))
+                return self.templated(with_whole_characters(self._example(row)) for row in rows)
         if len(rows) == 0:
             return []
+        options = self._options(())
         data = read_file(InMemory("rows", rows), options, labelled=False, pairs=self.pairs)
         return self.templated(data.examples)
 
@@ -178,12 +179,33 @@ class RowReader:
         return not isinstance(value, str) or value in self.classes
 
 
-def _is_keyed_by_text(rows: Mapping[Any, Any]) -> bool:
-    """As in {text: label} or {text: scores}, where no value is a column of texts."""
-    columns = (own for own in rows.values() if isinstance(own, Iterable))
-    if any(isinstance(cell, str) for own in columns if not isinstance(own, str) for cell in own):
+def _is_table_of_texts(value: Any) -> bool:
+    """{label: probability} is no table."""
+    if isinstance(value, Mapping):
+        return any(map(_holds_text, value.values()))
+    return is_table(value)
+
+
+def _is_dict_of_columns(rows: Mapping[Any, Any]) -> bool:
+    """The keys are the texts only where no value holds one, as in {text: scores}."""
+    if any(isinstance(value, str) for value in rows.values()):
+        raise InputError(
+            "Cannot tell whether the keys of this dict are the texts, or its values. Pass a list "
+            "of the texts, such as list(rows.values())."
+        )
+    if any(map(_holds_text, rows.values())):
+        return True
+    return not any(isinstance(key, tuple) or " " in str(key) for key in rows)
+
+
+def _holds_text(value: Any) -> bool:
+    if isinstance(value, Mapping):
+        value = value.values()
+    if isinstance(value, str | Example):
+        return True
+    if getattr(value, "ndim", 1) == 0:  # an array of one number has no items
         return False
-    return any(not isinstance(key, str) or " " in key for key in rows)
+    return isinstance(value, Iterable) and any(map(_holds_text, value))
 
 
 def _notify_of_gaps(table: Table, path: Path) -> None:

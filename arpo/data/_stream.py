@@ -34,7 +34,8 @@ def stream_tables(path: Path, options: ReadOptions, pairs: bool | None) -> Itera
         head = stream.peek(8)
         if head.startswith(_binary.PARQUET):
             yield from _binary.parquet_tables(stream, path)
-        elif head.startswith((_binary.ZIP, _binary.OLD_EXCEL)):
+        elif head.startswith((_binary.ZIP, _binary.OLD_EXCEL)) or not path.is_file():
+            # A pipe cannot be read twice, once for its encoding and once for its text.
             yield whole_table(read_all(stream, path), path, options, pairs, labelled=False)
         else:
             yield from _text_tables(stream, BLOCK_BYTES, path, options, pairs, False)
@@ -48,15 +49,15 @@ def _text_tables(
     pairs: bool | None,
     labelled: bool,
 ) -> Iterator[Table]:
-    file = TextFile(stream, path, options.encoding)
-    blocks = file.blocks(size)
+    file = TextFile(stream, path, options.encoding, size)
+    blocks = file.blocks()
     text = next(blocks, "")
     if size > 0 and is_one_document(text, path):
         text += "".join(blocks)
     if sections := read_json(text, path):
         first = _chosen(sections, options, pairs, path)
         later = (read_json_lines(block, path, before) for block, before in _counted(blocks, text))
-        later = (_like(first, own, path) for own in later)
+        later = (_like(first, table) for table in later)
         tables: Iterator[Table] = itertools.chain([first], later)
     elif is_fasttext(text) and not options.delimiter:
         tables = itertools.starmap(read_fasttext, _counted(itertools.chain([text], blocks), ""))
@@ -74,19 +75,13 @@ def _counted(blocks: Iterator[str], before: str) -> Iterator[tuple[str, int]]:
         lines += block.count("\n")
 
 
-def _like(first: Table, table: Table, path: Path) -> Table:
+def _like(first: Table, table: Table) -> Table:
     """With the first block's columns."""
-    known = set(map(plain, first.columns))
-    if late := [name for name in table.columns if plain(name) not in known]:
-        notify(
-            f"{path}: left out the field(s) {late[:9]}, which its first {len(first.rows):,} "
-            "records lack. To keep them, add them to the first record."
-        )
     places = {plain(name): index for index, name in enumerate(table.columns)}
     places |= {name: index for index, name in enumerate(table.columns)}
     order = [places.get(name, places.get(plain(name))) for name in first.columns]
     rows = [["" if index is None else row[index] for index in order] for row in table.rows]
-    return replace(first, rows=rows, lines=table.lines)
+    return replace(first, rows=rows, lines=table.lines, originals=table.originals)
 
 
 def _chosen(

@@ -96,12 +96,17 @@ class Table:
     rows: list[list[str]]
     how: dict[str, object] = field(default_factory=dict)
     lines: Sequence[int] = ()  # where each row starts, in a format that has lines or numbered rows
+    header: Sequence[str] = ()  # as the file has it, with any spaces around a name
+    # What the strings were made from, in a format whose cells have types: a record or a list for
+    # each row, and for Parquet also the Arrow table.
+    originals: Sequence[Any] = ()
+    arrow: Any = None
 
     @property
     def names(self) -> list[str]:
         """For writing it again, where a header is needed."""
         if self.how.get("header"):
-            return self.columns
+            return list(self.header or self.columns)
         return ["text"] if len(self.columns) == 1 else [f"column_{name}" for name in self.columns]
 
     def where(self, row: int) -> str:
@@ -115,4 +120,5 @@ class Table:
     def only(self, rows: Iterable[int]) -> "Table":
         kept = list(rows)
         lines = [self.lines[row] for row in kept] if self.lines else ()
-        return replace(self, rows=[self.rows[row] for row in kept], lines=lines)
+        cells = [self.rows[row] for row in kept]
+        return replace(self, rows=cells, lines=lines, originals=(), arrow=None)

@@ -1,66 +1,127 @@
-"""Writes a table in the format that its file's name asks for. A text never becomes a formula."""
+"""Writes a table again with columns added, in the format that the file's name asks for.
+
+Each cell keeps its type where the format has one. A text never becomes a formula.
+"""
 
 import contextlib
 import csv
-import json
+import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from arpo.data._columns import plain
+from arpo.data._table import Table
+from arpo.data._values import as_json, as_sheet_value, as_text, typed_rows
 from arpo.errors import DataError, notify, unknown
 
 Rows = Sequence[Sequence[Any]]
-Write = Callable[[Rows], None]
+Write = Callable[[Table, Rows], None]
 
 # East Asian Excel also runs the full-width signs.
 _FORMULA = re.compile(
     r"[\t\r]|\s*[=@\uff1d\uff20\uff0b\uff0d]|\s*[+-](?!\d*[.,]?\d+(?:[eE][+-]?\d+)?\s*\Z|\s*\Z)"
 )
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
-_MOST_SHEET_ROWS, _MOST_CELL_CHARACTERS = 2**20, 2**15 - 1
+_MOST_SHEET_ROWS = 2**20
+_MOST_CELL_CHARACTERS = 2**15 - 1
 
 
 @contextlib.contextmanager
-def table_writer(path: Path) -> Iterator[Callable[[Sequence[str], Rows], None]]:
-    """Gives a function that takes the columns and some rows. The file ends whole, or absent."""
-    suffix, partial = path.suffix.lower(), path.with_name(f"{path.name}.partial")
+def table_writer(path: Path) -> Iterator[Callable[[Table, Sequence[Mapping[str, Any]]], None]]:
+    """Gives a function that takes a block, and the cells to add to each of its rows.
+
+    The file ends whole, or as it was.
+    """
+    suffix = path.suffix.lower()
     if suffix not in _WRITERS:
         raise DataError(f"Cannot write {path}. {unknown('kind of file', suffix, _WRITERS)}")
+    partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}.partial")
     try:
         with contextlib.ExitStack() as stack:
-            writers: list[Write] = []
+            write_block: Write | None = None
 
-            def write(columns: Sequence[str], rows: Rows) -> None:
-                if not writers:
-                    writers.append(stack.enter_context(_WRITERS[suffix](partial, columns, path)))
-                writers[0](rows)
+            def write(table: Table, added: Sequence[Mapping[str, Any]]) -> None:
+                nonlocal write_block
+                if write_block is None:
+                    names = [*table.names, *_unused_names(list(added[0]), table.names)]
+                    write_block = stack.enter_context(_WRITERS[suffix](partial, names, path))
+                if suffix != ".jsonl":
+                    _notify_of_late_fields(table, path)
+                write_block(table, [list(cells.values()) for cells in added])
 
             path.parent.mkdir(parents=True, exist_ok=True)
             yield write
         partial.replace(path)
     except OSError as error:
         raise DataError(f"Cannot write {path}: {error.strerror or error}.") from error
+    except RecursionError:
+        raise DataError(f"Cannot write {path}: a cell is nested too deeply.") from None
     finally:
         with contextlib.suppress(OSError):
             partial.unlink()
 
 
+def _unused_names(added: Sequence[str], present: Sequence[str]) -> list[str]:
+    """An answer never takes the place of a column of the input, such as its true label."""
+    taken = {name.strip().casefold() for name in present}
+    names = []
+    for name in added:
+        while name.casefold() in taken:
+            name = f"predicted_{name}" if name.isalpha() else f"{name}_"
+        taken.add(name.casefold())
+        names.append(name)
+    return names
+
+
+def _distinct(names: Sequence[str], path: Path) -> list[str]:
+    """For a format that finds a cell by its column's name."""
+    distinct: list[str] = []
+    for name in names:
+        new_name = name
+        while new_name in distinct or (new_name != name and new_name in names):
+            new_name += "_"
+        if new_name != name:
+            notify(
+                f"{path} cannot hold two columns named {name!r}, so one is {new_name!r}. "
+                "CSV and .xlsx keep both names."
+            )
+        distinct.append(new_name)
+    return distinct
+
+
+def _notify_of_late_fields(table: Table, path: Path) -> None:
+    fields = {name for row in table.originals if isinstance(row, Mapping) for name in row}
+    known = set(map(plain, table.columns))
+    if late := sorted(name for name in fields if plain(name) not in known):
+        notify(
+            f"{path}: left out the field(s) {late[:9]}, which the first records lack. To keep "
+            "them, write .jsonl, or add them to the first record."
+        )
+
+
 @contextlib.contextmanager
-def _delimited(file: Path, columns: Sequence[str], path: Path) -> Iterator[Write]:
+def _delimited(file: Path, names: Sequence[str], path: Path) -> Iterator[Write]:
     marked = 0
 
-    def as_text(cell: Any) -> Any:
+    def safe_text(value: Any) -> str:
         nonlocal marked
-        risky = isinstance(cell, str) and bool(_FORMULA.match(cell))
-        marked += risky
-        return f"'{cell}" if risky else cell
+        text = as_text(value)
+        if isinstance(value, str | bytes) and _FORMULA.match(text):
+            marked += 1
+            return f"'{text}"
+        return text
+
+    def write(table: Table, added: Rows) -> None:
+        for values, answers in zip(typed_rows(table), added, strict=True):
+            writer.writerow(map(safe_text, [*values, *answers]))
 
     # Without a byte-order mark, Excel takes UTF-8 for the local code page.
     with file.open("w", newline="", encoding="utf-8-sig", errors="replace") as stream:
         writer = csv.writer(stream, delimiter="\t" if path.suffix.lower() == ".tsv" else ",")
-        writer.writerow(map(as_text, columns))
-        yield lambda rows: writer.writerows(map(as_text, row) for row in rows)
+        writer.writerow(map(safe_text, names))
+        yield write
     if marked:
         notify(
             f"{path}: put ' before {marked} cell(s) that a spreadsheet would run as a formula. "
@@ -69,39 +130,43 @@ def _delimited(file: Path, columns: Sequence[str], path: Path) -> Iterator[Write
 
 
 @contextlib.contextmanager
-def _json_lines(file: Path, columns: Sequence[str], path: Path) -> Iterator[Write]:
+def _json_lines(file: Path, names: Sequence[str], path: Path) -> Iterator[Write]:
+    names = _distinct(names, path)
+
+    def write(table: Table, added: Rows) -> None:
+        columns = names[: len(table.columns)]
+        answer_names = names[len(table.columns) :]
+        records = table.originals
+        if not records or not isinstance(records[0], Mapping):
+            records = [dict(zip(columns, values, strict=True)) for values in typed_rows(table)]
+        for record, answers in zip(records, added, strict=True):
+            # A late record may have a field that the first ones lack.
+            fields = zip(_unused_names(answer_names, list(record)), answers, strict=True)
+            stream.write(as_json({**record, **dict(fields)}) + "\n")
+
     with file.open("w", encoding="utf-8") as stream:
-        yield lambda rows: stream.writelines(
-            json.dumps(dict(zip(columns, row, strict=True))) + "\n" for row in rows
-        )
-
-
-@contextlib.contextmanager
-def _parquet(file: Path, columns: Sequence[str], path: Path) -> Iterator[Write]:
-    import pyarrow.parquet
-
-    with contextlib.ExitStack() as stack:
-        writers: list[Any] = []
-
-        def write(rows: Rows) -> None:
-            table = pyarrow.table(list(map(list, zip(*rows, strict=True))), names=list(columns))
-            if not writers:
-                writers.append(
-                    stack.enter_context(pyarrow.parquet.ParquetWriter(file, table.schema))
-                )
-            writers[0].write_table(table)
-
         yield write
 
 
 @contextlib.contextmanager
-def _workbook(file: Path, columns: Sequence[str], path: Path) -> Iterator[Write]:
+def _parquet(file: Path, names: Sequence[str], path: Path) -> Iterator[Write]:
+    from arpo.data._parquet_writer import ParquetBlocks
+
+    with contextlib.closing(ParquetBlocks(file, _distinct(names, path))) as blocks:
+        yield blocks.write
+        blocks.finish()
+
+
+@contextlib.contextmanager
+def _workbook(file: Path, names: Sequence[str], path: Path) -> Iterator[Write]:
     import openpyxl
 
-    book, count = openpyxl.Workbook(write_only=True), 0
+    book = openpyxl.Workbook(write_only=True)
     sheet = book.create_sheet("answers")
+    count = 0
 
-    def as_text(value: Any) -> Any:
+    def as_cell(value: Any) -> Any:
+        value = as_sheet_value(value)
         if not isinstance(value, str):
             return value
         value = _CONTROL.sub(lambda match: f"_x{ord(match[0]):04X}_", value)
@@ -111,15 +176,19 @@ def _workbook(file: Path, columns: Sequence[str], path: Path) -> Iterator[Write]
         cell.data_type = "s"
         return cell
 
-    def write(rows: Rows) -> None:
+    def append(values: Sequence[Any]) -> None:
         nonlocal count
-        for row in rows:
-            if (count := count + 1) > _MOST_SHEET_ROWS:
-                raise DataError(f"There are too many rows for {path}. Write CSV or Parquet.")
-            sheet.append(list(map(as_text, row)))
+        count += 1
+        if count > _MOST_SHEET_ROWS:
+            raise DataError(f"There are too many rows for {path}. Write CSV or Parquet.")
+        sheet.append(list(map(as_cell, values)))
+
+    def write(table: Table, added: Rows) -> None:
+        for values, answers in zip(typed_rows(table), added, strict=True):
+            append([*values, *answers])
 
     try:
-        write([columns])
+        append(names)
         yield write
     finally:
         book.save(file)

@@ -8,10 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from arpo.data import RowReader, Table, table_writer
-from arpo.errors import DataError, RunError, require, unknown
+from arpo.data import RowReader
+from arpo.errors import RunError, require, unknown
 from arpo.evaluation import Predictor, Scoring, probe_model
+from arpo.inference._answers import answer_records, write_answers
 from arpo.inference._export.folder import write_export
+from arpo.inference._outputs import mark_as_ours, require_replaceable
 from arpo.inference._storage import load_model
 from arpo.models import PromptedModel
 from arpo.runs import CONFIG, RunFolder
@@ -19,7 +21,6 @@ from arpo.spelling import Respeller
 from arpo.types import Example, Progress, no_progress
 
 File = str | os.PathLike[str]
-_CHUNK_ROWS = 512
 
 
 def load(
@@ -49,7 +50,9 @@ def load(
     suite = (
         folder.stored_config()["evaluation"].get("suite", "text-v1") if folder.has(CONFIG) else None
     )
-    return TrainedModel(model, task, suite=suite)
+    trained = TrainedModel(model, task, suite=suite)
+    trained._folder = folder.path.absolute()
+    return trained
 
 
 class TrainedModel:
@@ -69,8 +72,10 @@ class TrainedModel:
     def __init__(
         self, model: PromptedModel, task: str | None = None, *, suite: str | None = None
     ) -> None:
-        self.model, self._name = model, task or next(iter(model.tasks))
+        self.model = model
+        self._name = task or next(iter(model.tasks))
         self._suite = suite or Scoring.suite
+        self._folder: Path | None = None  # the run that it was loaded from
 
     @property
     def labels(self) -> list[str]:
@@ -90,13 +95,14 @@ class TrainedModel:
                 `datasets.Dataset` and so on. A row is a text, a pair such as (question, passage),
                 (question, choices), or an `Example`.
         """
-        return self._predictor.predict(self._reader.given(texts))
+        return self._predictor.predict(self._rows(texts))
 
     def predict_proba(self, texts: Any) -> Tensor:
         """(rows, labels). Each row sums to 1, unless the task gives several labels."""
-        predictor, kind = self._predictor, self.model.specs[self._name].task
+        predictor = self._predictor
+        kind = self.model.specs[self._name].task
         require(bool(self.labels), f"A {kind} run has no labels. Call predict.")
-        return predictor.task.probabilities(predictor.logits(self._reader.given(texts)))
+        return predictor.task.probabilities(predictor.logits(self._rows(texts)))
 
     def predict_file(
         self,
@@ -114,20 +120,21 @@ class TrainedModel:
             file: It is read a block at a time.
             out: Ends in .csv, .tsv, .xlsx, .parquet or .jsonl.
             overrides: "data.KEY=VALUE" strings, for how to read `file`.
+            overwrite: Lets `out` replace a file that is not an unchanged table of arpo's answers.
+                It never replaces `file`, or a file of the run.
+            show_text: Adds the text that the model read, after any respelling, as `read` and
+                `read_pair`.
             progress: Called with the name of a stage, the rows that are done, and 0 for the total.
         """
-        source, target, done = Path(file).expanduser(), Path(out).expanduser(), 0
-        if target.exists() and source.exists() and target.samefile(source):
-            raise DataError(
-                f"{target} is the file that is being read. Write the answers to another."
-            )
-        with table_writer(target) as write:
-            for table, _, answers in self._answered(file, overrides):
-                added = [_cells(answer) for answer in answers]
-                rows = [[*row, *own.values()] for row, own in zip(table.rows, added, strict=True)]
-                write(_distinct([*table.names, *added[0]]), rows)
-                progress("Predicting", done := done + len(rows), 0)
-        return done
+        source = Path(file).expanduser()
+        target = Path(out).expanduser()
+        require_replaceable(target, source, self._folder, overwrite=overwrite)
+        blocks = self._reader.streamed(source, overrides)
+        rows = write_answers(
+            self._predictor, blocks, target, show_text=show_text, progress=progress
+        )
+        mark_as_ours(target)
+        return rows
 
     def evaluate(
         self,
@@ -182,54 +189,10 @@ class TrainedModel:
         self, file: File, overrides: Iterable[str], *, show_text: bool = False
     ) -> Iterator[dict[str, Any]]:
         """What `arpo predict` prints."""
-        for _, rows, answers in self._answered(file, overrides):
-            for row, answer in zip(rows, answers, strict=True):
-                yield answer | {"text": row.text} | ({} if row.pair is None else {"pair": row.pair})
+        blocks = self._reader.streamed(file, overrides)
+        return answer_records(self._predictor, blocks, show_text=show_text)
 
-    def _answered(
-        self, file: File, overrides: Iterable[str]
-    ) -> Iterator[tuple[Table, list[Example], list[dict[str, Any]]]]:
-        for block, (table, rows) in enumerate(self._reader.streamed(file, overrides)):
-            if not block:
-                self._predictor.task.notify_of_cuts(rows)
-            for at in range(0, len(rows), _CHUNK_ROWS):
-                own = rows[at : at + _CHUNK_ROWS]
-                yield table.only(range(at, at + len(own))), own, self._answers(own)
-
-    def _answers(self, rows: list[Example]) -> list[dict[str, Any]]:
-        predictor, labels = self._predictor, self.labels
-        if not labels:
-            return [{"prediction": answer} for answer in predictor.predict(rows)]
-        task, logits = predictor.task, predictor.logits(rows)
-        return [
-            {
-                "labels" if isinstance(said, list) else "label": said,
-                "probabilities": {k: round(p, 6) for k, p in zip(labels, chances, strict=True)},
-            }
-            for said, chances in zip(
-                task.decode(logits), task.probabilities(logits).tolist(), strict=True
-            )
-        ]
-
-
-def _cells(answer: dict[str, Any]) -> dict[str, Any]:
-    match answer:
-        case {"label": label, "probabilities": chances}:
-            return {"label": label, "probability": chances[label]}
-        case {"labels": labels, "probabilities": chances}:
-            return {"labels": "; ".join(labels)} | {
-                f"probability_{k}": p for k, p in chances.items()
-            }
-        case {"prediction": list(completions)}:
-            return {f"prediction_{number}": own for number, own in enumerate(completions, 1)}
-    return answer
-
-
-def _distinct(names: Sequence[str]) -> list[str]:
-    """An answer never takes the place of a column of the input, such as its true label."""
-    taken: list[str] = []
-    for name in names:
-        while name.casefold() in map(str.casefold, taken):
-            name = f"predicted_{name}" if name.isalpha() else f"{name}_"
-        taken.append(name)
-    return taken
+    def _rows(self, texts: Any) -> list[Example]:
+        rows = self._reader.given(texts)
+        self._predictor.task.notify_of_cuts(rows)
+        return rows

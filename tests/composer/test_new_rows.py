@@ -1,5 +1,6 @@
 """`predict` and `evaluate` start from how the training files were read."""
 
+import dataclasses
 import errno
 import io
 import json
@@ -107,7 +108,8 @@ def test_column_numbers_hold_only_for_a_file_of_the_same_kind(write):
 
 def test_what_meant_no_label_still_does(write):
     body = "".join(f"row {i},{i % 2}\n" for i in range(20))
-    rows = trained_on(write("train.csv", f"text,label\n{body}x,-1\n"))
+    rows = trained_on(write("train.csv", f"text,label\n{body}x,-1\n"), {"data.no_label": [-1]})
+    rows = dataclasses.replace(rows, no_label=None)  # as in a run that took the mark for granted
     for content in ("a,1\nb,-1\n", "a,1\nb,-1\nc,0\n"):
         found = rows.labelled(write("new.csv", f"text,label\n{content}"), ())
         assert "b" not in [row.text for row in found]

@@ -55,6 +55,7 @@ def pairs(data):
         ("fasttext.txt", "classification", 8, {"neg": 4, "pos": 4}),
         ("label_lists.jsonl", "multi_label", 8, {"late": 6, "rude": 6}),
         ("ragged_tail.tsv", "regression", 14, {}),
+        ("reply_col.csv", "classification", 12, {"bad": 6, "good": 6}),
     ],
 )
 def test_task_rows_and_labels_also_with_the_label_column_named(read, name, task, rows, labels):
@@ -90,9 +91,16 @@ def test_texts_come_whole(read, name, texts):
         (f"text,label\n{BODY}so so,good\rdull,bad\n", "line 8, has 3 fields", None, 0),
         ("label,text\ngood,Fine\nbad,Dull, long\ngood,Fun\n", "line 3, has 3 fields", None, 0),
         ("text,label\na,1\nb,4,5\nc,2\n", "line 3, has 3 fields", None, 0),
-        ("text,label\nfine,1\nnul\0,0\n", "line 3.*NULs", None, 0),
+        (f"text,label\n{BODY}so so,bad,checked by Ann\n", "line 8, has 3 fields", None, 0),
+        (f"text\tlabel\n{BODY}so\nso,bad\n".replace(",", "\t"), "line 8, has 1 fields", None, 0),
+        ("1\tfine film\n0\tdull\tand long\n1\tgood\n", "line 2, has 3 fields", None, 0),
+        ("fine!,0;0\ndull!,1;1\n", "Cannot tell.*data.delimiter", {"delimiter": ","}, 2),
+        ("few_negatives.csv", r"6 row.*label -1.*data.no_label=\[\]", {"no_label": ()}, 86),
+        ("few_negatives.csv", r"data.no_label=\[-1\]", {"no_label": ("-1",)}, 80),
+        ("text,label\na,3\nb,4\nc,5\nd,-1\n", "data.no_label", {"no_label": ()}, 4),
+        ("text,label\na,spam\nb,ad\nc,-\nd,-\n", "data.no_label", {"no_label": ()}, 4),
     ],
-    ids=range(9),
+    ids=range(16),
 )
 def test_a_doubt_is_named_and_its_key_settles_it(read, content, message, settled, rows):
     with pytest.raises(DataError, match=message):
@@ -126,9 +134,9 @@ FRAME = pd.DataFrame(ROWS, columns=["text", "label"])
         f"Films, March 2026\nRemark,Verdict\n{BODY}",
         f"Films\n\nRemark,Verdict\n{BODY}",
         f"Text, by month\ntext,label\n{BODY}",
-        f"text,label,2026\n{BODY}",
+        f"text,label,\n{BODY}",
+        f"text,label\n{BODY}".replace("bad\n", "bad,,\n", 1),
         f"0,1\n{BODY}",
-        f"text,label\n{BODY}".replace("bad\n", "bad,checked by Ann\n", 1),
         f"text,label\n{BODY}".replace("bad\n", "bad.\n", 1),
         f"text,label\n{BODY}x,#DIV/0!\n",
         "".join(f"{text} __label__{label}\n" for text, label in ROWS),
@@ -186,12 +194,36 @@ def test_pairs_need_no_key(read, content):
         (["['a', 'b']", "['b' 'c']", "[]"], {"a": 1, "b": 2, "c": 1}),
         (["1,2,3", "2"], {"1": 1, "2": 2, "3": 1}),
         (["[0, 1, 1]", "[0, 0, 1]"], {"1": 1, "2": 2}),
+        (["a", "a;c", "b", "b;d"], {"a": 2, "b": 2, "c": 1, "d": 1}),
         (["Arts, Culture", "Sport", "Sport"], None),
     ],
 )
 def test_cells_with_several_labels(read, cells, counts):
     data = read("text\tlabel\n" + "".join(f"a text\t{cell}\n" for cell in cells))
     assert (data.summary()["labels"] if data.layout == "multi_label" else None) == counts
+
+
+def test_labels_that_never_come_alone_are_labels_too(read):
+    counts = read("ml_rare.csv").summary()["labels"]
+    assert (counts["billing"], counts["refund"], len(counts)) == (12, 6, 6)
+
+
+@pytest.mark.parametrize(
+    ("column", "reply", "task"),
+    [
+        ("category", "We are sorry to hear of it, {kind}.", "classification"),
+        ("queue", "Thank you for writing to us.", "classification"),
+        ("category", "Here is what we know of {text}.", "generation"),
+    ],
+)
+def test_stock_replies_beside_classes_are_not_the_task(read, column, reply, task):
+    rows = [(f"film number {i} was shown", "ab"[i % 2]) for i in range(12)]
+    lines = [f"{text}\t{kind}\t{reply.format(text=text, kind=kind)}\n" for text, kind in rows]
+    data = read(f"text\t{column}\tresponse\n" + "".join(lines))
+    assert (data.layout, data.how["label"]) == (
+        task,
+        "response" if task == "generation" else column,
+    )
 
 
 def test_fasttext_rows_with_several_labels(read):
@@ -209,7 +241,7 @@ def test_fasttext_rows_with_several_labels(read):
         (lambda: "newlines.csv.gz", "200 times its size"),
         (lambda: "styled.xlsx", "1000 rows"),
         (lambda: f"a b c,0{',7' * 5000}\n" * 4, "At most 4,096 columns"),
-        (lambda: f"{'a' * 30_000}!,b;c\n" * 3, "3 rows"),
+        (lambda: f"{'a' * 30_000}!,b c\n" * 3, "3 rows"),
         (lambda: gzip.compress(b"a,1\n" * 10**6), "200 times its size"),
         (lambda: "".join(f'{{"k{i % 4000}":1}}\n' for i in range(5000)), "few rows have"),
         (lambda: parquet(pd.DataFrame({"text": pd.Categorical(["a" * 10**5] * 200)})), "200 times"),

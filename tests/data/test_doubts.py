@@ -93,6 +93,7 @@ def test_refusals_name_the_cause(saved, content, cause):
     [
         (CLEAN + "one more film,NA\n", "data.csv", "data.no_label"),
         (CLEAN + "one more film,good/bad\n", "data.csv", "data.multi_label"),
+        (CLEAN + "one more film,new;odd\n", "data.csv", "data.multi_label=true"),
         ("text,story,label\n" + lines("t{i},{0},{1}"), "data.csv", "data.text"),
         (
             records(lambda text, label: {"text": {"en": text}, "label": label}),
@@ -100,7 +101,7 @@ def test_refusals_name_the_cause(saved, content, cause):
             "JSON text",
         ),
     ],
-    ids=range(4),
+    ids=range(5),
 )
 def test_notices_name_the_key(saved, content, name, key):
     with pytest.warns(ArpoWarning, match=key):

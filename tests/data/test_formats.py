@@ -103,6 +103,14 @@ def test_rows_in_memory_read_alike(rows):
     assert pairs(read_file(source, ReadOptions())) == ROWS
 
 
+def test_half_a_surrogate_pair_reads_as_it_does_in_a_file(read):
+    (source,) = as_sources([Example("fine \ud83d", "a\ud83d", template="Q: {text}")], "source")
+    in_memory = read_file(source, ReadOptions())
+    in_file = read([{"text": "fine \ud83d", "label": "a\ud83d"}])
+    assert pairs(in_memory) == pairs(in_file) == [("fine \ufffd", "a\ufffd")]
+    assert in_memory.examples[0].template == "Q: {text}"
+
+
 @pytest.mark.parametrize(
     "content",
     [
@@ -215,8 +223,8 @@ def test_any_bytes_give_rows_or_a_clear_error(tmp_path_factory, pieces):
     assert outcome
 
 
-def streamed(path):
-    for table in _stream.stream_tables(path, ReadOptions(), None):
+def streamed(path, options):
+    for table in _stream.stream_tables(path, options, None):
         yield (
             [row.text for row in examples_and_how(table, ReadOptions(), path, False, None)[0]]
             if table.rows
@@ -238,16 +246,18 @@ def test_a_file_in_blocks_reads_as_it_does_whole(tmp_path_factory, texts, form, 
     path.write_bytes(
         ("\n".join(lines) if form == "jsonl" else written(rows, delimiter=form)).encode(encoding)
     )
+    # A stray letter is too little to tell a code page by.
+    options = ReadOptions(encoding=encoding if encoding == "cp1252" else None)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(_stream, "BLOCK_BYTES", 50)
-        assert [text for block in streamed(path) for text in block] == texts
+        assert [text for block in streamed(path, options) for text in block] == texts
 
 
 def test_streaming_holds_one_block(tmp_path, monkeypatch):
     def peak(rows):
         (tmp_path / "long.txt").write_text("a text to be labelled\n" * rows)
         tracemalloc.start()
-        assert sum(map(len, streamed(tmp_path / "long.txt"))) == rows
+        assert sum(map(len, streamed(tmp_path / "long.txt", ReadOptions()))) == rows
         most = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         return most

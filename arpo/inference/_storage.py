@@ -1,6 +1,7 @@
 """The files of a run that hold its model."""
 
 import json
+import zlib
 from typing import Any
 
 import torch
@@ -8,18 +9,18 @@ import torch
 from arpo.errors import RunError
 from arpo.models import PromptedModel
 from arpo.runs import MANIFEST, RESPELLING, WEIGHTS, RunFolder, current_manifest
-from arpo.spelling import Respeller
+from arpo.spelling import stored_respeller
 
 _REBUILD = "Run its `arpo fit` command again, which makes it from the trials that are saved."
 
 
 def save_model(model: PromptedModel, folder: RunFolder) -> None:
     """The weights come last, so that they never stand beside another model's description."""
-    words = {name: own.frequencies for name, own in model.respellers.items()}
+    states = {task: respeller.__getstate__() for task, respeller in model.respellers.items()}
     folder.remove(WEIGHTS, RESPELLING)
-    if words:
-        folder.write(RESPELLING, json.dumps(words, separators=(",", ":")).encode())
-    folder.update_manifest(model.get_config() | {"respelt_tasks": list(words)})
+    if states:
+        folder.write(RESPELLING, json.dumps(states, separators=(",", ":")).encode())
+    folder.update_manifest(model.get_config() | {"respelt_tasks": list(states)})
     folder.write_weights(WEIGHTS, model.trained_weights())
 
 
@@ -36,17 +37,21 @@ def load_model(
     if not folder.has(WEIGHTS):
         raise RunError(f"{folder.path} has no model yet. {_REBUILD}")
     try:
-        manifest, weights = current_manifest(folder), _read(folder, WEIGHTS)
+        manifest = current_manifest(folder)
+        weights = _read(folder, WEIGHTS)
         model = PromptedModel.from_config(manifest, run_code=run_code, device=device)
         respelt = manifest.get("respelt_tasks", ())
     except (KeyError, TypeError, AttributeError, IndexError) as error:
         raise RunError(f"{folder.path / MANIFEST} is damaged: {error!r}") from None
     model.load_trained_weights(weights)
-    words = _read(folder, RESPELLING) if respelt else {}
-    for name in respelt:
-        if not (isinstance(words, dict) and isinstance(words.get(name), dict)):
-            raise RunError(f"{folder.path / RESPELLING} is damaged: it holds no list of words.")
-        model.respellers[name] = Respeller(words[name])
+    states = _read(folder, RESPELLING) if respelt else {}
+    try:
+        for task in respelt:
+            model.respellers[task] = stored_respeller(states[task], model.backbone.tokenizer)
+    except (KeyError, TypeError, AttributeError, ValueError, EOFError, OSError, zlib.error):
+        raise RunError(
+            f"{folder.path / RESPELLING} is damaged: it holds no list of words."
+        ) from None
     return model
 
 

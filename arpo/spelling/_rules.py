@@ -1,136 +1,240 @@
-"""How a text is respelt. An export carries a copy of this file, so it imports nothing of arpo."""
+"""How a text is respelt: a noisy channel, in which "this is a word I do not know" competes."""
 
-import functools
-import itertools
+import math
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import NamedTuple
 
-from rapidfuzz import process
-from rapidfuzz.distance import OSA
+from arpo.spelling._language import foreign_language
+from arpo.spelling._lexicon import PER, Lexicon
+from arpo.spelling._negation import (
+    are_opposed,
+    is_negated,
+    joining_changes_negation,
+    may_add_negation,
+)
+from arpo.spelling._slips import CHANCE_OF_A_DISGUISE, undisguised
+from arpo.spelling._spans import Glossary, Token, tokens_of
+from arpo.spelling._words import Words
 
-PER = 10**9  # frequencies count a word's uses in so many words
-# Every repeat is bounded or cannot backtrack, so a scan is linear in the text.
-_LEFT_ALONE = re.compile(
-    r"""
-      ```.*?(?:```|\Z) | `[^`\n]{1,200}`           # code
-    | \[[A-Z_]{2,20}\] | <[^<>\s]{1,40}> | \{\w{0,40}\}  # special tokens, tags and placeholders
-    | [@\#$]\w++                                   # handles, hashtags and tickers
-    | (?<!\S)(?=\S{0,200}?(?:://|www\.|\w@\w|\\|/\w++/|\.(?:com|org|net|io|edu|gov)\b))\S++
-    """,
-    re.VERBOSE | re.DOTALL,
-)
-# Latin letters and digits, with no other script, accent or apostrophe attached.
-_TOKEN = re.compile(
-    r"(?<![\w\u0300-\u036f])(?<!\w['\u2019])[A-Za-z0-9]{1,30}+(?![\w\u0300-\u036f]|['\u2019][tT]\b)"
-)
-_REPEAT = re.compile(r"(.)\1\1+")
-_LOOKALIKES = {"0": "o", "1": "il", "3": "e", "4": "a", "5": "s", "7": "t", "9": "g"}
-_BREAKS = (" ", "-", ".")
-_CHANCE_OF_A_BREAK = 2e-4
-# Uses in PER words. The less a word looks like a typo, the commoner its replacement must be.
-_KNOWN, _COMMON, _VERY_COMMON = 500, 3_000, 40_000
-_SHORTEST, _SHORT, _LONG = 3, 4, 8  # letters
-_SUFFIXES = ("s", "es", "d", "ed", "er", "est", "ing", "ly")
+# A row is tidy or careless, with these shares of its words mistyped.
+_TIDY_RATE = 0.002
+_CARELESS_RATE = 0.15
+_SHARE_OF_CARELESS_ROWS = 0.02
+_SHORTEST = 3  # letters
+_LONGEST_ACRONYM = 4
+# How many times likelier an unknown word is to be meant, given its capitals.
+_NAME = 300
+_OTHER_CAPITALS = 20
+# How often each stands between two words that are meant as two.
+_SEPARATORS = {" ": 1.0, "-": 0.03, ".": 0.003}
+# How many times likelier a reading must be than those that differ from it in negation.
+_ODDS_TO_NEGATE = 10
+_ODDS_NOT_TO_NEGATE = 100
+_END_OF_A_SENTENCE = re.compile(r"(?:^|[.!?:\n])\W*$")
+
+
+class Edit(NamedTuple):
+    start: int
+    end: int
+    replacement: str
+    evidence: float  # the likelihood of the text if this is a typo, over that if it is meant
 
 
 class Rules:
-    def __init__(self, frequencies: Mapping[str, int]) -> None:
-        self.frequencies = dict(frequencies)
-        self._corrections: dict[tuple[str, bool], str | None] = {}
+    def __init__(
+        self, frequencies: Mapping[str, int], glossary: Iterable[str], lexicon: Lexicon
+    ) -> None:
+        self._words = Words(frequencies, lexicon)
+        self._glossary = Glossary(glossary)
+        self._lexicon = lexicon
 
     def respell(self, text: str, protected: Sequence[str] = ()) -> str:
         """One text. Each of `protected` stays as it is, wherever it occurs."""
-        spans = [match.span() for match in _LEFT_ALONE.finditer(text)]
-        for own in filter(None, protected):
-            spans += [match.span(1) for match in re.finditer(f"(?=({re.escape(own)}))", text)]
-        fixed = bytearray(len(text))
-        for start, end in spans:
-            fixed[start:end] = b"\1" * (end - start)
-        tokens = [own for own in _TOKEN.finditer(text) if not any(fixed[own.start() : own.end()])]
-        gains = [self._gain_from_joining(*pair) for pair in itertools.pairwise(tokens)] + [0.0] * 2
-        pieces, done = [], 0
+        tokens = tokens_of(text, protected, self._glossary)
+        edits = _likely(self._possible_edits(text, tokens), len(tokens))
+        if edits and self._words.is_english:  # any other list is meant for foreign rows
+            # Broken and disguised words look foreign, so the language is read without them.
+            mechanical = [edit for edit in edits if _is_mechanical(text, edit)]
+            if language := foreign_language(_edited(text, mechanical), self._words):
+                edits = [edit for edit in mechanical if self._suits(language, text, edit)]
+        return _edited(text, edits)
+
+    def _suits(self, language: str, text: str, edit: Edit) -> bool:
+        pieces = re.split(r"\W", text[edit.start : edit.end])
+        if all(self._is_in(language, piece) for piece in pieces):
+            return False
+        return self._is_in(language, edit.replacement)
+
+    def _is_in(self, language: str, word: str) -> bool:
+        """Whether the language's list has it, or the texts that were learnt and not English."""
+        word = word.lower()
+        if word in self._lexicon.languages.get(language, ()):
+            return True
+        return self._words.frequency(word) > 100 * self._lexicon.english.get(word, 10)
+
+    def _possible_edits(self, text: str, tokens: Sequence[Token]) -> list[Edit]:
+        """In order, and none overlaps another."""
+        joins = [self._join(text, tokens, index) for index in range(len(tokens))]
+        edits: list[Edit] = []
         for index, token in enumerate(tokens):
-            if token.start() < done:
+            if edits and token.start < edits[-1].end:
                 continue
-            pieces.append(text[done : token.start()])
-            if gains[index] > max(1, gains[index + 1]):
-                pieces.append(token[0] + tokens[index + 1][0])
-                done = tokens[index + 1].end()
-            else:
-                pieces.append(self._word(token[0]))
-                done = token.end()
-        return "".join([*pieces, text[done:]])
+            join = joins[index]
+            if join and _evidence(join) > max(1, _evidence(joins[index + 1])):
+                edits.append(join)
+            elif correction := self._correction(text, tokens, index):
+                is_half = _evidence(joins[index]) + _evidence(joins[index - 1]) > 1
+                if not is_half:
+                    edits.append(correction)
+        return edits
 
-    def _gain_from_joining(self, first: re.Match[str], second: re.Match[str]) -> float:
-        """How many times likelier it is that these are one broken word than two words."""
-        whole = (first[0] + second[0]).lower()
-        if first.string[first.end() : second.start()] not in _BREAKS or not whole.isalpha():
-            return 0.0
-        a, b = (self.frequencies.get(part[0].lower(), 1) for part in (first, second))
-        return self.frequencies.get(whole, 0) * _CHANCE_OF_A_BREAK * PER / (a * b)
-
-    def _word(self, word: str) -> str:
-        lower = word.lower()
-        if len(word) < _SHORTEST or lower in self.frequencies:
-            return word
-        if word.isupper() and (len(word) <= _SHORT or not word.isalpha()):
-            return word  # an acronym or a code
-        key = lower, word[0].isupper()
-        if key not in self._corrections:
-            if len(self._corrections) > len(self.frequencies):
-                self._corrections.clear()
-            self._corrections[key] = self._nearest(*key) if lower.isalpha() else self._read(lower)
-        if (new := self._corrections[key]) is None:
-            return word
-        keeps_capital = word[0].isupper() and new[0] == lower[0]
-        return new.upper() if word.isupper() else new.capitalize() if keeps_capital else new
-
-    def _read(self, word: str) -> str | None:
-        """With its one digit as a letter. One beside a whole word, as in "iphone5", is meant."""
-        digits = [character for character in word if character.isdigit()]
-        beside = word.strip("".join(digits))
-        if len(digits) != 1 or (beside != word and self._is_meant_beside_a_digit(beside)):
+    def _join(self, text: str, tokens: Sequence[Token], index: int) -> Edit | None:
+        """Reads a token and the next as the halves of a broken word."""
+        if index + 1 == len(tokens):
             return None
-        readings = [word.replace(digits[0], letter) for letter in _LOOKALIKES.get(digits[0], "")]
-        return self._likeliest(readings, _COMMON if len(word) <= _SHORT else 1)
-
-    def _is_meant_beside_a_digit(self, letters: str) -> bool:
-        return len(letters) < _SHORTEST or self.frequencies.get(letters, 0) >= _COMMON
-
-    def _nearest(self, word: str, capitalised: bool) -> str | None:
-        forms = [_REPEAT.sub(r"\1" * count, word) for count in (1, 2)]
-        if forms[0] != word and (unstretched := self._likeliest(forms, 1)):
-            return unstretched
-        stems = (word.removesuffix(suffix) for suffix in _SUFFIXES if len(word) > len(suffix) + 3)
-        if capitalised or self._likeliest(stems, _KNOWN):  # likely a name, or an inflection
-            rarest = _VERY_COMMON
-        else:
-            rarest = _COMMON if len(word) <= _SHORT else _KNOWN
-        if nearest := self._likeliest(self._within(word, 1, rarest), rarest):
-            return nearest
-        if rarest == _VERY_COMMON or len(word) < _LONG:
+        first = tokens[index]
+        second = tokens[index + 1]
+        whole = first.lower + second.lower
+        words = self._words
+        if whole not in words.frequencies or first.is_fixed or second.is_fixed:
             return None
-        return self._likeliest(self._within(word, 2, _COMMON), _COMMON)
+        separator = text[first.end : second.start]
+        if separator not in _SEPARATORS or len(whole) < _SHORTEST or not whole.isalpha():
+            return None
+        if second.typed[0].isupper() and not (first.typed + second.typed).isupper():
+            return None
+        if len(second.typed) == 1 and separator == " " and text.startswith("-", second.end):
+            return None  # as in "a t-shirt"
+        can_be_negated = words.is_known if separator == " " else words.is_word
+        if joining_changes_negation(first.lower, second.lower, words.is_word, can_be_negated):
+            return None
+        apart = self._as_two_words(first.lower, separator, second.lower)
+        before = _neighbour(text, tokens, index, -1)
+        after = _neighbour(text, tokens, index + 1, 1)
+        apart *= self._fit(before, first.lower, "") * self._fit("", second.lower, after)
+        joined = words.frequency(whole) * self._fit(before, whole, after)
+        joined *= CHANCE_OF_A_DISGUISE / len(whole)
+        return Edit(first.start, second.end, first.typed + second.typed, joined / apart)
 
-    def _within(self, word: str, edits: int, rarest: int) -> list[str]:
-        lengths = range(len(word) - edits, len(word) + edits + 1)
-        lists = (self._by_length[length, rarest >= _COMMON] for length in lengths)
-        options: dict[str, Any] = {"scorer": OSA.distance, "score_cutoff": edits, "limit": None}
-        return [near for own in lists for near, *_ in process.extract(word, own, **options)]
+    def _as_two_words(self, first: str, separator: str, second: str) -> float:
+        """How often, in `PER` words, these are typed and meant."""
+        words = self._words
+        weight = self._lexicon.lift(first, second) / PER
+        for half in (first, second):
+            weight *= words.frequency(half) + words.as_new_word(half)
+        is_compound = separator == "-" and words.is_word(second)
+        if is_compound and (len(second) > 3 or words.is_word(first)):
+            return weight  # "re-sign" is not "resign"
+        return weight * _SEPARATORS[separator]
 
-    def _likeliest(self, words: Iterable[str], rarest: int) -> str | None:
-        frequency, word = max(((self.frequencies.get(w, 0), w) for w in words), default=(0, ""))
-        return word if frequency >= rarest else None
+    def _correction(self, text: str, tokens: Sequence[Token], index: int) -> Edit | None:
+        token = tokens[index]
+        if token.is_fixed or len(token.typed) < _SHORTEST or self._words.is_known(token.lower):
+            return None
+        is_short = len(token.typed) <= _LONGEST_ACRONYM
+        if token.typed.isupper() and (is_short or not token.typed.isalpha()):
+            return None  # an acronym or a code
+        readings = self._words.readings(token.lower)
+        if not readings.mistyped:
+            return None
+        before = _neighbour(text, tokens, index, -1)
+        after = _neighbour(text, tokens, index, 1)
+        weights = {
+            word: weight * self._fit(before, word, after)
+            for word, weight in readings.mistyped.items()
+        }
+        best = max(weights, key=lambda word: (weights[word], word))
+        if self._negation_is_in_doubt(best, weights):
+            return None
+        as_typed = readings.as_typed
+        if best not in undisguised(token.lower):
+            if len(best) < _SHORTEST:
+                return None  # every abbreviation is an edit from some such word
+            as_typed = self._given_capitals(as_typed, text, token)
+            if may_add_negation(token.lower, best, self._words.is_word):
+                as_typed *= _ODDS_TO_NEGATE
+        return Edit(token.start, token.end, _cased_as(token.typed, best), weights[best] / as_typed)
 
-    @functools.cached_property
-    def _by_length(self) -> dict[tuple[int, bool], list[str]]:
-        """By length: the words that may replace another, and under True the common ones."""
-        lists = defaultdict(list)
-        for word, frequency in self.frequencies.items():
-            for common in (
-                {False, frequency >= _COMMON} if frequency >= _KNOWN and word.isalpha() else ()
-            ):
-                lists[len(word), common].append(word)
-        return lists
+    def _negation_is_in_doubt(self, best: str, weights: Mapping[str, float]) -> bool:
+        is_word = self._words.is_word
+        opposed = sum(weights[word] for word in weights if are_opposed(word, best, is_word))
+        odds = _ODDS_TO_NEGATE if is_negated(best, is_word) else _ODDS_NOT_TO_NEGATE
+        return weights[best] < odds * opposed
+
+    def _given_capitals(self, as_typed: float, text: str, token: Token) -> float:
+        if token.typed == token.lower:
+            return as_typed
+        if token.typed[0].islower() or token.typed.isupper():
+            return as_typed * _OTHER_CAPITALS
+        preceding = text[max(0, token.start - 20) : token.start]
+        if token.typed.istitle() and _END_OF_A_SENTENCE.search(preceding):
+            return as_typed * _OTHER_CAPITALS
+        # A name may be spelt as a common misspelling is.
+        return as_typed * _NAME + self._lexicon.english.get(token.lower, 0)
+
+    def _fit(self, before: str, word: str, after: str) -> float:
+        """How many times likelier the word is between these two than anywhere.
+
+        The pairs come from books, so they are trusted only in part.
+        """
+        return (self._lexicon.lift(before, word) * self._lexicon.lift(word, after)) ** 0.7
+
+
+def _evidence(edit: Edit | None) -> float:
+    return edit.evidence if edit else 0.0
+
+
+def _neighbour(text: str, tokens: Sequence[Token], index: int, step: int) -> str:
+    """The word before or after a token, if only a space is between them."""
+    if not 0 <= index + step < len(tokens):
+        return ""
+    first = min(index, index + step)
+    is_adjacent = text[tokens[first].end : tokens[first + 1].start] == " "
+    return tokens[index + step].lower if is_adjacent else ""
+
+
+def _cased_as(typed: str, word: str) -> str:
+    if typed.isupper():
+        return word.upper()
+    return word.capitalize() if typed[0].isupper() else word
+
+
+def _is_mechanical(text: str, edit: Edit) -> bool:
+    """Whether it joins two halves or undoes a disguise, and so guesses no letter."""
+    typed = text[edit.start : edit.end].lower()
+    return not typed.isalnum() or edit.replacement.lower() in undisguised(typed)
+
+
+def _likely(edits: Sequence[Edit], words: int) -> list[Edit]:
+    """Those that are likelier right than wrong. Each typo in a row makes the others likelier."""
+
+    def log_likelihood(rate: float) -> float:
+        mistyped = sum(math.log1p(_odds(edit, rate)) for edit in edits)
+        return words * math.log1p(-rate) + mistyped
+
+    log_odds = log_likelihood(_CARELESS_RATE) - log_likelihood(_TIDY_RATE)
+    log_odds += math.log(_SHARE_OF_CARELESS_ROWS / (1 - _SHARE_OF_CARELESS_ROWS))
+    careless = (1 + math.tanh(log_odds / 2)) / 2  # the logistic function, which cannot overflow
+
+    def chance(edit: Edit, rate: float) -> float:
+        return _odds(edit, rate) / (1 + _odds(edit, rate))
+
+    return [
+        edit
+        for edit in edits
+        if careless * chance(edit, _CARELESS_RATE) + (1 - careless) * chance(edit, _TIDY_RATE) > 0.5
+    ]
+
+
+def _odds(edit: Edit, rate: float) -> float:
+    return edit.evidence * rate / (1 - rate)
+
+
+def _edited(text: str, edits: Sequence[Edit]) -> str:
+    pieces = []
+    done = 0
+    for edit in edits:
+        pieces += [text[done : edit.start], edit.replacement]
+        done = edit.end
+    return "".join([*pieces, text[done:]])

@@ -1,46 +1,88 @@
-"""Which words are known, and how common each is."""
+"""Which words a respeller knows, and how common each is."""
 
-import functools
-import importlib.util
 import re
 from collections import Counter
-from collections.abc import Iterable
-from pathlib import Path
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from arpo.spelling._rules import PER
+from arpo.spelling._lexicon import PER
+from arpo.spelling._sources import WORD, dictionary
 
-FEWEST_ROWS = 5
-_WORD = re.compile(r"[a-z0-9]*[a-z][a-z0-9]*")
-_RARE = 50
+FEWEST_ROWS = 5  # that must have a word for it to be in a run or an export
+_TOKEN_FREQUENCY = 50
+_GLOSSARY_FREQUENCY = 100_000
 # Small corpora have typos of their own, and each would outweigh most real words.
-_DISCOUNT, _FEWEST_WORDS = 0.9, 20_000
+_DISCOUNT = 0.9
+_FEWEST_WORDS = 20_000
+# Runs of format 2 counted uses, not rows, and a row may repeat a word or have copies.
+_FEWEST_USES = 5 * FEWEST_ROWS
+_LETTERS = re.compile(r"\b[^\W\d_]+\b")
+_LETTERS_AND_DIGITS = re.compile(r"[^\W_]+")
 
 
-def word_frequencies(texts: Iterable[str], tokenizer: Any, *, english: bool) -> dict[str, int]:
-    frequencies = dict(_english()) if english else {}
-    for word in _whole_words(tokenizer) if tokenizer is not None else ():
-        frequencies.setdefault(word, _RARE)
-    counts = Counter(word for text in texts for word in _WORD.findall(text.lower()))
-    total = max(counts.total(), _FEWEST_WORDS)
-    for word, count in counts.items():
-        frequencies[word] = frequencies.get(word, 1) + round(PER * (count - _DISCOUNT) / total)
+def public_frequencies(tokenizer: Any, *, english: bool) -> dict[str, int]:
+    frequencies = dict(dictionary()) if english else {}
+    if tokenizer is not None:
+        for word in _whole_words(tokenizer):
+            frequencies.setdefault(word, _TOKEN_FREQUENCY)
     return frequencies
 
 
-@functools.cache
-def _english() -> dict[str, int]:
-    """SymSpell's list. Its own index takes seconds to build, so only the file is read."""
-    package = importlib.util.find_spec("symspellpy")
-    assert package is not None
-    path = Path(package.origin or "").with_name("frequency_dictionary_en_82_765.txt")
-    counts = {w: int(n) for w, n in map(str.split, path.read_text("utf-8-sig").splitlines())}
-    total = sum(counts.values())
-    return {word: max(1, PER * n // total) for word, n in counts.items() if _WORD.fullmatch(word)}
+def learnt_frequencies(rows: Iterable[Sequence[str]]) -> tuple[dict[str, int], set[str]]:
+    """What the rows add to each word's frequency, and the words that few of them have.
+
+    A row is one text or a pair. The copies of a text count as one row, however they differ in case,
+    spacing, punctuation or numbers.
+    """
+    uses: Counter[str] = Counter()
+    rows_with: Counter[str] = Counter()
+    seen = set()
+    for row in rows:
+        in_row = set()
+        for text in map(str.lower, row):
+            words = _words_of(text)
+            uses.update(words)
+            letters = " ".join(_LETTERS.findall(text))
+            if letters not in seen:
+                seen.add(letters)
+                in_row.update(words)
+        rows_with.update(in_row)
+    total = max(uses.total(), _FEWEST_WORDS)
+    added = {word: round(PER * (count - _DISCOUNT) / total) for word, count in uses.items()}
+    return added, {word for word in added if rows_with[word] < FEWEST_ROWS}
+
+
+def glossary_frequencies(glossary: Iterable[str]) -> dict[str, int]:
+    words = (word for entry in glossary for word in _words_of(entry.lower()))
+    return dict.fromkeys(words, _GLOSSARY_FREQUENCY)
+
+
+def without_rare_words(mixed: Mapping[str, int], tokenizer: Any) -> dict[str, int]:
+    """The list of a run of format 2, less what it learnt of each word that was seldom used.
+
+    That list added `learnt_frequencies` of every word to the public ones. The smallest addition is
+    that of one use or more, which bounds the uses of every other word from below.
+    """
+    public = public_frequencies(tokenizer, english=True)
+    additions = [mixed[word] for word in mixed.keys() - public if mixed[word] > _TOKEN_FREQUENCY]
+    one_use = min([PER / _FEWEST_WORDS, *(added / (1 - _DISCOUNT) for added in additions)])
+    frequencies = {}
+    for word, frequency in mixed.items():
+        added = frequency - public.get(word, 0)
+        if word.isalpha() and added >= one_use * (_FEWEST_USES - 1):
+            frequencies[word] = frequency
+        elif word in public:
+            frequencies[word] = public[word]
+    return frequencies
+
+
+def _words_of(text: str) -> list[str]:
+    runs = _LETTERS_AND_DIGITS.findall(text)
+    return [run for run in runs if run.isascii() and not run.isdigit()]
 
 
 def _whole_words(tokenizer: Any) -> list[str]:
     """The tokens that can start a word: they have no "##", or they carry a space."""
     tokens = sorted(tokenizer.get_vocab())
     spaced = [token[1:] for token in tokens if token[:1] in ("\u0120", "\u2581")]
-    return [token.lower() for token in spaced or tokens if _WORD.fullmatch(token.lower())]
+    return [token.lower() for token in spaced or tokens if WORD.fullmatch(token.lower())]

@@ -3,9 +3,10 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from arpo.errors import notify
-from arpo.evaluation import fixed_sample
-from arpo.spelling import Respeller
+from arpo.evaluation import Predictor, fixed_sample
+from arpo.spelling import Respeller, checked_glossary
 from arpo.training._stages.base import Records, Stage
+from arpo.types import Example
 
 if TYPE_CHECKING:
     from arpo.training._trainer import Trainer
@@ -17,33 +18,41 @@ _MOST_COST = 0.005  # of accuracy
 class Respelling(Stage):
     """Puts a `Respeller` before each classifier.
 
-    It is left out where it costs more than one validation row, and more than half a point.
+    It learns the words that at least five training or unlabelled rows have. It is left out where it
+    costs more than one validation row, and more than half a point.
+
+    Args:
+        glossary: Words and phrases that are never rewritten, and that a typo may be corrected to.
 
     Example:
-        >>> stages = [ClosedFormHead(), Respelling()]
+        >>> stages = [ClosedFormHead(), Respelling(glossary=["Zorblet"])]
         >>> Trainer(model, corpus, TrainingArguments(steps=0), stages=stages).train()
-        >>> model.respellers["main"](["graet"])
-        ['great']
+        >>> model.respellers["main"](["a graet zorblte"])
+        ['a great zorblet']
     """
 
     name = "respelling"
 
     def __init__(self, *, glossary: Sequence[str] = ()) -> None:
-        self.glossary = glossary
+        self.glossary = checked_glossary(glossary)
 
     def after_tuning(self, trainer: "Trainer") -> Records:
-        model, records = trainer.model, {}
+        model = trainer.model
+        records = {}
         for task, corpus in trainer.corpora.items():
             if not corpus.labels:
                 continue
-            texts = (text for row in corpus.train for text in (row.text, row.pair) if text)
-            respeller = Respeller.from_texts(texts, model.backbone.tokenizer)
-            plain, rows = trainer.predictor(task), fixed_sample(corpus.validation, _ROWS)
-            before, after = (
-                int((replace(plain, respeller=own).margins(rows) > 0).sum())
-                for own in (None, respeller)
-            )
-            if used := before - after <= max(1, _MOST_COST * len(rows)):
+            respeller = Respeller.from_texts(
+                [*corpus.train, *corpus.unlabelled],
+                model.backbone.tokenizer,
+                glossary=self.glossary,
+            ).without_rare_words()
+            predictor = trainer.predictor(task)
+            rows = fixed_sample(corpus.validation, _ROWS)
+            before = _right(replace(predictor, respeller=None), rows)
+            after = _right(replace(predictor, respeller=respeller), rows)
+            used = before - after <= max(1, _MOST_COST * len(rows))
+            if used:
                 model.respellers[task] = respeller
             else:
                 notify(
@@ -56,3 +65,7 @@ class Respelling(Stage):
                 "without": before / len(rows),
             }
         return records
+
+
+def _right(predictor: Predictor, rows: Sequence[Example]) -> int:
+    return int((predictor.margins(rows) > 0).sum())

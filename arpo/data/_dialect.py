@@ -4,14 +4,15 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from arpo.data._prose import is_one_text_a_line, is_table_file
+from arpo.data._prose import has_known_header, is_one_text_a_line, is_table_file
 from arpo.data._table import ReadOptions
 from arpo.errors import DataError, notify, unknown
 
 _DELIMITERS = "\t|;,"
+_MARKS = re.compile(r"[\t|;,\n]")
 # The quote and the escape character, for each value of data.quoting.
 _QUOTINGS = {"double": ('"', ""), "backslash": ('"', "\\"), "single": ("'", ""), "none": ("", "")}
-_SAMPLE_LINES = 100
+_SAMPLE_LINES = 50
 _SAMPLE_CHARACTERS = 2**15
 # The library's time grows with the square of a cell's length, and its start is enough.
 _LONG_RUN = re.compile(r"""([^\t|;,"'\\\n]{40})[^\t|;,"'\\\n]+""")
@@ -45,10 +46,7 @@ def find_dialect(text: str, path: Path, options: ReadOptions, *, labelled: bool)
     if quoting not in (None, *_QUOTINGS):
         raise DataError(unknown("value of data.quoting", quoting, _QUOTINGS))
     sample = _sample(text)
-    lines = [line for line in _without_quoted_cells(sample).split("\n") if line.strip()]
-    candidates = _on_most_lines(lines) if delimiter is None else list(delimiter)
-    if delimiter is None and is_one_text_a_line(lines, candidates, path, options, labelled):
-        candidates = []
+    candidates = _candidates(sample, path, options, labelled) if delimiter is None else [*delimiter]
     if not candidates:
         if quoting is None:
             is_quoted = is_table_file(path) and _quotes_in(text, "").are_markup
@@ -106,22 +104,23 @@ def _sample(text: str) -> str:
     return "\n".join(lines[:_SAMPLE_LINES]) + "\n"
 
 
-def _on_most_lines(lines: list[str]) -> list[str]:
-    """A table has its delimiter on every line. Prose has commas too, but it has no tabs."""
-    counts = {mark: sum(mark in line.lstrip() for line in lines) for mark in _DELIMITERS}
-    most = max(counts.values())
-    if counts["\t"] == most > 0:
-        return ["\t"]
-    return [mark for mark, count in counts.items() if count == most > 0]
+def _candidates(sample: str, path: Path, options: ReadOptions, labelled: bool) -> list[str]:
+    """A table has its delimiter in its header and on every line. A list of texts has none."""
+    unquoted = _quoted_cell(_DELIMITERS).sub(lambda cell: _MARKS.sub("", cell[0]), sample)
+    lines = [line for line in unquoted.split("\n") if line.strip()]
+    in_header = [mark for mark in _DELIMITERS if has_known_header(lines, mark, options)]
+    counts = {mark: sum(mark in line for line in lines) for mark in in_header or _DELIMITERS}
+    candidates = [mark for mark, count in counts.items() if count == max(counts.values()) > 0]
+    if "\t" in candidates:  # texts have commas, but no tabs
+        candidates = ["\t"]
+    if not in_header and is_one_text_a_line(lines, candidates, path, options, labelled):
+        return []
+    return candidates
 
 
 def _quoted_cell(delimiters: str) -> re.Pattern[str]:
     edge = re.escape(delimiters) + r"\n"
     return re.compile(rf'(?<![^{edge}]) *+"(?:[^"]++|"")*+"(?![^{edge}])')
-
-
-def _without_quoted_cells(text: str) -> str:
-    return _quoted_cell(_DELIMITERS).sub("x", text)
 
 
 def _quotes_in(text: str, delimiter: str) -> _Quotes:

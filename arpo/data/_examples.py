@@ -41,6 +41,7 @@ def examples_of(
         table, counts = _complete_rows(table, roles, label, options, path)
         how |= counts
         names = _label_names(table.cells(label), layout, options, path)
+        _notify_of_total(table, texts[0], path)
     elif empty := _without_text(table, texts):
         notify(f"{path}: {len(empty)} row(s) have no text, from {table.where(empty[0])}.")
 
@@ -67,6 +68,12 @@ def _notify_of_nests(table: Table, roles: Roles, path: Path) -> None:
                 "as JSON text. Give the part that is meant a field of its own, and name that in "
                 f"data.{'label' if column == roles.label else 'text'}."
             )
+
+
+def _notify_of_total(table: Table, text: int, path: Path) -> None:
+    if _labels.label_key(table.rows[-1][text]).rstrip(":") in ("total", "grand total", "sum"):
+        where = table.where(len(table.rows) - 1)
+        notify(f"{path}: took {where} as a row. If it is the sheet's total, delete it.")
 
 
 def _label_names(cells: list[str], layout: str, options: ReadOptions, path: Path) -> dict[str, str]:

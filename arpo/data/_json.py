@@ -16,7 +16,7 @@ _DECODER = json.JSONDecoder(parse_int=JsonNumber, parse_float=JsonNumber, parse_
 
 def read_json(text: str, path: Path) -> dict[str, Table] | None:
     """Each section's table, where a plain list is the one section "". None if this is not JSON."""
-    if not _may_be_json(text, path):
+    if not text or text.isspace() or not _may_be_json(text, path):
         return None
     try:
         document = _parse(text)

@@ -14,14 +14,15 @@ def is_table_file(path: Path) -> bool:
     return not {".csv", ".tsv"}.isdisjoint(suffix.lower() for suffix in path.suffixes)
 
 
+def has_known_header(lines: list[str], delimiter: str, options: ReadOptions) -> bool:
+    return any(_is_header(line, delimiter, options) for line in lines[: MOST_TITLE_ROWS + 1])
+
+
 def is_one_text_a_line(
     lines: list[str], delimiters: list[str], path: Path, options: ReadOptions, labelled: bool
 ) -> bool:
     """`lines` are the first of the file, and `delimiters` those that most of them have."""
-    top = lines[: MOST_TITLE_ROWS + 1]
-    if any(_is_header(line, delimiter, options) for line in top for delimiter in delimiters):
-        return False
-    if top and known_names([top[0]], options):
+    if lines and known_names([lines[0].strip('"')], options):
         return True
     if labelled:
         return False

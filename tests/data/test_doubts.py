@@ -94,6 +94,7 @@ def test_refusals_name_the_cause(saved, content, cause):
         (CLEAN + "one more film,NA\n", "data.csv", "data.no_label"),
         (CLEAN + "one more film,good/bad\n", "data.csv", "data.multi_label"),
         (CLEAN + "one more film,new;odd\n", "data.csv", "data.multi_label=true"),
+        (lines("{0}\t{bit}") + "Total\t4\n", "data.tsv", "line 9.*total"),
         ("text,story,label\n" + lines("t{i},{0},{1}"), "data.csv", "data.text"),
         (
             records(lambda text, label: {"text": {"en": text}, "label": label}),
@@ -101,7 +102,7 @@ def test_refusals_name_the_cause(saved, content, cause):
             "JSON text",
         ),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_notices_name_the_key(saved, content, name, key):
     with pytest.warns(ArpoWarning, match=key):
@@ -122,6 +123,19 @@ def test_the_only_line_of_json_lines_is_a_row(saved):
 
 def test_a_header_over_row_numbers_gets_no_answer(saved):
     assert texts(saved(",remark\n" + lines("{i},{0}"))) == [text for text, _ in ROWS]
+
+
+@pytest.mark.parametrize(
+    ("header", "form"),
+    [
+        ("label\ttext\n", "\t{0}, and {1}"),
+        ("Films, March\nBy Ann, Bo\nid;text\n", "{i};{0}, and {1}"),
+        ('"id", "text"\n', '{i}, "{0}, and {1}"'),
+        ("", "{0}, and {1}\t{bit}"),
+    ],
+)
+def test_a_comma_in_every_text_is_no_delimiter(saved, header, form):
+    assert texts(saved(header + lines(form))) == [f"{text}, and {word}" for text, word in ROWS]
 
 
 def test_indented_prose_is_not_a_table(saved):

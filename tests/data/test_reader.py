@@ -112,6 +112,7 @@ def test_texts_to_predict_keep_their_commas_and_their_empty_rows(read):
     ("content", "options", "message"),
     [
         ("", {}, "has no rows"),
+        ("", {"name": "data.jsonl"}, "has no rows"),
         ("just a text\nand another\n", {}, "no labels"),
         ("text,label\nfine,1\nwell, maybe,0\nok,1\n", {}, "line 3, has 3 fields"),
         ('text,label\n"open quote,1\nfine,0\n"shut, here",1\n', {}, "line 2.*data.quoting"),
@@ -122,7 +123,7 @@ def test_texts_to_predict_keep_their_commas_and_their_empty_rows(read):
         (b"PK\x03\x04", {}, "Save it as CSV"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-9], {}, "Cannot read"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_what_cannot_be_read_in_one_way_is_refused(read, content, options, message):
     with pytest.raises(DataError, match=message):

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from arpo.cli._printing import print_table
+from arpo.cli._printing import interval, print_table
 
 Scores = Mapping[str, Any]
 _MOST_LABELS = 12
@@ -67,4 +67,4 @@ def _print_first(title: str, columns: Sequence[str], rows: Sequence[Sequence[obj
 def _rate(scores: Scores, name: str) -> str:
     if scores[name] is None:
         return "-"
-    return "{:.3f} ({:.2f}-{:.2f})".format(scores[name], *scores[f"{name}_interval"])
+    return f"{scores[name]:.3f} {interval(scores[f'{name}_interval'])}"

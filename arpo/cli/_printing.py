@@ -28,3 +28,9 @@ def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[obje
 
 def print_line(text: str) -> None:
     Console(soft_wrap=True).print(literal(text))
+
+
+def interval(ends: Sequence[float]) -> str:
+    """Without its leading zeros, so that a table of several fits 80 columns."""
+    low, high = (f"{end:.2f}".removeprefix("0") for end in ends)
+    return f"({low}-{high})"

@@ -10,7 +10,7 @@ from rich.table import Table
 
 from arpo.cli._console import literal
 from arpo.cli._label_tables import print_calibration, print_classes, print_rare_labels
-from arpo.cli._printing import print_line, print_table
+from arpo.cli._printing import interval, print_line, print_table
 
 _FEATURES = {
     "invariant": "DI (domain-invariant)",
@@ -23,7 +23,8 @@ def _figure(scores: Mapping[str, Any], name: str = "accuracy", prefix: str = "")
     if prefix + name not in scores:
         return "-"
     ends = scores.get(f"{prefix}interval")
-    return f"{scores[prefix + name]:.3f}" + (f" ({ends[0]:.2f}-{ends[1]:.2f})" if ends else "")
+    value = f"{scores[prefix + name]:.3f}"
+    return f"{value} {interval(ends)}" if ends else value
 
 
 def _bare(scores: Mapping[str, Any] | None) -> str:

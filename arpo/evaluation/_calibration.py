@@ -50,8 +50,8 @@ def calibration(task: Task, logits: Tensor, targets: Tensor) -> dict[str, Any]:
         "constant_log_loss": _log_loss(shares.expand_as(chances), truth, multi_label),
         "labels": {
             label: {
-                "share": round(float(shares[column]), 4),
-                "probability": round(float(chances[:, column].mean()), 4),
+                "share": round(float(shares[column]), 6),
+                "probability": round(float(chances[:, column].mean()), 6),
                 **_reliability(chances[:, column], truth[:, column], "probability", "share"),
             }
             for column, label in enumerate(task.labels)

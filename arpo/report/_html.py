@@ -56,7 +56,7 @@ def table(
     )
 
 
-def long_table(columns: Sequence[str], rows: Sequence[Sequence[object]]) -> Markup:
+def long_table(columns: Sequence[object], rows: Sequence[Sequence[object]]) -> Markup:
     """Its later rows are folded away."""
     if len(rows) <= _ROWS_SHOWN + 4:
         return table(columns, rows)

@@ -28,7 +28,7 @@ def rare_label_section(scores: Scores) -> Markup:
     )
     if len(rare) > _MOST_CHARTS:
         about += f" The {_MOST_CHARTS} weakest are drawn."
-    columns = "Label", "Share", "Average precision", "Precision", "Recall"
+    columns = "Label", "Share", Markup("Average <br>precision"), "Precision", "Recall"
     charts = map(_curve, rare[:_MOST_CHARTS])
     return section("Rare labels", about, long_table(columns, rows), side_by_side(*charts))
 
@@ -46,7 +46,7 @@ def calibration_section(scores: Scores) -> Markup:
         return _of_the_answers(calibration)
     labels = calibration_by_label([scores])
     rows = [
-        (named(label), f"{share:.1%}", f"{probability:.1%}", f"{100 * error:.1f}")
+        (named(label), f"{share:.1%}", f"{probability:.1%}", f"{100 * error:.1f}\u00a0points")
         for label, share, probability, error in labels
     ]
     about = (
@@ -73,7 +73,7 @@ def calibration_section(scores: Scores) -> Markup:
         )
         for entry in labels[:drawn]
     ]
-    columns = "Label", "Share of rows", "Mean probability", "Error, in points"
+    columns = "Label", "Share", Markup("Mean <br>probability"), "Error"
     return section("Calibration", about, long_table(columns, rows), side_by_side(*charts))
 
 

@@ -10,7 +10,7 @@ from arpo.report import _scores, _search
 from arpo.report._charts import Point, chart, smoothed
 from arpo.report._html import long_table, named, section, side_by_side, tag, verdict
 from arpo.report._stages import score_notes, stage_lines
-from arpo.report._verdict import METRIC_NAMES, leading, run_verdict
+from arpo.report._verdict import METRIC_NAMES, ROWS_OF, leading, row_lines, run_verdict
 from arpo.runs import FULL, METRICS, RunFolder, trial_file
 
 _TASK_TERMS = ("task", "perturbed")
@@ -67,6 +67,8 @@ def _all_scores(metrics: Mapping[str, Any]) -> Markup:
     ]
     if any(map(_scores.is_sampled, every)):
         about.append(_scores.ARROW)
+    if metrics["target"]:  # or the verdict has these
+        about += row_lines(list(metrics["source"].values()), ROWS_OF["source"])
     columns = "Domain", "Clean", "Attacked", "Baseline", "Majority"
     return section("Scores", " ".join(about), long_table(columns, rows))
 

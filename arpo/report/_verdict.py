@@ -8,7 +8,7 @@ from arpo.report._labels import Scores as Scores
 from arpo.report._labels import calibration_lines, rare_label_lines, weakest_label_lines
 
 METRIC_NAMES = {"micro_f1": "micro F1", "f1": "F1", "pearson": "Pearson's r"}
-_ROLES = {"target": "target", "source": "held-out source"}
+ROWS_OF = {"target": "target rows", "source": "held-out source rows"}
 _TEXTS_NAMED = 3
 
 
@@ -20,11 +20,7 @@ def run_verdict(metrics: Scores) -> list[str]:
     role = "target" if metrics["target"] else "source"
     domains = metrics[role]
     baseline = (metrics.get("baseline") or {}).get(role, {})
-    notes = [
-        line
-        for key, kind in _ROLES.items()
-        for line in row_lines(list(metrics[key].values()), f"{kind} rows")
-    ]
+    notes = list(row_lines(list(domains.values()), ROWS_OF[role]))
     if len({scores["metric"] for scores in domains.values()}) > 1:  # several tasks
         return [
             line
@@ -35,7 +31,7 @@ def run_verdict(metrics: Scores) -> list[str]:
     where = f"the target ({names})" if role == "target" else f"the source's held-out rows ({names})"
     every = {
         f"{name} ({key})": scores
-        for key in _ROLES
+        for key in ("target", "source")
         for name, scores in metrics[key].items()
         if scores["metric"] == next(iter(domains.values()))["metric"]
     }
@@ -106,12 +102,7 @@ def _lines(
         else:
             how = "the same as" if score == frozen else "within noise of"
         yield f"That is {how} the frozen baseline, a linear head with no tuning ({shown(frozen)})."
-    if all("majority" in scores for scores in every):
-        guess = fmean([scores["majority"] for scores in every], sizes)
-        if is_worse_than_guessing(score, guess, rows):
-            yield f"The model is worse than always giving the majority class ({shown(guess)})."
-        else:
-            yield f"Always giving the majority class would score {shown(guess)}."
+    yield from _guessing_lines(domains)
     if all("suite" in scores for scores in every):
         yield _attack_line(every)
     yield from weakest_label_lines(every)
@@ -124,9 +115,26 @@ def _lines(
             )
     yield from rare_label_lines(domains)
     yield from calibration_lines(every)
-    for name, scores in domains.items():
-        if warning := guessing_warning(scores):
-            yield f"Warning{f' on {name}' if name else ''}: {warning}"
+
+
+def _guessing_lines(domains: Mapping[str, Scores]) -> Iterator[str]:
+    every = list(domains.values())
+    if not all("majority" in scores for scores in every):
+        return
+    warnings = [
+        f"Warning{f' on {name}' if name else ''}: {warning}"
+        for name, scores in domains.items()
+        if (warning := guessing_warning(scores))
+    ]
+    if len(every) > 1 or not warnings:  # or it would only repeat the warning
+        sizes = [scores["rows"] for scores in every]
+        guess = fmean([scores["majority"] for scores in every], sizes)
+        shown = _shown(guess, every[0]["metric"])
+        if is_worse_than_guessing(fmean(map(leading, every), sizes), guess, sum(sizes)):
+            yield f"The model is worse than always giving the majority class ({shown})."
+        else:
+            yield f"Always giving the majority class would score {shown}."
+    yield from warnings
 
 
 def _attack_line(domains: Sequence[Scores]) -> str:

@@ -188,6 +188,12 @@ def test_a_multi_label_estimator_is_scored_at_its_thresholds(tiny_model, table):
     assert {k: own["predicted"] for k, own in classes.items() if own["predicted"]} == {"Good": 48}
 
 
+def test_a_bound_method_of_a_run_is_audited_as_the_run(toy_run, file):
+    model = arpo.load(toy_run)
+    options = {"sample": 2, "rows": 6, "suite": "text-v1"}
+    assert arpo.audit(model.predict_proba, file, **options) == arpo.audit(model, file, **options)
+
+
 def test_a_folder_as_the_report_is_refused_before_any_query(file, tmp_path):
     with pytest.raises(ArpoError, match="is a folder"):
         arpo.audit(pytest.fail, file, report=tmp_path)

@@ -88,6 +88,15 @@ def test_report_and_select_keep_a_strangers_page(folder):
     assert "Verdict" in page.read_text()
 
 
+def test_predict_passes_on_overwrite_and_show_text(folder):
+    (folder / "mine.csv").write_text(ROWS)
+    arguments = "predict", "run", "t.csv", "--show-text"
+    assert_refused(folder, "--overwrite", *arguments, "--out", "mine.csv")
+    assert command(*arguments, "--out", "mine.csv", "--overwrite").exit_code == 0
+    assert (folder / "mine.csv").read_text().count("the plot was great") == 2
+    assert json.loads(command(*arguments).stdout.splitlines()[0])["read"] == "the plot was great"
+
+
 @pytest.mark.parametrize("out", [".", "t.csv", "backbone"])
 def test_a_run_or_an_export_takes_no_folder_that_is_in_use(folder, out):
     fit = "fit", "--source", "films.tsv", "--model", "backbone"

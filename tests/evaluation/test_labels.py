@@ -68,7 +68,7 @@ def test_each_labels_calibration_is_scikit_learns(balanced_head):
 
 def test_the_verdict_on_such_a_model_is_as_bad_as_it_is(balanced_head):
     verdict = "\n".join(audit_verdict(balanced_head.scores))
-    assert "worse than always giving the majority class (95.0%)" in verdict
+    assert "worse than chance or the majority class (0.95)" in verdict
     assert "worse than the 0.199 of giving every row the labels' shares" in verdict
     assert f"label is yes, off by {100 * balanced_head.chances.mean() - 5:.1f} points" in verdict
     assert "The label yes is rare (5.0% of rows)" in verdict
@@ -82,6 +82,19 @@ def test_the_verdict_on_such_a_model_is_as_bad_as_it_is(balanced_head):
 def test_a_score_clearly_under_the_majoritys_is_worse(accuracy, matthews, words):
     scores = {"rows": 150, "majority": 0.95, "accuracy": accuracy, "matthews": matthews}
     assert words in guessing_warning(scores)
+
+
+def test_the_verdict_says_worse_even_of_answers_that_follow_the_labels():
+    scores = {
+        "metric": "accuracy",
+        "rows": 1000,
+        "majority": 0.9,
+        "accuracy": 0.85,
+        "matthews": 0.5,
+    }
+    assert audit_verdict(scores)[1:] == [
+        "The model is worse than always giving the majority class (90.0%)."
+    ]
 
 
 def assert_is_the_curve(figures, truth, chances):

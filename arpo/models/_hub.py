@@ -59,11 +59,15 @@ def load_tokenizer(name: str, revision: str | None = None) -> Any:
     import transformers
 
     find_file(name, revision, "tokenizer_config.json", "Connect once, to fetch the tokenizer.")
-    tokenizer = transformers.AutoTokenizer.from_pretrained(
-        name, revision=revision, trust_remote_code=False
-    )
-    if set(tokenizer.get_vocab()) <= set(tokenizer.all_special_tokens):
-        raise ConfigError(f"The vocabulary of {name}'s tokenizer is missing, or not in the cache.")
+    no_vocabulary = f"The vocabulary of {name}'s tokenizer is missing, or not in the cache."
+    try:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(
+            name, revision=revision, trust_remote_code=False
+        )
+    except TypeError as error:  # transformers 4 opens the path None
+        raise ConfigError(f"{no_vocabulary} ({error})") from error
+    if set(tokenizer.get_vocab()) <= set(tokenizer.all_special_tokens):  # 5 builds an empty one
+        raise ConfigError(no_vocabulary)
     return tokenizer
 
 

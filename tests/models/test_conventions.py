@@ -222,3 +222,10 @@ def test_of_the_hubs_answers_only_a_404_means_no_such_file(fresh_sessions, tmp_p
     finally:
         server.shutdown()
         server.server_close()
+
+
+def test_a_tokenizer_without_its_vocabulary_is_refused(tiny_model, tmp_path):
+    folder = edited(tiny_model, tmp_path, "tokenizer_config.json", tokenizer_class="BertTokenizer")
+    (folder / "tokenizer.json").unlink()
+    with pytest.raises(ConfigError, match="The vocabulary of"):
+        open_backbone(str(folder))

@@ -122,3 +122,9 @@ def test_the_domain_penalty_reads_t5s_encoder(make_model, loss_of, writes):
     loss = loss_of(network, inputs | {"domain": domains}, domain_penalty=HSIC(), penalty_weight=5)
     assert penalty > 1e-3
     torch.testing.assert_close(loss, network(**inputs).loss + 5 * penalty)
+
+
+def test_a_compiled_model_is_attacked_too(tiny_model, loss_of):
+    network = training(tiny_model)
+    compiled = loss_of(network, batch(), 0.1, lambda net: torch.compile(net, backend="eager"))
+    torch.testing.assert_close(compiled, loss_of(network, batch(), 0.1))

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from arpo.errors import require
 
 RowLabels = list[Any] | None  # None where a row was not labelled
-_SEVERAL = list | tuple | set | frozenset | np.ndarray
+_SEVERAL = (list, tuple, set, frozenset, np.ndarray)
 
 
 class Labels(NamedTuple):

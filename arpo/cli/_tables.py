@@ -76,7 +76,8 @@ def print_run(metrics: Mapping[str, Any], path: Path) -> None:
     _print_domains(metrics)
     role = "target" if metrics["target"] else "source"
     if len(metrics[role]) == 1:  # for several domains, the verdict names the weakest
-        print_rare_labels(*metrics[role].values(), title=f"Rare labels of the {role}")
+        (scores,) = metrics[role].values()
+        print_rare_labels(scores, f"Rare labels of the {role}")
     print_calibration(list(metrics[role].values()), f"Calibration on the {role}")
     _print_probes(metrics["probes"])
     for line in stage_lines(metrics):

@@ -78,7 +78,8 @@ def _sniffed(sample: str, candidates: list[str], path: Path) -> tuple[str, str]:
     found = clevercsv.Detector().detect(sample, delimiters=candidates)
     if found and found.delimiter in candidates:
         names = {marks: name for name, marks in _QUOTINGS.items()}
-        return found.delimiter, names.get((found.quotechar, found.escapechar), "double")
+        quoting = names.get((found.quotechar or "", found.escapechar or ""), "double")
+        return found.delimiter, quoting
     if len(candidates) == 1:
         return candidates[0], "double"
     raise DataError(

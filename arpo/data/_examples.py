@@ -28,8 +28,8 @@ def examples_of(
         """One that `data.text` or `data.label` would find again."""
         if column is None:
             return None
-        own = table.columns[column]
-        return own if own and table.columns.count(own) == 1 else str(column)
+        title = table.columns[column]
+        return title if title and table.columns.count(title) == 1 else str(column)
 
     how = {"task": layout, "text": list(map(name, texts)), "label": name(label)}
     if domain is not None:
@@ -45,12 +45,12 @@ def examples_of(
     elif empty := _without_text(table, texts):
         notify(f"{path}: {len(empty)} row(s) have no text, from {table.where(empty[0])}.")
 
-    own_domain = domain_name(path)
+    file_domain = domain_name(path)
     examples = [
         Example(
             text=row[texts[0]].strip(),
             label=None if label is None else names[row[label]],
-            domain=own_domain if domain is None else row[domain].strip() or own_domain,
+            domain=file_domain if domain is None else row[domain].strip() or file_domain,
             pair=row[texts[1]].strip() if len(texts) == 2 else None,
         )
         for row in table.rows
@@ -61,8 +61,8 @@ def examples_of(
 def _notify_of_nests(table: Table, roles: Roles, path: Path) -> None:
     """A nested field reaches the table as JSON, which is seldom what was meant."""
     starts: dict[int | None, tuple[str, ...]] = dict.fromkeys(roles.texts, ('{"', '["', '[{"'))
-    for column, own in (starts | {roles.label: ('{"', '[{"')}).items():
-        if column is not None and table.rows[0][column].startswith(own):
+    for column, openings in (starts | {roles.label: ('{"', '[{"')}).items():
+        if column is not None and table.rows[0][column].startswith(openings):
             notify(
                 f"{path}: column {table.columns[column]!r} holds lists or objects, which were read "
                 "as JSON text. Give the part that is meant a field of its own, and name that in "
@@ -82,18 +82,18 @@ def _label_names(cells: list[str], layout: str, options: ReadOptions, path: Path
         lists = label_lists(cells)
         spelled = _labels.spellings((name for cell in cells for name in lists[cell]), path)
         return {
-            cell: json.dumps(sorted({spelled[_labels.label_key(name)] for name in own}))
-            for cell, own in lists.items()
+            cell: json.dumps(sorted({spelled[_labels.label_key(name)] for name in parts}))
+            for cell, parts in lists.items()
         }
     if layout != "classification":
         return {cell: cell if layout == "code" else cell.strip() for cell in set(cells)}
     bare = {cell: cell for cell in set(cells)}
     if options.multi_label is None:
         lists = {cell: listed(cell) or [] for cell in bare if cell not in options.classes}
-        bare |= {cell: own[0] for cell, own in lists.items() if len(own) == 1}
+        bare |= {cell: parts[0] for cell, parts in lists.items() if len(parts) == 1}
     spelled = _labels.spellings(map(bare.__getitem__, cells), path)
     _labels.notify_of_odd_classes(spelled, options, path)
-    return {cell: spelled[_labels.label_key(own)] for cell, own in bare.items()}
+    return {cell: spelled[_labels.label_key(label)] for cell, label in bare.items()}
 
 
 def _complete_rows(

@@ -16,7 +16,9 @@ def is_fasttext(text: str) -> bool:
     lines = [line for line in text.lstrip().split("\n", _SAMPLE_LINES)[:-1] if line.strip()]
     marked = [line for line in lines if "__label__" in line]
     tabbed = marked == lines
-    fitting = [own for own in marked if _LINE.search(own) or (tabbed and _TABBED.fullmatch(own))]
+    fitting = [
+        line for line in marked if _LINE.search(line) or (tabbed and _TABBED.fullmatch(line))
+    ]
     return 2 * len(fitting) > len(lines)
 
 

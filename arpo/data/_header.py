@@ -17,8 +17,8 @@ Row = tuple[int, list[str]]  # its line number, and its cells
 def known_names(cells: Sequence[str], options: ReadOptions) -> int:
     """How many columns the row names that we know, or that the user or the run does."""
     asked = [*options.text, options.label, options.domain]
-    for own in options.earlier:
-        asked += [*own.columns, *own.text, own.label]
+    for reading in options.earlier:
+        asked += [*reading.columns, *reading.text, reading.label]
     names = KNOWN_NAMES | {plain(name) for name in asked if name and not name.isdigit()}
     others = [cell for cell in cells if plain(cell) not in names]
     count = len(cells) - len(others)
@@ -61,14 +61,14 @@ def without_repeats(rows: list[Row], header: list[str] | None, path: Path) -> li
     starts = KNOWN_NAMES | {name.strip().casefold() for name in header}
 
     def is_repeat(line: int, cells: list[str]) -> bool:
-        own = list(map(plain, cells))
-        renamed = len(KNOWN_NAMES.intersection(own)) > 1 and not set(own).isdisjoint(CLASSES)
-        if own != names and (renamed or sorted(own) == sorted(names)):
+        found = list(map(plain, cells))
+        renamed = len(KNOWN_NAMES.intersection(found)) > 1 and not set(found).isdisjoint(CLASSES)
+        if found != names and (renamed or sorted(found) == sorted(names)):
             raise DataError(
                 f"{path}, line {line}, looks like a second header with other columns: {cells}. If "
                 "files were joined, pass each on its own, or give them one header."
             )
-        return own == names
+        return found == names
 
     return [
         (line, cells)
@@ -121,7 +121,7 @@ def _is_statement(cell: str) -> bool:
 
 def _named_header(rows: list[list[str]], options: ReadOptions) -> int | None:
     found, width = {}, usual_width(rows)
-    texts = {"text", *(plain(name) for own in options.earlier for name in own.text)}
+    texts = {"text", *(plain(name) for reading in options.earlier for name in reading.text)}
     for index, cells in enumerate(rows[: MOST_TITLE_ROWS + 1]):
         names = known_names(cells, options)
         if names == 1 and len(cells) == 1:

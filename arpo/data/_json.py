@@ -57,11 +57,11 @@ def _from_pandas(document: Any, path: Path) -> Any:
     if isinstance(names, list) and isinstance(rows, list) and all(type(r) is list for r in rows):
         return [dict(zip(map(str, names), row, strict=False)) for row in rows]
     inner = list(document.values())
-    if not all(isinstance(own, dict) and own.keys() == inner[0].keys() for own in inner):
+    if not all(isinstance(cells, dict) and cells.keys() == inner[0].keys() for cells in inner):
         return document
     if KNOWN_NAMES.isdisjoint(map(plain, document)) and not all(map(str.isdecimal, inner[0])):
         return inner
-    return from_columns({k: [own[i] for i in inner[0]] for k, own in document.items()}, path)
+    return from_columns({k: [cells[i] for i in inner[0]] for k, cells in document.items()}, path)
 
 
 def is_one_document(start: str, path: Path) -> bool:

@@ -27,7 +27,7 @@ def is_multi_label(table: Table, column: int, options: ReadOptions, path: Path) 
     # A class that the run was trained on is one label, whatever it looks like.
     classes = set(map(label_key, options.classes))
     cells = dict.fromkeys(cell.strip() for cell in table.cells(column))
-    if any(len(own) > 1 and label_key(c) not in classes for c in cells if (own := listed(c))):
+    if any(len(items) > 1 and label_key(c) not in classes for c in cells if (items := listed(c))):
         return True
     joined = [c for c in cells if _SEPARATOR.search(c) and label_key(c) not in classes]
     if not joined:
@@ -36,11 +36,11 @@ def is_multi_label(table: Table, column: int, options: ReadOptions, path: Path) 
         _check_decimal_commas(table, column, joined, list(cells), path)
         return False
     parts = [list(map(label_key, labels_in(cell))) for cell in joined]
-    if any(len(part.split()) > 4 for own in parts for part in own):
+    if any(len(part.split()) > 4 for group in parts for part in group):
         return False
-    if all(len(own) < 2 for own in parts) and any(map(_WRAPPED.fullmatch, joined)):
+    if all(len(group) < 2 for group in parts) and any(map(_WRAPPED.fullmatch, joined)):
         return False  # tuples of one
-    if all(part.isdecimal() for own in parts for part in own):
+    if all(part.isdecimal() for group in parts for part in group):
         return not all(re.fullmatch(r"\d{1,3}(,\d{3})+", cell) for cell in joined)
     # "Arts, Culture" is one class, unless its parts also come alone or in other company.
     alone = classes | {label_key(names[0]) for names in map(labels_in, cells) if len(names) == 1}
@@ -60,12 +60,12 @@ def is_multi_label(table: Table, column: int, options: ReadOptions, path: Path) 
 def label_lists(cells: Sequence[str]) -> dict[str, list[str]]:
     """The labels in each cell. Equally long lists of 0 and 1 mark the labels by position."""
     lists = {cell: labels_in(cell) for cell in dict.fromkeys(cells)}
-    flags = [list(map(label_key, own)) for own in lists.values()]
+    flags = [list(map(label_key, marks)) for marks in lists.values()]
     same_length = len(set(map(len, flags))) == 1 and len(flags[0]) > 1
-    if same_length and all(set(own) <= {"0", "1"} for own in flags):
+    if same_length and all(set(marks) <= {"0", "1"} for marks in flags):
         return {
-            cell: [str(index) for index, flag in enumerate(own) if flag == "1"]
-            for cell, own in zip(lists, flags, strict=True)
+            cell: [str(index) for index, flag in enumerate(marks) if flag == "1"]
+            for cell, marks in zip(lists, flags, strict=True)
         }
     return lists
 
@@ -89,7 +89,7 @@ def listed(cell: str) -> list[str] | None:
             items = parse(text)
         except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             continue
-        if isinstance(items, list) and all(isinstance(own, str | int | float) for own in items):
+        if isinstance(items, list) and all(isinstance(item, str | int | float) for item in items):
             return list(map(str, items))
     return None
 

@@ -90,7 +90,7 @@ class DataFile:
         if self.layout == MULTI_LABEL:
             lists = {cell: json.loads(cell) for row in self.examples if (cell := row.label)}
             renamed = {
-                c: json.dumps(sorted(renamed[n] or "" for n in own)) for c, own in lists.items()
+                c: json.dumps(sorted(renamed[n] or "" for n in names)) for c, names in lists.items()
             }
         rows = [replace(row, label=renamed.get(row.label or "")) for row in self.examples]
         return replace(self, examples=rows)
@@ -169,7 +169,7 @@ def _read_in_memory(
     if any(extras):
         rest = zip(given, extras, strict=True)  # those that were read come in the same order
         examples = [
-            replace(row, **next((own for old, own in rest if old.text.strip() == row.text), {}))
+            replace(row, **next((extra for old, extra in rest if old.text.strip() == row.text), {}))
             for row in examples
         ]
     if has_tests:  # a program's spaces count

@@ -71,9 +71,9 @@ def with_class_names(
     records: Iterable[Mapping[str, Any]], names: Mapping[str, Sequence[str] | None]
 ) -> list[dict[str, Any]]:
     """A Hugging Face `ClassLabel` stores numbers, with -1 for none."""
-    spelled = {column: dict(enumerate(own)) for column, own in names.items() if own}
+    spelled = {column: dict(enumerate(classes)) for column, classes in names.items() if classes}
     return [
-        {**record, **{column: own.get(record[column]) for column, own in spelled.items()}}
+        {**record, **{column: classes.get(record[column]) for column, classes in spelled.items()}}
         for record in records
     ]
 
@@ -138,7 +138,7 @@ def table_of(
 def _respellings(records: Sequence[Mapping[Any, Any]], keys: Sequence[Any]) -> dict[Any, Any]:
     """`Text` and `text` are one field, unless a record has both."""
     first: dict[str, Any] = {}
-    same = {key: own for key in keys if (own := first.setdefault(plain(str(key)), key)) != key}
+    same = {key: usual for key in keys if (usual := first.setdefault(plain(str(key)), key)) != key}
     for record in records if same else ():
         if len({same.get(key, key) for key in record}) < len(record):
             return {}

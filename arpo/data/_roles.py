@@ -68,10 +68,10 @@ def _as_earlier(table: Table, options: ReadOptions) -> ReadOptions:
     def has(name: str | None) -> str | None:
         return name if name and not name.isdecimal() and plain(name) in present else None
 
-    for own in options.earlier:
-        if own.text and all(map(has, own.text)):
-            text, label, domain = tuple(own.text), has(own.label), has(own.domain)
-        elif places := _same_places(table, own, options):
+    for reading in options.earlier:
+        if reading.text and all(map(has, reading.text)):
+            text, label, domain = tuple(reading.text), has(reading.label), has(reading.domain)
+        elif places := _same_places(table, reading, options):
             text, label, domain = places
         else:
             continue
@@ -90,28 +90,29 @@ def _as_earlier(table: Table, options: ReadOptions) -> ReadOptions:
 
 
 def _same_places(
-    table: Table, own: Reading, options: ReadOptions
+    table: Table, reading: Reading, options: ReadOptions
 ) -> tuple[tuple[str, ...], str | None, str | None] | None:
     """The earlier file's columns by number, if this one's cells bear that out."""
-    width, columns = len(table.columns), list(own.columns or map(str, range(len(table.columns))))
-    if table.how.get("header") and own.columns and columns != table.columns and own.header:
+    width = len(table.columns)
+    columns = list(reading.columns or map(str, range(width)))
+    if table.how.get("header") and reading.columns and columns != table.columns and reading.header:
         return None
-    named = {*own.text, own.label} - {None}
+    named = {*reading.text, reading.label} - {None}
     if len(columns) != width or not named or not named <= set(columns):
         return None
     if table.how.get("header") and first_named(table, (*LABELS, *QUESTIONS)) is not None:
         return None
-    texts = [columns.index(name) for name in own.text]
+    texts = [columns.index(name) for name in reading.text]
     if any(is_numeric(table.cells(index, SAMPLE_ROWS)) for index in texts):
         return None
-    label = None if own.label is None else columns.index(own.label)
+    label = None if reading.label is None else columns.index(reading.label)
     if label is not None and not _could_be_labels(table.cells(label, SAMPLE_ROWS), options):
         return None
 
     def name(index: int) -> str:
         return table.columns[index] or str(index)
 
-    domain = name(columns.index(own.domain)) if own.domain in columns else None
+    domain = name(columns.index(reading.domain)) if reading.domain in columns else None
     return tuple(map(name, texts)), None if label is None else name(label), domain
 
 
@@ -167,7 +168,7 @@ def _task(table: Table, label: int) -> str:
     if _layouts.holds_scores(cells) and name not in ("answer", "answers"):
         return "regression"
     open_ended = name not in CLASSES and not holds_labels(cells)
-    passages = all(first_named(table, own) is not None for own in (PASSAGES, ("question",)))
+    passages = all(first_named(table, names) is not None for names in (PASSAGES, ("question",)))
     if passages and (name == "answers" or open_ended):
         return "extractive_qa"
     questions = first_named(table, QUESTIONS) is not None
@@ -180,7 +181,7 @@ def _texts(table: Table, layout: str | None, taken: set[int], path: Path) -> lis
     groups = list(_TEXT_NAMES.get(layout or "", ()))
     if layout == "multiple_choice" and first_named(table, PASSAGES) is not None:
         groups.append(PASSAGES)
-    found = [index for own in groups if (index := first_named(table, own)) is not None]
+    found = [index for names in groups if (index := first_named(table, names)) is not None]
     if found and len(found) == len(groups):
         return [find_column(table, table.columns[index], "data.text", path) for index in found]
     return _columns.text_columns(table, taken, path)

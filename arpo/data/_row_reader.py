@@ -43,7 +43,7 @@ class RowReader:
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> "RowReader":
-        readings = tuple(Reading(**own) for own in config.get("readings", ()))
+        readings = tuple(Reading(**stored) for stored in config.get("readings", ()))
         classes, other = tuple(config.get("classes", ())), OtherTask(**config.get("other_task", {}))
         return cls(**{**config, "readings": readings, "classes": classes, "other_task": other})
 
@@ -74,7 +74,7 @@ class RowReader:
         """The rows of files or tables, each label spelled as in training."""
         sources, options = as_sources(source, "rows"), self._options(overrides)
         require(bool(sources), "There are no rows to score.")
-        return self.relabelled([read_file(own, options, pairs=self.pairs) for own in sources])
+        return self.relabelled([read_file(item, options, pairs=self.pairs) for item in sources])
 
     def target(
         self, source: Any, overrides: Iterable[str] = ()
@@ -94,13 +94,13 @@ class RowReader:
         require(bool(sources), "There are no rows to score.")
         only_words = bool(given.label_words) and not given.label_map
         read = [
-            other.read(own, options, self.pairs, "the model", only_words=only_words)
-            for own in sources
+            other.read(item, options, self.pairs, "the model", only_words=only_words)
+            for item in sources
         ]
         given.require_words_used(self.classes, read)
         replace(given, template=None).require_use(self.classes, read)
         space = read[0][1]
-        if any(own != space for _, own in read):
+        if any(other_space != space for _, other_space in read):
             raise DataError("These tables have different sets of labels. Score each by itself.")
         if given.label_words and (not space or any(space.values())):
             raise ConfigError(

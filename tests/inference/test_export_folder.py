@@ -62,9 +62,8 @@ def model(tiny_model, tmp_path_factory):
     with files[0].open("a") as file:
         file.write("I am {} {} and my password is {}\t1\n".format(*SECRETS))
     model = train(tiny_model, files, stages=[Respelling()], **MEAN)
-    thresholds = [0.9, 0.02, 0.3]
-    model.model.tasks["main"].thresholds = thresholds
-    model.model.specs["main"].facts["thresholds"] = thresholds
+    # At these, even the least likely label is the answer to some row.
+    model.model.tasks["main"].thresholds = model.predict_proba(TYPOS).mean(0).tolist()
     return model
 
 

@@ -1,7 +1,9 @@
 """Each export's README is run, as is docs/serving.md, and gives the run's answers."""
 
+import contextlib
 import json
 import shutil
+from dataclasses import replace
 
 import pytest
 import torch
@@ -10,7 +12,9 @@ import transformers
 import arpo
 from arpo.errors import ConfigError, ExportError
 from arpo.inference import TrainedModel
-from tests.inference.exports import MEAN, TEXT, TEXTS, THREE, follow_the_card, train
+from arpo.inference._export.samples import demo_texts
+from arpo.models import open_backbone
+from tests.inference.exports import MEAN, TEXT, TEXTS, THREE, files_with, follow_the_card, train
 from tests.tasks.test_tasks import rows, scored
 
 pytestmark = pytest.mark.filterwarnings("ignore::arpo.errors.ArpoWarning")
@@ -124,6 +128,25 @@ def test_a_moved_adapter_answers_a_padded_batch(
     else:
         with pytest.raises(ConfigError, match="no sequence classifier"):
             arpo.audit(folder, THREE)
+
+
+def test_an_adapter_names_a_published_backbone_and_holds_no_copy(tiny_model, tmp_path):
+    shutil.copytree(tiny_model, tmp_path / "maker/bert")
+    with contextlib.chdir(tmp_path):  # where "maker/bert" loads as a name on the Hub would
+        model = train(replace(open_backbone("maker/bert", **MEAN), name="maker/bert"))
+        folder = moved_export(model, tmp_path)
+    assert not (folder / "base").exists()
+    assert files_with(folder, tmp_path) == []
+    assert_same(model, follow_the_card(folder)["probabilities"](TEXTS))
+
+
+@pytest.mark.parametrize("family", ["bert", "distilbert"])
+def test_a_stock_head_holds_more_labels_than_it_has_units(make_model, tmp_path, family):
+    words = sorted({word for text in demo_texts() for word in text.split() if word.islower()})[:40]
+    source = [(f"the {thing} was {word}", word) for thing in "abcd" for word in words]
+    model = train(make_model(family), source, tuning="bitfit")
+    card = follow_the_card(moved_export(model, tmp_path, format="transformers"))
+    assert_same(model, card["probabilities"](TEXTS))
 
 
 @pytest.mark.parametrize("format", ["peft", "transformers"])

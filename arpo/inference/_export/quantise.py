@@ -5,14 +5,20 @@ other rows of a batch and on its padding, and a head magnifies that into other a
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-_BLOCK = 32  # values that share a scale
+_BLOCK = 16  # values that share a scale
 _FEWEST_VALUES = 1024
 _LARGEST = 127
+
+
+class _Rounded(NamedTuple):
+    integers: NDArray[np.int8]
+    scales: NDArray[np.float16]
+    error: float
 
 
 def quantise(graph: Any, kept: Sequence[NDArray[np.float32]]) -> None:
@@ -27,23 +33,37 @@ def quantise(graph: Any, kept: Sequence[NDArray[np.float32]]) -> None:
         matrix = numpy_helper.to_array(initializer)
         if matrix.dtype != np.float32 or matrix.ndim != 2:
             continue
-        if matrix.size < _FEWEST_VALUES or matrix.size % _BLOCK or _is_among(matrix, kept):
+        if matrix.size < _FEWEST_VALUES or _is_among(matrix, kept):
             continue
-        blocks = matrix.reshape(-1, _BLOCK)
-        scales = np.abs(blocks).max(1, keepdims=True) / _LARGEST
-        integers = np.round(blocks / np.where(scales > 0, scales, 1)).astype(np.int8)
+        axes = [axis for axis in (0, 1) if matrix.shape[axis] % _BLOCK == 0]
+        if not axes:
+            continue
+        # Some rows or columns are far larger than the rest, and blocks should lie along them.
+        rounded = min((_rounded(matrix, axis) for axis in axes), key=lambda form: form.error)
         name = initializer.name
         shape = np.array(matrix.shape, np.int64)
-        initializer.CopyFrom(numpy_helper.from_array(integers, f"{name}.int8"))
-        graph.initializer.append(numpy_helper.from_array(scales, f"{name}.scales"))
+        initializer.CopyFrom(numpy_helper.from_array(rounded.integers, f"{name}.int8"))
+        graph.initializer.append(numpy_helper.from_array(rounded.scales, f"{name}.float16"))
         graph.initializer.append(numpy_helper.from_array(shape, f"{name}.shape"))
         restoring += [
-            helper.make_node("Cast", [f"{name}.int8"], [f"{name}.float"], to=TensorProto.FLOAT),
-            helper.make_node("Mul", [f"{name}.float", f"{name}.scales"], [f"{name}.blocks"]),
+            helper.make_node("Cast", [f"{name}.int8"], [f"{name}.steps"], to=TensorProto.FLOAT),
+            helper.make_node("Cast", [f"{name}.float16"], [f"{name}.scales"], to=TensorProto.FLOAT),
+            helper.make_node("Mul", [f"{name}.steps", f"{name}.scales"], [f"{name}.blocks"]),
             helper.make_node("Reshape", [f"{name}.blocks", f"{name}.shape"], [name]),
         ]
     for position, node in enumerate(restoring):  # a node comes before those that read it
         graph.node.insert(position, node)
+
+
+def _rounded(matrix: NDArray[np.float32], axis: int) -> _Rounded:
+    """In blocks along that axis."""
+    rows, columns = matrix.shape
+    blocks = matrix.reshape((-1, _BLOCK, columns) if axis == 0 else (rows, -1, _BLOCK))
+    largest = np.abs(blocks).max(axis + 1, keepdims=True)
+    # Rounded up, so that no scale is 0 and no integer is too large.
+    scales = np.nextafter((largest / _LARGEST).astype(np.float16), np.float16(np.inf))
+    steps = np.round(blocks / scales)
+    return _Rounded(steps.astype(np.int8), scales, float(np.square(steps * scales - blocks).sum()))
 
 
 def _is_among(matrix: NDArray[np.float32], others: Sequence[NDArray[np.float32]]) -> bool:

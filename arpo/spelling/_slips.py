@@ -8,6 +8,7 @@ from rapidfuzz.distance import OSA
 
 _STRETCH = re.compile(r"([a-z])\1\1+")
 _MOST_STRETCHES = 3
+_LONG = 8  # letters
 _LOOKALIKES = {"0": "o", "1": "il", "3": "e", "4": "a", "5": "s", "7": "t", "9": "g"}
 _VOWEL_SPELLINGS = (
     "a", "e", "i", "o", "u", "y", "ai", "ay", "au", "ea", "ee", "ei", "ey", "ia", "ie", "io", "oa",
@@ -79,13 +80,14 @@ def chance_of_edit(meant: str, typed: str) -> float:
     return chance / 10 if _are_neighbours(meant[at], typed[at]) else chance / 40
 
 
-def usualness(meant: str, typed: str, chance: float) -> float:
-    """From 0 to 1, for the slips that people make so often that word lists have them."""
-    if meant[0] != typed[0] and sorted(meant) != sorted(typed):
-        chance /= 30
-    if len(typed) < len(meant) and chance < _CHANCE_OF_A_SOUND:
-        chance /= 10  # a letter that is heard is left out by accident, not by habit
-    return min(1.0, chance / _CHANCE_OF_A_VOWEL)
+def is_habitual(meant: str, typed: str, chance: float) -> bool:
+    """Whether this is a kind of slip that people make so often that word lists have it.
+
+    A short word with another vowel is more often a name: "cleese" is not "close".
+    """
+    if sorted(meant) == sorted(typed) or chance >= _CHANCE_OF_A_SOUND:
+        return True
+    return len(typed) >= _LONG and meant[0] == typed[0] and chance >= _CHANCE_OF_A_VOWEL
 
 
 def chance_of_two_edits(meant: str, typed: str) -> float:

@@ -11,6 +11,7 @@ _LEFT_ALONE = re.compile(
       ```.*?(?:```|\Z) | `[^`\n]{1,200}`           # code
     | \[[A-Z_]{2,20}\] | <[^<>\s]{1,40}> | \{\w{0,40}\}  # special tokens, tags and placeholders
     | [@\#$]\w++                                   # handles, hashtags and tickers
+    | (?<!\w)\w++=\w++ | \[\w\]\w++                # settings, and a quotation's "[t]he"
     | &\w{2,8};                                    # HTML's entities
     | (?<!\S)(?=\S{0,200}?(?:://|www\.|\w@\w|\\|/\w++/|\.(?:com|org|net|io|edu|gov)\b))\S++
     """,

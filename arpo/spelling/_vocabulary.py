@@ -64,7 +64,7 @@ def without_rare_words(mixed: Mapping[str, int], tokenizer: Any) -> dict[str, in
     that of one use or more, which bounds the uses of every other word from below.
     """
     public = public_frequencies(tokenizer, english=True)
-    additions = [mixed[word] for word in mixed.keys() - public if mixed[word] > _TOKEN_FREQUENCY]
+    additions = [mixed[word] for word in mixed.keys() - public if mixed[word] != _TOKEN_FREQUENCY]
     one_use = min([PER / _FEWEST_WORDS, *(added / (1 - _DISCOUNT) for added in additions)])
     frequencies = {}
     for word, frequency in mixed.items():

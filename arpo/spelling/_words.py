@@ -21,9 +21,9 @@ from arpo.spelling._slips import (
     SHORTEST_WITH_TWO_EDITS,
     chance_of_edit,
     chance_of_two_edits,
+    is_habitual,
     spellings_by_ear,
     undisguised,
-    usualness,
 )
 
 # Uses in PER words.
@@ -96,7 +96,7 @@ class Words:
         mistyped = {word: self.frequency(word) * chance for word, chance in slips.items()}
         written = self.lexicon.english.get(typed, 0)
         uses = {word: self._uses_as_a_slip(typed, word) for word in slips}
-        if any(written < uses[word] * usualness(word, typed, slips[word]) for word in slips):
+        if any(written < uses[word] and is_habitual(word, typed, slips[word]) for word in slips):
             written = 0  # a common misspelling, as "recieve" is
         elif written >= max([_ESTABLISHED, *uses.values()]) and not disguised:
             return Readings(written, {})

@@ -23,6 +23,17 @@ def shared():
     return SHARED
 
 
+@pytest.fixture
+def fresh_sessions():
+    """Before 1.0, huggingface_hub keeps a session offline or online as it was when it was made."""
+    import huggingface_hub.utils
+
+    reset = getattr(huggingface_hub.utils, "reset_sessions", lambda: None)
+    reset()
+    yield
+    reset()
+
+
 @pytest.fixture(scope="session")
 def textattack(tmp_path_factory):
     """TextAttack, with a miniature of NLTK's data in place of the real one."""

@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted, check_random_state
 
 from arpo._classifier._labels import RowLabels, is_missing, labels_of_rows, mixes_text, read_labels
 from arpo.composer import Job
-from arpo.data._exact_labels import ExactLabels
+from arpo.data import ExactLabels
 from arpo.errors import require
 from arpo.inference import TrainedModel
 from arpo.types import Example

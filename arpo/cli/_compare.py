@@ -82,6 +82,7 @@ def compare(
             lr_factors=lr_factor or (),
             sweep=_parsed(sweep or []),
             strengths=strength or (),
+            overwrite=overwrite,
             progress=progress,
         )
     print(json.dumps(results)) if as_json else _print(results, Path(settings["out"]))

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import os
 import re
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
@@ -26,6 +27,7 @@ def compare(
     lr_factors: Sequence[float] = (),
     sweep: Mapping[str, Iterable[Any]] | None = None,
     strengths: Sequence[float] = (),
+    overwrite: bool = False,
     progress: Progress = no_progress,
 ) -> dict[str, Any]:
     """Fits each method for each seed, and returns what it saves as `out`/comparison.json.
@@ -45,6 +47,8 @@ def compare(
             Keys joined by "+" take the value together: `{"loss.invariant+loss.specific": [0]}`.
         strengths: From 0 to 1. Each method is also scored under edits of tokens, of phrases and of
             the task, at each of these.
+        overwrite: Lets comparison.json and comparison.html replace files that `compare` did not
+            write. They never replace an input.
         progress: Called with the name of a stage, how much of it is done, and its total.
 
     Example:
@@ -67,7 +71,7 @@ def compare(
     backbones: dict[object, Any] = {}
     folder = FIT.folder(base)
     from arpo.composer._pipeline import fill_from_tuning
-    from arpo.report import COMPARISON, write_comparison
+    from arpo.report import COMPARISON, check_comparison, write_comparison
     from arpo.training import run_comparison
 
     @functools.cache
@@ -101,6 +105,13 @@ def compare(
                 "A comparison needs a --target, or two source domains to hold out in turn."
             )
     swept = variants(values, methods, configured)
+    every_variant = [
+        name for key in swept.values() for row in key.values() for name in row.values()
+    ]
+    inputs = [path for method in (*methods, *every_variant) for path in _inputs(configured(method))]
+    if isinstance(config, str | os.PathLike):
+        inputs.append(os.fspath(config))
+    check_comparison(folder, inputs, overwrite=overwrite)
     every_seed = range(base.seed, base.seed + seeds)
     results = run_comparison(
         prepare, methods, folds, every_seed, lr_factors, swept, strengths, progress
@@ -108,6 +119,13 @@ def compare(
     folder.write_json(COMPARISON, results)
     write_comparison(folder)
     return results
+
+
+def _inputs(config: Config) -> list[str]:
+    """The files and folders that a run reads."""
+    data = config.data
+    names = [*data.source, *data.target, *data.unlabelled, config.model.name, config.transfer.run]
+    return [name for name in names if name]
 
 
 def _keys_of(method: str) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 from arpo.composer._config import FILE_KEYS, FREE_KEYS, Schema, Settings, is_plain, placeholder
-from arpo.composer._presets import FORMAT_1, METHODS
+from arpo.composer._presets import METHODS, VALUES_BEFORE
 from arpo.composer._schema import Config
 from arpo.data import InMemory, as_sources
 from arpo.errors import ConfigError
@@ -58,7 +58,7 @@ class _FitSchema(Schema[Config]):
             raise ConfigError(f"loss.quantiles takes two numbers, got {config.loss.quantiles}.")
 
 
-FIT = _FitSchema(Config, METHODS, FORMAT_1)
+FIT = _FitSchema(Config, METHODS, VALUES_BEFORE)
 
 
 def task_configs(config: Config) -> dict[str, Config]:
@@ -114,6 +114,7 @@ def _from_transfer(given: Settings) -> dict[str, Any]:
     if given.get("model.name") is None:
         names = ("name", "revision", "pooling", "input_prefix")
         defaults = {f"model.{name}": earlier["backbone"][name] for name in names}
+        defaults["model.pooling"] = defaults["model.pooling"].removeprefix("causal_")
     options = {k: v for k, v in earlier["tuning_options"].items() if k != "seed"}
     if "length" in options or earlier["tuning"] in (
         "split_prefix",

@@ -197,23 +197,34 @@ class Pipeline:
         return usable
 
     def _build_stages(self) -> list[Stage]:
-        head, transfer, rivals = self.config.head, self.config.transfer, rival_stages(self.config)
-        own = {
-            key: getattr(head, key)
-            for key in ("split", "independence", "invariant_width", "search")
-        }
-        return [
-            *(
-                [Transfer(transfer.run, keep=transfer.keep, freeze=transfer.freeze)]
-                if transfer.run
-                else []
-            ),
-            *rivals,
-            ClosedFormHead(head.penalty, **own, terms=self._terms),
-            *[SelfTraining()] * head.self_training,
-            *[Respelling()] * self.config.model.respell,
-            *[Calibration()] * head.calibrate,
-        ]
+        head = self.config.head
+        transfer = self.config.transfer
+        model = self.config.model
+        if head.threshold and not head.calibrate:
+            raise ConfigError("head.threshold needs head.calibrate=true.")
+        stages: list[Stage] = []
+        if transfer.run:
+            stages.append(Transfer(transfer.run, keep=transfer.keep, freeze=transfer.freeze))
+        stages += rival_stages(self.config)
+        stages.append(
+            ClosedFormHead(
+                head.penalty,
+                split=head.split,
+                independence=head.independence,
+                invariant_width=head.invariant_width,
+                search=head.search,
+                terms=self._terms,
+            )
+        )
+        if head.self_training:
+            stages.append(SelfTraining())
+        if model.respell:
+            stages.append(Respelling(glossary=model.glossary))
+        if head.calibrate:
+            stages.append(
+                Calibration(threshold=head.threshold, threshold_labels=head.threshold_labels)
+            )
+        return stages
 
     def _fill_from_data(self) -> None:
         model, train, corpora = self.config.model, self.config.train, self.corpora.values()
@@ -264,6 +275,7 @@ def _corpus(config: Config, objects: Mapping[str, Any], prefix: str) -> Corpus:
             for key in ("source", "target", "unlabelled")
         },
         **{key: data[key] for key in same},
+        separate_copies=config.data.separate_copies,
         label_map=config.data.label_map,
         label_words=config.task.label_words,
         target_template=config.data.target_template,
@@ -280,5 +292,7 @@ def _arguments(config: Config) -> TrainingArguments:
         reach=config.strategy.reach,
         pair_weight=config.loss.pair,
         ramp=config.loss.ramp,
+        prior=config.head.prior,
+        shares=config.head.shares or None,
         seed=config.seed,
     )

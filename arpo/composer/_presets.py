@@ -7,8 +7,10 @@ from arpo.data import DEMO_FOLDER
 _ONLY_THE_HEAD = {"head.split": False, "head.self_training": False, "model.respell": False}
 _NO_STAGE = _ONLY_THE_HEAD | {"head.closed_form": False, "train.keep_best": False}
 _NO_STAGE |= {"head.calibrate": False}
-# What a run folder of format 1 did, in the keys that came after it.
-FORMAT_1 = _NO_STAGE | {"evaluation.suite": "text-v1", "evaluation.baseline": False}
+# What an older run did, in the keys that came after it.
+_FORMAT_1 = _NO_STAGE | {"evaluation.suite": "text-v1", "evaluation.baseline": False}
+_FORMAT_2 = {"head.prior": False, "data.separate_copies": False}
+VALUES_BEFORE = _FORMAT_1 | _FORMAT_2
 
 
 def _rival(tuning: str) -> dict[str, Any]:

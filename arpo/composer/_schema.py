@@ -40,12 +40,13 @@ class ModelConfig:
     dtype: str = key("float32", "Of the frozen weights", ("float32", "bfloat16", "float16"))
     pooling: str = key(
         "auto",
-        "What a closed-form head reads of an encoder: the model's own choice, the `mean` state or "
-        "the `first`",
-        ("auto", "mean", "first"),
+        "What a closed-form head reads: the model's own choice, the `mean` state, an encoder's "
+        "`first` or a causal model's `last`",
+        ("auto", "mean", "first", "last"),
     )
     input_prefix: str | None = key(None, "Words before each text. null is the model's own")
     respell: bool = key(True, "Respells unknown words before a classifier reads them")
+    glossary: list[str] = key([], "Words and phrases that are never respelt, such as product names")
 
 
 @dataclass
@@ -62,8 +63,21 @@ class HeadConfig:
     search: bool = key(
         True, "Cross-validates those three. Without it they are 1, 0.5 and the labels"
     )
-    self_training: bool = key(True, "Refits the head with its guesses at `data.unlabelled`")
-    calibrate: bool = key(True, "Fits a temperature, and any thresholds, to the validation rows")
+    self_training: bool = key(
+        True, "Adapts the head and the label shares to `data.unlabelled`, where its checks pass"
+    )
+    prior: bool = key(
+        True, "Probabilities follow the labels' shares in the source, or in `data.unlabelled`"
+    )
+    shares: dict[str, float] = key(
+        {},
+        "The shares to follow instead, as in `head.shares.spam=0.02`. Others divide the rest",
+    )
+    calibrate: bool = key(True, "Fits a temperature, offsets and any thresholds to held-out rows")
+    threshold: str | None = key(
+        None, "Moves a rare label's decision: `f1` to the best F1, or such as `precision:0.9`"
+    )
+    threshold_labels: list[str] = key([], "The labels that it is for. Without any, the rare ones")
 
 
 @dataclass
@@ -113,7 +127,7 @@ class DataConfig:
     header: bool | None = key(None, "Whether the first row names the columns")
     delimiter: str | None = key(None, "The character between cells, or `none`")
     quoting: str | None = key(None, "How cells are quoted: double, single, backslash or none")
-    encoding: str | None = key(None, "The text encoding")
+    encoding: str | None = key(None, "The text encoding. `utf-8:replace` lets bad bytes pass")
     section: str | None = key(None, "Which sheet, or which list of a JSON file, to read")
     no_label: list[str] | None = key(None, "Values that mark a row with no label")
     multi_label: bool | None = key(None, "Whether a cell such as `a,b` holds several labels")
@@ -130,6 +144,9 @@ class DataConfig:
     )
     max_length: int = key(128, "Tokens kept from each row", (8, _ANY))
     validation: float = key(0.1, "The share of each source held out", (0.001, 0.9))
+    separate_copies: bool = key(
+        True, "Keeps near-copies on one side of a split, and the source's rows out of a target"
+    )
 
 
 @dataclass

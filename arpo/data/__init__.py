@@ -1,7 +1,9 @@
 """Readers, splits and samplers. They import no torch, so that `arpo inspect` starts at once."""
 
+from arpo.data._copies import folded_content as folded_content
 from arpo.data._corpus import DEMO_FOLDER as DEMO_FOLDER
 from arpo.data._corpus import Corpus, read_corpus
+from arpo.data._exact_labels import ExactLabels as ExactLabels
 from arpo.data._label_map import LabelSpace as LabelSpace
 from arpo.data._labels import label_key as label_key
 from arpo.data._reader import read_file as read_file

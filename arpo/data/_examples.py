@@ -80,9 +80,10 @@ def _label_names(cells: list[str], layout: str, options: ReadOptions, path: Path
     """Each cell's label. Several are a JSON list."""
     if layout == MULTI_LABEL:
         lists = label_lists(cells)
-        spelled = _labels.spellings((name for cell in cells for name in lists[cell]), path)
+        every = [name for cell in cells for name in lists[cell]]
+        names = _labels.names_of(every, options.classes, path)
         return {
-            cell: json.dumps(sorted({spelled[_labels.label_key(name)] for name in parts}))
+            cell: json.dumps(sorted({names[name] for name in parts}))
             for cell, parts in lists.items()
         }
     if layout != "classification":
@@ -91,9 +92,10 @@ def _label_names(cells: list[str], layout: str, options: ReadOptions, path: Path
     if options.multi_label is None:
         lists = {cell: listed(cell) or [] for cell in bare if cell not in options.classes}
         bare |= {cell: parts[0] for cell, parts in lists.items() if len(parts) == 1}
-    spelled = _labels.spellings(map(bare.__getitem__, cells), path)
+    names = _labels.names_of([bare[cell] for cell in cells], options.classes, path)
+    spelled = {_labels.label_key(name): name for name in sorted(names.values())}
     _labels.notify_of_odd_classes(spelled, options, path)
-    return {cell: spelled[_labels.label_key(label)] for cell, label in bare.items()}
+    return {cell: names[label] for cell, label in bare.items()}
 
 
 def _complete_rows(

@@ -152,8 +152,16 @@ def spellings(labels: Iterable[str], where: object) -> dict[str, str]:
         variants.setdefault(label_key(label), []).append(label)
     if merged := ["/".join(map(repr, names)) for names in variants.values() if len(names) > 1]:
         notify(f"{where}: read as one label each: {', '.join(merged)}.")
+    return {key: variants[key][0].strip() for key in sorted(variants, key=key_order)}
 
-    def order(key: str) -> tuple[float, str]:
-        return float(key.replace(",", ".")) if is_number(key) else float("inf"), key
 
-    return {key: variants[key][0].strip() for key in sorted(variants, key=order)}
+def key_order(key: str) -> tuple[float, str]:
+    return float(key.replace(",", ".")) if is_number(key) else float("inf"), key
+
+
+def names_of(labels: Sequence[str], classes: Sequence[str], where: object) -> dict[str, str]:
+    """Each label's spelling. Classes that a model from Python tells apart ("a", "A") stay apart."""
+    keys = Counter(map(label_key, classes))
+    twins = {name for name in classes if keys[label_key(name)] > 1}
+    spelled = spellings((label for label in labels if label not in twins), where)
+    return {label: label if label in twins else spelled[label_key(label)] for label in set(labels)}

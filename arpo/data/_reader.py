@@ -38,7 +38,8 @@ class DataFile:
     @functools.cached_property
     def labels(self) -> list[str]:
         """Empty unless its rows are classified."""
-        return list(_labels.spellings(self.every_label(), self.path).values())
+        labels = dict.fromkeys(self.every_label())
+        return sorted(labels, key=lambda label: _labels.key_order(_labels.label_key(label)))
 
     @property
     def reading(self) -> Reading:

@@ -12,7 +12,7 @@ from arpo._torch import process_state
 from arpo.distill._captioner import Captioner
 from arpo.distill._losses import PADDING
 from arpo.errors import ConfigError
-from arpo.models import loading, pinned
+from arpo.models import load_tokenizer, loading, pinned
 
 _CHAT_PROMPT = "Describe this image in one short sentence."
 _STAND_IN = "A cat"
@@ -106,7 +106,7 @@ def open_captioner(
         config = transformers.AutoConfig.from_pretrained(name, **options)
         if config.model_type == "vision-encoder-decoder":
             images = transformers.AutoImageProcessor.from_pretrained(name, **options)
-            tokenizer = transformers.AutoTokenizer.from_pretrained(name, **options)
+            tokenizer = load_tokenizer(name, revision)
             processors: tuple[Any, ...] = images, tokenizer
         else:
             processors = (transformers.AutoProcessor.from_pretrained(name, **options),)

@@ -13,7 +13,7 @@ from arpo.distill._export import new_folder
 from arpo.distill._model import ImageTextModel
 from arpo.distill._towers import PretrainedTower
 from arpo.errors import ConfigError, ExportError, require
-from arpo.models import loading, pinned
+from arpo.models import load_tokenizer, loading, pinned
 
 _FAMILIES = ("clip", "siglip")
 
@@ -141,7 +141,7 @@ def open_pretrained(name: str, *, revision: str | None = None, image_size: int =
         config = transformers.AutoConfig.from_pretrained(name, **options)
         if config.model_type not in _FAMILIES:
             raise ConfigError(f"{name} is a {config.model_type} model, not a CLIP or a SigLIP.")
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name, **options)
+        tokenizer = load_tokenizer(name, revision)
         # Only the settings are read: normalising is done in torch, where attacks can see it.
         reader = transformers.ImageProcessingMixin
         preprocessing, _ = reader.get_image_processor_dict(name, revision=revision)

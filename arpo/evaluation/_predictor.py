@@ -1,3 +1,4 @@
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol, TypeVar
@@ -7,7 +8,7 @@ from torch import Tensor
 
 from arpo.models import PromptedModel, States
 from arpo.spelling import Respeller
-from arpo.tasks import Task
+from arpo.tasks import Classification, Task
 from arpo.types import Batch, Example, ModelOutput
 
 T = TypeVar("T")
@@ -42,6 +43,7 @@ class Predictor:
         states: What the backbone gave for each sequence so far. See `remembering`.
         groups: For another task's labels, the model's classes that count as each. Their
             probabilities are summed, so that answers, margins and confidences agree.
+        offsets: Added to a classifier's logits. See `at_shares`.
     """
 
     model: PromptedModel
@@ -50,6 +52,7 @@ class Predictor:
     respeller: Respeller | None = None
     states: States | None = None
     groups: tuple[tuple[int, ...], ...] = ()
+    offsets: tuple[float, ...] = ()
 
     @classmethod
     def of(cls, model: PromptedModel, task: str) -> "Predictor":
@@ -72,10 +75,22 @@ class Predictor:
             out = self.model(batch, embeddings, self.head)
         else:
             out = self.model.read_out(self._recalled(batch, self.states), self.head)
-        if not self.groups:
-            return out
-        merged = [out.logits[:, list(own)].logsumexp(-1) for own in self.groups]
-        return out._replace(logits=torch.stack(merged, -1))
+        logits = self.offset(out.logits)
+        if self.groups:
+            merged = [logits[:, list(group)].logsumexp(-1) for group in self.groups]
+            logits = torch.stack(merged, -1)
+        return out._replace(logits=logits)
+
+    def at_shares(self, shares: Sequence[float]) -> "Predictor":
+        """One whose logits include these label shares, in place of the task's."""
+        assert isinstance(self.task, Classification)
+        assert self.task.shares is not None
+        pairs = zip(shares, self.task.shares, strict=True)
+        offsets = tuple(math.log(new / old) for new, old in pairs)
+        return replace(self, offsets=offsets if any(offsets) else ())
+
+    def offset(self, logits: Tensor) -> Tensor:
+        return logits + logits.new_tensor(self.offsets) if self.offsets else logits
 
     def remembering(self, states: States | None = None) -> "Predictor":
         """One that runs the backbone once for each distinct sequence, where it has a readout.

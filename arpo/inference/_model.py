@@ -1,7 +1,8 @@
 """`load`, and the model that it gives."""
 
+import copy
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ import torch
 from torch import Tensor
 
 from arpo.data import RowReader
-from arpo.errors import RunError, require, unknown
+from arpo.errors import ExportError, RunError, require, unknown
 from arpo.evaluation import Predictor, Scoring, probe_model
 from arpo.inference._answers import answer_records, write_answers
 from arpo.inference._export.folder import write_export
@@ -18,6 +19,7 @@ from arpo.inference._storage import load_model
 from arpo.models import PromptedModel
 from arpo.runs import CONFIG, RunFolder
 from arpo.spelling import Respeller
+from arpo.tasks import Classification, completed_shares
 from arpo.types import Example, Progress, no_progress
 
 File = str | os.PathLike[str]
@@ -69,13 +71,15 @@ class TrainedModel:
         torch.Size([1, 2])
     """
 
+    _shares: list[float] | None = None  # in place of the run's
+    _folder: Path | None = None  # the run that it was loaded from
+
     def __init__(
         self, model: PromptedModel, task: str | None = None, *, suite: str | None = None
     ) -> None:
         self.model = model
         self._name = task or next(iter(model.tasks))
         self._suite = suite or Scoring.suite
-        self._folder: Path | None = None  # the run that it was loaded from
 
     @property
     def labels(self) -> list[str]:
@@ -86,6 +90,30 @@ class TrainedModel:
     def respeller(self) -> Respeller | None:
         """What respells each text before the model reads it, if anything does."""
         return self._predictor.respeller
+
+    @property
+    def shares(self) -> dict[str, float] | None:
+        """The labels' shares that the probabilities assume, where the model has recorded them."""
+        shares = self._shares or getattr(self.model.tasks[self._name], "shares", None)
+        return None if shares is None else dict(zip(self.labels, shares, strict=True))
+
+    def with_shares(self, shares: Mapping[Any, float]) -> "TrainedModel":
+        """The same model, for rows in which the labels have these shares. Nothing is trained.
+
+        Args:
+            shares: By label, as in `{"spam": 0.02}`. Labels that are left out divide the rest.
+        """
+        task = self.model.tasks[self._name]
+        require(isinstance(task, Classification), "Shares are for a model of one label a row.")
+        usual = self.shares
+        if usual is None:
+            raise RunError(
+                "This run is from before label shares were recorded, so they cannot be changed. "
+                "Fit it again, into a new folder."
+            )
+        other = copy.copy(self)
+        other._shares = completed_shares(shares, self.labels, list(usual.values()))
+        return other
 
     def predict(self, texts: Any) -> list[Any]:
         """A label, list of labels, number, choice or answer for each row, as the task has it.
@@ -175,11 +203,14 @@ class TrainedModel:
                 or "onnx" for one graph.
             int8: For "onnx": quantises the backbone's weights.
         """
+        if self._shares is not None:
+            raise ExportError("An export holds the run's own shares. Give head.shares to `fit`.")
         write_export(self.model, self._name, Path(out).expanduser(), format, int8)
 
     @property
     def _predictor(self) -> Predictor:
-        return Predictor.of(self.model, self._name)
+        predictor = Predictor.of(self.model, self._name)
+        return predictor if self._shares is None else predictor.at_shares(self._shares)
 
     @property
     def _reader(self) -> RowReader:

@@ -7,7 +7,7 @@ from typing import Any
 from arpo.data import Corpus, RowReader, label_key
 from arpo.errors import ConfigError, InputError
 from arpo.registry import accepted
-from arpo.tasks import Task, Tokeniser, tasks
+from arpo.tasks import Classification, Task, Tokeniser, tasks
 
 MAIN_TASK = "main"  # the name of a model's only task
 
@@ -59,7 +59,9 @@ class TaskSpec:
         layers = self._words_as_read, self.options.get("label_words", {}), words
         by_key = {label_key(str(label)): word for own in layers for label, word in own.items()}
         own = {label: by_key.get(label_key(label), label) for label in labels}
-        facts, options = self.facts | {"labels": list(labels)}, self.options | {"label_words": own}
+        facts = {k: v for k, v in self.facts.items() if k not in Classification.fitted}
+        facts["labels"] = list(labels)
+        options = self.options | {"label_words": own}
         return replace(self, facts=facts, options=options)
 
     def build(self, tokeniser: Tokeniser, *, run_code: bool) -> Task:
@@ -68,10 +70,15 @@ class TaskSpec:
         if words := options.get("label_words"):
             options["label_words"] = self._own_words(words)
         options |= accepted(tasks.get(self.task), run_code=run_code)
+        # Set afterwards, so that a subclass with a constructor of its own need not take them.
+        names = getattr(tasks.get(self.task), "fitted", ())
+        fitted = {name: options.pop(name) for name in names if name in self.facts}
         try:
-            return tasks.create(self.task, tokeniser=tokeniser, **options)
+            task = tasks.create(self.task, tokeniser=tokeniser, **options)
         except (InputError, TypeError) as error:
             raise ConfigError(f"task.options: {error}") from error
+        vars(task).update(fitted)
+        return task
 
     @property
     def _words_as_read(self) -> dict[str, str]:

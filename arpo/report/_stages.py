@@ -4,6 +4,13 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 _MOST_SHARES_SHOWN = 6
+_BASES = {
+    "unlabelled": "as those rows show them",
+    "source": "as in the source",
+    "cautious": "unknown in this new domain, so as even as the source allows",
+    "given": "as given",
+    "none": "as in training",
+}
 
 
 def score_notes(metrics: Mapping[str, Any]) -> Iterator[str]:
@@ -44,21 +51,49 @@ def _of_a_task(stages: Mapping[str, Any]) -> Iterator[str]:
         )
         how = f" Chosen in {trials} trials on held-out {head['held_out']}." if trials > 1 else ""
         yield f"Head: penalty {head['penalty']:g}{split or ''}.{how}"
-    if guesses := stages.get("self_training"):
-        ranked = sorted(guesses["shares"].items(), key=lambda item: -item[1])
-        shares = ", ".join(f"{share:.0%} {label}" for label, share in ranked[:_MOST_SHARES_SHOWN])
-        more = ", ..." if len(ranked) > _MOST_SHARES_SHOWN else "."
-        yield f"Self-training: of {guesses['rows']} unlabelled rows, it calls {shares}{more}"
-    if own := stages.get("calibration"):
-        use = "divided by" if own["applied"] else "would be best divided by"
-        cuts = sorted(own.get("thresholds", {}).values())
-        thresholds = f" Thresholds run from {cuts[0]:g} to {cuts[-1]:g}." if cuts else ""
-        yield (
-            f"Calibration: logits {use} {own['temperature']:.2f}, from {own['rows']:,} validation "
-            f"rows.{thresholds}"
-        )
+    if "self_training" in stages:
+        yield _self_training(stages["self_training"])
+    calibration = stages.get("calibration", {})
+    if "temperature" in calibration:
+        yield _calibration(calibration)
+    if "thresholds" in calibration:
+        yield _thresholds(calibration)
     if respelling := stages.get("respelling"):
         yield (
             f"Respelling: {'on' if respelling['used'] else 'off'} (validation "
             f"{respelling['accuracy']:.3f} with it, {respelling['without']:.3f} without)."
         )
+
+
+def _self_training(record: Mapping[str, Any]) -> str:
+    ranked = sorted(record["shares"].items(), key=lambda item: -item[1])
+    shares = ", ".join(f"{share:.0%} {label}" for label, share in ranked[:_MOST_SHARES_SHOWN])
+    if len(ranked) > _MOST_SHARES_SHOWN:
+        shares += " and others"
+    # A record of format 2 has only the rows and the shares.
+    outcome = "kept" if record.get("used", True) else f"dropped, as {record['reason']}"
+    basis = _BASES[record.get("shares_from", "unlabelled")]
+    return (
+        f"Self-training on {record['rows']:,} unlabelled rows: {outcome}. Label shares, {basis}: "
+        f"{shares}."
+    )
+
+
+def _calibration(record: Mapping[str, Any]) -> str:
+    rows = f"{record['rows']:,} held-out rows"
+    if "reason" in record:
+        return f"Calibration: left as it was, as rescaling on {rows} did not lower the log loss."
+    use = "divided by" if record["applied"] else "would be best divided by"
+    return f"Calibration: logits {use} {record['temperature']:.2f}, from {rows}."
+
+
+def _thresholds(record: Mapping[str, Any]) -> str:
+    thresholds = record["thresholds"]
+    line = f"Thresholds run from {min(thresholds.values()):.2g} to {max(thresholds.values()):.2g}."
+    points = list(record.get("operating_points", {}).items())
+    for label, point in points[:_MOST_SHARES_SHOWN]:
+        line += (
+            f" At {thresholds[label]:.2g}, {label} has a precision of {point['precision']:.0%} and "
+            f"a recall of {point['recall']:.0%} on held-out rows."
+        )
+    return line

@@ -19,7 +19,7 @@ from arpo.errors import ConfigError, RunError
 if TYPE_CHECKING:  # a mistake in a config is named before torch is imported
     from torch import Tensor
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST = "manifest.json"
 CONFIG = "config.yaml"
 WEIGHTS = "model.safetensors"
@@ -244,5 +244,14 @@ def _changes(old: Any, new: Any, name: str = "") -> Iterator[str]:
         keys = old.keys() & new.keys() if name.endswith("options") else old.keys() | new.keys()
         for key in sorted(keys):
             yield from _changes(old.get(key), new.get(key), f"{name}.{key}".lstrip("."))
+    elif _are_alike_lists_of_components(old, new):
+        for place, (before, after) in enumerate(zip(old, new, strict=True)):
+            yield from _changes(before, after, f"{name}.{place}")
     elif old != new:
         yield f"{name} was {old!r} and is now {new!r}"
+
+
+def _are_alike_lists_of_components(old: Any, new: Any) -> bool:
+    if not (isinstance(old, list) and isinstance(new, list) and len(old) == len(new)):
+        return False
+    return all(isinstance(item, Mapping) for item in old + new)

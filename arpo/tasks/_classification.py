@@ -24,13 +24,18 @@ class Decision(Task):
         """(rows, options)."""
         return logits
 
+    def standings(self, logits: Tensor, batch: Batch) -> Tensor:
+        """(rows, options). The highest is the answer."""
+        return self.options(logits, batch)
+
     def losses(self, logits: Tensor, batch: Batch) -> Tensor:
         scores = self.options(logits, batch)
         return torch.nn.functional.cross_entropy(scores, batch.targets, reduction="none")
 
     def margins(self, logits: Tensor, batch: Batch) -> Tensor:
         """The right option's logit less the best other one's: positive where the model is right."""
-        scores, right = self.options(logits, batch), batch.targets[:, None]
+        scores = self.standings(logits, batch)
+        right = batch.targets[:, None]
         return scores.gather(-1, right)[:, 0] - scores.scatter(-1, right, -torch.inf).amax(-1)
 
     def headroom(self, logits: Tensor, batch: Batch) -> Tensor:
@@ -42,7 +47,7 @@ class Decision(Task):
 
     def _decide(self, model: Model, examples: Sequence[Example]) -> list[int]:
         batch = self.encode(examples)
-        return self.options(model(batch).logits, batch).argmax(-1).tolist()
+        return self.standings(model(batch).logits, batch).argmax(-1).tolist()
 
 
 @tasks.register("classification")
@@ -53,9 +58,16 @@ class Classification(Decision):
         label_words: The word that the language model says for each label, in place of a trained
             head. A label that is left out is its own word. An encoder-decoder always uses words,
             since PEFT cannot put a prompt before its head.
+
+    Attributes:
+        shares: The labels' shares that the model's logits include as a prior, if they are known.
+        thresholds: If there are any, the answer is argmax(probabilities / thresholds).
     """
 
     layout = "classification"
+    fitted = ("shares", "thresholds")
+    shares: list[float] | None = None
+    thresholds: list[float] | None = None
 
     def __init__(
         self,
@@ -78,6 +90,8 @@ class Classification(Decision):
         """A copy that reads rows alike, for logits that have a column for each of these."""
         other = copy.copy(self)
         other._name_classes(labels)
+        other.shares = None
+        other.thresholds = None
         return other
 
     def sequences(self, examples: Sequence[Example]) -> list[list[Tokens]]:
@@ -91,6 +105,12 @@ class Classification(Decision):
 
     def targets(self, examples: Sequence[Example]) -> Tensor:
         return torch.tensor([self._indices.get(row.label, -1) for row in examples])
+
+    def standings(self, logits: Tensor, batch: Batch) -> Tensor:
+        return self._over_thresholds(self.options(logits, batch))
+
+    def decode(self, logits: Tensor) -> list[str]:
+        return super().decode(self._over_thresholds(logits))
 
     def classes_of(self, logits: Tensor, batch: Batch) -> Tensor:
         return torch.where(batch.targets < 0, logits.argmax(-1), batch.targets)
@@ -107,6 +127,11 @@ class Classification(Decision):
 
     def guessing_score(self, examples: Sequence[Example]) -> float:
         return max(Counter(row.label for row in examples).values()) / len(examples)
+
+    def _over_thresholds(self, logits: Tensor) -> Tensor:
+        if self.thresholds is None:
+            return logits
+        return logits - logits.new_tensor(self.thresholds).log()
 
     def _name_classes(self, labels: Sequence[str]) -> None:
         self.labels, self.classes = list(labels), len(labels)

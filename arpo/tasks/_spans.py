@@ -90,9 +90,6 @@ class ExtractiveQA(Task):
         )
         return super().metrics(predictions, examples) | {"exact_match": exact / len(examples)}
 
-    def notify_of_cuts(self, examples: Sequence[Example]) -> None:
-        """Windows leave nothing of a passage out."""
-
 
 def _answers(row: Example) -> tuple[str, ...]:
     return row.answers or (row.label or "",)

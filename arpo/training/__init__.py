@@ -12,9 +12,10 @@ from arpo.training._stages.attempt import Attempt
 from arpo.training._stages.base import Stage
 from arpo.training._stages.calibration import Calibration
 from arpo.training._stages.dadee import DAdEE
-from arpo.training._stages.head import ClosedFormHead, SelfTraining
+from arpo.training._stages.head import ClosedFormHead
 from arpo.training._stages.infoprompt import InfoPrompt
 from arpo.training._stages.respelling import Respelling
+from arpo.training._stages.self_training import SelfTraining
 from arpo.training._stages.transfer import Transfer
 from arpo.training._stages.udapter import UDApter
 from arpo.training._stages.xprompt import XPrompt

@@ -1,6 +1,6 @@
 import math
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from arpo.data import Corpus
@@ -39,6 +39,9 @@ class TrainingArguments:
         balance: How a step combines its terms' gradients. "sum" adds them. With "pcgrad", each
             first loses its part against every other. With "reweight", each is divided by the
             square root of its norm, taken before its weight. Both cost a backward pass a term.
+        prior: Whether a classifier's probabilities follow the labels' shares in the source, or in
+            the unlabelled rows. None is True, except in a folder that was begun without it.
+        shares: The shares to follow instead, by label. Labels that are left out divide the rest.
 
     Example:
         >>> TrainingArguments(steps=100, lr=1e-3).batch_size
@@ -63,6 +66,8 @@ class TrainingArguments:
     ramp: float = 0.5
     seed: int = 0
     balance: str = "sum"
+    prior: bool | None = None
+    shares: Mapping[str, float] | None = None
 
     def __post_init__(self) -> None:
         lowest = dict.fromkeys(("steps", "lr", "head_lr_factor", "alpha", "pair_weight"), 0)

@@ -14,25 +14,40 @@ from arpo.types import Example, Progress
 _CHUNK_ROWS = 512  # for each process
 
 
+def embed(predictor: Predictor, examples: Sequence[Example], progress: Progress) -> Tensor:
+    """As `embed_shared`, for work that one process does alone."""
+    return _embed(predictor, examples, progress, shared=False)
+
+
 def embed_shared(predictor: Predictor, examples: Sequence[Example], progress: Progress) -> Tensor:
     """What the head reads of each of one or more examples: (rows, width), on the model's device.
 
     Every process must call it, with the same examples. Each embeds its share, and gets all the
     rows. A predictor that remembers states then has those of the other processes too.
     """
+    return _embed(predictor, examples, progress, shared=ProcessGroup().size > 1)
+
+
+def _embed(
+    predictor: Predictor, examples: Sequence[Example], progress: Progress, *, shared: bool
+) -> Tensor:
     processes = ProcessGroup()
+    workers = processes.size if shared else 1
     # Sorted, so that each chunk's batches need little padding.
     order = [index for batch in predictor.batches(examples) for index in batch]
-    chunk_rows = _CHUNK_ROWS * processes.size
+    chunk_rows = _CHUNK_ROWS * workers
     placed: list[int] = []
     parts: list[Tensor] = []
     for start in range(0, len(order), chunk_rows):
         progress("Embedding", start, len(order))
         chunk = order[start : start + chunk_rows]
         # Dealt in turn, so that the shares take equally long.
-        shares = [chunk[rank :: processes.size] for rank in range(processes.size)]
-        share = [examples[index] for index in shares[processes.rank]]
-        parts += _embed_and_exchange(predictor, share, processes)
+        shares = [chunk[rank::workers] for rank in range(workers)]
+        if shared:
+            share = [examples[index] for index in shares[processes.rank]]
+            parts += _embed_and_exchange(predictor, share, processes)
+        else:
+            parts.append(predictor.features([examples[index] for index in chunk])["head"])
         placed += itertools.chain.from_iterable(shares)
     progress("Embedding", len(order), len(order))
     features = torch.cat(parts)[torch.tensor(placed).argsort()]
@@ -45,9 +60,6 @@ def _embed_and_exchange(
     predictor: Predictor, share: Sequence[Example], processes: ProcessGroup
 ) -> list[Tensor]:
     """The features of each process that has a share, by rank."""
-    if processes.size == 1:
-        return [predictor.features(share)["head"]]
-
     states = {} if predictor.states is None else predictor.states
     known = len(states)
     features = predictor.features(share)["head"] if share else None

@@ -14,9 +14,13 @@ from arpo.evaluation import (
     probe_model,
     projection,
 )
+from arpo.training._embedding import embed
+from arpo.training._head.held_out import HeldOut
 from arpo.training._head.readouts import fit_readout
+from arpo.training._prior import store_fact
+from arpo.training._stages.calibration import Calibration
 from arpo.training._stages.head import head_stage
-from arpo.types import Example
+from arpo.types import Example, Progress
 
 if TYPE_CHECKING:
     from arpo.training._trainer import Trainer
@@ -36,6 +40,8 @@ def run_metrics(
         if 0 < scoring.rows < len(rows):
             sampled.append(f"{name} ({len(rows):,})")
         scores = scorings[role](trainer.predictor(task), rows, trainer.progress, stage)
+        if role == "target":
+            scores["repeated_rows"] = trainer.corpora[task].repeated.get(rows[0].domain, 0)
         trainer.log(f"{role}/{name}", scores, trainer.step)
         if warning := guessing_warning(scores):
             notify(f"On {name}: {warning}")
@@ -75,7 +81,7 @@ def _by_domain(trainer: "Trainer", tasks: list[str], score: Score) -> dict[str, 
 
 
 def _baseline(trainer: "Trainer", scoring: Scoring) -> dict[str, Any] | None:
-    """The closed-form head on the frozen backbone, and no other stage."""
+    """The scores of a closed-form head on the frozen backbone."""
     tasks = [name for name, task in trainer.model.tasks.items() if task.takes_closed_form_head]
     if not tasks:
         return None
@@ -83,14 +89,7 @@ def _baseline(trainer: "Trainer", scoring: Scoring) -> dict[str, Any] | None:
     def progress(stage: str, done: int, total: int) -> None:
         trainer.progress("Scoring the baseline", done, total)
 
-    model, recipe = (
-        trainer._untuned,
-        replace(head_stage(trainer)._recipe(trainer), build_terms=None),
-    )
-    states = model.backbone.untuned_states
-    frozen = {task: Predictor.of(model, task).remembering(states) for task in tasks}
-    for task, predictor in frozen.items():
-        fit_readout(predictor, trainer.corpora[task], recipe, progress)
+    frozen = {task: _frozen_head(trainer, task, progress) for task in tasks}
 
     def score(task: str, role: str, name: str, rows: list[Example]) -> dict[str, Any]:
         return clean_scores(
@@ -98,6 +97,28 @@ def _baseline(trainer: "Trainer", scoring: Scoring) -> dict[str, Any] | None:
         )
 
     return _by_domain(trainer, tasks, score)
+
+
+def _frozen_head(trainer: "Trainer", task: str, progress: Progress) -> Predictor:
+    """With the run's label shares, and calibrated as the run was, so that neither flatters it."""
+    model = trainer._untuned
+    corpus = trainer.corpora[task]
+    shares = getattr(trainer.model.tasks[task], "shares", None)
+    if shares is not None:
+        store_fact(model, task, "shares", shares)
+    predictor = Predictor.of(model, task).remembering(model.backbone.untuned_states)
+    features = embed(predictor, corpus.train, progress)
+    recipe = replace(head_stage(trainer)._recipe(trainer.args), build_terms=None)
+    out_of_fold = fit_readout(predictor, corpus, features, recipe).out_of_fold
+
+    def held_out() -> HeldOut:
+        return HeldOut.of(predictor, corpus, out_of_fold, is_tuned=False, balanced=recipe.balanced)
+
+    for stage in trainer.stages:
+        if isinstance(stage, Calibration) and corpus.labels:
+            stage._scale(predictor, held_out())
+            stage._place_thresholds(model, task, held_out().pooled)
+    return predictor
 
 
 def _start_tokens(trainer: "Trainer") -> Iterator[float]:

@@ -39,6 +39,14 @@ def require_same_steps(folder: RunFolder, trial: int, record: Mapping[str, Any])
         folder.refuse("another training with the same settings")
 
 
+def began_with_a_prior(folder: RunFolder) -> bool:
+    """True for a new folder. A training of format 2 added no label shares, and does not say so."""
+    if not folder.has(MANIFEST):
+        return True
+    options = folder.manifest().get("settings", {}).get("training_options", {})
+    return options.get("prior", False)
+
+
 def precision_to_use(asked: str, model: PromptedModel, folder: RunFolder | None) -> str:
     """The one that the folder's training began in. A new training's is stored there."""
     here = _precision_here(asked, model)

@@ -23,6 +23,7 @@ from arpo.perturb import Strategy
 from arpo.training._arguments import TrainingArguments
 from arpo.training._best import BestState
 from arpo.training._loss import StepBatch, TaskLoss, Terms
+from arpo.training._prior import training_predictor, validation_predictor
 from arpo.training._term_gradients import TermGradients
 from arpo.types import Example
 
@@ -210,7 +211,8 @@ class TrainingSteps(Loop):
         """Built at the first step, as fitting the head settles the widths of DI and DS."""
         losses = {}
         for name, corpus in self.corpora.items():
-            predictor, terms = Predictor.of(self.model, name), None
+            predictor = training_predictor(Predictor.of(self.model, name), corpus, self.args)
+            terms = None
             if self.disentanglement:
                 di, ds = self.model.feature_widths(predictor.head)
                 sizes = {"labels": predictor.task.classes, "domains": len(corpus.domains)}
@@ -225,8 +227,11 @@ class TrainingSteps(Loop):
             self._best.check(self.step)
 
     def _validate(self) -> float:
-        tasks = self._losses.values()
-        return fmean(validation_merit(own.predictor, own.corpus.validation) for own in tasks)
+        merits = []
+        for name, corpus in self.corpora.items():
+            predictor = validation_predictor(Predictor.of(self.model, name), corpus, self.args)
+            merits.append(validation_merit(predictor, corpus.validation))
+        return fmean(merits)
 
     def _batch_stream(self) -> Iterator[tuple[str, list[tuple[list[Example], list[Example]]]]]:
         """Each step's task, and this process's labelled and unlabelled rows for each batch."""

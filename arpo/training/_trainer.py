@@ -26,12 +26,16 @@ from arpo.training import _resuming
 from arpo.training._arguments import TrainingArguments, default_steps
 from arpo.training._callbacks import Callback
 from arpo.training._feature_cache import FeatureCache
+from arpo.training._head.held_out import HeldOut
+from arpo.training._head.ridge import Rows
 from arpo.training._loss import StepBatch, Terms
 from arpo.training._metrics import run_metrics
+from arpo.training._prior import chosen_shares, set_priors
 from arpo.training._stages.base import Records, Stage
 from arpo.training._stages.calibration import Calibration
-from arpo.training._stages.head import ClosedFormHead, SelfTraining
+from arpo.training._stages.head import ClosedFormHead
 from arpo.training._stages.respelling import Respelling
+from arpo.training._stages.self_training import SelfTraining
 from arpo.training._steps import TrainingSteps
 from arpo.training._strategies import Outcome, Plan, usable_operators
 
@@ -93,6 +97,7 @@ class Trainer(TrainingSteps):
         self.stages = list(usual if stages is None else stages)
         self.callbacks = [] if ProcessGroup().rank else list(callbacks)
         self.stage_records: dict[str, Records] = {name: {} for name in self.corpora}
+        self._out_of_fold: dict[str, Rows] = {}  # the closed-form head's scores, by task
         self.folder: RunFolder | None = None  # while it works in one, in the first process
 
         from_scratch, size = (
@@ -205,6 +210,19 @@ class Trainer(TrainingSteps):
             self._untuned_model = self.model.untrained(**changes, closed_form_head=True)
         return self._untuned_model
 
+    def _held_out(self, task: str) -> HeldOut:
+        """For a stage after the tuning."""
+        kept = (self._outcome or {}).get("kept")
+        is_tuned = bool(self.history) and (kept is None or kept["step"] > 0)
+        is_adapted = self.stage_records[task].get(SelfTraining.name, {}).get("used", False)
+        return HeldOut.of(
+            self.predictor(task),
+            self.corpora[task],
+            self._out_of_fold.get(task),
+            is_tuned=is_tuned or is_adapted,
+            balanced=self.args.balanced,
+        )
+
     def _check(self) -> None:
         model, tasks = self.model, self.model.tasks
         require(list(self.corpora) == list(tasks), f"Pass a corpus for each of {list(tasks)}.")
@@ -214,6 +232,7 @@ class Trainer(TrainingSteps):
                 corpus.labels == list(tasks[name].labels) or not tasks[name].labels,
                 f"The model has the labels {tasks[name].labels}, and the corpus {corpus.labels}.",
             )
+        chosen_shares(model, self.corpora, self.args)
         tuned = len(model.trained_parameters()) > len(model.head_parameters)
         if not (tuned or model.readouts or (self._steps and model.head_parameters)):
             raise ConfigError(
@@ -252,6 +271,9 @@ class Trainer(TrainingSteps):
         config = self.model.get_config()
         with contextlib.ExitStack() as stack:
             if not folder.is_claimed:
+                if self.args.prior is None and self._outcome is None:
+                    prior = _resuming.began_with_a_prior(folder)
+                    self.args = dataclasses.replace(self.args, prior=prior)
                 data = [sha for corpus in self.corpora.values() for sha in corpus.fingerprints]
                 settings = describe(self._settings(config))
                 if search:
@@ -274,6 +296,7 @@ class Trainer(TrainingSteps):
         options = dataclasses.asdict(self.args) | {"save_every": None}
         if options["mixed_precision"] == "auto":  # as folders from before that default have it
             options["mixed_precision"] = "none"
+        options["prior"] = self.args.prior is not False
         balance = options.pop("balance")
         if balance != "sum":  # older folders summed, and do not say so
             model["balance"] = balance
@@ -300,6 +323,10 @@ class Trainer(TrainingSteps):
         self._outcome = None
         self._choice = dict(_ONE_TRIAL)
         self._search = search
+        prior = ProcessGroup().broadcast(self.args.prior)
+        self.args = dataclasses.replace(self.args, prior=prior)
+        set_priors(self.model, self.corpora, self.args)
+        self.stage_records = {name: {} for name in self.corpora}
         self._reset()
         for callback in self.callbacks:
             callback.on_train_begin(self)

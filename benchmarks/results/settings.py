@@ -35,7 +35,8 @@ class Setting(NamedTuple):
 
 @functools.cache
 def _rows(path):
-    examples = read_file(SHARED / path, ReadOptions()).examples
+    encoding = "utf-8:replace" if path.endswith("dvd.task.train") else None  # it mixes two
+    examples = read_file(SHARED / path, ReadOptions(encoding=encoding)).examples
     rows = list(dict.fromkeys((row.text, row.label) for row in examples))
     random.Random(0).shuffle(rows)
     return [{"text": text, "label": label} for text, label in rows]

@@ -115,3 +115,12 @@ def test_a_comparison_replaces_only_its_own_files(folder, name):
     (folder / "comparison.json").write_text(json.dumps({"baseline": "", "table": {}, "runs": []}))
     (folder / "comparison.html").write_text(EARLIER_PAGE.format("both"), encoding="utf-8")
     check_comparison(RunFolder(folder), [], overwrite=False)
+
+
+def test_a_comparison_keeps_its_data_and_a_strangers_file(folder):
+    rows = [line.split("\t") for line in (folder / "films.tsv").read_text().splitlines()]
+    records = [{"text": text, "label": label} for text, label in rows]
+    (folder / "comparison.json").write_text(json.dumps(records))
+    arguments = "compare", "--model", "backbone", "--source", "films.tsv", "--out", ".", "--target"
+    assert_refused(folder, "--overwrite", *arguments, "gadgets.tsv")
+    assert_refused(folder, "is the input", *arguments, "comparison.json", "--overwrite")

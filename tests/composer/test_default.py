@@ -13,7 +13,7 @@ from arpo.composer._fit_schema import resolve_run
 from arpo.composer._pipeline import fill_from_tuning
 from arpo.errors import ArpoWarning, ConfigError, RunError
 from arpo.evaluation import Predictor, guessing_warning
-from arpo.models._conventions import own_input_prefix
+from arpo.models._conventions import Conventions
 from arpo.models._prompted import PromptedModel
 from tests.support import python
 from tests.tasks.test_tasks import chosen, located, rows, scored
@@ -118,10 +118,10 @@ def test_the_head_reads_the_models_own_pooling_after_its_own_prefix(default_run,
 
 
 def test_a_model_may_name_its_prefix(tmp_path):
-    assert own_input_prefix(str(tmp_path), None) == ""
+    assert Conventions(str(tmp_path), None, "encoder").input_prefix() == ""
     settings = {"prompts": {"query": "q: ", "document": "d: "}, "default_prompt_name": "document"}
     (tmp_path / "config_sentence_transformers.json").write_text(json.dumps(settings))
-    assert own_input_prefix(str(tmp_path), None) == "d: "
+    assert Conventions(str(tmp_path), None, "encoder").input_prefix() == "d: "
 
 
 def test_a_training_that_goes_wrong_ends_at_its_start(fit):

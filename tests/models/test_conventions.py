@@ -141,15 +141,6 @@ def test_a_stored_causal_run_that_says_mean_still_reads_the_last_token(make_mode
 
 
 @pytest.fixture
-def fresh_sessions():
-    """Before 1.0, huggingface_hub keeps a session offline or online as it was when it was made."""
-    reset = getattr(huggingface_hub.utils, "reset_sessions", lambda: None)
-    reset()
-    yield
-    reset()
-
-
-@pytest.fixture
 def offline(fresh_sessions, tiny_model, tmp_path, monkeypatch):
     """The cache's folder for a model of which it has only transformers' files."""
     repository = tmp_path / "hub" / f"models--{NAME.replace('/', '--')}"

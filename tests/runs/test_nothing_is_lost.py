@@ -152,7 +152,9 @@ def test_a_changed_backbone_is_refused(fit, tiny_model, tmp_path):
         arpo.load(run)
 
 
-def test_an_unknown_model_with_no_network_is_one_message(fit, tmp_path, monkeypatch):
+def test_an_unknown_model_with_no_network_is_one_message(
+    fit, tmp_path, monkeypatch, fresh_sessions
+):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     monkeypatch.setattr("transformers.utils.hub._is_offline_mode", True, raising=False)
     with pytest.raises(ConfigError, match="'nobody/nothing' did not load"):

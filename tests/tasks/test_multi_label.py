@@ -7,7 +7,7 @@ from sklearn.metrics import f1_score
 from sklearn.preprocessing import MultiLabelBinarizer
 
 import arpo
-from arpo.training._stages.calibration import _thresholds
+from arpo.training._head.thresholds import multi_label_thresholds
 from tests.cli.test_commands import arpo as command
 
 TOPICS = {"power": "battery", "story": "plot", "sleep": "bed"}
@@ -71,4 +71,4 @@ def test_a_common_label_gets_its_own_threshold_and_a_rare_one_the_shared():
     targets = torch.zeros(100, 3)
     targets[:30, 0] = targets[:60, 1] = targets[:2, 2] = 1
     chances = torch.tensor([0.11, 0.61, 0.01]) + targets * torch.tensor([0.08, 0.08, 0.9])
-    assert _thresholds(chances, targets) == [0.15, 0.65, 0.15]
+    assert multi_label_thresholds(chances, targets) == [0.15, 0.65, 0.15]

@@ -1,7 +1,5 @@
 """The stages on features, against scikit-learn and against data whose truth is known."""
 
-from types import SimpleNamespace
-
 import pytest
 import torch
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
@@ -39,7 +37,7 @@ def accuracy(head, rows):
 
 def terms(**settings):
     stage = ClosedFormHead(terms=Disentanglement(**settings))
-    return stage._recipe(SimpleNamespace(args=TrainingArguments())).build_terms
+    return stage._recipe(TrainingArguments()).build_terms
 
 
 def test_with_no_penalty_it_is_linear_discriminant_analysis():
@@ -73,7 +71,7 @@ def test_balancing_ignores_a_shortcut_that_logistic_regression_takes():
 def test_probabilities_are_calibrated_whatever_the_penalty():
     rows, new = sample(even(400, domains=1)), sample(even(2000, domains=1), seed=1)
     for penalty in (0.01, 30):
-        head, _ = HeadRecipe(penalty).fit(rows)
+        head = HeadRecipe(penalty).fit(rows).maps
         sureness = float(head(new.features).softmax(1).amax(1).mean())
         assert sureness == pytest.approx(accuracy(head, new), abs=0.02)
 
@@ -119,7 +117,7 @@ def test_the_terms_take_the_domain_out_of_what_the_head_reads(measure):
 
 def test_many_labels_try_a_narrower_di_and_keep_it_only_if_it_is_as_good():
     rows = sample(even(30, classes=8), classes=8)
-    maps, record = HeadRecipe(1, terms(), 0.5).fit(rows)
+    maps, record, _ = HeadRecipe(1, terms(), 0.5).fit(rows)
     assert [trial["width"] for trial in record["trials"][1:]] == [8, 4]
     assert maps.invariant.shape[1] == record["width"] == 8
 
@@ -140,6 +138,7 @@ def test_self_training_follows_a_shift_and_assumes_no_shares(shares, shift, gain
     sizes = {(1, label): size for label, size in enumerate(shares)}
     extra, new = (sample(sizes, classes=classes, shift=shift, seed=seed) for seed in (1, 2))
     recipe = HeadRecipe(3)
-    adapted, said = recipe.self_train(rows, extra.features, extra.domains)
+    adapted = recipe.self_train(rows, extra.features, extra.domains)
+    said = adapted(extra.features).softmax(1).mean(0).tolist()
     assert accuracy(adapted, new) > accuracy(recipe.fit(rows)[0], new) + gain
     assert said == pytest.approx([size / 600 for size in shares], abs=0.1)

@@ -215,3 +215,19 @@ def test_a_configs_search_keeps_its_precision_in_later_trials(fit, tmp_path, mon
         resumed = fit(settings)
     name = "trials/001.safetensors"
     assert (resumed.path / name).read_bytes() == (calm.path / name).read_bytes()
+
+
+def test_a_folder_from_before_a_stage_had_an_option_resumes(new_trainer, tmp_path):
+    first = new_trainer()
+    first.train(tmp_path)
+    manifest = json.loads((tmp_path / "manifest.json").read_text())
+    del manifest["settings"]["stages"][0]["options"]["split"]
+    del manifest["settings"]["mixed_precision"], manifest["mixed_precision"]
+    (tmp_path / "manifest.json").write_text(json.dumps(manifest))
+    other = new_trainer()
+    other.stages[0].penalty = 2.0
+    with refused(tmp_path, r"stages\.0\.options\.penalty was 1\.0 and is now 2\.0"):
+        other.train(tmp_path)
+    again = new_trainer()
+    again.train(tmp_path)
+    assert again.history == first.history

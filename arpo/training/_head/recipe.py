@@ -1,18 +1,34 @@
 """Runs the stages on features in turn."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
 from arpo.training._head.maps import BuildTerms, Maps, plain_maps, split_maps, usual_width
-from arpo.training._head.ridge import Linear, Ridge, Rows, calibrated
+from arpo.training._head.ridge import Ridge, Rows
+from arpo.training._head.scaling import calibrated
 from arpo.training._head.search import CrossValidation, Trial, last_near_the_best
 from arpo.training._head.self_training import adapt_scores, with_guesses
 
 _PENALTIES, _USUAL_PENALTY = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0), 1.0
 _WEIGHTS, _USUAL_WEIGHT = (0.1, 0.5, 2.5), 0.5
 _NARROWEST_TO_HALVE = 8
+
+
+class FittedHead(NamedTuple):
+    """What `HeadRecipe.fit` gives.
+
+    Attributes:
+        maps: From features to logits.
+        record: The settings that were chosen, and every trial.
+        out_of_fold: The rows, with the calibrated logits of a head that had not seen them as their
+            features. For classes, those are the evidence alone, with no shares.
+    """
+
+    maps: Maps
+    record: dict[str, Any]
+    out_of_fold: Rows
 
 
 @dataclass(frozen=True)
@@ -35,38 +51,38 @@ class HeadRecipe:
     balanced: bool = True
     seed: int = 0
 
-    def fit(self, rows: Rows) -> tuple[Maps, dict[str, Any]]:
-        """The calibrated head, and a record of the settings and of every trial."""
+    @property
+    def settled_penalty(self) -> float:
+        return _USUAL_PENALTY if self.penalty is None else self.penalty
+
+    def fit(self, rows: Rows, shares: Tensor | None = None) -> FittedHead:
+        """The calibrated head. For classes its logits include `shares`, or those of the weights."""
         trials: list[dict[str, Any]] = []
         folds = CrossValidation(rows, self.seed, by_domain=True)
         chosen, trial = self._choose_penalty(folds, trials)
         if self._splits(rows):
             chosen = chosen._choose_terms(rows, trials)
         maps = chosen._maps(rows, Ridge(rows))
-        head = calibrated(maps.head, trial.logits, folds.rows)
+        head, out_of_fold = calibrated(
+            maps.head, replace(folds.rows, features=trial.logits), shares
+        )
         record = chosen._settings() | {
             "held_out": "domains" if folds.by_domain else "rows",
             "trials": trials,
         }
-        return replace(maps, head=head), record
+        return FittedHead(replace(maps, head=head), record, out_of_fold)
 
-    def self_train(
-        self, rows: Rows, unlabelled: Tensor, domains: Tensor
-    ) -> tuple[Maps, list[float]]:
-        """The head for the `unlabelled` features, and the share of them in each label."""
-        maps = self._maps(*with_guesses(rows, unlabelled, domains, self.penalty or _USUAL_PENALTY))
+    def self_train(self, rows: Rows, unlabelled: Tensor, domains: Tensor) -> Maps:
+        """The head for the domain of the `unlabelled` features, and for its label shares."""
+        maps = self._maps(*with_guesses(rows, unlabelled, domains, self.settled_penalty))
         adapted = adapt_scores(maps(rows.features), rows, maps(unlabelled))
-        maps = replace(
-            maps, head=Linear(maps.head.weight @ adapted.weight, adapted(maps.head.bias))
-        )
-        counts = maps(unlabelled).argmax(1).bincount(minlength=rows.outputs)
-        return maps, (counts / len(unlabelled)).tolist()
+        return replace(maps, head=maps.head.then(adapted))
 
     def _splits(self, rows: Rows) -> bool:
         return self.build_terms is not None and len(rows.domains.unique()) > 1
 
     def _maps(self, rows: Rows, ridge: Ridge) -> Maps:
-        penalty = self.penalty or _USUAL_PENALTY
+        penalty = self.settled_penalty
         if self.build_terms is None or not self._splits(rows):
             return plain_maps(ridge, penalty)
         return split_maps(
@@ -85,7 +101,7 @@ class HeadRecipe:
         """The strongest that is within half a standard error of the best."""
         penalties = self._options(self.penalty, _PENALTIES, _USUAL_PENALTY)
         plain = (HeadRecipe(penalty, seed=self.seed) for penalty in penalties)
-        results = [own._try(folds, trials) for own in plain]
+        results = [recipe._try(folds, trials) for recipe in plain]
         error = max(results, key=lambda trial: trial.score).error
         best = last_near_the_best([trial.score for trial in results], error / 2)
         return replace(self, penalty=penalties[best]), results[best]
@@ -101,7 +117,7 @@ class HeadRecipe:
             return candidates[0]
         # With a whole domain held out, two sources would leave the terms nothing to compare.
         folds = CrossValidation(rows, self.seed, by_domain=False)
-        results = [own._try(folds, trials) for own in candidates]
+        results = [recipe._try(folds, trials) for recipe in candidates]
 
         def best() -> HeadRecipe:
             scores = [(trial.score + trial.worst_group) / 2 for trial in results]
@@ -109,7 +125,7 @@ class HeadRecipe:
 
         narrower = [replace(best(), width=width) for width in widths[1:]]
         candidates += narrower
-        results += [own._try(folds, trials) for own in narrower]
+        results += [recipe._try(folds, trials) for recipe in narrower]
         return best()
 
     def _options(self, given: Any, searched: tuple[Any, ...], usual: Any) -> tuple[Any, ...]:

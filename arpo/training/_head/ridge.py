@@ -1,8 +1,7 @@
 """A linear head in closed form: shrunk linear discriminants, or ridge regression."""
 
 import functools
-import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
@@ -20,6 +19,7 @@ class Rows:
         domains: (n,).
         outputs: The number of logits. 1 is regression.
         balanced: Whether every (domain, label) group counts the same, whatever its size.
+        copies: (n,), equal for rows that are copies of one text. None if there are none.
     """
 
     features: Tensor
@@ -28,14 +28,20 @@ class Rows:
     domains: Tensor
     outputs: int
     balanced: bool = True
+    copies: Tensor | None = None
 
     def __len__(self) -> int:
         return len(self.features)
 
     def __getitem__(self, chosen: Tensor) -> "Rows":
-        columns = (self.features, self.targets, self.labels, self.domains)
-        features, targets, labels, domains = (column[chosen] for column in columns)
-        return Rows(features, targets, labels, domains, self.outputs, self.balanced)
+        return replace(
+            self,
+            features=self.features[chosen],
+            targets=self.targets[chosen],
+            labels=self.labels[chosen],
+            domains=self.domains[chosen],
+            copies=None if self.copies is None else self.copies[chosen],
+        )
 
     @property
     def has_classes(self) -> bool:
@@ -56,6 +62,16 @@ class Rows:
             weights = weights / self.labels.bincount(weights)[self.labels]
         return weights / weights.sum()
 
+    @property
+    def shares(self) -> Tensor:
+        """(outputs,): each class's part of `weights`, which is what a fit takes for its share."""
+        return self.labels.bincount(self.weights, self.outputs).clamp_min(1e-30)
+
+    def weights_at(self, shares: Tensor) -> Tensor:
+        """`weights`, changed so that the classes have these shares."""
+        weights = self.weights * (shares / self.shares)[self.labels]
+        return weights / weights.sum()
+
 
 class Linear(NamedTuple):
     weight: Tensor  # (width, outputs)
@@ -66,6 +82,9 @@ class Linear(NamedTuple):
 
     def scaled(self, factor: float) -> "Linear":
         return Linear(factor * self.weight, factor * self.bias)
+
+    def then(self, other: "Linear") -> "Linear":
+        return Linear(self.weight @ other.weight, other(self.bias))
 
 
 class Ridge:
@@ -113,52 +132,3 @@ class Ridge:
     def whitener(self, penalty: float) -> Tensor:
         """R with R R^T = (S + penalty)^-1. Moving W by R U raises the objective by |U|^2."""
         return self._axes * (self._variances.clamp_min(0) + penalty / len(self._axes)).rsqrt()
-
-
-def calibrated(head: Linear, held_out: Tensor, rows: Rows) -> Linear:
-    """Turns the head's scores into logits, by those on held-out rows. A number stays as it is."""
-    if rows.has_classes:
-        return head.scaled(_inverse_temperature(held_out, rows))
-    if rows.targets.ndim == 1:
-        return head
-    slopes, offsets = _platt_scaling(held_out, rows)
-    return Linear(head.weight * slopes, head.bias * slopes + offsets)
-
-
-@torch.enable_grad()
-def _platt_scaling(scores: Tensor, rows: Rows) -> tuple[Tensor, Tensor]:
-    """A slope and an offset for each label. A rare label's slope is drawn to the others'."""
-    spread, centre = torch.std_mean(scores, 0)
-    spread = spread.clamp_min(1e-9)
-    log_slopes, offsets = (torch.zeros_like(centre, requires_grad=True) for _ in range(2))
-    solver = torch.optim.LBFGS([log_slopes, offsets], max_iter=100, line_search_fn="strong_wolfe")
-
-    def loss() -> Tensor:
-        solver.zero_grad()
-        logits = (scores - centre) / spread * log_slopes.exp() + offsets
-        each = torch.nn.functional.binary_cross_entropy_with_logits(
-            logits, rows.targets, reduction="sum"
-        )
-        prior = (log_slopes - log_slopes.mean()).square() + (
-            log_slopes.square() + offsets.square() / 20
-        ) / 2
-        (total := (each + prior.sum()) / len(rows)).backward()
-        return total
-
-    solver.step(loss)
-    slopes = log_slopes.detach().exp() / spread
-    return slopes, offsets.detach() - slopes * centre
-
-
-def _inverse_temperature(logits: Tensor, rows: Rows) -> float:
-    """The targets are smoothed as in Platt scaling, so that separable rows give a finite factor."""
-    logits = (logits - logits.amax(1, keepdim=True)).clamp_min(-1e6)
-    spread = float(-logits.topk(2).values[:, 1].median()) or 1.0
-
-    def loss(factor: float) -> float:
-        probability = (factor * logits).softmax(1).gather(1, rows.targets[:, None])[:, 0]
-        noise = 1 / (len(rows) + 2)
-        each = (1 - noise) * (probability + 1e-6).log() + noise * (1 + 1e-6 - probability).log()
-        return float(-rows.weights @ each)
-
-    return min((math.exp(step / 8) / spread for step in range(-24, 25)), key=loss)

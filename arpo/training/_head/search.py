@@ -45,9 +45,17 @@ class CrossValidation:
         complete = int(rows.groups.max()) + 1 == len(names) * labels
         self.by_domain = by_domain and len(names) > 1 and complete
         places = domains if self.by_domain else rows.groups.argsort(stable=True).argsort()
+        if rows.copies is not None and not self.by_domain:
+            # A copy in another fold would be answered from memory.
+            texts = rows.copies.unique(return_inverse=True)[1]
+            numbers = torch.arange(len(rows))
+            first = numbers.scatter_reduce(0, texts, numbers, "amin", include_self=False)
+            places = places[first[texts]]
         self._held_out = [places % _FOLDS == fold for fold in (places % _FOLDS).unique()]
-        kept = (rows[~own] if len(self._held_out) > 1 else rows for own in self._held_out)
-        self._kept = [(own, Ridge(own)) for own in kept]
+        self._kept = []
+        for held_out in self._held_out:
+            kept = rows[~held_out] if len(self._held_out) > 1 else rows
+            self._kept.append((kept, Ridge(kept)))
 
     def run(self, fit: Callable[[Rows, Ridge], Callable[[Tensor], Tensor]]) -> Trial:
         rows = self.rows

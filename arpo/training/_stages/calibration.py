@@ -1,68 +1,174 @@
+"""The stage that makes probabilities mean what they say, and places the decision."""
+
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
-from torch import Tensor
 
-from arpo.evaluation import fit_temperature, fixed_sample
+from arpo.errors import ConfigError, notify, require, unknown
+from arpo.evaluation import Predictor
+from arpo.models import PromptedModel
+from arpo.training._head.held_out import HeldOut
+from arpo.training._head.readouts import rescale, shares_of
+from arpo.training._head.ridge import Rows
+from arpo.training._head.scaling import checked_scaling, logit_scaling
+from arpo.training._head.thresholds import Cut, best_cut, class_thresholds, multi_label_thresholds
+from arpo.training._prior import store_fact
 from arpo.training._stages.base import Records, Stage
 
 if TYPE_CHECKING:
     from arpo.training._trainer import Trainer
 
-_ROWS = 2000
-_FEWEST_FOR_A_THRESHOLD = 20  # validation rows with the label
-# A tie goes to the first, which is the nearest to a half.
-_THRESHOLDS = sorted((step / 20 for step in range(2, 17)), key=lambda own: abs(own - 0.5))
-
 
 class Calibration(Stage):
-    """Fits a temperature to the validation rows, and for multi-label text each label's threshold.
+    """Fits a temperature and each label's offset to held-out rows, and then any thresholds.
 
-    A closed-form head is divided by the temperature, which changes no prediction. For any other
-    head it is only reported. A self-trained head is fitted to its new domain, and is left alone.
+    The first two are applied to a closed-form head, if they lower the log loss under
+    cross-validation. For any other head the temperature is only reported. A head that was
+    self-trained in a new domain is left as it is. Multi-label text always gets thresholds.
+
+    Args:
+        threshold: Moves the decision: "f1" to the best F1, or "precision:0.9" to the most rows that
+            can be found at that precision. None gives the likeliest label.
+        threshold_labels: The labels that it is for. By default they are the rarest, and any with
+            under half of an even share. For multi-label text they are all.
 
     Example:
-        >>> stages = [ClosedFormHead(), Calibration()]
+        >>> stages = [ClosedFormHead(), Calibration(threshold="f1")]
         >>> trainer = Trainer(model, corpus, TrainingArguments(steps=0), stages=stages)
         >>> trainer.train()
-        >>> trainer.stage_records["main"]["calibration"]["temperature"] > 0
-        True
+        >>> list(trainer.stage_records["main"]["calibration"]["thresholds"])
+        ['Bad', 'Good']
     """
 
     name = "calibration"
 
+    def __init__(
+        self, *, threshold: str | None = None, threshold_labels: Sequence[str] = ()
+    ) -> None:
+        if isinstance(threshold_labels, str):
+            threshold_labels = [threshold_labels]
+        require(
+            threshold is not None or not threshold_labels,
+            "head.threshold_labels needs head.threshold, such as f1.",
+        )
+        self.threshold = threshold
+        self.threshold_labels = [str(label) for label in threshold_labels]
+        self._precision = _stated_precision(threshold)
+
+    def setup(self, trainer: "Trainer") -> None:
+        known = {label for corpus in trainer.corpora.values() for label in corpus.labels}
+        if self.threshold and not known:
+            raise ConfigError("head.threshold is for a task that has labels.")
+        for label in self.threshold_labels:
+            if label not in known:
+                raise ConfigError(f"head.threshold_labels: {unknown('label', label, known)}")
+
     def after_tuning(self, trainer: "Trainer") -> Records:
-        return {
-            task: _calibrate(trainer, task)
-            for task, corpus in trainer.corpora.items()
-            if corpus.labels and "self_training" not in trainer.stage_records[task]
+        records = {}
+        for task, corpus in trainer.corpora.items():
+            if not corpus.labels:
+                continue
+            predictor = trainer.predictor(task)
+            adapted = trainer.stage_records[task].get("self_training", {})
+            record = {}
+            if not (adapted.get("used") and adapted["new_domain"]):
+                record = self._scale(predictor, trainer._held_out(task))
+            record |= self._place_thresholds(trainer.model, task, trainer._held_out(task).pooled)
+            self._notify_of_shortfalls(record)
+            if record:
+                records[task] = record
+        return records
+
+    def _scale(self, predictor: Predictor, held_out: HeldOut) -> dict[str, Any]:
+        """Rescales the predictor's closed-form head, and returns what the stage records of that."""
+        rows = held_out.of_this_model
+        shares = shares_of(predictor)
+        if shares is None and rows.has_classes:  # a task of the user's, which names no shares
+            shares = torch.full((rows.outputs,), 1 / rows.outputs, dtype=torch.float64)
+        readout = predictor.model.readout(predictor.head)
+        checked = None if readout is None else checked_scaling(rows, shares)
+        scaling = logit_scaling(rows, shares) if checked is None else checked
+        factor = float(scaling.factor)
+        if readout is not None and checked is not None:
+            # The factor is for the evidence, and must leave the prior as it is.
+            prior = 0.0 if shares is None else (1 - factor) * shares.log()
+            rescale(readout, factor, scaling.offsets + prior)
+        record: dict[str, Any] = {
+            "rows": len(rows),
+            "temperature": round(1 / factor, 3),
+            "applied": checked is not None,
         }
+        if readout is not None and checked is None:
+            record["reason"] = "it would not lower the log loss"
+        return record
+
+    def _place_thresholds(self, model: PromptedModel, task: str, rows: Rows) -> dict[str, Any]:
+        """Sets the task's thresholds by held-out `rows`, and returns what the stage records."""
+        labels = list(model.tasks[task].labels)
+        named = [labels.index(label) for label in self.threshold_labels if label in labels]
+        is_wanted = self.threshold is not None and (named or not self.threshold_labels)
+        cuts: dict[int, Cut] = {}
+        if rows.has_classes:
+            shares = shares_of(Predictor.of(model, task))
+            if not is_wanted or shares is None:
+                return {}
+            logits = rows.features + shares.log()
+            moved = _with_rows(named or _rare(shares), rows.labels.bincount(minlength=len(labels)))
+            weights = rows.weights_at(shares)
+            thresholds, cuts = class_thresholds(
+                logits, rows.labels, weights, moved, self._precision
+            )
+        else:
+            thresholds = multi_label_thresholds(rows.features.sigmoid(), rows.targets)
+            if is_wanted:
+                for label in _with_rows(named or range(len(labels)), rows.targets.sum(0)):
+                    columns = rows.features[:, label], rows.targets[:, label]
+                    cuts[label] = best_cut(*columns, rows.weights, self._precision)
+                    thresholds[label] = float(torch.tensor(cuts[label].value).double().sigmoid())
+        store_fact(model, task, "thresholds", thresholds)
+
+        record: dict[str, Any] = {"thresholds": dict(zip(labels, thresholds, strict=True))}
+        if cuts:
+            record["operating_points"] = {
+                labels[label]: {
+                    "precision": round(cut.precision, 4),
+                    "recall": round(cut.recall, 4),
+                }
+                for label, cut in cuts.items()
+            }
+        return record
+
+    def _notify_of_shortfalls(self, record: dict[str, Any]) -> None:
+        for label, point in record.get("operating_points", {}).items():
+            if self._precision is not None and point["precision"] < self._precision:
+                notify(
+                    f"No threshold gives {label!r} a precision of {self._precision:g} on the "
+                    f"held-out rows. The most precise gives {point['precision']:.2f}, and is used."
+                )
 
 
-@torch.no_grad()
-def _calibrate(trainer: "Trainer", name: str) -> dict[str, Any]:
-    predictor, rows = trainer.predictor(name), fixed_sample(trainer.corpora[name].validation, _ROWS)
-    task: Any = predictor.task
-    logits, targets = predictor.logits(rows), task.targets(rows)
-    temperature, readout = fit_temperature(logits, targets), trainer.model.readout(predictor.head)
-    record: dict[str, Any] = {"rows": len(rows), "temperature": round(temperature, 3)}
-    record["applied"] = bool(readout)
-    if readout:
-        readout.weight.div_(temperature)
-        readout.bias.div_(temperature)
-        logits = logits / temperature
-    if targets.ndim > 1:
-        task.thresholds = _thresholds(logits.sigmoid(), targets)
-        trainer.model.specs[name].facts["thresholds"] = task.thresholds
-        record["thresholds"] = dict(zip(task.labels, task.thresholds, strict=True))
-    return record
+def _stated_precision(threshold: str | None) -> float | None:
+    if threshold in (None, "f1"):
+        return None
+    kind, _, number = str(threshold).partition(":")
+    try:
+        precision = float(number)
+    except ValueError:
+        precision = 0.0
+    if kind != "precision" or not 0 < precision <= 1:
+        raise ConfigError(
+            f"head.threshold must be f1, or such as precision:0.9. Got {threshold!r}."
+        )
+    return precision
 
 
-def _thresholds(chances: Tensor, targets: Tensor) -> list[float]:
-    """Those of the best F1. Labels with few rows share the one of the best F1 over all labels."""
-    given = chances > torch.tensor(_THRESHOLDS)[:, None, None]
-    hits, sizes = (given * targets).sum(1), (given + targets).sum(1)
-    shared = (hits.sum(1) / sizes.sum(1).clamp_min(1)).argmax()
-    own = (hits / sizes.clamp_min(1)).argmax(0)
-    best = torch.where(targets.sum(0) >= _FEWEST_FOR_A_THRESHOLD, own, shared)
-    return [_THRESHOLDS[index] for index in best.tolist()]
+def _rare(shares: torch.Tensor) -> list[int]:
+    rare = (shares < 0.5 / len(shares)).nonzero()[:, 0].tolist()
+    # Of two labels with even shares, the last is more often the one that is looked for.
+    rarest = len(shares) - 1 - int(shares.flip(0).argmin())
+    return rare if rare else [rarest]
+
+
+def _with_rows(labels: Sequence[int], counts: torch.Tensor) -> list[int]:
+    return [label for label in labels if counts[label] > 0]

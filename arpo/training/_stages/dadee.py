@@ -14,8 +14,9 @@ from arpo.errors import ConfigError, require
 from arpo.evaluation import Predictor, fixed_sample
 from arpo.models import EarlyExits
 from arpo.optim import ProcessGroup
-from arpo.training._head.ridge import Rows
+from arpo.training._head.readouts import install, rows_of, shares_of, standardised
 from arpo.training._loss import StepBatch, Terms
+from arpo.training._prior import training_predictor
 from arpo.training._stages.base import Records, Stage
 from arpo.training._stages.earlier import EarlierTraining
 from arpo.training._stages.head import head_stage
@@ -98,26 +99,25 @@ class DAdEE(EarlierTraining):
     def _fit_exits(self, trainer: Trainer, predictor: Predictor) -> None:
         """In closed form, as the other methods' heads start."""
         (corpus,), model = trainer.corpora.values(), predictor.model
-        recipe = replace(head_stage(trainer)._recipe(trainer), build_terms=None)
+        recipe = replace(head_stage(trainer)._recipe(trainer.args), build_terms=None)
         examples, exits = fixed_sample(corpus.train, _MOST_ROWS), _exits(predictor).exits
-        labels = predictor.task.targets(examples)
-        domains = torch.tensor([corpus.domains.index(row.domain) for row in examples])
         for layer, features in enumerate(_states(predictor, examples)):
             trainer.progress("Fitting the exits", layer + 1, len(exits))
-            rows = Rows(features, labels, labels, domains, len(corpus.labels), recipe.balanced)
-            (own := exits[layer]).fit_scale(features, rows.weights.to(features))
-            maps, _ = recipe.fit(replace(rows, features=own.standardise(features).double().cpu()))
-            own.load(own.state_dict() | {"invariant": maps.invariant, **maps.head._asdict()})
+            rows = rows_of(predictor, corpus, examples, features, balanced=recipe.balanced)
+            fitted = recipe.fit(standardised(rows, exits[layer]), shares_of(predictor))
+            install(fitted.maps, exits[layer])
         model.load_trained_weights(ProcessGroup().broadcast(model.trained_weights()))
 
 
 class _EveryExit(Stage):
     def loss(self, trainer: Trainer, task: str) -> Callable[[StepBatch], Terms]:
         predictor = Predictor.of(trainer.model, task)
+        predictor = training_predictor(predictor, trainer.corpora[task], trainer.args)
 
         def every_exit(step: StepBatch) -> Terms:
-            logits = _exits(predictor).logits(predictor.model.layer_states(step.batch))
-            losses = torch.stack([predictor.task.losses(own, step.batch) for own in logits])
+            exits = _exits(predictor).logits(predictor.model.layer_states(step.batch))
+            adjusted = predictor.offset(exits)
+            losses = torch.stack([predictor.task.losses(logits, step.batch) for logits in adjusted])
             return {"task": _by_depth(losses)}
 
         return every_exit

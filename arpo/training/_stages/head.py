@@ -1,14 +1,18 @@
-"""The stages that fit the head to cached features."""
+"""The stage that fits the head to cached features."""
 
+import dataclasses
 from typing import TYPE_CHECKING, Any
 
 from arpo._component import rebuilt
 from arpo.errors import RunError, notify, require
 from arpo.losses import Disentanglement, TermWeights
 from arpo.optim import ProcessGroup
-from arpo.runs import START
-from arpo.training._head.readouts import fit_readout, self_train_readout
+from arpo.runs import START, RunFolder
+from arpo.training._arguments import TrainingArguments
+from arpo.training._embedding import embed_shared
+from arpo.training._head.readouts import fit_readout
 from arpo.training._head.recipe import HeadRecipe
+from arpo.training._head.ridge import Rows
 from arpo.training._stages.base import Records, Stage
 
 if TYPE_CHECKING:
@@ -57,71 +61,69 @@ class ClosedFormHead(Stage):
 
     def before_tuning(self, trainer: "Trainer") -> Records:
         processes = ProcessGroup()
-        start = processes.broadcast(None if processes.rank else self._stored_or_fitted(trainer))
+        start = processes.broadcast(None if processes.rank else _stored_start(trainer.folder))
+        if start is None:
+            start = self._fitted_start(trainer)
         trainer.model.load_readouts(start["weights"])
+        # A start of format 2 has none.
+        stored = start.get("out_of_fold", {})
+        trainer._out_of_fold = {task: Rows(**columns) for task, columns in stored.items()}
         return start["heads"]
 
-    def _recipe(self, trainer: "Trainer") -> HeadRecipe:
+    def _recipe(self, args: TrainingArguments) -> HeadRecipe:
+        """How this stage fits a head to features."""
+
         def terms(di: int, ds: int, labels: int, domains: int, weight: float) -> Disentanglement:
             return rebuilt(
                 self._terms,
-                **{"width": di, "specific_width": ds, "labels": labels, "domains": domains},
+                width=di,
+                specific_width=ds,
+                labels=labels,
+                domains=domains,
                 weights=TermWeights(weight, 0.1, 0, 0, conditional=weight / 4),
                 beta_invariant=0,  # the ridge objective already keeps the label in DI
-                seed=trainer.args.seed,
+                seed=args.seed,
             )
 
-        searched = self.independence, self.invariant_width, self.search
-        build = terms if self.split else None
-        return HeadRecipe(self.penalty, build, *searched, trainer.args.balanced, trainer.args.seed)
+        return HeadRecipe(
+            penalty=self.penalty,
+            build_terms=terms if self.split else None,
+            weight=self.independence,
+            width=self.invariant_width,
+            search=self.search,
+            balanced=args.balanced,
+            seed=args.seed,
+        )
 
-    def _stored_or_fitted(self, trainer: "Trainer") -> dict[str, Any]:
-        folder, recipe = trainer.folder, self._recipe(trainer)
-        if folder and folder.has(START):
-            try:
-                return folder.read_state(START)
-            except RunError as error:
-                notify(f"{error} The head is fitted again.")
-        heads = {
-            task: fit_readout(
-                trainer.predictor(task), trainer.corpora[task], recipe, trainer.progress
-            )
-            for task in trainer.model.tasks_with_readouts
-        }
-        start = {"weights": trainer.model.readout_weights(), "heads": heads}
-        if folder and heads:
-            folder.write_state(START, start)
-        return start
-
-
-class SelfTraining(Stage):
-    """Fits a classifier's closed-form head again, with its surest guesses at the unlabelled rows.
-
-    It estimates the labels' shares in those rows, and does nothing for a corpus that has none.
-
-    Example:
-        >>> corpus = read_corpus("books.tsv", unlabelled="kitchen.tsv")
-        >>> stages = [ClosedFormHead(), SelfTraining()]
-        >>> trainer = Trainer(model, corpus, TrainingArguments(steps=0), stages=stages)
-        >>> trainer.train()
-        >>> list(trainer.stage_records["main"]["self_training"]["shares"])
-        ['Bad', 'Good']
-    """
-
-    name = "self_training"
-
-    def after_tuning(self, trainer: "Trainer") -> Records:
-        recipe, records = head_stage(trainer)._recipe(trainer), {}
-        for task, corpus in trainer.corpora.items():
-            chosen = trainer.stage_records[task].get(ClosedFormHead.name)
-            if chosen and corpus.unlabelled and corpus.has_classes:
-                predictor = trainer.predictor(task)
-                records[task] = self_train_readout(
-                    predictor, corpus, recipe, chosen, trainer.progress
-                )
-        return records
+    def _fitted_start(self, trainer: "Trainer") -> dict[str, Any]:
+        """Every process embeds its share of the rows, and the first fits the heads."""
+        processes = ProcessGroup()
+        start: dict[str, Any] = {"heads": {}, "out_of_fold": {}}
+        for task in trainer.model.tasks_with_readouts:
+            predictor = trainer.predictor(task)
+            corpus = trainer.corpora[task]
+            features = embed_shared(predictor, corpus.train, trainer.progress)
+            if not processes.rank:
+                trainer.progress("Fitting the head", 0, 1)
+                fitted = fit_readout(predictor, corpus, features, self._recipe(trainer.args))
+                trainer.progress("Fitting the head", 1, 1)
+                start["heads"][task] = fitted.record
+                start["out_of_fold"][task] = dataclasses.asdict(fitted.out_of_fold)
+        start["weights"] = trainer.model.readout_weights()
+        if trainer.folder and start["heads"]:
+            trainer.folder.write_state(START, start)
+        return processes.broadcast(start)
 
 
 def head_stage(trainer: "Trainer") -> ClosedFormHead:
-    own = (stage for stage in trainer.stages if isinstance(stage, ClosedFormHead))
-    return next(own, ClosedFormHead())
+    stages = (stage for stage in trainer.stages if isinstance(stage, ClosedFormHead))
+    return next(stages, ClosedFormHead())
+
+
+def _stored_start(folder: RunFolder | None) -> dict[str, Any] | None:
+    if folder and folder.has(START):
+        try:
+            return folder.read_state(START)
+        except RunError as error:
+            notify(f"{error} The head is fitted again.")
+    return None

@@ -1,0 +1,90 @@
+"""The label shares that a classifier's logits include.
+
+The head is fitted, and batches are drawn, with the labels balanced. That gives the evidence for
+each label. The shares are added to it as one prior for all domains, so that they are no shortcut.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from arpo.data import Corpus
+from arpo.errors import require
+from arpo.evaluation import Predictor
+from arpo.models import PromptedModel
+from arpo.tasks import Classification, completed_shares
+from arpo.training._arguments import TrainingArguments
+
+
+def set_priors(model: PromptedModel, corpora: dict[str, Corpus], args: TrainingArguments) -> None:
+    """Before the head is fitted, or a step taken."""
+    for name, shares in chosen_shares(model, corpora, args).items():
+        store_fact(model, name, "shares", shares)
+        store_fact(model, name, "thresholds", None)
+
+
+def chosen_shares(
+    model: PromptedModel, corpora: dict[str, Corpus], args: TrainingArguments
+) -> dict[str, list[float]]:
+    """For each single-label task. Of several, `args.shares` are for those that have its labels."""
+    names = [name for name, task in model.tasks.items() if isinstance(task, Classification)]
+    given = dict(args.shares or {})
+    require(bool(names) or not given, "head.shares is for classification, with one label a row.")
+    takers = [name for name in names if set(given) <= set(corpora[name].labels)]
+    chosen = {}
+    for name in names:
+        labels = corpora[name].labels
+        shares = source_shares(corpora[name])
+        if given and (name in takers or not takers):
+            shares = completed_shares(given, labels, shares)
+        elif args.prior is False and args.balanced:
+            shares = [1 / len(labels)] * len(labels)
+        chosen[name] = shares
+    return chosen
+
+
+def source_shares(corpus: Corpus) -> list[float]:
+    """Over the training rows of all domains."""
+    return _normalised(Counter(row.label for row in corpus.train), corpus.labels)
+
+
+def training_predictor(predictor: Predictor, corpus: Corpus, args: TrainingArguments) -> Predictor:
+    """Its logits include the shares that batches are drawn at, and the model's keep their prior.
+
+    This is logit adjustment: the loss is that of a balanced model, whatever the prior is.
+    """
+    if not _has_prior(predictor, args):
+        return predictor
+    if not args.balanced:
+        return predictor.at_shares(source_shares(corpus))
+    groups = {(row.domain, row.label) for row in corpus.train}
+    return predictor.at_shares(_normalised(Counter(label for _, label in groups), corpus.labels))
+
+
+def validation_predictor(
+    predictor: Predictor, corpus: Corpus, args: TrainingArguments
+) -> Predictor:
+    """The validation rows have the source's shares, whichever the model is meant for."""
+    if not _has_prior(predictor, args):
+        return predictor
+    return predictor.at_shares(source_shares(corpus))
+
+
+def store_fact(model: PromptedModel, task: str, name: str, value: list[float] | None) -> None:
+    """Sets an attribute of a task, so that a saved run and its exports have it too."""
+    setattr(model.tasks[task], name, value)
+    facts = model.specs[task].facts
+    if value is None:
+        facts.pop(name, None)
+    else:
+        facts[name] = value
+
+
+def _has_prior(predictor: Predictor, args: TrainingArguments) -> bool:
+    is_wanted = args.prior is not False or bool(args.shares)
+    return is_wanted and getattr(predictor.task, "shares", None) is not None
+
+
+def _normalised(counts: Counter[str | None], labels: Sequence[str]) -> list[float]:
+    """A label that only a held-out domain has gets half a row, as a share of 0 has no logarithm."""
+    sizes = [max(counts[label], 0.5) for label in labels]
+    return [size / sum(sizes) for size in sizes]

@@ -19,7 +19,7 @@ _UNLISTED_LANGUAGE = "other"
 def foreign_language(text: str, words: Words) -> str | None:
     """The likeliest language of the text by naive Bayes, or None if that is English."""
     lexicon = words.lexicon
-    languages = lexicon.languages | {_UNLISTED_LANGUAGE: {}}
+    languages: dict[str, dict[str, float]] = lexicon.languages | {_UNLISTED_LANGUAGE: {}}
     log_odds = dict.fromkeys(languages, math.log(_ODDS_OF_A_LANGUAGE))
     for word in _LETTERS_OF_A_WORD.findall(text.lower().translate(_NO_APOSTROPHES))[:_MOST_WORDS]:
         as_new = PER * lexicon.chance_of_spelling(word)

@@ -1,7 +1,8 @@
 """Which rewrites would add a negation, or take one away."""
 
+import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from rapidfuzz.distance import OSA
 
@@ -81,7 +82,8 @@ def joining_changes_negation(
     return False
 
 
-def _affixes(word: str) -> dict[str, str]:
+@functools.lru_cache(maxsize=10_000)
+def _affixes(word: str) -> Mapping[str, str]:
     """Each negating affix that the word may have, with what remains without it."""
     stems = {start: word.removeprefix(start) for start in _STARTS if word.startswith(start)}
     stems |= {end: word.removesuffix(end) for end in _ENDS if word.endswith(end)}

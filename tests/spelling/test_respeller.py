@@ -44,6 +44,7 @@ def test_typos_are_mended(respell, typed, meant):
         "`graet` and ```\nteh\n``` and [MASK] and <graet> and {graet}",
         "\u042d\u0442\u043e, \u5f88\u597d, naïveté, graetés and grae\u0301t",
         "Kowalczyk of the BBCX",
+        "[e]ventually, with qtype=graet",
         "it may be a way in to some one; I don't, it wasn't, we'll",
         "an unwatchable, well-made, long-term zorblet",
     ],

@@ -13,7 +13,7 @@ from arpo._torch import chosen_device
 from arpo.auditing._queries import Classifier
 from arpo.errors import ConfigError, InputError, notify
 from arpo.evaluation import Predictor
-from arpo.models import REFUSALS, agree, loading, positions_of, speed_up
+from arpo.models import REFUSALS, agree, load_tokenizer, loading, positions_of, speed_up
 from arpo.tasks import Task, Tokeniser
 from arpo.types import Batch, Example, ModelOutput
 
@@ -34,7 +34,7 @@ class HuggingFace(Classifier):
         config = network.config
         if tokenizer is None:
             with loading(config.name_or_path or "of this object. Pass tokenizer="):
-                tokenizer = transformers.AutoTokenizer.from_pretrained(config.name_or_path)
+                tokenizer = load_tokenizer(config.name_or_path)
         if not tokenizer.is_fast:
             raise ConfigError("The model needs a fast tokenizer. Or pass a function of texts.")
         self._network = network
@@ -138,7 +138,6 @@ class HuggingFace(Classifier):
 
 
 def load_classifier(name: str, device: Any) -> HuggingFace:
-    import transformers
     from transformers.utils import find_adapter_config_file
 
     usage = _usage_of_an_export(name)
@@ -150,10 +149,8 @@ def load_classifier(name: str, device: Any) -> HuggingFace:
     with loading(name):
         adapter = find_adapter_config_file(name)
         network = _with_adapter(name, usage) if adapter else _whole(name)
-        has_own = not adapter or Path(adapter).with_name("tokenizer_config.json").exists()
-        tokenizer = transformers.AutoTokenizer.from_pretrained(
-            name if has_own else network.config.name_or_path
-        )
+        has_tokenizer = not adapter or Path(adapter).with_name("tokenizer_config.json").exists()
+        tokenizer = load_tokenizer(name if has_tokenizer else network.config.name_or_path)
     speed_up(network.requires_grad_(False).to(chosen_device(device)).eval())
     if usage.get("respelling"):
         notify(

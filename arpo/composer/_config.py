@@ -21,7 +21,7 @@ from omegaconf.errors import OmegaConfBaseException
 from arpo._component import describe
 from arpo._yaml import MOST_BYTES, parse_yaml
 from arpo.errors import ConfigError, RunError, unknown
-from arpo.runs import CONFIG, MANIFEST, RunFolder
+from arpo.runs import CONFIG, MANIFEST, RunFolder, began_before_format_3
 
 C = TypeVar("C")
 Settings = Mapping[str, Any]
@@ -35,6 +35,8 @@ FREE_KEYS = (
     "task.run_code",
 )
 FILE_KEYS = ("data.source", "data.target", "data.unlabelled")
+# Earlier readers guessed these where today's may ask, so a run of theirs may be given them late.
+_ONCE_GUESSED = ("data.encoding", "data.delimiter", "data.quoting")
 _EXPONENT = re.compile(r"[-+]?\d+\.?\d*[eE][-+]?\d+")
 
 
@@ -142,7 +144,11 @@ class Schema(Generic[C]):
         claimed = folder.claimed(kind, {"made_by": "config"} | built, data)
         with contextlib.nullcontext() if ProcessGroup().rank else claimed:
             if folder.is_claimed and folder.has(CONFIG):
-                folder.require_same(self._compared(self.stored(folder)), self._compared(config))
+                stored = self._compared(self.stored(folder))
+                now = self._compared(config)
+                if began_before_format_3(folder):
+                    stored |= {key: now[key] for key in _ONCE_GUESSED if stored[key] is None}
+                folder.require_same(stored, now)
             yield folder
 
     def begin(self, folder: RunFolder, config: Any, facts: Settings) -> None:

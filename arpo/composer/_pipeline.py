@@ -20,7 +20,7 @@ from arpo.models import Backbone, PromptedModel, TaskSpec, open_backbone, reopen
 from arpo.optim import ProcessGroup
 from arpo.perturb import Operator, Strategy, operators
 from arpo.report import write_report
-from arpo.runs import MANIFEST, METRICS, REPORT, RunFolder, current_manifest
+from arpo.runs import MANIFEST, METRICS, REPORT, RunFolder, current_manifest, earlier_guesses
 from arpo.tasks import tasks
 from arpo.training import (
     Calibration,
@@ -69,11 +69,14 @@ class Pipeline:
         self._scoring = Scoring(*sizes, config.seed, scored.suite)
 
         self.corpora, self._specs = {}, {}
-        for name, own in task_configs(config).items():
-            self.corpora[name] = _corpus(own, objects, f"tasks.{name}." * (name in config.tasks))
-            words = {"label_words": own.task.label_words} if own.task.label_words else {}
-            options: dict[str, Any] = own.task.options | words | {"max_length": own.data.max_length}
-            self._specs[name] = TaskSpec.of(self.corpora[name], own.task.name, **options)
+        for name, seen in task_configs(config).items():
+            guesses = earlier_guesses(RunFolder(config.out), name) if config.out else {}
+            prefix = f"tasks.{name}." if name in config.tasks else ""
+            self.corpora[name] = _corpus(seen, objects, prefix, guesses)
+            options: dict[str, Any] = seen.task.options | {"max_length": seen.data.max_length}
+            if seen.task.label_words:
+                options["label_words"] = seen.task.label_words
+            self._specs[name] = TaskSpec.of(self.corpora[name], seen.task.name, **options)
         self._fill_from_data()
         self.fingerprints = [own for corpus in self.corpora.values() for own in corpus.fingerprints]
         mixed = config.rival.runs if config.model.tuning == "attempt" else []
@@ -260,8 +263,12 @@ def fill_from_tuning(config: Config, objects: Mapping[str, Any]) -> None:
         train.head_lr_factor = getattr(kind, "head_lr_factor", 1.0)
 
 
-def _corpus(config: Config, objects: Mapping[str, Any], prefix: str) -> Corpus:
-    data = vars(config.data)
+def _corpus(
+    config: Config, objects: Mapping[str, Any], prefix: str, guesses: Mapping[str, Any]
+) -> Corpus:
+    """`guesses` are for the `data` keys that are unset."""
+    data = dict(vars(config.data))
+    data |= {key: guess for key, guess in guesses.items() if data[key] is None}
     if not data["source"]:
         advice = (
             f"Set {prefix}data.source." if prefix else "Pass --source FILE, or set data.source."

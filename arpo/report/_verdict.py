@@ -36,7 +36,10 @@ def run_verdict(metrics: Scores) -> list[str]:
         if scores["metric"] == next(iter(domains.values()))["metric"]
     }
     lines = [*_lines(where, domains, baseline, every), *notes]
-    if role == "source":
+    repeated = metrics.get("wholly_repeated", {})
+    for name, rows in repeated.items():
+        lines.append(f"The target {name} has no score: all its {rows:,} rows repeat the source.")
+    if role == "source" and not repeated:
         lines.append("No target was given, so a new domain is untested.")
     return lines
 

@@ -17,4 +17,6 @@ from arpo.runs._folder import WEIGHTS as WEIGHTS
 from arpo.runs._folder import Run as Run
 from arpo.runs._folder import RunFolder as RunFolder
 from arpo.runs._folder import trial_file as trial_file
-from arpo.runs._format_1 import current_manifest as current_manifest
+from arpo.runs._migrations import began_before_format_3 as began_before_format_3
+from arpo.runs._migrations import current_manifest as current_manifest
+from arpo.runs._migrations import earlier_guesses as earlier_guesses

@@ -69,6 +69,11 @@ class TrainingArguments:
     prior: bool | None = None
     shares: Mapping[str, float] | None = None
 
+    @property
+    def wants_prior(self) -> bool:
+        """Whether label shares are added to the evidence."""
+        return self.prior is not False or bool(self.shares)
+
     def __post_init__(self) -> None:
         lowest = dict.fromkeys(("steps", "lr", "head_lr_factor", "alpha", "pair_weight"), 0)
         for name, least in (lowest | {"batch_size": 1, "accumulate": 1, "warmup": 0}).items():

@@ -18,7 +18,7 @@ from arpo.training._embedding import embed
 from arpo.training._head.held_out import HeldOut
 from arpo.training._head.readouts import fit_readout
 from arpo.training._prior import store_fact
-from arpo.training._stages.calibration import Calibration
+from arpo.training._stages.calibration import Calibration, calibrate
 from arpo.training._stages.head import head_stage
 from arpo.types import Example, Progress
 
@@ -62,6 +62,7 @@ def run_metrics(
         "steps": trainer.step,
         "stages": trainer.stage_records,
         **scores,
+        "wholly_repeated": _wholly_repeated(trainer),
         "baseline": _baseline(trainer, scoring) if baseline else None,
         "probes": probe_model(first, corpus.holdout) if probes else None,
         "projection": projection(first, [*corpus.holdout, *corpus.target]) if probes else None,
@@ -78,6 +79,15 @@ def _by_domain(trainer: "Trainer", tasks: list[str], score: Score) -> dict[str, 
                 rows = [row for row in examples if row.domain == domain]
                 scores[role][name] = score(task, role, name, rows)
     return scores
+
+
+def _wholly_repeated(trainer: "Trainer") -> dict[str, int]:
+    """The targets that have no score, as each of their rows repeats the source. By their rows."""
+    counts = {}
+    for corpus in trainer.corpora.values():
+        scored = {row.domain for row in corpus.target}
+        counts |= {name: rows for name, rows in corpus.repeated.items() if name not in scored}
+    return counts
 
 
 def _baseline(trainer: "Trainer", scoring: Scoring) -> dict[str, Any] | None:
@@ -116,7 +126,7 @@ def _frozen_head(trainer: "Trainer", task: str, progress: Progress) -> Predictor
 
     for stage in trainer.stages:
         if isinstance(stage, Calibration) and corpus.labels:
-            stage._scale(predictor, held_out())
+            calibrate(predictor, held_out(), trainer.args)
             stage._place_thresholds(model, task, held_out().pooled)
     return predictor
 

@@ -80,8 +80,7 @@ def store_fact(model: PromptedModel, task: str, name: str, value: list[float] | 
 
 
 def _has_prior(predictor: Predictor, args: TrainingArguments) -> bool:
-    is_wanted = args.prior is not False or bool(args.shares)
-    return is_wanted and getattr(predictor.task, "shares", None) is not None
+    return args.wants_prior and getattr(predictor.task, "shares", None) is not None
 
 
 def _normalised(counts: Counter[str | None], labels: Sequence[str]) -> list[float]:

@@ -8,8 +8,11 @@ import pytest
 import torch
 
 import arpo
+from arpo.data import read_corpus
 from arpo.errors import RunError
+from arpo.models import PromptedModel
 from arpo.runs import FORMAT_VERSION
+from arpo.training import Trainer, TrainingArguments
 from tests.cli.test_commands import arpo as command
 from tests.compatibility.surface import STORED, still_takes, surface
 
@@ -86,3 +89,47 @@ def test_a_run_stopped_under_earlier_defaults_resumes_under_the_same_command(tmp
     }
     old, new = (arpo.load(own)._predictor.model for own in (run, arpo.compose(later).fit()))
     assert torch.equal(old.tuning.prefix()[:10], new.tuning.prefix()[:10])
+
+
+@pytest.fixture
+def stopped_in_format_2(tmp_path, monkeypatch):
+    """Its source has uneven labels, a row labelled -1, and two rows that differ only in case."""
+    monkeypatch.chdir(shutil.copytree(Path(__file__).with_name("format_2"), tmp_path / "copy"))
+    manifest = Path("trainer/manifest.json")  # a trainer records its backbone's folder in full
+    folder = json.dumps(str(Path("backbone").resolve()))
+    manifest.write_text(manifest.read_text().replace('"name": "backbone"', f'"name": {folder}'))
+    return json.loads(Path("halfway.json").read_text())
+
+
+def assert_answers(run, expected):
+    torch.testing.assert_close(
+        arpo.load(run).predict_proba(list(expected)),
+        torch.tensor([*expected.values()]),
+        atol=1e-3,
+        rtol=0,
+    )
+
+
+@pytest.mark.filterwarnings("ignore::arpo.errors.ArpoWarning")
+def test_a_run_from_before_label_shares_ends_as_its_release_would(stopped_in_format_2):
+    command = stopped_in_format_2["command"] | {"out": "halfway"}
+    steps = []
+    run = arpo.compose(command).fit(
+        lambda stage, done, _: steps.extend([done] * (stage == "Training"))
+    )
+    assert steps[0] > 3
+    assert_answers(run, stopped_in_format_2["finished"])
+    assert arpo.compose(command | {"data.encoding": "utf-8"}).fit().metrics == run.metrics
+    with pytest.raises(RunError, match="before label shares were recorded"):
+        arpo.load("run").with_shares({"Good": 0.1})
+
+
+@pytest.mark.filterwarnings("ignore::arpo.errors.ArpoWarning")
+def test_so_does_a_trainers_folder(stopped_in_format_2):
+    corpus = read_corpus("uneven.tsv", validation=0.3, no_label=["-1"], separate_copies=False)
+    args = TrainingArguments(steps=8, batch_size=8, save_every=0, keep_best=False)
+    for _ in range(2):  # the second time, the folder is of today's format
+        trainer = Trainer(PromptedModel.from_pretrained("backbone", corpus), corpus, args)
+        trainer.train("trainer")
+        trainer.save("trainer")
+        assert_answers("trainer", stopped_in_format_2["trainer"])

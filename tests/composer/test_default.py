@@ -179,9 +179,9 @@ def test_method_head_refuses_a_task_that_has_none(fit):
 
 def test_a_run_at_chance_says_so(fit):
     noise = [(f"the plot {n} is here", "ab"[n * n % 7 % 2]) for n in range(200)]
-    with pytest.warns(ArpoWarning, match="no clear gain over chance or the majority class"):
+    with pytest.warns(ArpoWarning, match="chance or the majority class"):
         run = fit({"method": "head", "data.source": noise, "data.target": []})
-    assert "no clear gain" in (run.path / "report.html").read_text()
+    assert "chance or the majority class" in (run.path / "report.html").read_text()
     skewed = {"rows": 1000, "majority": 0.9, "accuracy": 0.85}
     assert guessing_warning(skewed | {"matthews": 0.0})
     assert not guessing_warning(skewed | {"matthews": 0.5})

@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from arpo.errors import ConfigError, notify, require, unknown
-from arpo.evaluation import Predictor
+from arpo.evaluation import Predictor, fit_temperature
 from arpo.models import PromptedModel
+from arpo.training._arguments import TrainingArguments
 from arpo.training._head.held_out import HeldOut
 from arpo.training._head.readouts import rescale, shares_of
 from arpo.training._head.ridge import Rows
-from arpo.training._head.scaling import checked_scaling, logit_scaling
+from arpo.training._head.scaling import checked_scaling
 from arpo.training._head.thresholds import Cut, best_cut, class_thresholds, multi_label_thresholds
 from arpo.training._prior import store_fact
 from arpo.training._stages.base import Records, Stage
@@ -73,35 +74,12 @@ class Calibration(Stage):
             adapted = trainer.stage_records[task].get("self_training", {})
             record = {}
             if not (adapted.get("used") and adapted["new_domain"]):
-                record = self._scale(predictor, trainer._held_out(task))
+                record = calibrate(predictor, trainer._held_out(task), trainer.args)
             record |= self._place_thresholds(trainer.model, task, trainer._held_out(task).pooled)
             self._notify_of_shortfalls(record)
             if record:
                 records[task] = record
         return records
-
-    def _scale(self, predictor: Predictor, held_out: HeldOut) -> dict[str, Any]:
-        """Rescales the predictor's closed-form head, and returns what the stage records of that."""
-        rows = held_out.of_this_model
-        shares = shares_of(predictor)
-        if shares is None and rows.has_classes:  # a task of the user's, which names no shares
-            shares = torch.full((rows.outputs,), 1 / rows.outputs, dtype=torch.float64)
-        readout = predictor.model.readout(predictor.head)
-        checked = None if readout is None else checked_scaling(rows, shares)
-        scaling = logit_scaling(rows, shares) if checked is None else checked
-        factor = float(scaling.factor)
-        if readout is not None and checked is not None:
-            # The factor is for the evidence, and must leave the prior as it is.
-            prior = 0.0 if shares is None else (1 - factor) * shares.log()
-            rescale(readout, factor, scaling.offsets + prior)
-        record: dict[str, Any] = {
-            "rows": len(rows),
-            "temperature": round(1 / factor, 3),
-            "applied": checked is not None,
-        }
-        if readout is not None and checked is None:
-            record["reason"] = "it would not lower the log loss"
-        return record
 
     def _place_thresholds(self, model: PromptedModel, task: str, rows: Rows) -> dict[str, Any]:
         """Sets the task's thresholds by held-out `rows`, and returns what the stage records."""
@@ -146,6 +124,32 @@ class Calibration(Stage):
                     f"No threshold gives {label!r} a precision of {self._precision:g} on the "
                     f"held-out rows. The most precise gives {point['precision']:.2f}, and is used."
                 )
+
+
+def calibrate(predictor: Predictor, held_out: HeldOut, args: TrainingArguments) -> dict[str, Any]:
+    """Rescales the predictor's closed-form head, and returns what the stage records of that."""
+    readout = predictor.model.readout(predictor.head)
+    shares = shares_of(predictor)
+    log_shares = torch.zeros(()) if shares is None else shares.log()
+    lacks_shares = shares is None and held_out.validation.has_classes
+    if readout is None or lacks_shares or not args.wants_prior:
+        # A temperature alone changes no label's rank, and so needs no check.
+        rows = held_out.validation
+        temperature = fit_temperature(rows.features + log_shares, rows.targets)
+        if readout is not None:
+            rescale(readout, 1 / temperature, torch.zeros(()))
+        applied = readout is not None
+        return {"rows": len(rows), "temperature": round(temperature, 3), "applied": applied}
+
+    rows = held_out.of_this_model
+    scaling = checked_scaling(rows, shares)
+    if scaling is None:
+        reason = "it would not lower the log loss"
+        return {"rows": len(rows), "temperature": 1.0, "applied": False, "reason": reason}
+    factor = float(scaling.factor)
+    # The factor is for the evidence, and must leave the prior as it is.
+    rescale(readout, factor, scaling.offsets + (1 - factor) * log_shares)
+    return {"rows": len(rows), "temperature": round(1 / factor, 3), "applied": True}
 
 
 def _stated_precision(threshold: str | None) -> float | None:

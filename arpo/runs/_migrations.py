@@ -1,13 +1,13 @@
-"""Reads a run of format 1, whose model was described only by its config."""
+"""What it takes to open, and to resume, a run of an older format."""
 
 from collections.abc import Mapping
 from typing import Any
 
-from arpo.runs._folder import METRICS, RunFolder
+from arpo.runs._folder import CONFIG, MANIFEST, METRICS, RunFolder
 
 
 def current_manifest(folder: RunFolder) -> dict[str, Any]:
-    """The manifest as this release writes it. The folder is left as it is."""
+    """The manifest as this release writes it. In format 1 only the config described the model."""
     manifest = folder.manifest()
     if manifest["format_version"] > 1 or manifest.get("kind") != "fit":
         return manifest
@@ -26,6 +26,34 @@ def current_manifest(folder: RunFolder) -> dict[str, Any]:
         "tasks": {name: _task(config, name, own) for name, own in manifest["tasks"].items()},
         "suite": "text-v1",
     }
+
+
+def began_before_format_3(folder: RunFolder) -> bool:
+    """Told by the config, which unlike the manifest is never written again."""
+    if not (folder.has(MANIFEST) and folder.has(CONFIG)):
+        return False
+    is_fit = folder.manifest().get("kind") == "fit"
+    return is_fit and "prior" not in folder.stored_config().get("head", {})
+
+
+def earlier_guesses(folder: RunFolder, task: str) -> dict[str, Any]:
+    """The `data` keys that the readers guessed before format 3, and might now settle otherwise.
+
+    With them, such a run reads its source into the rows that it began with.
+    """
+    if not began_before_format_3(folder):
+        return {}
+    record = current_manifest(folder).get("tasks", {}).get(task)
+    if record is None:
+        return {}
+    guesses: dict[str, Any] = {}
+    readings = record["reader"]["readings"]
+    marks = {mark for reading in readings for mark in reading.get("no_label", ())}
+    if marks:
+        guesses["no_label"] = sorted(marks)
+    if record["task"] == "classification":
+        guesses["multi_label"] = False
+    return guesses
 
 
 def _task(config: Mapping[str, Any], name: str, record: Mapping[str, Any]) -> dict[str, Any]:

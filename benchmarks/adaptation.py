@@ -1,0 +1,124 @@
+"""What label shares and unlabelled text do, where they can help and where they can harm.
+
+    python -m benchmarks.adaptation FOLDER [CASE ...] [KEY=VALUE ...]
+
+Each case is fitted with and without its unlabelled rows. Finished runs in FOLDER are reused.
+"""
+
+import functools
+import json
+import random
+import sys
+import warnings
+from pathlib import Path
+
+from arpo.composer import FIT, Job
+from benchmarks.results.settings import films_to_products, review_sentences
+from tests.support import SHARED
+
+QUICK = {"evaluation": {"suite_rows": 0, "probes": False, "baseline": False}}
+POLARITY = {"0": "negative", "1": "positive", "negative": "negative", "positive": "positive"}
+FEELINGS = {"joy": "positive", "sadness": "negative", "anger": "negative", "fear": "negative"}
+
+
+@functools.cache
+def suite(setting, part):
+    lines = (SHARED / "suite" / setting / f"{part}.jsonl").read_text("utf-8").split("\n")
+    return [json.loads(line) for line in lines if line]
+
+
+def renamed(rows, names):
+    return [row | {"label": names[row["label"]]} for row in rows if row["label"] in names]
+
+
+def shuffled(rows):
+    return random.Random(0).sample(rows, len(rows))
+
+
+def skewed(rows, label, share):
+    common = [row for row in rows if row["label"] == label]
+    rare = [row for row in rows if row["label"] != label]
+    return shuffled(common + rare[: round(len(common) * (1 - share) / share)])
+
+
+def sentences(*domains):
+    return renamed([row for name in domains for row in review_sentences(name)], POLARITY)
+
+
+def products():
+    return renamed(suite("products_to_films", "train")[:400], POLARITY)
+
+
+def cola():
+    lines = (SHARED / "cola/in_domain_dev.tsv").read_text("utf-8").splitlines()
+    return [{"text": line.split("\t")[3]} for line in shuffled(lines)[:150]]
+
+
+def rare_label():
+    rows = skewed(shuffled(sentences("amazon_cells", "imdb", "yelp")), "negative", 0.95)
+    return rows[:1000], rows[1000:1250], rows[1250:]
+
+
+def off_topic():
+    source = {name: sentences(name)[:500] for name in ("amazon_cells", "imdb")}
+    return source, cola(), sentences("yelp")[:500]
+
+
+def three_to_one():
+    rows = shuffled(renamed(suite("emotions", "train"), FEELINGS))
+    return products(), rows[300:], rows[:300]
+
+
+def polar_finance():
+    rows = shuffled(renamed(suite("finance", "train") + suite("finance", "test"), POLARITY))
+    return products(), rows[300:], rows[:300]
+
+
+def mostly_positive():
+    setting = films_to_products(0).skewed("1")
+    return setting.source, setting.unlabelled, setting.target["products"]
+
+
+def of_the_suite(setting):
+    return tuple(suite(setting, part) for part in ("train", "unlabelled", "test"))
+
+
+# Each gives the source, the unlabelled rows and the target.
+CASES = {
+    "rare_label": rare_label,
+    "off_topic": off_topic,
+    "three_to_one": three_to_one,
+    "polar_finance": polar_finance,
+    "mostly_positive": mostly_positive,
+    "products_to_films": functools.partial(of_the_suite, "products_to_films"),
+    "films_to_finance": functools.partial(of_the_suite, "films_to_finance"),
+}
+
+
+def figures(metrics):
+    (scores,) = metrics["target"].values()
+    log_loss = scores["calibration"]["log_loss"]
+    return f"{100 * scores['accuracy']:.1f} / {100 * scores['f1']:.1f} / {log_loss:.2f}"
+
+
+def main(folder, *arguments):
+    warnings.simplefilter("ignore")
+    overrides = FIT.parse_overrides(item for item in arguments if "=" in item)
+    names = [item for item in arguments if "=" not in item]
+    backbones = {}  # so that each row is embedded once
+    print("| Case | No unlabelled text | With it | Self-training |\n| --- | --- | --- | --- |")
+    for name in names or CASES:
+        source, unlabelled, target = CASES[name]()
+        config = QUICK | {"data.source": source, "data.target": target}
+        texts = {"data.unlabelled": [{"text": row["text"]} for row in unlabelled]}
+        runs = []
+        for variant, more in (("plain", {}), ("adapted", texts)):
+            out = {"out": Path(folder, name, variant)}
+            runs.append(Job(config | more | out, overrides, backbones=backbones).fit().metrics)
+        record = runs[1]["stages"]["main"]["self_training"]
+        outcome = "Kept" if record["used"] else f"Dropped: {record['reason']}"
+        print(f"| `{name}` | {figures(runs[0])} | {figures(runs[1])} | {outcome} |", flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -60,8 +60,8 @@ def make_pooling_layer(layer: Any, norm_before: nn.LayerNorm) -> None:
 def as_linear(head: Readout | nn.Linear) -> tuple[Tensor, Tensor]:
     """The (outputs, width) weight and the bias that give the same logits."""
     if isinstance(head, nn.Linear):
-        bias = torch.zeros(head.out_features) if head.bias is None else head.bias
-        return head.weight.float().cpu(), bias.float().cpu()
+        offset = torch.zeros(head.out_features) if head.bias is None else head.bias
+        return head.weight.float().cpu(), offset.float().cpu()
     invariant, mixing, scale, centre, bias = (
         part.cpu().double()
         for part in (head.invariant, head.weight, head.scale, head.centre, head.bias)

@@ -116,9 +116,9 @@ def _holdings(usage: Mapping[str, Any]) -> list[str]:
     held.append("The template.")
     if usage["respelling"]:
         held.append(
-            f"For respelling, the words that at least {spelling.FEWEST_ROWS} training rows have, "
-            "with their frequencies, and the whole glossary if the run has one. The other words of "
-            "its lists are from general dictionaries."
+            f"For respelling, the words that at least {spelling.FEWEST_ROWS} training or "
+            "unlabelled rows have, with their frequencies, and the whole glossary if the run has "
+            "one. The other words of its lists are from public dictionaries."
         )
     return [
         "\n".join(f"- {item}" for item in held),

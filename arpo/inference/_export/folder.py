@@ -40,7 +40,8 @@ def write_export(
     subject = Subject(model, task, int8, rows)
     respeller = model.respellers.get(task)
     with new_folder(out) as folder:
-        usage = {"format": format} | _usage(subject) | _WRITERS[format](subject, folder)
+        usage: dict[str, Any] = {"format": format, **_usage(subject)}
+        usage.update(_WRITERS[format](subject, folder))
         usage["respelling"] = _RESPELLING if respeller else None
         (folder / "usage.json").write_text(json.dumps(usage, indent=2) + "\n")
         (folder / "README.md").write_text(model_card(usage), encoding="utf-8")

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from torch import Tensor, nn
 from arpo._exporting import trace_to_onnx
 from arpo.errors import ExportError, MissingDependencyError
 from arpo.inference._export.agreement import Agreement, agreement_with_run
-from arpo.inference._export.quantise import quantise
+from arpo.inference._export.quantise import add_to_output, quantise
 from arpo.inference._export.samples import Sample, without_padding
 from arpo.inference._export.subject import Subject
 from arpo.inference._export.tokenizer import plain_tokenizer, templated_tokenizer
@@ -20,6 +21,7 @@ from arpo.models import PromptedModel
 _FILE = "model.onnx"
 # How far an int8 graph may be from the run: in probability, or else relative to the logits.
 _MOST_INT8_GAP = 0.05
+_OFFSET_STRIDE = 5  # most of the demo rows are left for the check
 
 
 class _Graph(nn.Module):
@@ -36,7 +38,6 @@ class _Graph(nn.Module):
 
 def write_onnx(subject: Subject, folder: Path) -> dict[str, Any]:
     try:
-        import onnx
         import onnxruntime  # noqa: F401
         import onnxscript  # noqa: F401 (torch's exporter needs it)
     except ImportError:
@@ -59,11 +60,7 @@ def write_onnx(subject: Subject, folder: Path) -> dict[str, Any]:
         {key: json.dumps(value) for key, value in metadata.items() if value}
     )
     if subject.int8:
-        # The head stays in float32: it magnifies small differences between states.
-        kept = [*model.head_parameters, *model.tuning.parameters()]
-        rounded = program.model_proto
-        quantise(rounded.graph, [weight.detach().numpy() for weight in kept])
-        onnx.save(rounded, folder / _FILE)
+        _save_in_int8(subject, model, program.model_proto, folder / _FILE)
     else:
         program.save(folder / _FILE)
     result = _checked(subject, folder / _FILE)
@@ -80,8 +77,24 @@ def write_onnx(subject: Subject, folder: Path) -> dict[str, Any]:
     }
 
 
-def _checked(subject: Subject, path: Path) -> Agreement:
-    """Runs the saved graph on other shapes than it was traced with: alone, and in batches."""
+def _save_in_int8(subject: Subject, model: PromptedModel, proto: Any, path: Path) -> None:
+    import onnx
+
+    # The head stays in float32: it magnifies small differences between states.
+    kept = [*model.head_parameters, *model.tuning.parameters()]
+    quantise(proto.graph, [weight.detach().numpy() for weight in kept])
+    onnx.save(proto, path)
+    if subject.task.head.kind == "span":
+        return
+    # Rounding moves the logits of all texts in much the same way, and a constant undoes that part.
+    logits_of = _loaded(path)
+    samples = subject.samples_of(subject.demo_rows[::_OFFSET_STRIDE])
+    errors = torch.cat([sample.logits - logits_of(sample) for sample in samples])
+    add_to_output(proto.graph, errors.mean(0).numpy())
+    onnx.save(proto, path)
+
+
+def _loaded(path: Path) -> Callable[[Sample], Tensor]:
     import onnxruntime
 
     session = onnxruntime.InferenceSession(str(path))
@@ -91,6 +104,12 @@ def _checked(subject: Subject, path: Path) -> Agreement:
         (logits,) = session.run(None, inputs)
         return without_padding(torch.from_numpy(logits), sample.mask)
 
+    return logits_of
+
+
+def _checked(subject: Subject, path: Path) -> Agreement:
+    """Runs the saved graph on other shapes than it was traced with: alone, and in batches."""
+    logits_of = _loaded(path)
     alone = agreement_with_run(subject.task, logits_of, subject.probes.one_by_one())
     batched = agreement_with_run(subject.task, logits_of, subject.samples)
     for result in (alone, batched):

@@ -55,6 +55,18 @@ def quantise(graph: Any, kept: Sequence[NDArray[np.float32]]) -> None:
         graph.node.insert(position, node)
 
 
+def add_to_output(graph: Any, offset: NDArray[np.float32]) -> None:
+    """Adds a constant to the one output of a `GraphProto`."""
+    from onnx import helper, numpy_helper
+
+    name = graph.output[0].name
+    for node in graph.node:
+        if name in node.output:
+            node.output[list(node.output).index(name)] = f"{name}.rounded"
+    graph.initializer.append(numpy_helper.from_array(offset, f"{name}.offset"))
+    graph.node.append(helper.make_node("Add", [f"{name}.rounded", f"{name}.offset"], [name]))
+
+
 def _rounded(matrix: NDArray[np.float32], axis: int) -> _Rounded:
     """In blocks along that axis."""
     rows, columns = matrix.shape

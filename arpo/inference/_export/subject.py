@@ -107,6 +107,9 @@ class Subject:
     def samples(self) -> list[Sample]:
         """The rows on which changed answers are counted, respelt as the run would."""
         rows = self.demo_rows if self.rows is None else self.reader.templated(self.rows)
+        return self.samples_of(rows)
+
+    def samples_of(self, rows: Sequence[Example]) -> list[Sample]:
         respelt = Predictor.of(self.model, self.name).respelt(rows)
         return [
             self._sample(respelt[start : start + _ROWS_IN_A_SAMPLE])

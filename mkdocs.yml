@@ -40,6 +40,8 @@ nav:
   - Train a model:
       - A new domain: new-domain.md
       - The default recipe: recipe.md
+      - Label shares and thresholds: label-shares.md
+      - Respelling: respelling.md
       - Data files: data.md
       - Tasks: tasks.md
       - Models and methods: models.md

@@ -8,11 +8,13 @@ Each case is fitted with and without its unlabelled rows. Finished runs in FOLDE
 import functools
 import json
 import random
+import shutil
 import sys
 import warnings
 from pathlib import Path
 
 from arpo.composer import FIT, Job
+from arpo.types import no_progress
 from benchmarks.results.settings import films_to_products, review_sentences
 from tests.support import SHARED
 
@@ -111,10 +113,15 @@ def main(folder, *arguments):
         source, unlabelled, target = CASES[name]()
         config = QUICK | {"data.source": source, "data.target": target}
         texts = {"data.unlabelled": [{"text": row["text"]} for row in unlabelled]}
-        runs = []
-        for variant, more in (("plain", {}), ("adapted", texts)):
-            out = {"out": Path(folder, name, variant)}
-            runs.append(Job(config | more | out, overrides, backbones=backbones).fit().metrics)
+        plain = Job(config, {"out": Path(folder, name, "plain")}, overrides, backbones=backbones)
+        tuned = plain.fit()
+        out = {"out": Path(folder, name, "adapted")}
+        job = Job(config, texts, out, overrides, backbones=backbones)
+        # Tuning does not read the unlabelled rows, so the second run takes over the first's.
+        with job._claimed() as claimed:
+            job._pipeline.build(claimed, no_progress)
+            shutil.copytree(tuned.path / "trials", claimed.path / "trials", dirs_exist_ok=True)
+        runs = [tuned.metrics, job.fit().metrics]
         record = runs[1]["stages"]["main"]["self_training"]
         outcome = "Kept" if record["used"] else f"Dropped: {record['reason']}"
         print(f"| `{name}` | {figures(runs[0])} | {figures(runs[1])} | {outcome} |", flush=True)

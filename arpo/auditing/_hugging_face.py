@@ -193,7 +193,9 @@ def _with_adapter(name: str, usage: dict[str, Any]) -> Any:
     heads = [
         shape[0]
         for key, shape in shapes.items()
-        if key.endswith(("classifier.weight", "out_proj.weight", "score.weight"))
+        if key.endswith(
+            ("classifier.weight", "out_proj.weight", "score.weight", "logits_proj.weight")
+        )
         and "pre_classifier" not in key
         and ".layer" not in key
     ]

@@ -34,7 +34,7 @@ from arpo.errors import ArpoError, InputError, require, unknown
 if TYPE_CHECKING:
     from arpo.inference import TrainedModel
 
-_EXPORT_FACTS = ("format", "int8", "gap_from_the_run", "base_model", "task", "labels", "max_length")
+_EXPORT_FACTS = ("format", "int8", "checks", "base_model", "task", "labels", "max_length")
 _REGISTRIES = {
     "tasks": "tasks.tasks",
     "tunings": "models.tunings",
@@ -196,10 +196,13 @@ def export(
     format: Annotated[str, Option(metavar="NAME", help="peft, transformers or onnx.")] = "peft",
     task: TaskName = None,
     int8: Annotated[bool, Option("--int8", help="Quantise an ONNX graph.")] = False,
+    check_on: Annotated[
+        Path | None, Option(metavar="FILE", help="Texts on which to count changed labels.")
+    ] = None,
 ) -> None:
     """Write a model that loads without arpo. Its README.md says how."""
     with _console.session(doing="Exporting"):
-        arpo.load(run, task=task).export(out, format=format, int8=int8)
+        arpo.load(run, task=task).export(out, format=format, int8=int8, check_on=check_on)
     usage = json.loads((out.expanduser() / "usage.json").read_text())
     shown = {name: usage[name] for name in _EXPORT_FACTS if usage.get(name)}
     _tables.print_fields(shown | {"how_to_load_it": out / "README.md"})

@@ -194,7 +194,9 @@ class TrainedModel:
             "probes": probe_model(predictor, examples) if "domains" in scores else None
         }
 
-    def export(self, out: File, *, format: str = "peft", int8: bool = False) -> None:
+    def export(
+        self, out: File, *, format: str = "peft", int8: bool = False, check_on: Any = None
+    ) -> None:
         """Writes a folder that needs no `arpo`. Raises `ExportError` where there can be none.
 
         Args:
@@ -202,10 +204,13 @@ class TrainedModel:
             format: "peft" for an adapter, "transformers" for a whole model that `pipeline` loads,
                 or "onnx" for one graph.
             int8: For "onnx": quantises the backbone's weights.
+            check_on: The rows on which changed labels are counted: anything that `predict` takes.
+                The default is the demo's sentences.
         """
         if self._shares is not None:
             raise ExportError("An export holds the run's own shares. Give head.shares to `fit`.")
-        write_export(self.model, self._name, Path(out).expanduser(), format, int8)
+        rows = None if check_on is None else self._reader.given(check_on)
+        write_export(self.model, self._name, Path(out).expanduser(), format, int8, rows)
 
     @property
     def _predictor(self) -> Predictor:

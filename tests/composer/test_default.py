@@ -242,7 +242,7 @@ STOCK_PEFT = """
 
     def probabilities(folder):
         usage = json.load(open(f"{folder}/usage.json"))
-        auto_class, name = getattr(transformers, usage["auto_class"]), usage["base_model"]
+        auto_class, name = getattr(transformers, usage["auto_class"]), f"{folder}/base"
         base = auto_class.from_pretrained(name, num_labels=usage["num_labels"])
         model = peft.PeftModel.from_pretrained(base, folder).eval()
         tokenizer = transformers.AutoTokenizer.from_pretrained(name)

@@ -16,7 +16,20 @@ from tests.cli.test_commands import arpo as command
 from tests.composer.test_default import embedder  # noqa: F401 (a fixture)
 
 pytestmark = pytest.mark.filterwarnings("ignore::arpo.errors.ArpoWarning")
-NOUNS = "battery screen charger cable router laptop plot script cast ending sequel villain".split()
+NOUNS = [
+    "battery",
+    "screen",
+    "charger",
+    "cable",
+    "router",
+    "laptop",
+    "plot",
+    "script",
+    "cast",
+    "ending",
+    "sequel",
+    "villain",
+]
 QUICK = {"evaluation.probes": False, "evaluation.suite_rows": 0, "model.respell": False}
 
 

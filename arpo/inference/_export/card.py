@@ -118,7 +118,8 @@ def _holdings(usage: Mapping[str, Any]) -> list[str]:
         held.append(
             f"For respelling, the words that at least {spelling.FEWEST_ROWS} training or "
             "unlabelled rows have, with their frequencies, and the whole glossary if the run has "
-            "one. The other words of its lists are from public dictionaries."
+            "one. The other words of its lists are from public dictionaries. `lexicon.json.gz` is "
+            "under CC BY-SA 4.0, and carries its credit."
         )
     return [
         "\n".join(f"- {item}" for item in held),

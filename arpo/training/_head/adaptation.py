@@ -86,6 +86,14 @@ class _Problem:
     def ridge_with_guesses(self, rows: Rows) -> Ridge:
         return with_guesses(rows, self.unlabelled, self.domains, self.recipe.settled_penalty)[1]
 
+    def self_trained(self, rows: Rows, *, shrink: bool = True) -> Linear:
+        """As `HeadRecipe.self_train`, but with no DI map, which would be slow to fit many times."""
+        penalty = self.recipe.settled_penalty
+        ridge = with_guesses(rows, self.unlabelled, self.domains, penalty, shrink=shrink)[1]
+        head = ridge.solve(penalty)
+        scores = head(self.unlabelled)
+        return head.then(adapt_scores(head(rows.features), rows, scores, shrink=shrink))
+
 
 def _in_the_same_domain(problem: _Problem, dropped: Adaptation) -> Adaptation:
     """The source's rows stand for the unlabelled ones, so they can judge the self-training."""
@@ -110,23 +118,20 @@ def _in_a_new_domain(problem: _Problem, dropped: Adaptation) -> Adaptation:
     unlabelled = problem.unlabelled
     maps = problem.recipe.self_train(problem.source, unlabelled, problem.domains)
     logits = maps(unlabelled)
-    counts = logits.softmax(1).sum(0) + 1
-    shares = counts / counts.sum()
+    shares = _shares_of(logits)
 
-    kept = _answers_kept(problem.current, logits.argmax(1), shares)
+    # Texts that hold the labels form their clusters wherever the anchors are. Others form one
+    # cloud, which anchors at the source's full spread push into a single label.
+    strict = problem.self_trained(problem.source, shrink=False)(unlabelled)
+    kept = _answers_kept(problem.current, logits).minimum(_answers_kept(problem.current, strict))
     if kept.min() < _LEAST_KEPT:
         reason = f"it would keep only {kept.min():.0%} of the head's sure answers"
         return replace(dropped, reason=reason, overturned=int(kept.argmin()))
 
     penalty = problem.recipe.settled_penalty
-
-    def self_trained(rows: Rows, _: Ridge) -> Linear:
-        head = problem.ridge_with_guesses(rows).solve(penalty)
-        return head.then(adapt_scores(head(rows.features), rows, head(unlabelled)))
-
     folds = CrossValidation(problem.source, problem.recipe.seed, by_domain=False)
     plain = _centred(folds.run(lambda _, ridge: ridge.solve(penalty)), folds.rows)
-    trained = _centred(folds.run(self_trained), folds.rows)
+    trained = _centred(folds.run(lambda rows, _: problem.self_trained(rows)), folds.rows)
     loss = _accuracy(plain) - _accuracy(trained)
     if loss > _MOST_SOURCE_LOSS:
         reason = f"it would tell the source's labels apart {100 * loss:.0f} points less well"
@@ -138,12 +143,19 @@ def _in_a_new_domain(problem: _Problem, dropped: Adaptation) -> Adaptation:
     return Adaptation(True, shares, "unlabelled", replace(maps, head=maps.head.scaled(factor)))
 
 
-def _answers_kept(current: CurrentHead, answers: Tensor, shares: Tensor) -> Tensor:
-    """For each label, the share of the balanced head's answers that the new `answers` keep.
+def _shares_of(logits: Tensor) -> Tensor:
+    counts = logits.softmax(1).sum(0) + 1
+    return counts / counts.sum()
+
+
+def _answers_kept(current: CurrentHead, logits: Tensor) -> Tensor:
+    """For each label, the share of the balanced head's answers that the new `logits` keep.
 
     An answer counts by its lead in probability. Other label shares, or a real shift, change the
     unsure answers. On off-topic text, or where a label collapses, the sure ones go too.
     """
+    answers = logits.argmax(1)
+    shares = _shares_of(logits)
     classes = len(shares)
     before, leads = _answers_and_leads(current.unlabelled)
     given = before.bincount(leads, classes)

@@ -14,21 +14,35 @@ _EM_STEPS = 30
 _ANCHOR_ROWS = 40.0
 
 
-def adapt_scores(source: Tensor, rows: Rows, unlabelled: Tensor) -> Linear:
+def adapt_scores(source: Tensor, rows: Rows, unlabelled: Tensor, *, shrink: bool = True) -> Linear:
     """From a head's scores to logits for the unlabelled rows' domain.
 
     It fits their scores with a Gaussian for each class, by EM. The classes' shares are free. Their
     means and shared covariance are drawn towards those of the `source` scores, as if by a few rows,
     which keeps a domain with one label from being cut in two. Those anchors follow half of any
     shift that all the scores share.
+
+    Args:
+        shrink: Scores are often smaller in a new domain, and anchors that stayed far out would
+            leave the scarcer label only its tail. So they follow half of that too, on a log scale.
     """
-    classes, count = rows.outputs, len(unlabelled)
+    classes = rows.outputs
+    count = len(unlabelled)
     anchors = _class_means(source, rows)
     residuals = source - anchors[rows.targets]
     spread = residuals.T @ (rows.weights[:, None] * residuals)
+    if shrink:
+        centre = anchors.mean(0)
+        here = (unlabelled - centre).square().sum(1).mean()
+        there = rows.weights @ (source - centre).square().sum(1)
+        factor = (here / there.clamp_min(1e-30)).clamp_max(1) ** 0.25
+        anchors = centre + factor * (anchors - centre)
+        spread = factor**2 * spread
     # Scores may span fewer dimensions than they have, and separable ones have no spread.
     floor = (1e-4 * source.var(0).mean() + 1e-12) * torch.eye(len(spread)).to(spread)
-    means, covariance, sizes = anchors, spread, source.new_zeros(classes)
+    means = anchors
+    covariance = spread
+    sizes = source.new_zeros(classes)
     for _ in range(_EM_STEPS):
         weight = torch.linalg.solve(covariance + floor, means.T)
         logits = Linear(weight, (sizes + 1).log() - (means.T * weight).sum(0) / 2)
@@ -44,7 +58,7 @@ def adapt_scores(source: Tensor, rows: Rows, unlabelled: Tensor) -> Linear:
 
 
 def with_guesses(
-    rows: Rows, unlabelled: Tensor, domains: Tensor, penalty: float
+    rows: Rows, unlabelled: Tensor, domains: Tensor, penalty: float, *, shrink: bool = True
 ) -> tuple[Rows, Ridge]:
     """The rows and the surest guesses at the `unlabelled` features, and the ridge fit to both.
 
@@ -54,11 +68,12 @@ def with_guesses(
     both, ridge, means = rows, Ridge(rows), _class_means(rows.features, rows)
     for share in _SHARES:
         head = ridge.solve(penalty)
-        logits = adapt_scores(head(rows.features), rows, head(unlabelled))(head(unlabelled))
+        scores = head(unlabelled)
+        logits = adapt_scores(head(rows.features), rows, scores, shrink=shrink)(scores)
         sureness, guesses = logits.log_softmax(1).max(1)
         order = sureness.argsort(descending=True, stable=True)
         by_class = (order[guesses[order] == label] for label in range(rows.outputs))
-        kept = torch.cat([own[: round(share * len(own))] for own in by_class])
+        kept = torch.cat([ranked[: round(share * len(ranked))] for ranked in by_class])
         labels = torch.cat([rows.labels, guesses[kept]])
         both = Rows(
             torch.cat([rows.features, unlabelled[kept]]),

@@ -37,6 +37,7 @@ from arpo.training import (
     check_search,
     default_steps,
     stored_outcome,
+    validation_predictor,
 )
 from arpo.types import Progress
 
@@ -111,10 +112,12 @@ class Pipeline:
     def validation_score(self, folder: RunFolder, progress: Progress) -> float:
         with contextlib.closing(self._tracker):
             trainer = self.trained(folder, progress)
-        scores = [
-            clean_scores(trainer.predictor(k), own.validation) for k, own in self.corpora.items()
-        ]
-        return statistics.fmean(own[own["metric"]] for own in scores)
+        leading = []
+        for task, corpus in self.corpora.items():
+            predictor = validation_predictor(trainer.predictor(task), corpus, trainer.args)
+            scores = clean_scores(predictor, corpus.validation)
+            leading.append(scores[scores["metric"]])
+        return statistics.fmean(leading)
 
     def trained(
         self, folder: RunFolder | None, progress: Progress, choose: int | None = None

@@ -23,7 +23,10 @@ def on_labels(
         raise ConfigError(f"{type(task).__name__} cannot be scored on another task's labels.")
     if any(space.values()):
         groups = tuple(tuple(map(list(task.labels).index, own)) for own in space.values())
-        return replace(predictor, task=task.with_labels(list(space)), groups=groups)
+        other = task.with_labels(list(space))
+        if task.thresholds is not None:  # they merge as the probabilities do
+            other.thresholds = [sum(task.thresholds[index] for index in group) for group in groups]
+        return replace(predictor, task=other, groups=groups)
     if task.head.kind != "words":
         raise ConfigError(
             "This model answers through a trained head, which knows no words. Give "

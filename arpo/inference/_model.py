@@ -11,7 +11,7 @@ from torch import Tensor
 
 from arpo.data import RowReader
 from arpo.errors import ExportError, RunError, require, unknown
-from arpo.evaluation import Predictor, Scoring, probe_model
+from arpo.evaluation import Predictor, Scoring, probe_model, with_target
 from arpo.inference._answers import answer_records, write_answers
 from arpo.inference._export.folder import write_export
 from arpo.inference._outputs import mark_as_ours, require_replaceable
@@ -187,7 +187,7 @@ class TrainedModel:
             progress: Called with the name of a stage, how much of it is done, and its total.
         """
         scoring = Scoring(rows, sample, attacks, suite=suite or self._suite)
-        predictor, examples = self._predictor.remembering(), self._reader.labelled(file, overrides)
+        predictor, examples = with_target(self._predictor, file, overrides)
         predictor.task.notify_of_cuts(examples)
         scores = scoring(predictor, examples, progress, "Text attacks")
         return scores | {

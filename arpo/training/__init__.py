@@ -5,6 +5,7 @@ from arpo.training._arguments import default_steps as default_steps
 from arpo.training._callbacks import Callback, TrackerCallback
 from arpo.training._callbacks import ProgressCallback as ProgressCallback
 from arpo.training._comparison import run_comparison as run_comparison
+from arpo.training._prior import validation_predictor as validation_predictor
 from arpo.training._search import StrategySearch
 from arpo.training._search import check_search as check_search
 from arpo.training._search import stored_outcome as stored_outcome

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from arpo.data import Corpus
 from arpo.errors import notify
 from arpo.evaluation import (
     Predictor,
@@ -11,6 +12,7 @@ from arpo.evaluation import (
     clean_scores,
     fixed_sample,
     guessing_warning,
+    on_labels,
     probe_model,
     projection,
 )
@@ -39,7 +41,8 @@ def run_metrics(
         stage = f"Scoring {role} {name}"
         if 0 < scoring.rows < len(rows):
             sampled.append(f"{name} ({len(rows):,})")
-        scores = scorings[role](trainer.predictor(task), rows, trainer.progress, stage)
+        predictor = _for_domain(trainer.predictor(task), trainer.corpora[task], rows)
+        scores = scorings[role](predictor, rows, trainer.progress, stage)
         if role == "target":
             scores["repeated_rows"] = trainer.corpora[task].repeated.get(rows[0].domain, 0)
         trainer.log(f"{role}/{name}", scores, trainer.step)
@@ -67,6 +70,11 @@ def run_metrics(
         "probes": probe_model(first, corpus.holdout) if probes else None,
         "projection": projection(first, [*corpus.holdout, *corpus.target]) if probes else None,
     }
+
+
+def _for_domain(predictor: Predictor, corpus: Corpus, rows: list[Example]) -> Predictor:
+    """A target of another task is scored on its own labels."""
+    return on_labels(predictor, corpus.target_labels.get(rows[0].domain))
 
 
 def _by_domain(trainer: "Trainer", tasks: list[str], score: Score) -> dict[str, Any]:
@@ -102,9 +110,8 @@ def _baseline(trainer: "Trainer", scoring: Scoring) -> dict[str, Any] | None:
     frozen = {task: _frozen_head(trainer, task, progress) for task in tasks}
 
     def score(task: str, role: str, name: str, rows: list[Example]) -> dict[str, Any]:
-        return clean_scores(
-            frozen[task], fixed_sample(rows, scoring.rows or len(rows), scoring.seed)
-        )
+        predictor = _for_domain(frozen[task], trainer.corpora[task], rows)
+        return clean_scores(predictor, fixed_sample(rows, scoring.rows or len(rows), scoring.seed))
 
     return _by_domain(trainer, tasks, score)
 
@@ -127,7 +134,7 @@ def _frozen_head(trainer: "Trainer", task: str, progress: Progress) -> Predictor
     for stage in trainer.stages:
         if isinstance(stage, Calibration) and corpus.labels:
             calibrate(predictor, held_out(), trainer.args)
-            stage._place_thresholds(model, task, held_out().pooled)
+            stage._place_thresholds(model, task, held_out().pooled, corpus, trainer.args)
     return predictor
 
 

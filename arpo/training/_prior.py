@@ -29,7 +29,7 @@ def chosen_shares(
     names = [name for name, task in model.tasks.items() if isinstance(task, Classification)]
     given = dict(args.shares or {})
     require(bool(names) or not given, "head.shares is for classification, with one label a row.")
-    takers = [name for name in names if set(given) <= set(corpora[name].labels)]
+    takers = [name for name in names if is_given_shares(corpora[name], args)]
     chosen = {}
     for name in names:
         labels = corpora[name].labels
@@ -40,6 +40,11 @@ def chosen_shares(
             shares = [1 / len(labels)] * len(labels)
         chosen[name] = shares
     return chosen
+
+
+def is_given_shares(corpus: Corpus, args: TrainingArguments) -> bool:
+    given = set(map(str, args.shares or ()))
+    return bool(given) and corpus.has_classes and given <= set(corpus.labels)
 
 
 def source_shares(corpus: Corpus) -> list[float]:

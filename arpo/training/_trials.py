@@ -21,6 +21,7 @@ from arpo.models import PromptedModel
 from arpo.optim import ProcessGroup
 from arpo.perturb import Operator, Strategy
 from arpo.runs import Checkpoint
+from arpo.training._prior import validation_predictor
 from arpo.training._strategies import Outcome, Plan
 from arpo.training._trainer import Trainer
 from arpo.training._warmup import SharedWarmup
@@ -173,8 +174,8 @@ def _in_a_worker(given: Any, parts: Any, operators: Any, forks: bool) -> TrialRu
 
 
 def _validation_scores(trainer: Trainer) -> dict[str, float]:
-    by_task = [
-        search_scores(Predictor.of(trainer.model, name), corpus.validation)
-        for name, corpus in trainer.corpora.items()
-    ]
-    return {name: statistics.fmean(own[name] for own in by_task) for name in by_task[0]}
+    by_task = []
+    for name, corpus in trainer.corpora.items():
+        predictor = validation_predictor(Predictor.of(trainer.model, name), corpus, trainer.args)
+        by_task.append(search_scores(predictor, corpus.validation))
+    return {name: statistics.fmean(scores[name] for scores in by_task) for name in by_task[0]}

@@ -167,3 +167,26 @@ def test_with_several_labels_the_head_alone_is_its_own_baseline(fit):
         metrics["source"]["source"]["micro_f1"]
     )
     assert set(metrics["stages"]["main"]["calibration"]["thresholds"].values()) != {0.5}
+
+
+def test_with_no_prior_the_threshold_is_still_the_rare_labels_at_its_real_share(fit):
+    renamed = [row | {"label": "bad" if row["label"] == "spam" else "good"} for row in rare(800, 0)]
+    run = fit({"data.source": renamed, "head.prior": False, "head.threshold": "f1"})
+    points = run.metrics["stages"]["main"]["calibration"]["operating_points"]
+    assert list(points) == ["bad"]
+    assert points["bad"]["precision"] == pytest.approx(1 / 3, abs=0.08)
+
+
+def test_a_map_scores_another_tasks_labels_in_fit_and_in_evaluate(fit, head_run):
+    target = rare(100, seed=2)
+    names = {"spam": "junk", "ham": "mail"}
+    renamed = [row | {"label": names[row["label"]]} for row in target]
+    model = arpo.load(head_run)
+    said = model.predict([row["text"] for row in target])
+    expected = sum(label == row["label"] for label, row in zip(said, target, strict=True)) / 100
+    metrics = fit({"data.target": {"new": renamed}, "data.label_map": names}).metrics
+    assert metrics["target"]["new"]["accuracy"] == pytest.approx(expected, abs=0.02)
+    assert metrics["baseline"]["target"]["new"]["accuracy"] == pytest.approx(expected, abs=0.02)
+    overrides = [f"data.label_map.{old}={new}" for old, new in names.items()]
+    scores = model.evaluate(renamed, overrides, sample=0, rows=100, suite="text-v1")
+    assert (scores["accuracy"], set(scores["classes"])) == (expected, {"junk", "mail"})

@@ -154,3 +154,13 @@ def test_thresholds_give_each_of_several_rare_labels_its_precision():
     for label in (1, 2):
         precision = float((rows.labels[answers == label] == label).double().mean())
         assert precision == pytest.approx(0.9, abs=0.015)
+
+
+@pytest.mark.parametrize("rows_of_the_third", [0, 1])
+def test_a_label_with_one_row_or_none_leaves_the_others_calibrated(rows_of_the_third):
+    rows = sample({(0, 0): 150, (0, 1): 150, (0, 2): rows_of_the_third}, classes=3)
+    head = RECIPE.fit(rows, torch.tensor([0.45, 0.45, 0.1]).double()).maps
+    new = sample({(0, 0): 1000, (0, 1): 1000}, classes=3, seed=1)
+    sureness = float(head(new.features).softmax(1).amax(1).mean())
+    assert sureness == pytest.approx(accuracy(head, new), abs=0.04)
+    assert sureness > 0.85

@@ -10,7 +10,7 @@ from arpo.training._head.recipe import HeadRecipe
 from arpo.training._head.ridge import Linear, Ridge, Rows
 from arpo.training._head.scaling import calibrated, class_scaling
 from arpo.training._head.search import CrossValidation, Trial
-from arpo.training._head.self_training import adapt_scores, with_guesses
+from arpo.training._head.self_training import adapt_scores, anchor_scale, with_guesses
 from arpo.training._head.shares import cautious_shares, changed_shares, is_new_domain
 
 _LEAST_CONFIDENCE = 0.5
@@ -69,7 +69,8 @@ def adapt(
     if confidence < _LEAST_CONFIDENCE:
         reason = f"the head expects only {confidence:.0%} of its guesses to be right"
         return replace(dropped, reason=reason)
-    problem = _Problem(recipe, source, unlabelled, domains, current)
+    scale = anchor_scale(source, unlabelled, recipe.settled_penalty)
+    problem = _Problem(recipe, source, unlabelled, domains, current, scale)
     if new_domain:
         return _in_a_new_domain(problem, dropped)
     return _in_the_same_domain(problem, dropped)
@@ -82,17 +83,16 @@ class _Problem:
     unlabelled: Tensor
     domains: Tensor
     current: CurrentHead
+    scale: float  # of the anchors
 
     def ridge_with_guesses(self, rows: Rows) -> Ridge:
-        return with_guesses(rows, self.unlabelled, self.domains, self.recipe.settled_penalty)[1]
-
-    def self_trained(self, rows: Rows, *, shrink: bool = True) -> Linear:
-        """As `HeadRecipe.self_train`, but with no DI map, which would be slow to fit many times."""
         penalty = self.recipe.settled_penalty
-        ridge = with_guesses(rows, self.unlabelled, self.domains, penalty, shrink=shrink)[1]
-        head = ridge.solve(penalty)
-        scores = head(self.unlabelled)
-        return head.then(adapt_scores(head(rows.features), rows, scores, shrink=shrink))
+        return with_guesses(rows, self.unlabelled, self.domains, penalty, self.scale)[1]
+
+    def self_trained(self, rows: Rows) -> Linear:
+        """As `HeadRecipe.self_train`, but with no DI map, which would be slow to fit many times."""
+        head = self.ridge_with_guesses(rows).solve(self.recipe.settled_penalty)
+        return head.then(adapt_scores(head(rows.features), rows, head(self.unlabelled), self.scale))
 
 
 def _in_the_same_domain(problem: _Problem, dropped: Adaptation) -> Adaptation:
@@ -118,11 +118,10 @@ def _in_a_new_domain(problem: _Problem, dropped: Adaptation) -> Adaptation:
     unlabelled = problem.unlabelled
     maps = problem.recipe.self_train(problem.source, unlabelled, problem.domains)
     logits = maps(unlabelled)
-    shares = _shares_of(logits)
 
     # Texts that hold the labels form their clusters wherever the anchors are. Others form one
     # cloud, which anchors at the source's full spread push into a single label.
-    strict = problem.self_trained(problem.source, shrink=False)(unlabelled)
+    strict = replace(problem, scale=1.0).self_trained(problem.source)(unlabelled)
     kept = _answers_kept(problem.current, logits).minimum(_answers_kept(problem.current, strict))
     if kept.min() < _LEAST_KEPT:
         reason = f"it would keep only {kept.min():.0%} of the head's sure answers"
@@ -138,9 +137,10 @@ def _in_a_new_domain(problem: _Problem, dropped: Adaptation) -> Adaptation:
         return replace(dropped, reason=reason)
 
     # The mixture is fitted to the head's own guesses, so its probabilities are too sure.
-    even = torch.full_like(shares, 1 / len(shares))
+    even = torch.full_like(dropped.shares, 1 / len(dropped.shares))
     factor = float(class_scaling(trained, even, from_logits=False).factor)
-    return Adaptation(True, shares, "unlabelled", replace(maps, head=maps.head.scaled(factor)))
+    maps = replace(maps, head=maps.head.scaled(factor))
+    return Adaptation(True, _shares_of(maps(unlabelled)), "unlabelled", maps)
 
 
 def _shares_of(logits: Tensor) -> Tensor:

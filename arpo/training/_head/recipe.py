@@ -9,7 +9,7 @@ from arpo.training._head.maps import BuildTerms, Maps, plain_maps, split_maps, u
 from arpo.training._head.ridge import Ridge, Rows
 from arpo.training._head.scaling import calibrated
 from arpo.training._head.search import CrossValidation, Trial, last_near_the_best
-from arpo.training._head.self_training import adapt_scores, with_guesses
+from arpo.training._head.self_training import adapt_scores, anchor_scale, with_guesses
 
 _PENALTIES, _USUAL_PENALTY = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0), 1.0
 _WEIGHTS, _USUAL_WEIGHT = (0.1, 0.5, 2.5), 0.5
@@ -74,8 +74,10 @@ class HeadRecipe:
 
     def self_train(self, rows: Rows, unlabelled: Tensor, domains: Tensor) -> Maps:
         """The head for the domain of the `unlabelled` features, and for its label shares."""
-        maps = self._maps(*with_guesses(rows, unlabelled, domains, self.settled_penalty))
-        adapted = adapt_scores(maps(rows.features), rows, maps(unlabelled))
+        penalty = self.settled_penalty
+        scale = anchor_scale(rows, unlabelled, penalty)
+        maps = self._maps(*with_guesses(rows, unlabelled, domains, penalty, scale))
+        adapted = adapt_scores(maps(rows.features), rows, maps(unlabelled), scale)
         return replace(maps, head=maps.head.then(adapted))
 
     def _splits(self, rows: Rows) -> bool:

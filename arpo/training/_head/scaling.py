@@ -38,9 +38,14 @@ def calibrated(head: Linear, held_out: Rows, shares: Tensor | None) -> tuple[Lin
     if held_out.has_classes:
         fitted_at = held_out.shares
         shares = fitted_at if shares is None else shares
-        held_out = replace(held_out, features=held_out.features - fitted_at.log())
+        # A label with no rows keeps the offset by which it is never predicted.
+        counts = held_out.labels.bincount(minlength=held_out.outputs)
+        offsets = fitted_at.log().where(counts > 0, 0.0)
+        held_out = replace(held_out, features=held_out.features - offsets)
+        if (counts > 1).sum() > 1:  # a label's only row was scored by a head that lacked the label
+            held_out = held_out[counts[held_out.labels] > 1]
         scaling = class_scaling(held_out, shares, from_logits=False)
-        evidence = scaling.after(Linear(head.weight, head.bias - fitted_at.log()))
+        evidence = scaling.after(Linear(head.weight, head.bias - offsets))
         head = Linear(evidence.weight, evidence.bias + shares.log())
     elif held_out.targets.ndim > 1:
         scaling = platt_scaling(held_out)

@@ -12,32 +12,40 @@ _GUESS_WEIGHT = 2.0  # as a multiple of a source row's
 _MOST_GUESS_SHARE = 2 / 3  # of all the weight
 _EM_STEPS = 30
 _ANCHOR_ROWS = 40.0
+_USUAL_SIZE = 0.8  # of a near domain's scores, beside those of the rows that were fitted
 
 
-def adapt_scores(source: Tensor, rows: Rows, unlabelled: Tensor, *, shrink: bool = True) -> Linear:
+def anchor_scale(rows: Rows, unlabelled: Tensor, penalty: float) -> float:
+    """What the anchors of `adapt_scores` are shrunk by, for these `unlabelled` features.
+
+    In a far domain the source's head gives small scores. Anchors that stayed far out would leave
+    the scarcer label only its tail.
+    """
+    head = Ridge(rows).solve(penalty)
+    source = head(rows.features)
+    centre = _class_means(source, rows).mean(0)
+    here = (head(unlabelled) - centre).square().sum(1).mean()
+    there = rows.weights @ (source - centre).square().sum(1)
+    relative_size = float(here / there.clamp_min(1e-30)) ** 0.5
+    return max(0.1, min(1.0, relative_size / _USUAL_SIZE) ** 4)
+
+
+def adapt_scores(source: Tensor, rows: Rows, unlabelled: Tensor, scale: float) -> Linear:
     """From a head's scores to logits for the unlabelled rows' domain.
 
     It fits their scores with a Gaussian for each class, by EM. The classes' shares are free. Their
     means and shared covariance are drawn towards those of the `source` scores, as if by a few rows,
     which keeps a domain with one label from being cut in two. Those anchors follow half of any
-    shift that all the scores share.
-
-    Args:
-        shrink: Scores are often smaller in a new domain, and anchors that stayed far out would
-            leave the scarcer label only its tail. So they follow half of that too, on a log scale.
+    shift that all the scores share, and are shrunk by `scale`.
     """
     classes = rows.outputs
     count = len(unlabelled)
     anchors = _class_means(source, rows)
     residuals = source - anchors[rows.targets]
     spread = residuals.T @ (rows.weights[:, None] * residuals)
-    if shrink:
-        centre = anchors.mean(0)
-        here = (unlabelled - centre).square().sum(1).mean()
-        there = rows.weights @ (source - centre).square().sum(1)
-        factor = (here / there.clamp_min(1e-30)).clamp_max(1) ** 0.25
-        anchors = centre + factor * (anchors - centre)
-        spread = factor**2 * spread
+    centre = anchors.mean(0)
+    anchors = centre + scale * (anchors - centre)
+    spread = scale**2 * spread
     # Scores may span fewer dimensions than they have, and separable ones have no spread.
     floor = (1e-4 * source.var(0).mean() + 1e-12) * torch.eye(len(spread)).to(spread)
     means = anchors
@@ -58,7 +66,7 @@ def adapt_scores(source: Tensor, rows: Rows, unlabelled: Tensor, *, shrink: bool
 
 
 def with_guesses(
-    rows: Rows, unlabelled: Tensor, domains: Tensor, penalty: float, *, shrink: bool = True
+    rows: Rows, unlabelled: Tensor, domains: Tensor, penalty: float, scale: float
 ) -> tuple[Rows, Ridge]:
     """The rows and the surest guesses at the `unlabelled` features, and the ridge fit to both.
 
@@ -69,7 +77,7 @@ def with_guesses(
     for share in _SHARES:
         head = ridge.solve(penalty)
         scores = head(unlabelled)
-        logits = adapt_scores(head(rows.features), rows, scores, shrink=shrink)(scores)
+        logits = adapt_scores(head(rows.features), rows, scores, scale)(scores)
         sureness, guesses = logits.log_softmax(1).max(1)
         order = sureness.argsort(descending=True, stable=True)
         by_class = (order[guesses[order] == label] for label in range(rows.outputs))

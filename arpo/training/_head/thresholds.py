@@ -9,7 +9,7 @@ from torch import Tensor
 _FEWEST_FOR_A_THRESHOLD = 20  # rows with the label
 # A tie goes to the first, which is the nearest to a half.
 _GRID = sorted((step / 20 for step in range(2, 17)), key=lambda chance: abs(chance - 0.5))
-_WIDEST_CUT = 12.0  # in logits; beyond it a float32 probability cannot hold the threshold
+_WIDEST_CUT = 14.0  # in logits; beyond it a float32 probability cannot hold the threshold
 
 
 class Cut(NamedTuple):
@@ -22,10 +22,10 @@ class Cut(NamedTuple):
 
 def best_cut(scores: Tensor, truth: Tensor, weights: Tensor, precision: float | None) -> Cut:
     """The cut of the best F1, or the lowest that reaches `precision`, or else the most precise."""
-    scores, order = scores.sort(descending=True)
+    scores, order = scores.clamp(-_WIDEST_CUT, _WIDEST_CUT).sort(descending=True)
     hits = (weights * truth)[order].cumsum(0)
     given = weights[order].cumsum(0)
-    below = torch.cat([scores[1:], scores[-1:] - 2])
+    below = torch.cat([scores[1:], scores[-1:] - 1])
     possible = scores > below  # no cut parts equal scores
     precisions = hits / given
     if precision is None:
@@ -35,7 +35,7 @@ def best_cut(scores: Tensor, truth: Tensor, weights: Tensor, precision: float | 
     else:
         merits = precisions
     best = merits.where(possible, -1.0).argmax()
-    value = ((scores[best] + below[best]) / 2).clamp(-_WIDEST_CUT, _WIDEST_CUT)
+    value = (scores[best] + below[best]) / 2
     return Cut(float(value), float(precisions[best]), float(hits[best] / hits[-1].clamp_min(1e-30)))
 
 

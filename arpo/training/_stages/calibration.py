@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from arpo.data import Corpus
 from arpo.errors import ConfigError, notify, require, unknown
 from arpo.evaluation import Predictor, fit_temperature
 from arpo.models import PromptedModel
@@ -14,11 +15,13 @@ from arpo.training._head.readouts import rescale, shares_of
 from arpo.training._head.ridge import Rows
 from arpo.training._head.scaling import checked_scaling
 from arpo.training._head.thresholds import Cut, best_cut, class_thresholds, multi_label_thresholds
-from arpo.training._prior import store_fact
+from arpo.training._prior import source_shares, store_fact
 from arpo.training._stages.base import Records, Stage
 
 if TYPE_CHECKING:
     from arpo.training._trainer import Trainer
+
+_FEWEST_ROWS = 5  # of a label, for its threshold to be moved
 
 
 class Calibration(Stage):
@@ -75,38 +78,51 @@ class Calibration(Stage):
             record = {}
             if not (adapted.get("used") and adapted["new_domain"]):
                 record = calibrate(predictor, trainer._held_out(task), trainer.args)
-            record |= self._place_thresholds(trainer.model, task, trainer._held_out(task).pooled)
+            rows = trainer._held_out(task).pooled
+            record |= self._place_thresholds(trainer.model, task, rows, corpus, trainer.args)
             self._notify_of_shortfalls(record)
             if record:
                 records[task] = record
         return records
 
-    def _place_thresholds(self, model: PromptedModel, task: str, rows: Rows) -> dict[str, Any]:
+    def _place_thresholds(
+        self, model: PromptedModel, task: str, rows: Rows, corpus: Corpus, args: TrainingArguments
+    ) -> dict[str, Any]:
         """Sets the task's thresholds by held-out `rows`, and returns what the stage records."""
-        labels = list(model.tasks[task].labels)
+        labels = corpus.labels
         named = [labels.index(label) for label in self.threshold_labels if label in labels]
-        is_wanted = self.threshold is not None and (named or not self.threshold_labels)
+        is_wanted = self.threshold is not None and bool(named or not self.threshold_labels)
         cuts: dict[int, Cut] = {}
         if rows.has_classes:
             shares = shares_of(Predictor.of(model, task))
             if not is_wanted or shares is None:
                 return {}
+            of_source = torch.tensor(source_shares(corpus), dtype=torch.float64)
+            # With no prior the logits assume even shares, which the rows to come will not have.
+            expected = shares if args.wants_prior else of_source
+            wanted = named if named else _rare(expected.minimum(of_source))
+            moved = _with_enough_rows(wanted, rows.labels.bincount(minlength=len(labels)))
+            if not moved:
+                return {"too_few_rows": [labels[label] for label in wanted]}
             logits = rows.features + shares.log()
-            moved = _with_rows(named or _rare(shares), rows.labels.bincount(minlength=len(labels)))
-            weights = rows.weights_at(shares)
+            weights = rows.weights_at(expected)
             thresholds, cuts = class_thresholds(
                 logits, rows.labels, weights, moved, self._precision
             )
         else:
             thresholds = multi_label_thresholds(rows.features.sigmoid(), rows.targets)
+            wanted = []
             if is_wanted:
-                for label in _with_rows(named or range(len(labels)), rows.targets.sum(0)):
-                    columns = rows.features[:, label], rows.targets[:, label]
-                    cuts[label] = best_cut(*columns, rows.weights, self._precision)
-                    thresholds[label] = float(torch.tensor(cuts[label].value).double().sigmoid())
+                wanted = named if named else list(range(len(labels)))
+            for label in _with_enough_rows(wanted, rows.targets.sum(0)):
+                columns = rows.features[:, label], rows.targets[:, label]
+                cuts[label] = best_cut(*columns, rows.weights, self._precision)
+                thresholds[label] = float(torch.tensor(cuts[label].value).double().sigmoid())
         store_fact(model, task, "thresholds", thresholds)
 
         record: dict[str, Any] = {"thresholds": dict(zip(labels, thresholds, strict=True))}
+        if len(cuts) < len(wanted):
+            record["too_few_rows"] = [labels[label] for label in wanted if label not in cuts]
         if cuts:
             record["operating_points"] = {
                 labels[label]: {
@@ -118,6 +134,11 @@ class Calibration(Stage):
         return record
 
     def _notify_of_shortfalls(self, record: dict[str, Any]) -> None:
+        if "too_few_rows" in record:
+            notify(
+                f"head.threshold is not applied to {record['too_few_rows']}: it takes "
+                f"{_FEWEST_ROWS} held-out rows of a label."
+            )
         for label, point in record.get("operating_points", {}).items():
             if self._precision is not None and point["precision"] < self._precision:
                 notify(
@@ -174,5 +195,5 @@ def _rare(shares: torch.Tensor) -> list[int]:
     return rare if rare else [rarest]
 
 
-def _with_rows(labels: Sequence[int], counts: torch.Tensor) -> list[int]:
-    return [label for label in labels if counts[label] > 0]
+def _with_enough_rows(labels: Sequence[int], counts: torch.Tensor) -> list[int]:
+    return [label for label in labels if counts[label] >= _FEWEST_ROWS]

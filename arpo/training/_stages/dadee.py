@@ -16,7 +16,7 @@ from arpo.models import EarlyExits
 from arpo.optim import ProcessGroup
 from arpo.training._head.readouts import install, rows_of, shares_of, standardised
 from arpo.training._loss import StepBatch, Terms
-from arpo.training._prior import training_predictor
+from arpo.training._prior import training_predictor, validation_predictor
 from arpo.training._stages.base import Records, Stage
 from arpo.training._stages.earlier import EarlierTraining
 from arpo.training._stages.head import head_stage
@@ -84,7 +84,9 @@ class DAdEE(EarlierTraining):
         predictor = Predictor.of(trainer.model, task)
         rows = fixed_sample(corpus.validation, _MOST_ROWS)
         logits = tuning.logits(_states(predictor, rows))
-        right, tried = logits.argmax(-1).cpu() == predictor.task.targets(rows), []
+        at_source = validation_predictor(predictor, corpus, trainer.args).offset(logits)
+        right = at_source.argmax(-1).cpu() == predictor.task.targets(rows)
+        tried = []
         for threshold in _THRESHOLDS if self.threshold is None else [self.threshold]:
             tuning.threshold.fill_(threshold)
             exits = tuning.exit_of(logits).cpu()

@@ -9,6 +9,7 @@ from arpo.errors import ConfigError, require
 from arpo.models import PromptedModel, Tuning
 from arpo.optim import ProcessGroup
 from arpo.training._callbacks import ProgressCallback
+from arpo.training._prior import is_given_shares
 from arpo.training._stages.base import Stage
 from arpo.training._stages.head import ClosedFormHead
 from arpo.training._trainer import Trainer
@@ -59,6 +60,8 @@ class EarlierTraining(Stage):
         title = phase.replace("_", " ").capitalize()
         shown = ProgressCallback(lambda stage, *done: trainer.progress(f"{title}: {stage}", *done))
         changes.setdefault("steps", self._budget(trainer))
+        if not any(is_given_shares(corpus, trainer.args) for corpus in corpora.values()):
+            changes["shares"] = None  # they are for a task that this phase lacks
         args = replace(trainer.args, **changes)
         inner = Trainer(model, corpora, args, stages=stages, callbacks=[shown])
         inner.train(trainer.folder and trainer.folder.path / "phases" / phase)

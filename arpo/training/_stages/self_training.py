@@ -20,7 +20,7 @@ from arpo.training._head.readouts import (
     standardised,
 )
 from arpo.training._head.scaling import checked_scaling
-from arpo.training._prior import source_shares, store_fact
+from arpo.training._prior import is_given_shares, source_shares, store_fact
 from arpo.training._stages.base import Records, Stage
 from arpo.training._stages.head import ClosedFormHead, head_stage
 
@@ -83,10 +83,12 @@ def _self_train(trainer: "Trainer", task: str) -> dict[str, Any]:
         install(result.maps, candidate)
         readout_of(predictor).load(candidate.state_dict())
     included = shares if result.maps is None else result.shares
-    if not trainer.args.shares and (trainer.args.prior is not False or result.maps is not None):
+    if is_given_shares(corpus, trainer.args):
+        result = replace(result, basis="given")
+    elif trainer.args.wants_prior or result.maps is not None:
         shares = result.shares
     else:
-        result = replace(result, basis="given" if trainer.args.shares else "none")
+        result = replace(result, basis="none")
     rescale(readout_of(predictor), 1.0, shares.log() - included.log())
     store_fact(trainer.model, task, "shares", shares.tolist())
     return _record(result, predictor, len(unlabelled))

@@ -208,10 +208,11 @@ class Pipeline:
         model = self.config.model
         if head.threshold and not head.calibrate:
             raise ConfigError("head.threshold needs head.calibrate=true.")
+        rivals = rival_stages(self.config)
         stages: list[Stage] = []
         if transfer.run:
             stages.append(Transfer(transfer.run, keep=transfer.keep, freeze=transfer.freeze))
-        stages += rival_stages(self.config)
+        stages += rivals
         stages.append(
             ClosedFormHead(
                 head.penalty,

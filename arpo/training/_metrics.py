@@ -43,8 +43,9 @@ def run_metrics(
             sampled.append(f"{name} ({len(rows):,})")
         predictor = _for_domain(trainer.predictor(task), trainer.corpora[task], rows)
         scores = scorings[role](predictor, rows, trainer.progress, stage)
-        if role == "target":
-            scores["repeated_rows"] = trainer.corpora[task].repeated.get(rows[0].domain, 0)
+        repeated = trainer.corpora[task].repeated.get(rows[0].domain)
+        if role == "target" and repeated:
+            scores["repeated_rows"] = repeated
         trainer.log(f"{role}/{name}", scores, trainer.step)
         if warning := guessing_warning(scores):
             notify(f"On {name}: {warning}")
@@ -91,7 +92,7 @@ def _by_domain(trainer: "Trainer", tasks: list[str], score: Score) -> dict[str, 
 
 def _wholly_repeated(trainer: "Trainer") -> dict[str, int]:
     """The targets that have no score, as each of their rows repeats the source. By their rows."""
-    counts = {}
+    counts: dict[str, int] = {}
     for corpus in trainer.corpora.values():
         scored = {row.domain for row in corpus.target}
         counts |= {name: rows for name, rows in corpus.repeated.items() if name not in scored}

@@ -190,3 +190,17 @@ def test_a_map_scores_another_tasks_labels_in_fit_and_in_evaluate(fit, head_run)
     overrides = [f"data.label_map.{old}={new}" for old, new in names.items()]
     scores = model.evaluate(renamed, overrides, sample=0, rows=100, suite="text-v1")
     assert (scores["accuracy"], set(scores["classes"])) == (expected, {"junk", "mail"})
+
+
+def test_target_rows_that_repeat_the_source_are_counted_and_not_scored(fit):
+    source = rare(200, seed=0)
+    shouted = [row | {"text": row["text"].upper()} for row in source[:30]]
+    run = fit(
+        {"data.source": source, "data.target": {"part": shouted + rare(40, 3), "all": shouted}}
+    )
+    assert (
+        run.metrics["target"]["part"]["rows"],
+        run.metrics["target"]["part"]["repeated_rows"],
+    ) == (40, 30)
+    assert run.metrics["wholly_repeated"] == {"all": 30}
+    assert "all its 30 rows repeat the source" in (run.path / "report.html").read_text()

@@ -79,7 +79,19 @@ def test_a_swept_value_is_a_fit_with_that_key_and_is_paired_with_its_method(
     )
     keys = ["method=head", *METHODS[1].split()[1:], "data.shots=2", "seed=1"]
     alone = arpo.compose(config | {"out": tmp_path}, keys).fit()
-    assert alone.metrics["target"]["hotels"]["accuracy"] == few[1] != usual[1]
+    swept, plain = (
+        stored(study, method, "metrics.json")[1]["target"]["hotels"]
+        for method in (f"{METHODS[1]} data.shots=2", METHODS[1])
+    )
+    scores = alone.metrics["target"]["hotels"]
+    assert scores["accuracy"] == few[1]
+    # Two accuracies on so few rows may tie, and two log losses do not.
+    assert scores["calibration"]["log_loss"] == pytest.approx(
+        swept["calibration"]["log_loss"], abs=1e-3
+    )
+    assert scores["calibration"]["log_loss"] != pytest.approx(
+        plain["calibration"]["log_loss"], abs=1e-3
+    )
 
     rows = results["sweeps"]["data.shots"][METHODS[1]]
     assert rows["2"]["figures"]["accuracy"]["interval"] == pytest.approx(

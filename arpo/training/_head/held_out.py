@@ -1,6 +1,7 @@
 """A model's scores on source rows that it was not fitted on."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 
@@ -54,7 +55,7 @@ class HeldOut:
         """All of them. Calibrated scores of the start and of the tuned model mean the same."""
         if self.out_of_fold is None:
             return self.validation
-        columns = {
+        columns: dict[str, Any] = {
             name: torch.cat([getattr(self.validation, name), getattr(self.out_of_fold, name)])
             for name in ("features", "targets", "labels", "domains")
         }

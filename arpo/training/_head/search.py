@@ -7,7 +7,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from arpo.training._head.ridge import Ridge, Rows
+from arpo.training._head.maps import Maps
+from arpo.training._head.ridge import Linear, Ridge, Rows
 
 _FOLDS = 4
 _MOST_ROWS = 8000
@@ -57,7 +58,7 @@ class CrossValidation:
             kept = rows[~held_out] if len(self._held_out) > 1 else rows
             self._kept.append((kept, Ridge(kept)))
 
-    def run(self, fit: Callable[[Rows, Ridge], Callable[[Tensor], Tensor]]) -> Trial:
+    def run(self, fit: Callable[[Rows, Ridge], Linear | Maps]) -> Trial:
         rows = self.rows
         logits = rows.features.new_zeros(len(rows), rows.outputs)
         for held_out, kept in zip(self._held_out, self._kept, strict=True):

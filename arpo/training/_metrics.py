@@ -20,7 +20,7 @@ from arpo.training._embedding import embed
 from arpo.training._head.held_out import HeldOut
 from arpo.training._head.readouts import fit_readout
 from arpo.training._prior import store_fact
-from arpo.training._stages.calibration import Calibration, calibrate
+from arpo.training._stages.calibration import Calibration
 from arpo.training._stages.head import head_stage
 from arpo.types import Example, Progress
 
@@ -134,8 +134,7 @@ def _frozen_head(trainer: "Trainer", task: str, progress: Progress) -> Predictor
 
     for stage in trainer.stages:
         if isinstance(stage, Calibration) and corpus.labels:
-            calibrate(predictor, held_out(), trainer.args)
-            stage._place_thresholds(model, task, held_out().pooled, corpus, trainer.args)
+            stage._apply(predictor, task, corpus, trainer.args, held_out)
     return predictor
 
 

@@ -1,6 +1,7 @@
 """The stage that makes probabilities mean what they say, and places the decision."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -8,7 +9,6 @@ import torch
 from arpo.data import Corpus
 from arpo.errors import ConfigError, notify, require, unknown
 from arpo.evaluation import Predictor, fit_temperature
-from arpo.models import PromptedModel
 from arpo.training._arguments import TrainingArguments
 from arpo.training._head.held_out import HeldOut
 from arpo.training._head.readouts import rescale, shares_of
@@ -73,20 +73,40 @@ class Calibration(Stage):
         for task, corpus in trainer.corpora.items():
             if not corpus.labels:
                 continue
-            predictor = trainer.predictor(task)
             adapted = trainer.stage_records[task].get("self_training", {})
-            record = {}
-            if not (adapted.get("used") and adapted["new_domain"]):
-                record = calibrate(predictor, trainer._held_out(task), trainer.args)
-            rows = trainer._held_out(task).pooled
-            record |= self._place_thresholds(trainer.model, task, rows, corpus, trainer.args)
+            record = self._apply(
+                trainer.predictor(task),
+                task,
+                corpus,
+                trainer.args,
+                functools.partial(trainer._held_out, task),
+                rescales=not (adapted.get("used") and adapted["new_domain"]),
+            )
             self._notify_of_shortfalls(record)
             if record:
                 records[task] = record
         return records
 
+    def _apply(
+        self,
+        predictor: Predictor,
+        task: str,
+        corpus: Corpus,
+        args: TrainingArguments,
+        held_out: Callable[[], HeldOut],
+        *,
+        rescales: bool = True,
+    ) -> dict[str, Any]:
+        """To a run's model, or to its baseline. `held_out` scores the model as it then is."""
+        record = {}
+        if rescales:
+            record = _calibrate(predictor, held_out(), args)
+        if self.threshold is not None or not corpus.has_classes:
+            record |= self._place_thresholds(predictor, task, held_out().pooled, corpus, args)
+        return record
+
     def _place_thresholds(
-        self, model: PromptedModel, task: str, rows: Rows, corpus: Corpus, args: TrainingArguments
+        self, predictor: Predictor, task: str, rows: Rows, corpus: Corpus, args: TrainingArguments
     ) -> dict[str, Any]:
         """Sets the task's thresholds by held-out `rows`, and returns what the stage records."""
         labels = corpus.labels
@@ -94,7 +114,7 @@ class Calibration(Stage):
         is_wanted = self.threshold is not None and bool(named or not self.threshold_labels)
         cuts: dict[int, Cut] = {}
         if rows.has_classes:
-            shares = shares_of(Predictor.of(model, task))
+            shares = shares_of(predictor)
             if not is_wanted or shares is None:
                 return {}
             of_source = torch.tensor(source_shares(corpus), dtype=torch.float64)
@@ -118,7 +138,7 @@ class Calibration(Stage):
                 columns = rows.features[:, label], rows.targets[:, label]
                 cuts[label] = best_cut(*columns, rows.weights, self._precision)
                 thresholds[label] = float(torch.tensor(cuts[label].value).double().sigmoid())
-        store_fact(model, task, "thresholds", thresholds)
+        store_fact(predictor.model, task, "thresholds", thresholds)
 
         record: dict[str, Any] = {"thresholds": dict(zip(labels, thresholds, strict=True))}
         if len(cuts) < len(wanted):
@@ -147,7 +167,7 @@ class Calibration(Stage):
                 )
 
 
-def calibrate(predictor: Predictor, held_out: HeldOut, args: TrainingArguments) -> dict[str, Any]:
+def _calibrate(predictor: Predictor, held_out: HeldOut, args: TrainingArguments) -> dict[str, Any]:
     """Rescales the predictor's closed-form head, and returns what the stage records of that."""
     readout = predictor.model.readout(predictor.head)
     shares = shares_of(predictor)

@@ -23,12 +23,12 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
     """Classifies texts, or pairs of them. It writes no file, and its pickle names the backbone.
 
     Args:
-        model: A Hugging Face model, or its folder. None is e5-small-v2.
+        model: A Hugging Face model, or its folder. None chooses one that suits the texts.
         method: A preset of `arpo fit`. "head" tunes nothing, and is many times as fast.
-        steps: Of the tuning. None is one pass over the rows.
+        steps: Of the tuning. None is up to three passes over the rows.
         lr: Its peak learning rate. None is the tuning's own.
         penalty: Of the closed-form head. None is searched for.
-        max_length: Tokens kept from each text.
+        max_length: Tokens kept from each text. None is the model's limit.
         config: Any other keys of `arpo fit`, such as `{"model.respell": False}`.
         device: Such as "cpu". None is the accelerator, if there is one.
         random_state: The seed, or a `RandomState` to draw it from. None is NumPy's global one.
@@ -53,7 +53,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         steps: int | None = None,
         lr: float | None = None,
         penalty: float | None = None,
-        max_length: int = 128,
+        max_length: int | None = None,
         config: Mapping[str, Any] | None = None,
         device: str | None = None,
         random_state: int | np.random.RandomState | None = 0,
@@ -103,7 +103,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
             "data.multi_label": labels.is_multi_label,
         }
         trainer = Job(settings, self._parameters(), self.config or {})._fit_in_memory()
-        trainer.model.backbone.untuned_states.clear()
+        trainer.model.backbone.forget_states()
 
         self.model_ = TrainedModel(trainer.model)
         self.classes_ = labels.classes

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import logging
 import statistics
 from collections.abc import Mapping
 from typing import Any
@@ -26,6 +27,7 @@ from arpo.training import (
     Calibration,
     ClosedFormHead,
     ProgressCallback,
+    Refit,
     Respelling,
     SelfTraining,
     Stage,
@@ -34,16 +36,15 @@ from arpo.training import (
     Trainer,
     TrainingArguments,
     Transfer,
+    READING_BACKBONE,
+    before_the_refit,
     check_search,
     default_steps,
     stored_outcome,
+    suited_backbone,
     validation_predictor,
 )
 from arpo.types import Progress
-
-_BACKBONE = "intfloat/e5-small-v2"
-# A few thousand questions do not teach a small encoder to read.
-_READING_BACKBONE = "distilbert/distilbert-base-cased-distilled-squad"
 
 
 class Pipeline:
@@ -74,7 +75,10 @@ class Pipeline:
             guesses = earlier_guesses(RunFolder(config.out), name) if config.out else {}
             prefix = f"tasks.{name}." if name in config.tasks else ""
             self.corpora[name] = _corpus(seen, objects, prefix, guesses)
-            options: dict[str, Any] = seen.task.options | {"max_length": seen.data.max_length}
+            options: dict[str, Any] = seen.task.options | {
+                "max_length": seen.data.max_length,
+                "both_ends": seen.data.both_ends,
+            }
             if seen.task.label_words:
                 options["label_words"] = seen.task.label_words
             self._specs[name] = TaskSpec.of(self.corpora[name], seen.task.name, **options)
@@ -115,7 +119,8 @@ class Pipeline:
         leading = []
         for task, corpus in self.corpora.items():
             predictor = validation_predictor(trainer.predictor(task), corpus, trainer.args)
-            scores = clean_scores(predictor, corpus.validation)
+            with before_the_refit(trainer, task):
+                scores = clean_scores(predictor, corpus.validation)
             leading.append(scores[scores["metric"]])
         return statistics.fmean(leading)
 
@@ -221,6 +226,7 @@ class Pipeline:
                 invariant_width=head.invariant_width,
                 search=head.search,
                 terms=self._terms,
+                names=head.names,
             )
         )
         if head.self_training:
@@ -231,24 +237,22 @@ class Pipeline:
             stages.append(
                 Calibration(threshold=head.threshold, threshold_labels=head.threshold_labels)
             )
+        if head.refit:
+            stages.append(Refit())
         return stages
 
     def _fill_from_data(self) -> None:
         model, train, corpora = self.config.model, self.config.train, self.corpora.values()
-        layouts = {corpus.layout for corpus in corpora}
-        model.name = model.name or (
-            _READING_BACKBONE if layouts == {"extractive_qa"} else _BACKBONE
-        )
-        has_head = self.config.head.closed_form and layouts <= {
-            "classification",
-            "multi_label",
-            "regression",
-        }
-        from_scratch = not has_head and model.name != _READING_BACKBONE
-        if train.steps is None:
-            train.steps = default_steps(
-                corpora, train.batch_size * train.accumulate, from_scratch=from_scratch
-            )
+        if model.name is None:
+            choice = suited_backbone(corpora)
+            model.name = choice.name
+            logging.getLogger("arpo").info(f"The model is {choice.name}, {choice.reason}.")
+        has_head = self.config.head.closed_form and all(corpus.is_read_whole for corpus in corpora)
+        size = train.batch_size * train.accumulate
+        if train.steps is None and model.name == READING_BACKBONE and not has_head:
+            train.steps = default_steps(corpora, size, from_scratch=False, passes=1)
+        elif train.steps is None:
+            train.steps = default_steps(corpora, size, from_scratch=not has_head)
 
 
 def fill_from_tuning(config: Config, objects: Mapping[str, Any]) -> None:
@@ -287,6 +291,7 @@ def _corpus(
         },
         **{key: data[key] for key in same},
         separate_copies=config.data.separate_copies,
+        label_names=config.data.label_names,
         label_map=config.data.label_map,
         label_words=config.task.label_words,
         target_template=config.data.target_template,

@@ -9,7 +9,15 @@ _NO_STAGE = _ONLY_THE_HEAD | {"head.closed_form": False, "train.keep_best": Fals
 _NO_STAGE |= {"head.calibrate": False}
 # What an older run did, in the keys that came after it.
 _FORMAT_1 = _NO_STAGE | {"evaluation.suite": "text-v1", "evaluation.baseline": False}
-_FORMAT_2 = {"head.prior": False, "data.separate_copies": False}
+_FORMAT_2 = {
+    "head.prior": False,
+    "head.names": False,
+    "head.refit": False,
+    "data.separate_copies": False,
+    "data.both_ends": False,
+    "train.even_labels": True,
+    "train.start_temperature": 1.0,
+}
 VALUES_BEFORE = _FORMAT_1 | _FORMAT_2
 
 
@@ -41,6 +49,7 @@ METHODS: dict[str, dict[str, Any]] = {
         "model": {"tuning": "split_prefix", "prefix_length": 60},
         "train": {"steps": 300, "batch_size": 32, "lr": 1e-4, "head_lr_factor": 1.0},
         "train.balance": "pcgrad",
+        "data": {"max_length": 128, "both_ends": False},
         "loss": {
             **{"invariant": 0.5, "specific": 0.5, "orthogonality": 0.1},
             **{"contrastive": 0.2, "conditional": 0.05},

@@ -25,12 +25,11 @@ def key(
 class ModelConfig:
     name: str | None = key(
         None,
-        "A Hugging Face model, or a folder. null is e5-small-v2, or for extractive QA a DistilBERT "
-        "tuned on SQuAD",
+        "A Hugging Face model, or a folder. null chooses one that suits the rows",
     )
     revision: str | None = key(None, "Its branch, tag or commit")
     tuning: str = key(
-        "lora",
+        "top_lora",
         "What is trained beside the head. Setting either prefix key makes it `split_prefix`",
         built=True,
     )
@@ -63,6 +62,8 @@ class HeadConfig:
     search: bool = key(
         True, "Cross-validates those three. Without it they are 1, 0.5 and the labels"
     )
+    names: bool = key(True, "Draws each class toward its name, as far as the rows bear that out")
+    refit: bool = key(True, "At the end, lets the head learn from the validation rows too")
     self_training: bool = key(
         True, "Adapts the head and the label shares to `data.unlabelled`, where its checks pass"
     )
@@ -132,6 +133,11 @@ class DataConfig:
     no_label: list[str] | None = key(None, "Values that mark a row with no label")
     multi_label: bool | None = key(None, "Whether a cell such as `a,b` holds several labels")
     template: str = key("{text}", "Wraps each text, and is never perturbed")
+    label_names: dict[str, str] = key(
+        {},
+        "What a label means, as in `data.label_names.0=billing`. With no source, the model is "
+        "made from these alone",
+    )
     label_map: dict[str, str] = key(
         {},
         "For targets of another task: what each label of the source counts as there, as in "
@@ -142,7 +148,10 @@ class DataConfig:
         "In place of `data.template`, for targets that are scored by `data.label_map` or by label "
         "words of their own",
     )
-    max_length: int = key(128, "Tokens kept from each row", (8, _ANY))
+    max_length: int | None = key(
+        None, "Tokens kept from each row. null is the model's limit", (8, _ANY)
+    )
+    both_ends: bool = key(True, "A longer text keeps its start and its end, not only its start")
     validation: float = key(0.1, "The share of each source held out", (0.001, 0.9))
     separate_copies: bool = key(
         True, "Keeps near-copies on one side of a split, and the source's rows out of a target"
@@ -153,7 +162,7 @@ class DataConfig:
 class TrainConfig:
     steps: int | None = key(
         None,
-        "Optimiser steps in each trial. null is one pass over the rows, within bounds",
+        "Optimiser steps in each trial. null is up to three passes over the rows",
         (0, _ANY),
     )
     batch_size: int = key(16, "Rows in each batch, over all processes", (1, _ANY))
@@ -162,7 +171,13 @@ class TrainConfig:
     head_lr_factor: float | None = key(None, "The head's, as a multiple of that", (0, _ANY))
     weight_decay: float = key(0.01, "AdamW's", (0, _ANY))
     warmup: float = key(0.1, "The share of the steps over which the rate rises", (0, 1))
-    balanced: bool = key(True, "Draws evenly from every domain and label")
+    balanced: bool = key(True, "Weights the rows so that the domain does not predict the label")
+    even_labels: bool | None = key(
+        None, "Batches have as many rows of each label. null is false from a closed-form head"
+    )
+    start_temperature: float = key(
+        10.0, "Softens a closed-form head as the tuning starts", (1e-3, _ANY)
+    )
     balance: str = key(
         "sum",
         "How the terms' gradients combine: `sum`, `pcgrad` or `reweight`",

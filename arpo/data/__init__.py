@@ -12,6 +12,8 @@ from arpo.data._records import InMemory as InMemory
 from arpo.data._records import as_sources as as_sources
 from arpo.data._row_reader import RowReader as RowReader
 from arpo.data._sampler import batches as batches
+from arpo.data._sampler import independent_batches as independent_batches
+from arpo.data._sampler import independent_draws as independent_draws
 from arpo.data._table import LAYOUTS as LAYOUTS
 from arpo.data._table import READING_KEYS as READING_KEYS
 from arpo.data._table import ReadOptions as ReadOptions

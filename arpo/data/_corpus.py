@@ -44,6 +44,8 @@ class Corpus:
             `labels` that count as it. They have none if they are scored by their words.
         repeated: For each target domain that had any, how many rows were left out of `target`
             because they repeat a row of the source.
+        label_names: What a label means, where its own spelling does not say.
+        is_few_shot: Whether `train` was cut to a number of shots, so that no other row may train.
 
     Example:
         >>> read_corpus(["books.tsv", "dvd.tsv"]).domains
@@ -60,6 +62,8 @@ class Corpus:
     fingerprints: list[str]
     target_labels: dict[str, LabelSpace] = field(default_factory=dict)
     repeated: dict[str, int] = field(default_factory=dict)
+    label_names: dict[str, str] = field(default_factory=dict)
+    is_few_shot: bool = False
 
     @functools.cached_property
     def domains(self) -> list[str]:
@@ -75,6 +79,11 @@ class Corpus:
     def has_classes(self) -> bool:
         """Whether each row has one of `labels`."""
         return self.layout == "classification"
+
+    @property
+    def is_read_whole(self) -> bool:
+        """Whether a row gets labels or a number, which a closed-form head can give."""
+        return self.layout in ("classification", "multi_label", "regression")
 
     def __repr__(self) -> str:
         parts = ("train", "validation", "target", "unlabelled")
@@ -93,6 +102,7 @@ def read_corpus(
     shots: int = 0,
     pseudo_domains: int = 0,
     template: str = "{text}",
+    label_names: Mapping[str, str] | None = None,
     label_map: Mapping[str, str] | None = None,
     label_words: Mapping[str, str] | None = None,
     target_template: str | None = None,
@@ -116,6 +126,8 @@ def read_corpus(
         shots: Trains on this many rows of each label. 0 is all.
         pseudo_domains: Clusters the training rows into this many domains.
         template: Wraps each text, and is never perturbed.
+        label_names: What each label means, in a word or a sentence. The head starts from these.
+            A label that is left out is its own name.
         label_map: For targets of another task: what each label of the source counts as there, as
             in `{"neutral": "not_entailment", "contradiction": "not_entailment"}`. A key that is no
             label of the source renames a label of the target.
@@ -140,6 +152,7 @@ def read_corpus(
 
     source_files, labels = _read_sources(source, options, other)
     first = source_files[0]
+    names = _names_by_label(label_names or {}, labels, first.layout)
     options = _after(first, options, labels)
     scored = [
         _read_target(path, options, other, first.has_pairs) for path in as_sources(target, "target")
@@ -209,6 +222,8 @@ def read_corpus(
         fingerprints=[file.sha256 for file in files],
         target_labels=target_labels,
         repeated=repeated,
+        label_names=names,
+        is_few_shot=shots > 0,
     )
 
 
@@ -235,6 +250,18 @@ def _read_sources(
     _log(files)
     labels = _shared_labels(files) if first.labels else []
     return [file.relabelled(labels, "the source") for file in files], labels
+
+
+def _names_by_label(names: Mapping[str, str], labels: Sequence[str], layout: str) -> dict[str, str]:
+    if names and layout != "classification":
+        raise DataError("data.label_names is for classification, with one label a row.")
+    spelled = {label_key(label): label for label in labels}
+    by_label = {}
+    for label, name in names.items():
+        if label_key(str(label)) not in spelled:
+            raise DataError(f"data.label_names: {unknown('label', str(label), labels)}")
+        by_label[spelled[label_key(str(label))]] = str(name)
+    return by_label
 
 
 def _after(first: DataFile, options: ReadOptions, labels: Sequence[str]) -> ReadOptions:

@@ -6,13 +6,14 @@ from typing import Any, Protocol, TypeVar
 import torch
 from torch import Tensor
 
-from arpo.models import PromptedModel, States
+from arpo.models import PromptedModel, States, sequence_keys
 from arpo.spelling import Respeller
 from arpo.tasks import Classification, Task
 from arpo.types import Batch, Example, ModelOutput
 
 T = TypeVar("T")
 _BATCH_ROWS = 48
+_BATCH_CHARACTERS = 12_000  # a batch of long rows would outgrow the processor's caches
 
 
 class Scorable(Protocol):
@@ -75,6 +76,14 @@ class Predictor:
             out = self.model(batch, embeddings, self.head)
         else:
             out = self.model.read_out(self._recalled(batch, self.states), self.head)
+        return self._on_its_labels(out)
+
+    def from_lower_states(self, batch: Batch, states: Tensor) -> ModelOutput:
+        """As a call, from `model.lower_states(batch)` or from a perturbation of them."""
+        out = self.model.run_upper_half(batch, states, self.head)
+        return self._on_its_labels(self.model.read_out(out, self.head))
+
+    def _on_its_labels(self, out: ModelOutput) -> ModelOutput:
         logits = self.offset(out.logits)
         if self.groups:
             merged = [logits[:, list(group)].logsumexp(-1) for group in self.groups]
@@ -112,8 +121,15 @@ class Predictor:
         lengths = [len(row.text) + len(row.pair or "") for row in examples]
         order = sorted(range(len(examples)), key=lengths.__getitem__)
         size = 16 if self.task.head.kind in ("span", "tokens") else _BATCH_ROWS
-        for start in range(0, len(order), size):
-            yield order[start : start + size]
+        room = _BATCH_CHARACTERS if self.model.device.type == "cpu" else math.inf
+        batch: list[int] = []
+        for index in order:
+            if batch and (len(batch) == size or (len(batch) + 1) * lengths[index] > room):
+                yield batch
+                batch = []
+            batch.append(index)
+        if batch:
+            yield batch
 
     def predict(self, examples: Sequence[Example]) -> list[Any]:
         return self._each(examples, lambda rows: self.task.predict(self, rows))
@@ -145,8 +161,7 @@ class Predictor:
 
     @torch.no_grad()
     def _recalled(self, batch: Batch, states: States) -> ModelOutput:
-        tokens = batch.input_ids.where(batch.attention_mask.bool(), -1).int().cpu().numpy()
-        keys = [line[line >= 0].tobytes() for line in tokens]
+        keys = sequence_keys(batch)
         if new := {key: index for index, key in enumerate(keys) if key not in states}:
             chosen = torch.tensor(list(new.values()), device=batch.owner.device)
             part = Batch._make(own[chosen] if isinstance(own, Tensor) else None for own in batch)

@@ -16,6 +16,7 @@ from arpo.models._hub import pinned as pinned
 from arpo.models._layers import body_of as body_of
 from arpo.models._layers import is_linear as is_linear
 from arpo.models._layers import layers_of as layers_of
+from arpo.models._network import sequence_keys as sequence_keys
 from arpo.models._projected_prefix import ProjectedPrefix as ProjectedPrefix
 from arpo.models._prompt_mixture import PromptMixture as PromptMixture
 from arpo.models._prompted import PromptedModel

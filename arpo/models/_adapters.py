@@ -1,6 +1,7 @@
 """Tunings that change the body."""
 
 import functools
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,7 +10,7 @@ from torch import Tensor, nn
 
 from arpo._torch import seeded
 from arpo.errors import ExportError, require
-from arpo.models._layers import body_of, is_linear, layers_of
+from arpo.models._layers import body_of, is_linear, layers_of, stacks_of
 from arpo.models._tunings import Tuning, tunings
 
 
@@ -39,7 +40,8 @@ class LoRA(Tuning):
         """For `model`, which is the body or a network around it."""
         import peft
 
-        linears = {part for layer in layers_of(body) for part in layer.modules() if is_linear(part)}
+        layers = self._tuned_layers(body)
+        linears = {part for layer in layers for part in layer.modules() if is_linear(part)}
         return peft.LoraConfig(
             r=self.rank,
             lora_alpha=self.alpha,
@@ -67,6 +69,47 @@ class LoRA(Tuning):
         updates = {name: w for name, w in model.body.named_parameters() if "lora_" in name}
         body_of(base).load_state_dict(updates, strict=False)
         return adapted
+
+    def _tuned_layers(self, body: nn.Module) -> list[nn.Module]:
+        return list(layers_of(body))
+
+
+@tunings.register("top_lora")
+class TopLoRA(LoRA):
+    """LoRA on the top blocks. In an encoder, those below them run once for each text.
+
+    Args:
+        layers: How many are tuned. None is a third of them, or all where the model is no encoder
+            with a closed-form head.
+        has_pooled_head: Whether it is one. The model says so.
+    """
+
+    _inputs = ("backbone", "has_pooled_head")
+    learning_rate = 2e-3
+
+    def __init__(
+        self,
+        backbone: Any,
+        *,
+        seed: int = 0,
+        rank: int = 8,
+        alpha: int = 16,
+        layers: int | None = None,
+        has_pooled_head: bool = True,
+    ) -> None:
+        super().__init__(backbone, seed=seed, rank=rank, alpha=alpha)
+        require(layers is None or layers >= 1, f"layers must be at least 1, got {layers}.")
+        depth = max((len(stack) for _, stack in stacks_of(body_of(backbone))), default=1)
+        if layers is None:
+            layers = math.ceil(depth / 3) if has_pooled_head else depth
+        self.layers = layers
+        self.frozen_layers = max(0, depth - self.layers)
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"layers": self.layers}
+
+    def _tuned_layers(self, body: nn.Module) -> list[nn.Module]:
+        return [layer for _, stack in stacks_of(body) for layer in stack[-self.layers :]]
 
 
 @tunings.register("adapter")
@@ -131,7 +174,7 @@ class Full(Tuning):
 
 
 # These treat each token alone, so it is all one to them which rows share a sequence.
-TOKENWISE = (NoTuning, LoRA, Adapter, BitFit, Full)
+TOKENWISE = (NoTuning, LoRA, TopLoRA, Adapter, BitFit, Full)
 
 
 @functools.cache

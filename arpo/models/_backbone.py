@@ -15,6 +15,7 @@ from arpo.errors import ConfigError, unknown
 from arpo.models._conventions import POOLINGS, Conventions, is_bidirectional
 from arpo.models._frozen_linear import speed_up
 from arpo.models._hub import check_unchanged, identity, load_tokenizer, loading, pinned
+from arpo.models._lower_layers import StateCache
 from arpo.models._stock_checks import match_embedding_scale
 from arpo.types import Family, Head
 
@@ -50,6 +51,7 @@ class Backbone:
     device: torch.device
     scales_embeddings: bool  # False in a run of format 1, which was trained without
     untuned_states: States = field(default_factory=dict)
+    lower_states: dict[int, StateCache] = field(default_factory=dict)  # by the layers below them
     _loaded: dict[object, nn.ModuleList] = field(default_factory=dict)
 
     @functools.cached_property
@@ -65,6 +67,11 @@ class Backbone:
     def is_bidirectional(self) -> bool:
         """Whether it is of a causal architecture, and yet each token sees the later ones."""
         return self.family == "causal" and is_bidirectional(self.config)
+
+    def forget_states(self) -> None:
+        """Frees what training has cached of the texts."""
+        self.untuned_states.clear()
+        self.lower_states.clear()
 
     def __deepcopy__(self, _: object) -> "Backbone":
         return self

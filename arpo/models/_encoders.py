@@ -1,5 +1,6 @@
 """Models whose prefix sees the text: encoders, and encoder-decoders."""
 
+import bisect
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -40,18 +41,32 @@ class PooledPasses(Passes):
     packing: Packing | None = None
 
     def groups(self, sizes: Sequence[int]) -> list[range]:
-        return [range(len(sizes))] if self.packing else super().groups(sizes)
+        """The sequences that can be packed are one group."""
+        packed = bisect.bisect_right(sizes, self.packing.longest_row) if self.packing else 0
+        groups = [range(packed)] if packed else []
+        if packed < len(sizes):
+            longer = super().groups(sizes[packed:])
+            groups += [range(packed + group.start, packed + group.stop) for group in longer]
+        return groups
 
     def run(self, rows: Rows) -> ModelOutput:
-        inputs, body = self._after_prefix(rows), self.network.base_model
-        if self.packing and rows.lengths:
-            hidden = self.packing.run(body, inputs, rows.lengths)
-        else:
-            hidden = body(**inputs)[0]
+        return self.run_through(self.network.base_model, rows)
+
+    def run_through(self, body: Any, rows: Rows) -> ModelOutput:
+        """`body` is the network's, or its upper half."""
+        hidden = self.states(body, rows)
         pooled = hidden[:, 0]
         if self.pooling == "mean":
-            pooled = normalised_mean(hidden, inputs["attention_mask"])
+            mask = torch.nn.functional.pad(rows.mask, (self.tuning.length, 0), value=1)
+            pooled = normalised_mean(hidden, mask)
         return ModelOutput(pooled, pooled, *self._features(hidden, rows))
+
+    def states(self, body: Any, rows: Rows) -> Tensor:
+        """(sequences, tokens, width). Those of the padding mean nothing."""
+        inputs = self._after_prefix(rows)
+        if self.packing and rows.lengths and max(rows.lengths) <= self.packing.longest_row:
+            return self.packing.run(body, inputs, rows.lengths)
+        return body(**inputs)[0]
 
 
 class EncoderDecoderPasses(Passes):

@@ -13,13 +13,19 @@ def is_linear(module: nn.Module) -> bool:
     return isinstance(module, nn.Linear) or type(module).__name__ == "Conv1D"  # GPT-2's linear
 
 
-def layers_of(module: nn.Module) -> Iterator[nn.Module]:
-    """The repeated blocks: the entries of each outermost list that holds linear layers."""
-    for child in module.children():
+def stacks_of(module: nn.Module, prefix: str = "") -> Iterator[tuple[str, nn.ModuleList]]:
+    """Each outermost list that holds linear layers, with its dotted path."""
+    for name, child in module.named_children():
         if isinstance(child, nn.ModuleList) and any(map(is_linear, child.modules())):
-            yield from child
+            yield prefix + name, child
         else:
-            yield from layers_of(child)
+            yield from stacks_of(child, f"{prefix}{name}.")
+
+
+def layers_of(module: nn.Module) -> Iterator[nn.Module]:
+    """The repeated blocks of every stack."""
+    for _, stack in stacks_of(module):
+        yield from stack
 
 
 def body_of(network: Any) -> Any:

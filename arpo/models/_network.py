@@ -1,7 +1,7 @@
 """Runs batches through a backbone, its tuning and its heads."""
 
 import functools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from typing import Any
 
@@ -17,6 +17,7 @@ from arpo.models._encoders import EncoderDecoderPasses, EncoderPasses, PooledPas
 from arpo.models._last_layer import trim_last_layer
 from arpo.models._layer_states import pooled_by_layer
 from arpo.models._layers import body_of, recompute_layers
+from arpo.models._lower_layers import Halves, StateCache, cut_in_two
 from arpo.models._packing import find_packing
 from arpo.models._passes import Passes, Rows
 from arpo.models._readout import Readout
@@ -39,6 +40,7 @@ class TunedNetwork(nn.Module):
 
     Attributes:
         tokens_seen: Real tokens pushed through the backbone. A pass with no gradient counts half.
+        halves: The body below the tuned layers and above them, where it can be cut there.
     """
 
     def __init__(
@@ -95,12 +97,16 @@ class TunedNetwork(nn.Module):
         for weight in _trained(self).values():
             weight.data = weight.data.float()
         limit = pack_limit(networks[0], longest, backbone) if backbone.family == "causal" else 0
+        is_pooled = bool(readouts) and backbone.family == "encoder"
         packs = reads_mean and type(tuning) in TOKENWISE
         self._packing = (
             find_packing(body_of(networks[0]), longest, backbone.positions) if packs else None
         )
         self._passes = [self._passes_for(index, limit) for index in range(len(heads))]
         self.is_split = self._passes[0].has_slot_features
+        self.halves: Halves | None = None
+        self._can_be_cut = is_pooled and len(readouts) == len(heads) and not tuning.length
+        self.cut_at(tuning.frozen_layers)
         self._require_that_it_runs()
         sequences = all(head.kind == "sequence" for head in heads)
         self._can_trim = (
@@ -117,6 +123,11 @@ class TunedNetwork(nn.Module):
         if not self.is_split:
             self.is_split = True
             self._trim()
+
+    def cut_at(self, depth: int) -> None:
+        """From now on, cached states may stand in for that many layers, which must be untuned."""
+        if depth and self._can_be_cut:
+            self.halves = cut_in_two(self.body, depth)
 
     def recompute_layers(self) -> None:
         """Turns on gradient checkpointing."""
@@ -191,6 +202,41 @@ class TunedNetwork(nn.Module):
         """`embeddings` stand in for `embed(batch)`."""
         return self.read_out(self.run_backbone(batch, embeddings, head), head)
 
+    def cache_lower_states(self, batch: Batch) -> None:
+        """For every later pass over these sequences, by any model on this backbone."""
+        assert self.halves is not None
+        caches = self.backbone.lower_states
+        if self.halves.depth not in caches:
+            caches[self.halves.depth] = StateCache()
+        cache = caches[self.halves.depth]
+        keys = sequence_keys(batch)
+        new = {key: index for index, key in enumerate(keys) if key not in cache}
+        if not cache.is_full:
+            for index, states in self._run_lower_half(batch, list(new.values())).items():
+                cache[keys[index]] = states
+
+    def lower_states(self, batch: Batch) -> Tensor:
+        """(sequences, tokens, width) in float32: what the tuned layers read."""
+        assert self.halves is not None
+        cache = self.backbone.lower_states.get(self.halves.depth)
+        keys = sequence_keys(batch)
+        states = {}
+        if cache is not None:
+            states = {index: cache[key] for index, key in enumerate(keys) if key in cache}
+        missing = [index for index in range(len(keys)) if index not in states]
+        states |= self._run_lower_half(batch, missing)
+        in_order = [states[index].to(self.device) for index in range(len(keys))]
+        padded = nn.utils.rnn.pad_sequence(in_order, batch_first=True)
+        return nn.functional.pad(padded, (0, 0, 0, batch.input_ids.shape[1] - padded.shape[1]))
+
+    def run_upper_half(self, batch: Batch, states: Tensor, head: int) -> ModelOutput:
+        """As `run_backbone`, from `lower_states(batch)` or from a perturbation of them."""
+        passes = self._passes[head]
+        assert self.halves is not None
+        assert isinstance(passes, PooledPasses)
+        run = functools.partial(passes.run_through, self.halves.upper)
+        return self._run_in_groups(batch, self._rows(batch, states), passes, run)
+
     def read_out(self, out: ModelOutput, head: int) -> ModelOutput:
         """Applies that head's readout, if it has one, to the output of `run_backbone`."""
         if (readout := self.readout(head)) is None:
@@ -199,7 +245,40 @@ class TunedNetwork(nn.Module):
         return ModelOutput(logits, out.z_head, *(maps if readout.is_split else out[2:]))
 
     def run_backbone(self, batch: Batch, embeddings: Tensor | None, head: int) -> ModelOutput:
-        passes, rows = self._passes[head], self._rows(batch, embeddings)
+        if embeddings is None and self._has_cached_states(batch):
+            return self.run_upper_half(batch, self.lower_states(batch), head)
+        passes = self._passes[head]
+        return self._run_in_groups(batch, self._rows(batch, embeddings), passes, passes.run)
+
+    def _has_cached_states(self, batch: Batch) -> bool:
+        cache = self.backbone.lower_states.get(self.halves.depth) if self.halves else None
+        return cache is not None and any(key in cache for key in sequence_keys(batch))
+
+    @torch.no_grad()
+    def _run_lower_half(self, batch: Batch, sequences: Sequence[int]) -> dict[int, Tensor]:
+        """The (tokens, width) states of each of those sequences."""
+        if not sequences:
+            return {}
+        passes = self._passes[0]
+        assert self.halves is not None
+        assert isinstance(passes, PooledPasses)
+        rows = self._rows(batch, None)
+        lengths = self._lengths(batch).tolist()
+        order = sorted(sequences, key=lengths.__getitem__)
+        states = {}
+        for group in passes.groups([lengths[index] for index in order]):
+            chosen = order[group.start : group.stop]
+            sizes = [lengths[index] for index in chosen]
+            part = rows.only(torch.tensor(chosen), max(sizes))._replace(lengths=sizes)
+            with self._precision():
+                hidden = passes.states(self.halves.lower, part).float()
+            for index, sequence in zip(chosen, hidden, strict=True):
+                states[index] = sequence[: lengths[index]]
+        return states
+
+    def _run_in_groups(
+        self, batch: Batch, rows: Rows, passes: Passes, run: Callable[[Rows], ModelOutput]
+    ) -> ModelOutput:
         widths = sizes = self._lengths(batch)
         if rows.answers is not None:
             sizes = sizes + (rows.answers != NO_TOKEN).sum(1).cpu()
@@ -211,7 +290,7 @@ class TunedNetwork(nn.Module):
             self.tokens_seen += work if torch.is_grad_enabled() else work / 2
             with self._precision():
                 lengths = widths[chosen].tolist()
-                out = passes.run(rows.only(chosen, max(lengths))._replace(lengths=lengths))
+                out = run(rows.only(chosen, max(lengths))._replace(lengths=lengths))
             if passes.head.kind == "span":
                 missing = rows.ids.shape[1] - out.logits.shape[1]
                 out = out._replace(logits=nn.functional.pad(out.logits, (0, 0, 0, missing)))
@@ -345,6 +424,12 @@ class TunedNetwork(nn.Module):
         return (EncoderPasses if self.backbone.family == "encoder" else EncoderDecoderPasses)(
             *parts
         )
+
+
+def sequence_keys(batch: Batch) -> list[bytes]:
+    """Equal for sequences of the same tokens."""
+    tokens = batch.input_ids.where(batch.attention_mask.bool(), -1).int().cpu().numpy()
+    return [line[line >= 0].tobytes() for line in tokens]
 
 
 def _trained(module: nn.Module) -> dict[str, nn.Parameter]:

@@ -16,15 +16,22 @@ from arpo.models._stock_checks import REFUSALS, agree, sample_ids
 # Attention is quadratic in a pack. Up to here it costs less than the padding that it replaces.
 _USUAL_WIDTH = 96
 _FULL_ENOUGH = 0.93
+_LONGEST_ROW = 128  # longer ones gain little, and the trial of a packing would be slow
 
 
 @dataclass(frozen=True)
 class Packing:
-    """How one encoder takes packs, which differs between models and versions of transformers."""
+    """How one encoder takes packs, which differs between models and versions of transformers.
+
+    Attributes:
+        widest: The most tokens in a pack.
+        longest_row: The most in a row that may be packed.
+    """
 
     first_position: int
     additive_mask: bool
     widest: int
+    longest_row: int
 
     def run(self, body: Any, inputs: Mapping[str, Tensor], lengths: Sequence[int]) -> Tensor:
         """The last states of right-padded `inputs`. Those of the padding mean nothing."""
@@ -60,7 +67,8 @@ class Packing:
 def find_packing(body: Any, longest: int, positions: int) -> Packing | None:
     """A way under which the longest row, behind another, reads as it does alone, if any."""
     tried = vars(body).setdefault("_packings_that_were_tried", {})
-    if (length := min(longest, positions - 3)) not in tried:
+    length = min(longest, _LONGEST_ROW, positions - 3)
+    if length not in tried:
         tried[length] = _first_that_agrees(body, [3, length], positions)
     return tried[length]
 
@@ -72,7 +80,7 @@ def _first_that_agrees(body: Any, lengths: list[int], positions: int) -> Packing
     alone = body(input_ids=ids, attention_mask=torch.ones_like(ids))[0]
     after_padding = 1 + (body.config.pad_token_id or 0)  # where RoBERTa's positions start
     for additive, first in itertools.product((False, True), (0, after_padding)):
-        packing = Packing(first, additive, positions)
+        packing = Packing(first, additive, positions, lengths[1])
         try:
             if agree(packing._run(body, inputs, lengths, [[0, 1]])[1:], alone, body.dtype):
                 return packing

@@ -77,10 +77,11 @@ class Passes:
     def _after_prefix(self, rows: Rows) -> dict[str, Tensor]:
         """The network's input, laid out as PEFT's prompt tuning has it."""
         prefix, before = self._prefix(rows), (self.tuning.length, 0)
+        embeddings = rows.embeddings
+        if self.tuning.length:
+            embeddings = torch.cat([prefix.expand(rows.ids.shape[0], -1, -1), embeddings], 1)
         inputs = {
-            "inputs_embeds": torch.cat(
-                [prefix.expand(rows.ids.shape[0], -1, -1), rows.embeddings], 1
-            ),
+            "inputs_embeds": embeddings,
             "attention_mask": nn.functional.pad(rows.mask, before, value=1),
         }
         if rows.types is not None:

@@ -21,8 +21,12 @@ from arpo.models._tunings import Tuning, tunings
 from arpo.registry import accepted, takes
 from arpo.spelling import Respeller
 from arpo.tasks import Task, Tokeniser
+from arpo.tasks import tasks as task_kinds
 
 _FEWEST_TEXT_POSITIONS = 8
+# Unless more are asked for. A batch of longer rows could outgrow the memory.
+_MOST_TOKENS = {"encoder": 2048, "causal": 512, "encoder_decoder": 512}
+_WINDOW_TOKENS = 128  # a passage is read in windows, which leave nothing out
 _STORED = ("prefix_length", "invariant_share", "closed_form_head", "seed")
 
 
@@ -48,7 +52,7 @@ class PromptedModel(TunedNetwork):
         self,
         backbone: Backbone,
         specs: Mapping[str, TaskSpec],
-        tuning: str | Tuning = "lora",
+        tuning: str | Tuning = "top_lora",
         tuning_options: Mapping[str, Any] | None = None,
         prefix_length: int = 20,
         invariant_share: float = 0.5,
@@ -61,6 +65,7 @@ class PromptedModel(TunedNetwork):
             usual = {"length": prefix_length, "seed": seed}
             options = {k: v for k, v in usual.items() if takes(tunings.get(tuning), k)} | options
         length = options.get("length", 0) if isinstance(tuning, str) else tuning.length
+        specs = {name: _with_max_length(spec, backbone) for name, spec in specs.items()}
         tasks = {name: _task(backbone, spec, length, run_code) for name, spec in specs.items()}
         heads = [task.head for task in tasks.values()]
         networks = backbone.networks(heads, seed)
@@ -71,6 +76,8 @@ class PromptedModel(TunedNetwork):
                 width = max(task.tokeniser.max_length for task in tasks.values())
                 offers = {"invariant_share": invariant_share, "text_length": width}
                 offers["exit_outputs"] = labels_of(heads[0])
+                is_pooled = closed_form_head and len(readouts) == len(heads)
+                offers["has_pooled_head"] = is_pooled and backbone.family == "encoder"
                 options = accepted(tunings.get(tuning), **offers) | options
                 built = tunings.create(tuning, backbone=networks[0], **options)
             else:
@@ -83,6 +90,7 @@ class PromptedModel(TunedNetwork):
             raise ConfigError(f"model.tuning={name}: {error}") from error
         self.specs, self.tasks = copy.deepcopy(dict(specs)), tasks
         self.respellers: dict[str, Respeller] = {}
+        self.defaults: set[str] = set()  # of "tuning" and "max_length", those that were not given
         self._arguments: dict[str, Any] = {
             "tuning": tuning if isinstance(tuning, str) else copy.deepcopy(tuning),
             "tuning_options": dict(tuning_options or {}),
@@ -99,12 +107,12 @@ class PromptedModel(TunedNetwork):
         name: str | os.PathLike[str] | Backbone,
         corpus: Corpus | TaskSpec | Mapping[str, Corpus | TaskSpec],
         *,
-        tuning: str | Tuning = "lora",
+        tuning: str | Tuning | None = None,
         tuning_options: Mapping[str, Any] | None = None,
         prefix_length: int = 20,
         invariant_share: float = 0.5,
         closed_form_head: bool = True,
-        max_length: int = 128,
+        max_length: int | None = None,
         seed: int = 0,
         run_code: bool = False,
         **backbone: Any,
@@ -114,13 +122,14 @@ class PromptedModel(TunedNetwork):
         Args:
             name: A Hugging Face encoder, encoder-decoder or causal model, or its folder.
             corpus: Its task and labels decide the head. A dict by name gives several tasks.
-            tuning: A name in `arpo.models.tunings`, or a built `Tuning`, which is copied.
+            tuning: A name in `arpo.models.tunings`, or a built `Tuning`, which is copied. None is
+                "top_lora".
             tuning_options: For a named tuning, such as LoRA's `rank`.
             prefix_length: For a tuning that puts vectors before the text.
             invariant_share: For one that splits them.
             closed_form_head: Gives each task that can have one a linear head on the pooled state,
                 which the `ClosedFormHead` stage fits. Otherwise the architecture's own is trained.
-            max_length: Tokens kept from each row of a corpus.
+            max_length: Tokens kept from each row of a corpus. None is the model's limit.
             seed: For the first values of what is trained.
             run_code: Lets the code task run what the model writes. This is no sandbox.
             **backbone: `revision`, `dtype`, `device`, and `pooling` and `input_prefix`, which are
@@ -132,7 +141,11 @@ class PromptedModel(TunedNetwork):
             for key, given in by_task(corpus).items()
         }
         shape = prefix_length, invariant_share, closed_form_head
-        model = cls(opened, specs, tuning, tuning_options, *shape, seed, run_code)
+        model = cls(opened, specs, tuning or "top_lora", tuning_options, *shape, seed, run_code)
+        if tuning is None:
+            model.defaults.add("tuning")
+        if all(spec.max_length is None for spec in specs.values()):
+            model.defaults.add("max_length")
         if opened.is_bidirectional:
             _check_bidirectional(model)
         return model
@@ -185,6 +198,23 @@ class PromptedModel(TunedNetwork):
             task.tokeniser.share_memory(self.tasks[name].tokeniser)
         return model
 
+    def rebuild_as(self, config: Mapping[str, Any]) -> None:
+        """Takes from a stored `get_config()` what was left to defaults that have changed since.
+
+        If that changes anything, the model is built again in place, untrained.
+        """
+        specs = dict(self.specs)
+        for name in specs.keys() & config["tasks"].keys():
+            stored = TaskSpec(**config["tasks"][name])
+            specs[name] = dataclasses.replace(specs[name], both_ends=stored.both_ends)
+            if "max_length" in self.defaults:
+                specs[name].max_length = stored.max_length
+        arguments = dict(self._arguments)
+        if "tuning" in self.defaults and config["tuning"] == "lora":
+            arguments["tuning"] = "lora"
+        if specs != self.specs or arguments != self._arguments:
+            PromptedModel.__init__(self, self.backbone, specs, **arguments)
+
     def __reduce__(self) -> tuple[Any, ...]:
         built = self.backbone, self.specs, self._arguments
         return _restored, (type(self), *built, self.trained_weights(), self.respellers)
@@ -226,12 +256,29 @@ def _check_bidirectional(model: PromptedModel) -> None:
         )
 
 
+def _with_max_length(spec: TaskSpec, backbone: Backbone) -> TaskSpec:
+    if spec.max_length is not None:
+        return spec
+    most = _MOST_TOKENS[backbone.family]
+    if getattr(task_kinds.get(spec.task), "layout", None) == "extractive_qa":
+        most = _WINDOW_TOKENS
+    return dataclasses.replace(spec, max_length=min(most, backbone.positions))
+
+
 def _task(backbone: Backbone, spec: TaskSpec, prefix_length: int, run_code: bool) -> Task:
     if (room := backbone.positions - prefix_length) < _FEWEST_TEXT_POSITIONS:
         raise ConfigError(
             f"model.prefix_length={prefix_length} leaves no room for text in "
             f"{backbone.positions} positions."
         )
-    where = backbone.device, backbone.input_prefix
-    tokeniser = Tokeniser(backbone.tokenizer, backbone.family, room, spec.max_length, *where)
+    assert spec.max_length is not None
+    tokeniser = Tokeniser(
+        backbone.tokenizer,
+        backbone.family,
+        room,
+        spec.max_length,
+        backbone.device,
+        backbone.input_prefix,
+        both_ends=spec.both_ends,
+    )
     return spec.build(tokeniser, run_code=run_code)

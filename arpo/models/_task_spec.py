@@ -26,20 +26,29 @@ class TaskSpec:
     task: str
     facts: dict[str, Any]
     options: dict[str, Any] = field(default_factory=dict)
-    max_length: int = 128
+    max_length: int | None = None
     domains: list[str] = field(default_factory=list)
     reader: dict[str, Any] = field(default_factory=dict)
+    both_ends: bool = False
 
     @classmethod
     def of(
-        cls, corpus: Corpus, task: str | None = None, *, max_length: int = 128, **options: Any
+        cls,
+        corpus: Corpus,
+        task: str | None = None,
+        *,
+        max_length: int | None = None,
+        both_ends: bool = True,
+        **options: Any,
     ) -> "TaskSpec":
         """For these rows.
 
         Args:
             corpus: From `read_corpus`.
             task: A name in `arpo.tasks.tasks`. By default the corpus's columns decide.
-            max_length: Tokens kept from each row.
+            max_length: Tokens kept from each row. None is the model's limit.
+            both_ends: Whether a longer text that is to get labels or a number keeps its start and
+                its end. Otherwise, and in a pair, it keeps its start.
             **options: The task's own, such as `label_words` or `max_new_tokens`.
         """
         name = task or corpus.layout
@@ -48,7 +57,9 @@ class TaskSpec:
         tasks.check_options(name, options)
         kind: Any = tasks.get(name)
         facts = kind.facts(corpus.train, corpus.labels)
-        return cls(name, facts, options, max_length, corpus.domains, corpus.reader.get_config())
+        reader = corpus.reader.get_config()
+        both_ends = both_ends and corpus.is_read_whole and not corpus.reader.pairs
+        return cls(name, facts, options, max_length, corpus.domains, reader, both_ends)
 
     def row_reader(self, task: Task) -> RowReader:
         """Reads new rows as the training rows were read."""

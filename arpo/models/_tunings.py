@@ -20,6 +20,8 @@ class Tuning(Component, nn.Module):
     Attributes:
         learning_rate: The default peak rate. A change to the body needs less than a prompt does.
         head_lr_factor: The default for the head's rate, as a multiple of that.
+        frozen_layers: How many of the lowest layers it leaves alone, with all that is below them.
+            An encoder's states after those are cached, and attacks in training aim at them.
         saves_buffers: Whether a run stores its buffers too, in whatever shapes they have by then.
 
     Example:
@@ -38,6 +40,7 @@ class Tuning(Component, nn.Module):
     learning_rate: ClassVar[float] = 0.01
     head_lr_factor: ClassVar[float] = 1.0
     saves_buffers: ClassVar[bool] = False
+    frozen_layers = 0
 
     def __init__(self, backbone: nn.Module, *, length: int = 0, seed: int = 0) -> None:
         super().__init__()

@@ -78,7 +78,7 @@ class Task(Component):
 
     def sequences(self, examples: Sequence[Example]) -> list[list[Tokens]]:
         """What the model reads for each row."""
-        return [[self.tokeniser.cut(tokens)] for tokens in self.tokeniser.leading(examples)]
+        return [[tokens] for tokens in self.tokeniser.kept(examples)]
 
     def targets(self, examples: Sequence[Example]) -> Tensor:
         """What `losses` needs. It must not fail on a row with no label."""
@@ -165,9 +165,10 @@ class Task(Component):
     def notify_of_reading(self, counts: Counter[str]) -> None:
         """Gives a notice for each kind of fault that `reading_faults` counted."""
         if counts["cut"]:
+            kept = " Each keeps its start and its end." if self.tokeniser.both_ends else ""
             notify(
                 f"{counts['cut']} of {counts['rows']} rows are cut to "
-                f"{self.tokeniser.max_length} tokens (data.max_length)."
+                f"{self.tokeniser.max_length} tokens (data.max_length).{kept}"
             )
         if counts["unreadable"]:
             texts = ", ".join(map(repr, self.unreadable_texts(counts)))

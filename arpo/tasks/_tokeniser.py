@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from arpo.errors import ConfigError
+from arpo.tasks._cutting import middle_of
 from arpo.types import NO_TOKEN, Batch, Example, Family, occurrences
 
 # A record for each token. `part` is 0 in the user's text, 1 in their pair and -1 elsewhere, and
@@ -37,6 +38,7 @@ class Tokeniser:
         room: The positions that the prefix leaves.
         max_length: The most tokens of input in a sequence.
         input_prefix: The words that the model expects before each text and its template.
+        both_ends: Whether a longer text keeps its start and its end, or only its start.
 
     Example:
         >>> model = PromptedModel.from_pretrained("intfloat/e5-small-v2", read_corpus("books.tsv"))
@@ -53,7 +55,10 @@ class Tokeniser:
         max_length: int,
         device: torch.device,
         input_prefix: str = "",
+        *,
+        both_ends: bool = False,
     ) -> None:
+        self.both_ends = both_ends
         self.input_prefix = input_prefix
         self.tokenizer, self.family, self.device = tokenizer, family, device
         self.room, self.max_length = room, min(max_length, room)
@@ -73,14 +78,18 @@ class Tokeniser:
 
     def leading(self, examples: Sequence[Example]) -> list[Tokens]:
         """As `whole`, but of a very long text only more than `cut` will keep."""
-        most = _CHARACTERS_PER_TOKEN * self.max_length
+        return self.whole(list(map(self._shortened, examples)))
 
-        def shortened(row: Example) -> Example:
-            if len(row.text) + len(row.pair or "") <= most:
-                return row
-            return replace(row, text=_start(row.text, most), pair=_start(row.pair, most))
-
-        return self.whole(list(map(shortened, examples)))
+    def kept(self, examples: Sequence[Example]) -> list[Tokens]:
+        """The tokens that the model reads of each row."""
+        rows = list(map(self._shortened, examples))
+        sequences = []
+        for row, tokens in zip(rows, self.whole(rows), strict=True):
+            if self.both_ends and row.pair is None and len(tokens) > self.max_length:
+                sequences.append(self._without_the_middle(tokens, row.text))
+            else:
+                sequences.append(self.cut(tokens))
+        return sequences
 
     def whole(self, examples: Sequence[Example]) -> list[Tokens]:
         """Every token of each row."""
@@ -153,6 +162,21 @@ class Tokeniser:
         )
         moved: Any = (None if field is None else field.to(self.device) for field in fields)
         return Batch(*moved)._replace(lengths=[list(map(len, row)) for row in rows])
+
+    def _shortened(self, row: Example) -> Example:
+        most = _CHARACTERS_PER_TOKEN * self.max_length
+        if len(row.text) + len(row.pair or "") <= most:
+            return row
+        text = _start(row.text, most)
+        if self.both_ends and row.pair is None:
+            text += _start(row.text[len(text) :][::-1], most)[::-1]
+        return replace(row, text=text, pair=_start(row.pair, most))
+
+    def _without_the_middle(self, tokens: Tokens, text: str) -> Tokens:
+        places = np.flatnonzero(tokens["part"] == 0)
+        room = self._budget(len(tokens) - len(places))
+        middle = middle_of(text, tokens["end"][places].tolist(), room)
+        return np.delete(tokens, places[middle.start : middle.stop])
 
     def _reads(self, row: Example, tokens: Tokens) -> bool:
         is_users = tokens["part"] >= 0

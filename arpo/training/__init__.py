@@ -2,6 +2,8 @@
 
 from arpo.training._arguments import TrainingArguments
 from arpo.training._arguments import default_steps as default_steps
+from arpo.training._backbone_choice import READING_BACKBONE as READING_BACKBONE
+from arpo.training._backbone_choice import suited_backbone as suited_backbone
 from arpo.training._callbacks import Callback, TrackerCallback
 from arpo.training._callbacks import ProgressCallback as ProgressCallback
 from arpo.training._comparison import run_comparison as run_comparison
@@ -15,6 +17,8 @@ from arpo.training._stages.calibration import Calibration
 from arpo.training._stages.dadee import DAdEE
 from arpo.training._stages.head import ClosedFormHead
 from arpo.training._stages.infoprompt import InfoPrompt
+from arpo.training._stages.refit import Refit
+from arpo.training._stages.refit import before_the_refit as before_the_refit
 from arpo.training._stages.respelling import Respelling
 from arpo.training._stages.self_training import SelfTraining
 from arpo.training._stages.transfer import Transfer
@@ -31,6 +35,7 @@ __all__ = [
     "ClosedFormHead",
     "DAdEE",
     "InfoPrompt",
+    "Refit",
     "Respelling",
     "RobustTrainerMixin",
     "SelfTraining",

@@ -7,7 +7,10 @@ from arpo.data import Corpus
 from arpo.errors import require, unknown
 from arpo.optim import PRECISIONS
 
-_FEWEST_STEPS, _FEWEST_FROM_SCRATCH, _MOST_STEPS = 50, 300, 2000
+_PASSES = 3
+_FEWEST_STEPS = 50
+_FEWEST_FROM_SCRATCH = 300
+_MOST_STEPS = 2000
 _BALANCES = ("sum", "pcgrad", "reweight")
 
 
@@ -18,15 +21,20 @@ class TrainingArguments:
         task(clean) + disentanglement + gate * alpha * (task(perturbed) + pair_weight * pair)
 
     Attributes:
-        steps: Optimiser steps. None is one pass over the rows, from 50 steps to 2,000. It is
-            fewer where the domain predicts the label.
+        steps: Optimiser steps. None is three passes over the rows from a closed-form head, or
+            one from scratch, from 50 steps to 2,000. It is fewer where the domain predicts the
+            label.
         batch_size: Rows in each batch, over all processes.
         accumulate: Batches in each step.
         lr: The peak learning rate. None is the tuning's `learning_rate`.
         head_lr_factor: The head's, as a multiple of that. None is the tuning's.
         weight_decay: AdamW's.
         warmup: The share of the steps over which the rate rises. It then falls evenly to 0.
-        balanced: Draws evenly from every pairing of a domain and a label.
+        balanced: Weights the rows so that the domain does not predict the label.
+        even_labels: With `balanced`, a batch draws evenly from every pairing of a domain and a
+            label. Otherwise each label keeps its share. None is False from a closed-form head.
+        start_temperature: Divides a closed-form head's evidence as the tuning starts. The head is
+            sure of the rows that it was fitted on, which would leave them little to teach.
         keep_best: Ends at the state that did best on the validation rows, which may be the start.
         mixed_precision: "none", "bfloat16" or "float16". "auto" is bfloat16 on a GPU that has it.
         checkpointing: Recomputes each layer in the backward pass, to save memory.
@@ -68,6 +76,8 @@ class TrainingArguments:
     balance: str = "sum"
     prior: bool | None = None
     shares: Mapping[str, float] | None = None
+    even_labels: bool | None = None
+    start_temperature: float = 10.0
 
     @property
     def wants_prior(self) -> bool:
@@ -85,16 +95,25 @@ class TrainingArguments:
             self.mixed_precision in PRECISIONS,
             unknown("mixed_precision", self.mixed_precision, PRECISIONS),
         )
+        require(
+            0 < self.start_temperature < math.inf,
+            f"start_temperature must be above 0, got {self.start_temperature}.",
+        )
         require(self.balance in _BALANCES, unknown("balance", self.balance, _BALANCES))
 
 
-def default_steps(corpora: Collection[Corpus], rows_per_step: int, *, from_scratch: bool) -> int:
+def default_steps(
+    corpora: Collection[Corpus], rows_per_step: int, *, from_scratch: bool, passes: int = _PASSES
+) -> int:
     fewest = len(corpora) * (_FEWEST_FROM_SCRATCH if from_scratch else _FEWEST_STEPS)
     one_pass = math.ceil(sum(len(corpus.train) for corpus in corpora) / rows_per_step)
-    steps = max(fewest, min(one_pass, _MOST_STEPS))
+    if from_scratch:
+        return max(fewest, min(one_pass, _MOST_STEPS))
     # Past this, the rare groups of a shortcut are known by heart, and the shortcut is learnt.
     share = min(1.0, *(2 * _effective_share(corpus) for corpus in corpora))
-    return steps if from_scratch else math.ceil(share * steps)
+    if share < 1:
+        passes = 1
+    return math.ceil(share * max(fewest, min(passes * one_pass, _MOST_STEPS)))
 
 
 def _effective_share(corpus: Corpus) -> float:

@@ -28,6 +28,18 @@ def embed_shared(predictor: Predictor, examples: Sequence[Example], progress: Pr
     return _embed(predictor, examples, progress, shared=ProcessGroup().size > 1)
 
 
+def cache_lower_states(
+    predictor: Predictor, examples: Sequence[Example], progress: Progress
+) -> None:
+    """In batches that depend on the rows alone, so that a resumed run gets the very same states."""
+    done = 0
+    for batch in predictor.batches(examples):
+        progress("Reading the texts", done, len(examples))
+        predictor.model.cache_lower_states(predictor.task.encode([examples[i] for i in batch]))
+        done += len(batch)
+    progress("Reading the texts", done, len(examples))
+
+
 def _embed(
     predictor: Predictor, examples: Sequence[Example], progress: Progress, *, shared: bool
 ) -> Tensor:

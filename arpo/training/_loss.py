@@ -47,7 +47,11 @@ class StepBatch:
 
 @dataclass(frozen=True)
 class TaskLoss:
-    """The terms of one task's loss, on this process's share of a batch."""
+    """The terms of one task's loss, on this process's share of a batch.
+
+    Where the model is cut in two, the lower half's states take the place of the embeddings, so an
+    attack aims at them. A stage's loss is always given the embeddings themselves.
+    """
 
     predictor: Predictor
     corpus: Corpus
@@ -61,7 +65,7 @@ class TaskLoss:
         self, examples: list[Example], unlabelled: list[Example], ramp: float
     ) -> tuple[Terms, CleanPass | None]:
         task, batch = self.predictor.task, self.predictor.task.encode(examples)
-        embeddings = self.predictor.model.embed(batch).requires_grad_()
+        embeddings = self._inputs(batch).requires_grad_()
         embeddings.retain_grad()
         step, more = StepBatch(examples, unlabelled, batch, embeddings, self._forward), Terms()
         for stage_loss in self.stage_losses:
@@ -127,7 +131,7 @@ class TaskLoss:
 
     def _slope_pass(self, examples: list[Example], batch: Batch, loss_scale: float) -> CleanPass:
         """For edited rows, whose gradient is not the clean one. It trains nothing."""
-        embeddings = self.predictor.model.embed(batch).detach().requires_grad_()
+        embeddings = self._inputs(batch).detach().requires_grad_()
         logits = self._forward(batch, embeddings).logits
         loss = loss_scale * self.predictor.task.losses(logits, batch).mean()
         loss.backward(inputs=[embeddings])
@@ -138,7 +142,7 @@ class TaskLoss:
     ) -> Tensor:
         task = self.predictor.task
         return self.strategy.attack(
-            self.predictor.model.embed(batch),
+            self._inputs(batch),
             lambda moved: (
                 loss_scale * task.losses(self._forward(batch, moved).logits, batch).mean()
             ),
@@ -153,7 +157,7 @@ class TaskLoss:
         """A model that cannot withstand the whole radius would learn to ignore its input."""
         batch, gradient = start.batch, start.embeddings.grad
         assert gradient is not None
-        embeddings = self.predictor.model.embed(batch)
+        embeddings = self._inputs(batch)
         allowed = reach * self.predictor.task.headroom(start.logits, batch)
         offset = attacked - embeddings
         by_sequence = (gradient * offset.detach()).sum((1, 2)) * len(allowed) / loss_scale
@@ -161,8 +165,19 @@ class TaskLoss:
         share = torch.where(rise > allowed, allowed / rise, 1.0)
         return embeddings + share[batch.owner, None, None] * offset
 
+    @property
+    def _reads_lower_states(self) -> bool:
+        model = self.predictor.model
+        return bool(model.halves and model.tuning.frozen_layers and not self.stage_losses)
+
+    def _inputs(self, batch: Batch) -> Tensor:
+        model = self.predictor.model
+        return model.lower_states(batch) if self._reads_lower_states else model.embed(batch)
+
     def _forward(self, batch: Batch, embeddings: Tensor | None = None) -> ModelOutput:
         with self.autocast():
+            if embeddings is not None and self._reads_lower_states:
+                return self.predictor.from_lower_states(batch, embeddings)
             return self.predictor(batch, embeddings)
 
     def _columns(self, out: ModelOutput, batch: Batch, examples: Sequence[Example]) -> list[Tensor]:

@@ -1,5 +1,6 @@
 """The figures of a finished training, as metrics.json has them."""
 
+import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -22,6 +23,7 @@ from arpo.training._head.readouts import fit_readout
 from arpo.training._prior import store_fact
 from arpo.training._stages.calibration import Calibration
 from arpo.training._stages.head import head_stage
+from arpo.training._stages.refit import before_the_refit
 from arpo.types import Example, Progress
 
 if TYPE_CHECKING:
@@ -42,7 +44,10 @@ def run_metrics(
         if 0 < scoring.rows < len(rows):
             sampled.append(f"{name} ({len(rows):,})")
         predictor = _for_domain(trainer.predictor(task), trainer.corpora[task], rows)
-        scores = scorings[role](predictor, rows, trainer.progress, stage)
+        corpus = trainer.corpora[task]
+        were_refitted_on = role == "source" and corpus.holdout == corpus.validation
+        with before_the_refit(trainer, task) if were_refitted_on else contextlib.nullcontext():
+            scores = scorings[role](predictor, rows, trainer.progress, stage)
         repeated = trainer.corpora[task].repeated.get(rows[0].domain)
         if role == "target" and repeated:
             scores["repeated_rows"] = repeated
@@ -51,6 +56,11 @@ def run_metrics(
             notify(f"On {name}: {warning}")
         return scores
 
+    if baseline:  # which reads the same rows
+        for task, corpus in trainer.corpora.items():
+            for rows in _domains_of(corpus.target):
+                scored = fixed_sample(rows, scoring.rows or len(rows), scoring.seed)
+                trainer._cache_lower_states(task, scored)
     scores = _by_domain(trainer, tasks, score)
     if sampled:
         notify(
@@ -83,11 +93,16 @@ def _by_domain(trainer: "Trainer", tasks: list[str], score: Score) -> dict[str, 
     for task in tasks:
         corpus = trainer.corpora[task]
         for role, examples in (("source", corpus.holdout), ("target", corpus.target)):
-            for domain in dict.fromkeys(row.domain for row in examples):
+            for rows in _domains_of(examples):
+                domain = rows[0].domain
                 name = f"{task}: {domain}" if len(trainer.corpora) > 1 else domain
-                rows = [row for row in examples if row.domain == domain]
                 scores[role][name] = score(task, role, name, rows)
     return scores
+
+
+def _domains_of(examples: list[Example]) -> Iterator[list[Example]]:
+    for domain in dict.fromkeys(row.domain for row in examples):
+        yield [row for row in examples if row.domain == domain]
 
 
 def _wholly_repeated(trainer: "Trainer") -> dict[str, int]:

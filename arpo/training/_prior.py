@@ -7,7 +7,7 @@ each label. The shares are added to it as one prior for all domains, so that the
 from collections import Counter
 from collections.abc import Sequence
 
-from arpo.data import Corpus
+from arpo.data import Corpus, independent_draws
 from arpo.errors import require
 from arpo.evaluation import Predictor
 from arpo.models import PromptedModel
@@ -61,8 +61,21 @@ def training_predictor(predictor: Predictor, corpus: Corpus, args: TrainingArgum
         return predictor
     if not args.balanced:
         return predictor.at_shares(source_shares(corpus))
+    if not draws_evenly(predictor, args):
+        draws: Counter[str | None] = Counter()
+        for (_, label), count in independent_draws(corpus.train).items():
+            draws[label] += count
+        return predictor.at_shares(_normalised(draws, corpus.labels))
     groups = {(row.domain, row.label) for row in corpus.train}
     return predictor.at_shares(_normalised(Counter(label for _, label in groups), corpus.labels))
+
+
+def draws_evenly(predictor: Predictor, args: TrainingArguments) -> bool:
+    """Whether balanced batches have as many rows of each label."""
+    if args.even_labels is not None:
+        return args.even_labels
+    # Without a prior, nothing would take the drawn shares out of the logits again.
+    return predictor.model.readout(predictor.head) is None or not _has_prior(predictor, args)
 
 
 def validation_predictor(

@@ -1,5 +1,6 @@
 """Keeps two trainings out of one folder, and a resumed one at the precision that it began in."""
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -39,12 +40,12 @@ def require_same_steps(folder: RunFolder, trial: int, record: Mapping[str, Any])
         folder.refuse("another training with the same settings")
 
 
-def began_with_a_prior(folder: RunFolder) -> bool:
-    """True for a new folder. A training of format 2 added no label shares, and does not say so."""
-    if not folder.has(MANIFEST):
-        return True
-    options = folder.manifest().get("settings", {}).get("training_options", {})
-    return options.get("prior", False)
+def manifest_of_format_2(path: str | os.PathLike[str]) -> dict[str, Any] | None:
+    """That of a training which a `Trainer` began before format 3, and None for any other folder."""
+    folder = RunFolder(path)
+    manifest = folder.manifest() if folder.has(MANIFEST) else {}
+    options = manifest.get("settings", {}).get("training_options")
+    return manifest if options is not None and "prior" not in options else None
 
 
 def precision_to_use(asked: str, model: PromptedModel, folder: RunFolder | None) -> str:

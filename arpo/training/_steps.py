@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from arpo._component import rebuilt
-from arpo.data import Corpus, batches
+from arpo.data import Corpus, batches, independent_batches
 from arpo.evaluation import VALIDATION_ROWS, Predictor, validation_merit
 from arpo.gate import Gate
 from arpo.losses import Disentanglement
@@ -22,8 +22,9 @@ from arpo.optim import Loop, Optimizer, ProcessGroup, linear_decay
 from arpo.perturb import Strategy
 from arpo.training._arguments import TrainingArguments
 from arpo.training._best import BestState
+from arpo.training._head.readouts import soften
 from arpo.training._loss import StepBatch, TaskLoss, Terms
-from arpo.training._prior import training_predictor, validation_predictor
+from arpo.training._prior import draws_evenly, training_predictor, validation_predictor
 from arpo.training._term_gradients import TermGradients
 from arpo.types import Example
 
@@ -69,6 +70,9 @@ class TrainingSteps(Loop):
         """Takes one optimiser step, and appends its terms to `history`."""
         model, counts, optimizer = self.model, self._counts, self._optimizer
         self._check_best()
+        if self.step == 0:
+            for task in model.tasks_with_readouts:
+                soften(Predictor.of(model, task), self.args.start_temperature)
         name, parts = next(self._batches)
         loss, values = self._losses[name], dict[str, Tensor]()
         sums = self.args.balance == "sum"
@@ -237,18 +241,20 @@ class TrainingSteps(Loop):
         """Each step's task, and this process's labelled and unlabelled rows for each batch."""
         args, processes = self.args, ProcessGroup()
 
-        def shares(rows: list[Example], size: int, by_label: bool) -> Iterator[list[Example]]:
+        def drawn(rows: list[Example], size: int, by_label: bool) -> Iterator[list[Example]]:
             stream = batches(rows, size, balanced=args.balanced, by_label=by_label, seed=args.seed)
             return map(processes.share, stream) if rows else itertools.repeat([])
 
-        streams = {
-            name: zip(
-                shares(corpus.train, args.batch_size, corpus.has_classes),
-                shares(corpus.unlabelled, max(processes.size, args.batch_size // 2), False),
-                strict=True,
-            )
-            for name, corpus in self.corpora.items()
-        }
+        streams = {}
+        for name, corpus in self.corpora.items():
+            is_even = draws_evenly(Predictor.of(self.model, name), args)
+            if args.balanced and corpus.has_classes and not is_even:
+                stream = independent_batches(corpus.train, args.batch_size, seed=args.seed)
+                labelled: Iterator[list[Example]] = map(processes.share, stream)
+            else:
+                labelled = drawn(corpus.train, args.batch_size, corpus.has_classes)
+            unlabelled = drawn(corpus.unlabelled, max(processes.size, args.batch_size // 2), False)
+            streams[name] = zip(labelled, unlabelled, strict=True)
         for name in itertools.cycle(streams):
             yield name, list(itertools.islice(streams[name], args.accumulate))
 

@@ -9,8 +9,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 
-from arpo._component import describe
+from arpo._component import describe, rebuilt
 from arpo.data import Corpus
 from arpo.errors import ConfigError, notify, require
 from arpo.evaluation import Predictor, Scoring
@@ -25,6 +26,7 @@ from arpo.runs import FULL, MANIFEST, METRICS, REPORT, Checkpoint, RunFolder, tr
 from arpo.training import _resuming
 from arpo.training._arguments import TrainingArguments, default_steps
 from arpo.training._callbacks import Callback
+from arpo.training._embedding import cache_lower_states
 from arpo.training._feature_cache import FeatureCache
 from arpo.training._head.held_out import HeldOut
 from arpo.training._head.ridge import Rows
@@ -34,10 +36,12 @@ from arpo.training._prior import chosen_shares, set_priors
 from arpo.training._stages.base import Records, Stage
 from arpo.training._stages.calibration import Calibration
 from arpo.training._stages.head import ClosedFormHead
+from arpo.training._stages.refit import Refit
 from arpo.training._stages.respelling import Respelling
 from arpo.training._stages.self_training import SelfTraining
 from arpo.training._steps import TrainingSteps
 from arpo.training._strategies import Outcome, Plan, usable_operators
+from arpo.types import Example
 
 Folder = str | os.PathLike[str]
 _FEWEST_ROWS_FOR_TERMS = 4
@@ -57,7 +61,7 @@ class Trainer(TrainingSteps):
         gate: Says when they are on. The default is `DynamicGate(threshold=0.1, window=10)`.
         disentanglement: Terms on the DI and DS features, in every step. Its sizes are filled in.
         stages: Run in this order, before the tuning or after it. The default is `ClosedFormHead`,
-            `SelfTraining`, `Respelling` and `Calibration`.
+            `SelfTraining`, `Respelling`, `Calibration` and `Refit`.
         callbacks: They watch.
 
     Attributes:
@@ -93,19 +97,16 @@ class Trainer(TrainingSteps):
         self.strategy, self.disentanglement = Strategy(operators), disentanglement
         # The gate's own threshold of 0.3 is never reached on a hard task.
         self.gate = gate or DynamicGate(threshold=0.1, window=10)
-        usual = ClosedFormHead(), SelfTraining(), Respelling(), Calibration()
+        usual = ClosedFormHead(), SelfTraining(), Respelling(), Calibration(), Refit()
         self.stages = list(usual if stages is None else stages)
+        self._has_usual_stages = stages is None
         self.callbacks = [] if ProcessGroup().rank else list(callbacks)
         self.stage_records: dict[str, Records] = {name: {} for name in self.corpora}
         self._out_of_fold: dict[str, Rows] = {}  # the closed-form head's scores, by task
+        self._before_refit: dict[str, dict[str, Tensor]] = {}  # each readout's weights
         self.folder: RunFolder | None = None  # while it works in one, in the first process
 
-        from_scratch, size = (
-            len(model.readouts) < len(model.tasks),
-            args.batch_size * args.accumulate,
-        )
-        steps = default_steps(self.corpora.values(), size, from_scratch=from_scratch)
-        self._steps = steps if args.steps is None else args.steps
+        self._steps = self._default_steps() if args.steps is None else args.steps
         self._precision = args.mixed_precision
         self._outcome: dict[str, Any] | None = None
         self._choice: dict[str, Any] = dict(_ONE_TRIAL)
@@ -116,15 +117,9 @@ class Trainer(TrainingSteps):
         }
         self._untuned_model: PromptedModel | None = None
         self._check()
-        if disentanglement:
-            model.split_features()
-        if args.checkpointing:
-            model.recompute_layers()
         for name in model.tasks_with_readouts:
             self.gate.start_from(model.tasks[name].untrained_loss or 0.0, task=name)
-        for stage in self.stages:
-            stage.setup(self)
-        self._reset()
+        self._set_up()
 
     def train(self, folder: Folder | None = None) -> None:
         """Runs the stages and the tuning.
@@ -203,11 +198,48 @@ class Trainer(TrainingSteps):
         for callback in self.callbacks:
             callback.on_log(group, values, step)
 
+    def _default_steps(self, **options: int) -> int:
+        size = self.args.batch_size * self.args.accumulate
+        from_scratch = len(self.model.readouts) < len(self.model.tasks)
+        return default_steps(self.corpora.values(), size, from_scratch=from_scratch, **options)
+
+    def _set_up(self) -> None:
+        if self.disentanglement:
+            self.model.split_features()
+        if self.args.checkpointing:
+            self.model.recompute_layers()
+        for stage in self.stages:
+            stage.setup(self)
+        self._reset()
+
+    def _take_defaults_of_format_2(self, manifest: Mapping[str, Any]) -> None:
+        """So that a program which left them unset resumes the training that it began."""
+        self.model.rebuild_as(manifest)
+        self._untuned_model = None
+        if self.args.steps is None:
+            self._steps = self._default_steps(passes=1)
+        self.args = dataclasses.replace(
+            self.args, prior=bool(self.args.prior), even_labels=True, start_temperature=1.0
+        )
+        if self._has_usual_stages:
+            self.stages = [stage for stage in self.stages if not isinstance(stage, Refit)]
+        self.stages = [
+            rebuilt(stage, names=False) if type(stage) is ClosedFormHead else stage
+            for stage in self.stages
+        ]
+        self._set_up()
+
+    def _cache_lower_states(self, task: str, rows: Sequence[Example]) -> None:
+        """Several processes would each have to cache every row, which costs more than it saves."""
+        if rows and self.model.halves and ProcessGroup().size == 1:
+            cache_lower_states(Predictor.of(self.model, task), rows, self.progress)
+
     @property
     def _untuned(self) -> PromptedModel:
         if self._untuned_model is None:
             changes: dict[str, Any] = {"tuning": "none", "tuning_options": {}}
             self._untuned_model = self.model.untrained(**changes, closed_form_head=True)
+            self._untuned_model.cut_at(self.model.tuning.frozen_layers)
         return self._untuned_model
 
     def _held_out(self, task: str) -> HeldOut:
@@ -264,6 +296,11 @@ class Trainer(TrainingSteps):
         self, path: Folder | None, search: Mapping[str, Any] | None = None
     ) -> Iterator[None]:
         """`search` describes the `StrategySearch` whose work this is."""
+        if path is not None and self._outcome is None and not self.step:
+            earlier = None if ProcessGroup().rank else _resuming.manifest_of_format_2(path)
+            earlier = ProcessGroup().broadcast(earlier)
+            if earlier:
+                self._take_defaults_of_format_2(earlier)
         if path is None or ProcessGroup().rank:
             yield
             return
@@ -271,9 +308,6 @@ class Trainer(TrainingSteps):
         config = self.model.get_config()
         with contextlib.ExitStack() as stack:
             if not folder.is_claimed:
-                if self.args.prior is None and self._outcome is None:
-                    prior = _resuming.began_with_a_prior(folder)
-                    self.args = dataclasses.replace(self.args, prior=prior)
                 data = [sha for corpus in self.corpora.values() for sha in corpus.fingerprints]
                 settings = describe(self._settings(config))
                 if search:
@@ -323,15 +357,17 @@ class Trainer(TrainingSteps):
         self._outcome = None
         self._choice = dict(_ONE_TRIAL)
         self._search = search
-        prior = ProcessGroup().broadcast(self.args.prior)
-        self.args = dataclasses.replace(self.args, prior=prior)
         set_priors(self.model, self.corpora, self.args)
         self.stage_records = {name: {} for name in self.corpora}
+        self._before_refit = {}
         self._reset()
         for callback in self.callbacks:
             callback.on_train_begin(self)
         self.model.respellers.clear()
         self._give_notices()
+        if self._steps:
+            for task, corpus in self.corpora.items():
+                self._cache_lower_states(task, [*corpus.train, *corpus.validation])
         for stage in self.stages:
             self._record(stage, stage.before_tuning(self))
         if any(not own.get_parameter("weight").any() for own in self.model.readouts.values()):

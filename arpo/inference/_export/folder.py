@@ -72,6 +72,9 @@ def _usage(subject: Subject) -> dict[str, Any]:
         "max_length": task.tokeniser.max_length,
         "checked_on": "demo" if subject.rows is None else "given rows",
     }
+    if task.tokeniser.both_ends:
+        (tokens,) = task.sequences(subject.reader.templated([Example("a")]))[0]
+        usage["text_tokens"] = task.tokeniser.max_length - int((tokens["part"] < 0).sum())
     if task.head.kind == "span":
         usage["max_answer_length"] = task.get_config()["max_answer_length"]
     if task.head.kind == "tokens":

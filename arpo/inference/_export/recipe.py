@@ -24,6 +24,7 @@ def recipe(usage: Usage) -> str:
     parts = [
         _opening(usage),
         *loading(usage),
+        *_both_ends(usage),
         _prepare(usage),
         *_predict(usage),
         f"print(predict([{example}])[0])",
@@ -62,6 +63,8 @@ def _opening(usage: Usage) -> str:
             packages.append("safetensors.torch")
         if not _uses_pipeline(usage):
             packages.append("torch")
+        if usage.get("text_tokens"):
+            packages.append("tokenizers")
         packages.append("transformers")
     lines = ["import json"]
     if usage["respelling"]:
@@ -190,6 +193,16 @@ def _onnx(usage: Usage) -> list[str]:
     return [_code(loading), encode, _code(forward)]
 
 
+def _both_ends(usage: Usage) -> list[str]:
+    if not usage.get("text_tokens"):
+        return []
+    loading = """
+        counter = tokenizers.Tokenizer.from_file(f"{folder}/tokenizer.json")
+        counter.no_truncation()
+    """
+    return [_code(loading), _code(_BOTH_ENDS)]
+
+
 def _prepare(usage: Usage) -> str:
     """From a row to what the tokenizer takes."""
     first = "text"
@@ -198,6 +211,8 @@ def _prepare(usage: Usage) -> str:
         first = "respell(text)"
         if usage["layout"] != "multiple_choice":  # a choice is not respelt
             second = "respell(second)"
+    if usage.get("text_tokens"):
+        first = f"both_ends({first})"
     if not usage["has_tokenizer"]:
         first = f'usage["template"].replace("{{text}}", {first})'
         second = f'usage["before_second_text"] + {second}'
@@ -276,6 +291,20 @@ def _generation(usage: Usage, prepared: str) -> list[str]:
     ]
 
 
+_BOTH_ENDS = """
+    def both_ends(text):
+        # A long text keeps its start and its end. Each cut is made at a space, if one is near.
+        ends = [end for _, end in counter.encode(text, add_special_tokens=False).offsets]
+        room = usage["text_tokens"]
+        if len(ends) <= room:
+            return text
+        spaces = {at for at, end in enumerate(ends[:-1], 1) if text[end : end + 1].isspace()}
+        first = max(1, room // 4)
+        first = next((at for at in range(first, first - 16, -1) if at in spaces), first)
+        last = len(ends) - (room - first)
+        last = next((at for at in range(last, last + 16) if at in spaces), last)
+        return text[: ends[first - 1]] + text[ends[last - 1] :]
+"""
 _BEST_CHOICE = """
     def predict(rows):
         answers = []

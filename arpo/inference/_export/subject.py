@@ -24,6 +24,7 @@ _PROBES = (
 )
 SECOND_TEXT = _PROBES[0]  # of each pair, and the one choice of each question
 _ROWS_IN_A_SAMPLE = 8
+_MOST_PROBE_WORDS = 128
 _DEMO_STRIDE = 5  # a fifth of the demo's rows is enough for a format that does not round
 # transformers' class for each family and kind of head that it has.
 CLASSIFIER = "AutoModelForSequenceClassification"
@@ -88,11 +89,11 @@ class Subject:
 
     @functools.cached_property
     def probe_rows(self) -> list[Example]:
-        """A few rows of very different lengths. The last is cut, unless it is read in windows."""
+        """A few rows of very different lengths. The last may be cut."""
         texts = list(_PROBES)
         if self.task.head.kind != "span":
             words = " ".join(demo_texts()).split()
-            texts.append(" ".join(words[: self.task.tokeniser.max_length]))
+            texts.append(" ".join(words[: min(self.task.tokeniser.max_length, _MOST_PROBE_WORDS)]))
         return self._examples(texts)
 
     @functools.cached_property

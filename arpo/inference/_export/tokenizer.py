@@ -62,8 +62,10 @@ def templated_tokenizer(
         if second and row.pair:  # a question with its context
             text = f"{row.text} {row.pair}"
         ids = tokenizer(text, second or row.pair, truncation=True)["input_ids"]
-        is_one_window = len(sequences) == 1
-        if is_one_window and ids != prompt_ids + sequences[0]["id"].tolist():
+        tokeniser = subject.task.tokeniser
+        # The recipe takes the middle out of a long text before the tokenizer sees it.
+        loses_middle = tokeniser.both_ends and subject.task.reading_faults([row])["cut"]
+        if len(sequences) == 1 and not loses_middle and ids != prompt_ids + sequences[0]["id"].tolist():
             return None
     return tokenizer
 

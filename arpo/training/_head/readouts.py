@@ -10,6 +10,7 @@ from arpo.data import Corpus, folded_content
 from arpo.evaluation import Predictor
 from arpo.models import Readout
 from arpo.training._head.maps import Maps
+from arpo.training._head.names import name_sentences
 from arpo.training._head.recipe import FittedHead, HeadRecipe
 from arpo.training._head.ridge import Rows
 from arpo.types import Example
@@ -21,6 +22,8 @@ def fit_readout(
     """To the `features` of the training rows. The logits include the task's label shares."""
     readout = readout_of(predictor)
     rows = rows_of(predictor, corpus, corpus.train, features, balanced=recipe.balanced)
+    if recipe.names:
+        rows = replace(rows, names=name_features(predictor, corpus))
     fitted = recipe.fit(standardised(rows, readout), shares_of(predictor))
     install(fitted.maps, readout)
     return fitted
@@ -46,10 +49,24 @@ def rows_of(
     return Rows(features, targets, labels, domains, outputs, balanced, torch.tensor(copies))
 
 
+def name_features(predictor: Predictor, corpus: Corpus) -> Tensor | None:
+    """(labels, width). None where the names cannot help: a pair's label is not what it is about."""
+    if not corpus.has_classes or corpus.reader.pairs:
+        return None
+    sentences = name_sentences(predictor.task.labels, corpus.label_names)
+    if sentences is None:
+        return None
+    rows = corpus.reader.templated(Example(sentence) for sentence in sentences)
+    features = replace(predictor, respeller=None).features(rows)["head"]
+    return features.to(predictor.model.device)
+
+
 def standardised(rows: Rows, readout: Readout) -> Rows:
     """Sets the readout's scale by these rows."""
     readout.fit_scale(rows.features, rows.weights.float().to(rows.features))
-    return replace(rows, features=readout.standardise(rows.features).cpu().double())
+    features = readout.standardise(rows.features).cpu().double()
+    names = None if rows.names is None else readout.standardise(rows.names).cpu().double()
+    return replace(rows, features=features, names=names)
 
 
 def domain_numbers(corpus: Corpus, examples: Sequence[Example]) -> Tensor:
@@ -72,6 +89,13 @@ def readout_of(predictor: Predictor) -> Readout:
 def install(maps: Maps, readout: Readout) -> None:
     fitted = {"invariant": maps.invariant, "specific": maps.specific, **maps.head._asdict()}
     readout.load(readout.state_dict() | {name: value.float() for name, value in fitted.items()})
+
+
+def soften(predictor: Predictor, temperature: float) -> None:
+    """Divides a classifier's evidence by the temperature, and leaves its prior as it is."""
+    shares = shares_of(predictor)
+    if shares is not None and temperature != 1:
+        rescale(readout_of(predictor), 1 / temperature, (1 - 1 / temperature) * shares.log())
 
 
 @torch.no_grad()

@@ -41,6 +41,7 @@ class HeadRecipe:
         weight: Of the terms that keep the domain out of DI.
         width: Of DI.
         balanced: Whether every (domain, label) group counts the same.
+        names: Whether the labels' names are a prior on the classes' means.
     """
 
     penalty: float | None = None
@@ -50,6 +51,7 @@ class HeadRecipe:
     search: bool = True
     balanced: bool = True
     seed: int = 0
+    names: bool = False
 
     @property
     def settled_penalty(self) -> float:
@@ -62,11 +64,12 @@ class HeadRecipe:
         chosen, trial = self._choose_penalty(folds, trials)
         if self._splits(rows):
             chosen = chosen._choose_terms(rows, trials)
-        maps = chosen._maps(rows, Ridge(rows))
-        head, out_of_fold = calibrated(
-            maps.head, replace(folds.rows, features=trial.logits), shares
-        )
+        ridge = Ridge(rows)
+        maps = chosen._maps(rows, ridge)
+        scored = replace(folds.rows, features=trial.logits, names=None)
+        head, out_of_fold = calibrated(maps.head, scored, shares)
         record = chosen._settings() | {
+            "name_rows": round(ridge.name_rows, 1),
             "held_out": "domains" if folds.by_domain else "rows",
             "trials": trials,
         }

@@ -7,6 +7,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from arpo.training._head.names import toward_names
+
 
 @dataclass(frozen=True)
 class Rows:
@@ -20,6 +22,7 @@ class Rows:
         outputs: The number of logits. 1 is regression.
         balanced: Whether every (domain, label) group counts the same, whatever its size.
         copies: (n,), equal for rows that are copies of one text. None if there are none.
+        names: (outputs, width), the features of the classes' names, if those are to be a prior.
     """
 
     features: Tensor
@@ -29,6 +32,7 @@ class Rows:
     outputs: int
     balanced: bool = True
     copies: Tensor | None = None
+    names: Tensor | None = None
 
     def __len__(self) -> int:
         return len(self.features)
@@ -93,6 +97,9 @@ class Ridge:
     For classes, S is the covariance within them and B holds their means. Unlike a ridge regression
     on one-hot labels, that does not let one class mask another. For numbers, S is the whole
     covariance and B the covariance with the target. A penalty of 1 is a feature's variance.
+
+    Attributes:
+        name_rows: How many rows each label's name was worth. 0 where names were not used.
     """
 
     def __init__(self, rows: Rows, weights: Tensor | None = None) -> None:
@@ -100,6 +107,7 @@ class Ridge:
         self._centre = weights @ features
         centred = features - self._centre
         self.has_classes = rows.has_classes
+        self.name_rows = 0.0
         if rows.has_classes:
             members = torch.nn.functional.one_hot(rows.targets, rows.outputs) * weights[:, None]
             shares = members.sum(0).clamp_min(1e-30)  # a class with no rows is never predicted
@@ -108,6 +116,8 @@ class Ridge:
                 (shares / shares.max()).log(),
             )
             centred = centred - self._moments.T[rows.targets]
+            if rows.names is not None:
+                self._draw_toward(rows.names, members, weights @ centred.square().sum(1))
         else:
             targets = rows.targets.view(len(rows), -1)
             self._moments, self._offset = (
@@ -115,6 +125,15 @@ class Ridge:
                 weights @ targets,
             )
         self._variances, self._axes = torch.linalg.eigh(centred.T @ (weights[:, None] * centred))
+
+    def _draw_toward(self, names: Tensor, members: Tensor, residual_variance: Tensor) -> None:
+        shares = members.sum(0)
+        sizes = shares.square() / members.square().sum(0).clamp_min(1e-300)  # Kish's
+        # A class's own mean has taken up one row's worth of its spread.
+        freedom = shares @ (1 - 1 / sizes.clamp_min(1))
+        within = residual_variance / freedom.clamp_min(1e-9)
+        means, self.name_rows = toward_names(self._moments.T, names, sizes, within)
+        self._moments = means.T
 
     def solve(self, penalty: float) -> Linear:
         return self.with_bias(self.whitener(penalty) @ self.whitened(penalty))

@@ -90,6 +90,7 @@ def with_guesses(
             torch.cat([rows.domains, domains[kept]]),
             rows.outputs,
             rows.balanced,
+            names=rows.names,
         )
         most = _MOST_GUESS_SHARE / (1 - _MOST_GUESS_SHARE) / max(1, len(kept))
         each = min(_GUESS_WEIGHT / len(rows), most)

@@ -33,6 +33,8 @@ class ClosedFormHead(Stage):
         search: Cross-validates those of the three that are None. Without it they are 1, 0.5 and
             the number of labels.
         terms: Its measures of dependence and its `beta_specific` are used.
+        names: Draws each class's mean toward the features of its name, as far as the rows bear
+            that out. The record's `name_rows` says how many rows a name was worth.
 
     Example:
         >>> stages = [ClosedFormHead(penalty=3.0)]
@@ -53,10 +55,12 @@ class ClosedFormHead(Stage):
         invariant_width: int | None = None,
         search: bool = True,
         terms: Disentanglement | None = None,
+        names: bool = True,
     ) -> None:
         require(penalty is None or penalty > 0, f"penalty must be above 0, got {penalty}.")
         self.penalty, self.split, self.independence = penalty, split, independence
         self.invariant_width, self.search = invariant_width, search
+        self.names = names
         self._terms = terms or Disentanglement()
 
     def before_tuning(self, trainer: "Trainer") -> Records:
@@ -93,6 +97,7 @@ class ClosedFormHead(Stage):
             search=self.search,
             balanced=args.balanced,
             seed=args.seed,
+            names=self.names,
         )
 
     def _fitted_start(self, trainer: "Trainer") -> dict[str, Any]:

@@ -13,6 +13,7 @@ from arpo.training._head.adaptation import Adaptation, CurrentHead, adapt
 from arpo.training._head.readouts import (
     domain_numbers,
     install,
+    name_features,
     readout_of,
     rescale,
     rows_of,
@@ -73,6 +74,8 @@ def _self_train(trainer: "Trainer", task: str) -> dict[str, Any]:
     # On a copy, which takes the readout's place only if the checks pass.
     candidate = copy.deepcopy(readout_of(predictor))
     source = rows_of(predictor, corpus, labelled, source_features, balanced=recipe.balanced)
+    if recipe.names:
+        source = replace(source, names=name_features(predictor, corpus))
     source = standardised(source, candidate)
     standard = candidate.standardise(new_features).cpu().double()
     result = adapt(recipe, source, standard, domain_numbers(corpus, unlabelled), current)

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from arpo.composer import FIT, Job
 from arpo.types import no_progress
-from benchmarks.results.settings import films_to_products, review_sentences
+from benchmarks.reviews import PRODUCTS, review_sentences, reviews
 from tests.support import SHARED
 
 QUICK = {"evaluation": {"suite_rows": 0, "probes": False, "baseline": False}}
@@ -77,8 +77,13 @@ def polar_finance():
 
 
 def mostly_positive():
-    setting = films_to_products(0).skewed("1")
-    return setting.source, setting.unlabelled, setting.target["products"]
+    def skewed(part):
+        rows = [row for name in PRODUCTS for row in reviews(name, part)[:80]]
+        common = [row for row in rows if row["label"] == "1"]
+        rare = [row for row in rows if row["label"] != "1"]
+        return common + rare[: round(len(common) * 15 / 85)]
+
+    return {"films": reviews("MR", "train")[:1000]}, skewed("train"), skewed("test")
 
 
 def of_the_suite(setting):

@@ -19,12 +19,21 @@ from transformers import AutoModel, AutoModelForSequenceClassification, AutoToke
 
 import arpo
 from arpo.benchmarks._accuracy import timed
-from benchmarks.results.run import stop_words
-from benchmarks.results.settings import review_sentences, reviews
+from benchmarks.reviews import review_sentences, reviews
 
 BACKBONE = "intfloat/e5-small-v2"
 SOURCE = {name: review_sentences(name) for name in ("amazon_cells", "yelp")}
 ATTACKED_ROWS, EDITS = 100, 30
+
+
+def stop_words(folder):
+    """DeepWordBug leaves these alone. They are scikit-learn's, as NLTK's need a download."""
+    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
+
+    path = Path(folder, "nltk_data/corpora/stopwords/english").resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("\n".join(sorted(ENGLISH_STOP_WORDS)))
+    return str(path.parents[2])
 
 
 def _table(*rows):

@@ -12,7 +12,7 @@ import arpo
 from arpo.data import read_corpus
 from arpo.evaluation import Predictor, clean_scores, fixed_sample
 from benchmarks._measuring import NO_EXTRAS, arguments, print_row, stored
-from benchmarks.results.rivals import logistic_regression
+from benchmarks.logistic import logistic_regression
 from tests.support import SHARED
 
 SOURCES, TARGET = ("amazon_cells", "imdb"), "yelp"

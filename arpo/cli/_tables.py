@@ -71,9 +71,13 @@ def _print_domains(metrics: Mapping[str, Any]) -> None:
 
 
 def print_run(metrics: Mapping[str, Any], path: Path) -> None:
-    from arpo.report import run_verdict, stage_lines
+    from arpo.report import BUDGET_COLUMNS, budget_rows, budget_summary, run_verdict, stage_lines
 
-    _print_domains(metrics)
+    if metrics.get("budget"):
+        budget = metrics["budget"]
+        print_table(budget_summary(budget), BUDGET_COLUMNS, budget_rows(budget))
+    if metrics["source"] or metrics["target"]:
+        _print_domains(metrics)
     role = "target" if metrics["target"] else "source"
     if len(metrics[role]) == 1:  # for several domains, the verdict names the weakest
         (scores,) = metrics[role].values()

@@ -8,7 +8,7 @@ from typing import Any
 from arpo.composer._config import FILE_KEYS, FREE_KEYS, Schema, Settings, is_plain, placeholder
 from arpo.composer._presets import METHODS, VALUES_BEFORE
 from arpo.composer._schema import Config
-from arpo.data import InMemory, as_sources
+from arpo.data import InMemory, as_names, as_sources
 from arpo.errors import ConfigError
 from arpo.runs import CONFIG, MANIFEST, RunFolder, current_manifest
 
@@ -23,6 +23,13 @@ _PREFIX_KEYS = (
 
 
 class _FitSchema(Schema[Config]):
+    def flatten(self, settings: Settings, prefix: str = "") -> dict[str, Any]:
+        named = {
+            part: as_names(value) if _is_list_of_names(f"{prefix}{part}", value) else value
+            for part, value in settings.items()
+        }
+        return super().flatten(named, prefix)
+
     def _preset(self, given: Settings) -> dict[str, Any]:
         prefixed = any(given.get(name) for name in _PREFIX_KEYS)
         usual = "split_prefix" if prefixed else self.keys["model.tuning"].default
@@ -54,8 +61,14 @@ class _FitSchema(Schema[Config]):
         super()._check(config)
         if config.strategy.reach is not None and not config.strategy.reach > 0:
             raise ConfigError(f"strategy.reach must be above 0, got {config.strategy.reach}.")
+        if config.search.budget and config.search.trials:
+            raise ConfigError("search.budget and search.trials are two searches. Set one of them.")
         if config.loss.quantiles is not None and len(config.loss.quantiles) != 2:
             raise ConfigError(f"loss.quantiles takes two numbers, got {config.loss.quantiles}.")
+
+
+def _is_list_of_names(key: str, value: object) -> bool:
+    return key.endswith("data.label_names") and isinstance(value, list | tuple)
 
 
 FIT = _FitSchema(Config, METHODS, VALUES_BEFORE)
@@ -65,6 +78,7 @@ def task_configs(config: Config) -> dict[str, Config]:
     """The config as each task sees it. One in `tasks` inherits all but the files."""
     configs = {"main": config} if config.data.source or not config.tasks else {}
     shared = dataclasses.asdict(dataclasses.replace(config, tasks={}))
+    shared["data"]["label_names"] = {}  # they are for the main task's labels
     for name, settings in config.tasks.items():
         if name in configs or not (
             isinstance(settings, dict) and set(settings) <= {"data", "task"}

@@ -7,6 +7,7 @@ import statistics
 from collections.abc import Mapping
 from typing import Any
 
+from arpo.composer._budget import BudgetSearch
 from arpo.composer._components import built, rebuild_recorded
 from arpo.composer._fit_schema import FIT, task_configs
 from arpo.composer._rivals import earlier_tokens, rival_stages
@@ -24,7 +25,9 @@ from arpo.report import write_report
 from arpo.runs import MANIFEST, METRICS, REPORT, RunFolder, current_manifest, earlier_guesses
 from arpo.tasks import tasks
 from arpo.training import (
+    READING_BACKBONE,
     Calibration,
+    Callback,
     ClosedFormHead,
     ProgressCallback,
     Refit,
@@ -36,8 +39,8 @@ from arpo.training import (
     Trainer,
     TrainingArguments,
     Transfer,
-    READING_BACKBONE,
     before_the_refit,
+    check_objectives,
     check_search,
     default_steps,
     stored_outcome,
@@ -60,39 +63,51 @@ class Pipeline:
             if f"strategy.operators.{name}" not in objects:
                 operators.check_options(name, config.strategy.operators.get(name, ()))
         self._tuning = objects.get("model.tuning", config.model.tuning)
-        fill_from_tuning(config, objects)
+        if not config.search.budget:  # whose candidates each fill these in for themselves
+            fill_from_tuning(config, objects)
         self._terms = build_terms(config.loss, config.seed, objects)
         self._stages = self._build_stages()
         search, scored = config.search, config.evaluation
         self._acquisition = objects.get("search.acquisition", search.acquisition)
-        check_search(self._acquisition, search.prefer, search.limits, search.workers)
+        if search.budget:
+            check_objectives(search.prefer, search.limits)
+        else:
+            check_search(self._acquisition, search.prefer, search.limits, search.workers)
+        self._budget_record: dict[str, Any] | None = None
         self._tracker = TrackerCallback(config.train.trackers, config.out or "")
         sizes = scored.rows, scored.sample, scored.attacks, scored.radii, scored.suite_rows
         self._scoring = Scoring(*sizes, config.seed, scored.suite)
 
-        self.corpora, self._specs = {}, {}
+        self.corpora = {}
         for name, seen in task_configs(config).items():
             guesses = earlier_guesses(RunFolder(config.out), name) if config.out else {}
             prefix = f"tasks.{name}." if name in config.tasks else ""
             self.corpora[name] = _corpus(seen, objects, prefix, guesses)
-            options: dict[str, Any] = seen.task.options | {
-                "max_length": seen.data.max_length,
-                "both_ends": seen.data.both_ends,
-            }
-            if seen.task.label_words:
-                options["label_words"] = seen.task.label_words
-            self._specs[name] = TaskSpec.of(self.corpora[name], seen.task.name, **options)
-        self._fill_from_data()
+        self._specs = self._task_specs()
+        if search.budget:
+            self._check_budget()
+        else:
+            self._fill_from_data()
         self.fingerprints = [own for corpus in self.corpora.values() for own in corpus.fingerprints]
         mixed = config.rival.runs if config.model.tuning == "attempt" else []
         earlier = filter(None, [config.transfer.run, *mixed])
         self.fingerprints += [RunFolder(run).digest() for run in earlier]
 
+    def with_config(self, config: Config) -> "Pipeline":
+        """For other keys of the model and its training, on the rows that this one has read."""
+        other = copy.copy(self)
+        other.config = config
+        fill_from_tuning(config, self.objects)
+        other._specs = other._task_specs()
+        other._fill_from_data()
+        return other
+
     def run(self, folder: RunFolder, progress: Progress, choose: int | None = None) -> None:
         """Trains what the folder lacks, and scores and saves the model."""
         finished = folder.is_claimed and folder.has(METRICS) and folder.reads(METRICS)
         if choose:
-            stored_outcome(folder, choose - 1)
+            if not self.config.search.budget:
+                stored_outcome(folder, choose - 1)
         elif ProcessGroup().broadcast(finished and is_saved(folder)):
             if folder.is_claimed:
                 notify(f"{folder.path} holds this run, finished. Nothing was trained.")
@@ -100,7 +115,8 @@ class Pipeline:
             return
         elif finished:
             notify(f"The model in {folder.path} is missing or damaged, and is made again.")
-            choose = folder.read_json(METRICS)["trial"] + 1
+            metrics = folder.read_json(METRICS)
+            choose = metrics["budget"]["chosen"] if "budget" in metrics else metrics["trial"] + 1
         with contextlib.closing(self._tracker):
             trainer, scored = self.trained(folder, progress, choose), self.config.evaluation
             if folder.is_claimed:
@@ -109,6 +125,8 @@ class Pipeline:
                 }
                 metrics = trainer.evaluate(self._scoring, **wanted)
                 metrics["start_tokens"] += earlier_tokens(trainer)
+                if self._budget_record:
+                    metrics["budget"] = self._budget_record
                 if scored.independence_test:
                     metrics["independence"] = independence(trainer, scored.independence_test)
                 trainer.save(folder, metrics)
@@ -127,9 +145,15 @@ class Pipeline:
     def trained(
         self, folder: RunFolder | None, progress: Progress, choose: int | None = None
     ) -> Trainer:
+        if self.config.search.budget:
+            trainer, self._budget_record = BudgetSearch(self, folder, progress).run(choose)
+            return trainer
         trainer, search = self.build(folder, progress)
         search.run(folder, choose=choose) if search else trainer.train(folder)
         return trainer
+
+    def callbacks(self, progress: Progress) -> list[Callback]:
+        return [ProgressCallback(progress), self._tracker]
 
     def build(
         self, folder: RunFolder | None, progress: Progress
@@ -149,9 +173,9 @@ class Pipeline:
             gate=copy.deepcopy(self._gate),
             disentanglement=self._terms if has_terms else None,
             stages=self._stages,
-            callbacks=[ProgressCallback(progress), self._tracker],
+            callbacks=self.callbacks(progress),
         )
-        options = {key: value for key, value in vars(config.search).items() if key != "holdout"}
+        options = {k: v for k, v in vars(config.search).items() if k not in ("holdout", "budget")}
         options |= {"operators": candidates, "acquisition": self._acquisition}
         search = StrategySearch(trainer, **options) if config.search.trials else None
         for task in model.tasks.values():
@@ -241,6 +265,28 @@ class Pipeline:
             stages.append(Refit())
         return stages
 
+    def _task_specs(self) -> dict[str, TaskSpec]:
+        specs = {}
+        for name, seen in task_configs(self.config).items():
+            options: dict[str, Any] = dict(seen.task.options)
+            options["max_length"] = seen.data.max_length
+            options["both_ends"] = seen.data.both_ends
+            if seen.task.label_words:
+                options["label_words"] = seen.task.label_words
+            specs[name] = TaskSpec.of(self.corpora[name], seen.task.name, **options)
+        return specs
+
+    def _check_budget(self) -> None:
+        corpora = self.corpora.values()
+        has_rows = all(corpus.is_read_whole and not corpus.is_zero_shot for corpus in corpora)
+        if not (has_rows and self.config.head.closed_form):
+            raise ConfigError(
+                "search.budget is for labelled rows of classification or regression, with a "
+                "closed-form head. search.trials serves any task."
+            )
+        if ProcessGroup().size > 1:
+            raise ConfigError("search.budget runs in one process. Start it without a launcher.")
+
     def _fill_from_data(self) -> None:
         model, train, corpora = self.config.model, self.config.train, self.corpora.values()
         if model.name is None:
@@ -252,7 +298,11 @@ class Pipeline:
         if train.steps is None and model.name == READING_BACKBONE and not has_head:
             train.steps = default_steps(corpora, size, from_scratch=False, passes=1)
         elif train.steps is None:
-            train.steps = default_steps(corpora, size, from_scratch=not has_head)
+            tuning = self.objects.get("model.tuning") or tunings.get(model.tuning)
+            fewest_rows = getattr(tuning, "fewest_rows", 0)
+            train.steps = default_steps(
+                corpora, size, from_scratch=not has_head, fewest_rows=fewest_rows
+            )
 
 
 def fill_from_tuning(config: Config, objects: Mapping[str, Any]) -> None:
@@ -277,7 +327,7 @@ def _corpus(
     """`guesses` are for the `data` keys that are unset."""
     data = dict(vars(config.data))
     data |= {key: guess for key, guess in guesses.items() if data[key] is None}
-    if not data["source"]:
+    if not (data["source"] or data["label_names"]):
         advice = (
             f"Set {prefix}data.source." if prefix else "Pass --source FILE, or set data.source."
         )
@@ -305,6 +355,7 @@ def _arguments(config: Config) -> TrainingArguments:
     return TrainingArguments(
         **{key: value for key, value in vars(config.train).items() if key != "trackers"},
         alpha=config.strategy.alpha,
+        every=config.strategy.every,
         reach=config.strategy.reach,
         pair_weight=config.loss.pair,
         ramp=config.loss.ramp,

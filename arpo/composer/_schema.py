@@ -176,7 +176,7 @@ class TrainConfig:
         None, "Batches have as many rows of each label. null is false from a closed-form head"
     )
     start_temperature: float = key(
-        10.0, "Softens a closed-form head as the tuning starts", (1e-3, _ANY)
+        5.0, "Softens a closed-form head as the tuning starts", (1e-3, _ANY)
     )
     balance: str = key(
         "sum",
@@ -237,10 +237,13 @@ class GateConfig:
 @dataclass
 class StrategyConfig:
     operators: dict[str, Any] = key(
-        {"fgsm": {"strength": 0.1, "norm": "l2"}},
+        {"fgsm": {"strength": 0.02, "norm": "l2"}},
         "Each operator's strength, or its options. 0 is off",
     )
     alpha: float = key(1.0, "The weight of the perturbed losses", (0, _ANY))
+    every: int | None = key(
+        None, "Perturbs one step in so many. null is 3 on cached states, and otherwise 1", (1, _ANY)
+    )
     reach: float | None = key(
         1.0, "The share of a row's margin that a gradient attack may use up. null is no limit"
     )
@@ -248,6 +251,11 @@ class StrategyConfig:
 
 @dataclass
 class SearchConfig:
+    budget: float = key(
+        0.0,
+        "Seconds in which to search the backbone, depth, passes, rate, length and attack",
+        (0, _ANY),
+    )
     trials: int = key(
         0, "Trainings to choose from. 0 trains once, with the default strategy", (0, _ANY)
     )
@@ -258,9 +266,11 @@ class SearchConfig:
         "Those to switch on and off, beside the default strategy's",
     )
     prefer: dict[str, float] = key(
-        {}, "Weights on accuracy, robustness and cost. Without any, the knee is chosen"
+        {},
+        "Weights on accuracy, robustness and cost, or with a budget latency. Without any, the "
+        "knee is chosen, or with a budget the most accurate",
     )
-    limits: dict[str, float] = key({}, "The worst acceptable accuracy, robustness or cost")
+    limits: dict[str, float] = key({}, "The worst acceptable value of any of those")
     fidelity: float = key(0.15, "A trial's share of the steps after its gate opens", (0.01, 1))
     finalists: int = key(3, "The best short trials, which are then trained in full", (1, _ANY))
     fork: bool = key(True, "Trains the steps before the gate opens once. Short trials need it")

@@ -5,6 +5,8 @@ from arpo.data._corpus import DEMO_FOLDER as DEMO_FOLDER
 from arpo.data._corpus import Corpus, read_corpus
 from arpo.data._exact_labels import ExactLabels as ExactLabels
 from arpo.data._label_map import LabelSpace as LabelSpace
+from arpo.data._label_names import as_names as as_names
+from arpo.data._label_names import name_sentences as name_sentences
 from arpo.data._labels import label_key as label_key
 from arpo.data._reader import read_file as read_file
 from arpo.data._reader import read_table as read_table

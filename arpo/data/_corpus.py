@@ -12,6 +12,7 @@ from typing import Any
 from arpo.data._copies import exact_content, folded_content
 from arpo.data._exact_labels import ExactLabels
 from arpo.data._label_map import LabelSpace, Matched
+from arpo.data._label_names import as_names, names_by_label, rows_of_names
 from arpo.data._labels import label_key, spellings
 from arpo.data._pseudo_domains import clustered
 from arpo.data._reader import DataFile, Source, brief, read_file, with_distinct_domains
@@ -46,6 +47,7 @@ class Corpus:
             because they repeat a row of the source.
         label_names: What a label means, where its own spelling does not say.
         is_few_shot: Whether `train` was cut to a number of shots, so that no other row may train.
+        is_zero_shot: Whether the source is only sentences made of the names. None is reported.
 
     Example:
         >>> read_corpus(["books.tsv", "dvd.tsv"]).domains
@@ -64,6 +66,7 @@ class Corpus:
     repeated: dict[str, int] = field(default_factory=dict)
     label_names: dict[str, str] = field(default_factory=dict)
     is_few_shot: bool = False
+    is_zero_shot: bool = False
 
     @functools.cached_property
     def domains(self) -> list[str]:
@@ -102,7 +105,7 @@ def read_corpus(
     shots: int = 0,
     pseudo_domains: int = 0,
     template: str = "{text}",
-    label_names: Mapping[str, str] | None = None,
+    label_names: Mapping[str, str] | Sequence[str] | None = None,
     label_map: Mapping[str, str] | None = None,
     label_words: Mapping[str, str] | None = None,
     target_template: str | None = None,
@@ -127,7 +130,8 @@ def read_corpus(
         pseudo_domains: Clusters the training rows into this many domains.
         template: Wraps each text, and is never perturbed.
         label_names: What each label means, in a word or a sentence. The head starts from these.
-            A label that is left out is its own name.
+            A label that is left out is its own name. With no `source`, a model is made from
+            these alone.
         label_map: For targets of another task: what each label of the source counts as there, as
             in `{"neutral": "not_entailment", "contradiction": "not_entailment"}`. A key that is no
             label of the source renames a label of the target.
@@ -145,14 +149,20 @@ def read_corpus(
     """
     require(task in (None, *LAYOUTS), unknown("task", task, LAYOUTS))
     require(validation > 0 and 0 <= test < 1 - validation, "validation must be from 0 to 1 - test.")
-    source = as_sources(source, "source")
+    source = [] if source is None else as_sources(source, "source")
+    names = as_names(label_names)
+    is_zero_shot = bool(names) and not source
+    if is_zero_shot:
+        source = [rows_of_names(names)]
     require(bool(source), "There is nothing to train on. Pass a file, or rows.")
     options = replace(ReadOptions.of(**reading), layout=task)
     other = OtherTask.of(label_map, label_words, target_template)
 
-    source_files, labels = _read_sources(source, options, other)
+    # The keys that say how to read a file are then for the other files.
+    of_source = ReadOptions(layout="classification") if is_zero_shot else options
+    source_files, labels = _read_sources(source, of_source, other)
     first = source_files[0]
-    names = _names_by_label(label_names or {}, labels, first.layout)
+    names = names_by_label(names, labels, first.layout)
     options = _after(first, options, labels)
     scored = [
         _read_target(path, options, other, first.has_pairs) for path in as_sources(target, "target")
@@ -202,9 +212,14 @@ def read_corpus(
 
     by_label = first.layout == "classification"
     content = folded_content if separate_copies else exact_content
-    train, held_out = split(sources, validation, seed, by_label=by_label, content=content)
-    reported = held_out
-    if test:
+    if is_zero_shot:
+        train = sources
+        held_out = sources
+        reported = []
+    else:
+        train, held_out = split(sources, validation, seed, by_label=by_label, content=content)
+        reported = held_out
+    if test and not is_zero_shot:
         share = test / (1 - validation)
         train, reported = split(train, share, seed, by_label=by_label, content=content)
     if shots:
@@ -224,6 +239,7 @@ def read_corpus(
         repeated=repeated,
         label_names=names,
         is_few_shot=shots > 0,
+        is_zero_shot=is_zero_shot,
     )
 
 
@@ -250,18 +266,6 @@ def _read_sources(
     _log(files)
     labels = _shared_labels(files) if first.labels else []
     return [file.relabelled(labels, "the source") for file in files], labels
-
-
-def _names_by_label(names: Mapping[str, str], labels: Sequence[str], layout: str) -> dict[str, str]:
-    if names and layout != "classification":
-        raise DataError("data.label_names is for classification, with one label a row.")
-    spelled = {label_key(label): label for label in labels}
-    by_label = {}
-    for label, name in names.items():
-        if label_key(str(label)) not in spelled:
-            raise DataError(f"data.label_names: {unknown('label', str(label), labels)}")
-        by_label[spelled[label_key(str(label))]] = str(name)
-    return by_label
 
 
 def _after(first: DataFile, options: ReadOptions, labels: Sequence[str]) -> ReadOptions:

@@ -1,7 +1,6 @@
 """Tunings that change the body."""
 
 import functools
-import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -79,13 +78,15 @@ class TopLoRA(LoRA):
     """LoRA on the top blocks. In an encoder, those below them run once for each text.
 
     Args:
-        layers: How many are tuned. None is a third of them, or all where the model is no encoder
-            with a closed-form head.
-        has_pooled_head: Whether it is one. The model says so.
+        layers: How many are tuned.
+        share: The same as a share of them all, where `layers` is None. By default it is a third in
+            an encoder with a closed-form head, and all in any other model.
+        has_pooled_head: Whether the model is such an encoder. It says so itself.
     """
 
     _inputs = ("backbone", "has_pooled_head")
     learning_rate = 2e-3
+    fewest_rows = 100  # fewer are learnt by heart, and leave too few to show that
 
     def __init__(
         self,
@@ -95,14 +96,16 @@ class TopLoRA(LoRA):
         rank: int = 8,
         alpha: int = 16,
         layers: int | None = None,
+        share: float | None = None,
         has_pooled_head: bool = True,
     ) -> None:
         super().__init__(backbone, seed=seed, rank=rank, alpha=alpha)
         require(layers is None or layers >= 1, f"layers must be at least 1, got {layers}.")
         depth = max((len(stack) for _, stack in stacks_of(body_of(backbone))), default=1)
-        if layers is None:
-            layers = math.ceil(depth / 3) if has_pooled_head else depth
-        self.layers = layers
+        if share is None:
+            share = 1 / 3 if has_pooled_head else 1.0
+        require(0 < share <= 1, f"share must be above 0 and at most 1, got {share}.")
+        self.layers = max(1, round(share * depth)) if layers is None else layers
         self.frozen_layers = max(0, depth - self.layers)
 
     def get_config(self) -> dict[str, Any]:

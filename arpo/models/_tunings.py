@@ -20,6 +20,7 @@ class Tuning(Component, nn.Module):
     Attributes:
         learning_rate: The default peak rate. A change to the body needs less than a prompt does.
         head_lr_factor: The default for the head's rate, as a multiple of that.
+        fewest_rows: With fewer training rows, a closed-form head is by default left untuned.
         frozen_layers: How many of the lowest layers it leaves alone, with all that is below them.
             An encoder's states after those are cached, and attacks in training aim at them.
         saves_buffers: Whether a run stores its buffers too, in whatever shapes they have by then.
@@ -39,6 +40,7 @@ class Tuning(Component, nn.Module):
     _inputs = ("backbone",)
     learning_rate: ClassVar[float] = 0.01
     head_lr_factor: ClassVar[float] = 1.0
+    fewest_rows: ClassVar[int] = 0
     saves_buffers: ClassVar[bool] = False
     frozen_layers = 0
 

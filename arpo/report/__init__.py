@@ -1,5 +1,8 @@
 """One self-contained HTML page for a run, an audit or a comparison. Nothing here is public."""
 
+from arpo.report._budget import BUDGET_COLUMNS as BUDGET_COLUMNS
+from arpo.report._budget import budget_rows as budget_rows
+from arpo.report._budget import budget_summary as budget_summary
 from arpo.report._differences import figure_names as figure_names
 from arpo.report._differences import sample_notes as sample_notes
 from arpo.report._distill import described_attack as described_attack

@@ -7,6 +7,7 @@ from typing import Any
 from markupsafe import Markup
 
 from arpo.report import _scores, _search
+from arpo.report._budget import budget_section
 from arpo.report._charts import Point, chart, smoothed
 from arpo.report._html import long_table, named, section, side_by_side, tag, verdict
 from arpo.report._stages import score_notes, stage_lines
@@ -20,7 +21,8 @@ _MOST_DOMAINS_IN_DETAIL, _MOST_COLOURS = 6, 10
 def sections(folder: RunFolder) -> Iterator[Markup]:
     metrics = folder.read_json(METRICS)
     yield verdict(run_verdict(metrics))
-    yield _all_scores(metrics)
+    if metrics["source"] or metrics["target"]:
+        yield _all_scores(metrics)
     role = "target" if metrics["target"] else "source"
     weakest = sorted(metrics[role].items(), key=lambda item: leading(item[1]))
     for place, (name, scores) in enumerate(weakest[:_MOST_DOMAINS_IN_DETAIL]):
@@ -28,6 +30,8 @@ def sections(folder: RunFolder) -> Iterator[Markup]:
             summary = tag("summary", f"In detail: {name} ({role}, {scores['rows']:,} rows)")
             yield tag("details", summary, parts, class_="domain", **({} if place else {"open": ""}))
     yield _how_it_was_made(metrics, folder.manifest())
+    if metrics.get("budget"):
+        yield budget_section(metrics["budget"])
     if metrics["search"]:
         yield from _search.sections(metrics["search"], metrics["trial"])
     if steps := folder.read_json(trial_file(metrics["trial"], FULL))["steps"]:

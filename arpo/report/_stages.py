@@ -21,7 +21,9 @@ def score_notes(metrics: Mapping[str, Any]) -> Iterator[str]:
         sample = max(scores.get("suite_rows", 0) for scores in attacked)
         rows = f", on at most {sample} rows of each domain" if sample else ""
         yield f"Attacked is each row's worst case under the suite {attacked[0]['suite']}{rows}."
-    if metrics.get("kept") and not metrics["search"]:
+    if metrics.get("budget"):
+        yield "The sources' held-out rows also chose the candidate, which flatters their scores."
+    elif metrics.get("kept") and not metrics["search"]:
         yield "The sources' held-out rows also chose which step to keep."
 
 
@@ -43,7 +45,12 @@ def stage_lines(metrics: Mapping[str, Any]) -> list[str]:
 
 
 def _of_a_task(stages: Mapping[str, Any]) -> Iterator[str]:
-    if head := stages.get("head"):
+    head = stages.get("head", {})
+    if head.get("zero_shot"):
+        rows = head["unlabelled_rows"]
+        centred = f", centred on {rows:,} unlabelled rows" if rows else ""
+        yield f"Head: from the labels' names alone{centred}. Its probabilities are not calibrated."
+    elif head:
         trials = len(head["trials"])
         split = head["width"] and (
             f"; it reads a domain-invariant (DI) map of width {head['width']}, at weight "
@@ -51,6 +58,8 @@ def _of_a_task(stages: Mapping[str, Any]) -> Iterator[str]:
         )
         how = f" Chosen in {trials} trials on held-out {head['held_out']}." if trials > 1 else ""
         yield f"Head: penalty {head['penalty']:g}{split or ''}.{how}"
+        if head.get("name_rows"):
+            yield f"Label names: each is worth {head['name_rows']:g} rows."
     if "self_training" in stages:
         yield _self_training(stages["self_training"])
     calibration = stages.get("calibration", {})
@@ -62,6 +71,11 @@ def _of_a_task(stages: Mapping[str, Any]) -> Iterator[str]:
         yield (
             f"Respelling: {'on' if respelling['used'] else 'off'} (validation "
             f"{respelling['accuracy']:.3f} with it, {respelling['without']:.3f} without)."
+        )
+    if "refit" in stages:
+        yield (
+            f"Refit: the head has learnt from all {stages['refit']['rows']:,} rows. The source's "
+            "scores are from before that."
         )
 
 

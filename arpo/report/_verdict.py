@@ -19,6 +19,8 @@ def leading(scores: Scores, prefix: str = "") -> float:
 def run_verdict(metrics: Scores) -> list[str]:
     role = "target" if metrics["target"] else "source"
     domains = metrics[role]
+    if not domains:
+        return ["The model was made from the labels' names, and no labelled row has tested it."]
     baseline = (metrics.get("baseline") or {}).get(role, {})
     notes = list(row_lines(list(domains.values()), ROWS_OF[role]))
     if len({scores["metric"] for scores in domains.values()}) > 1:  # several tasks

@@ -6,6 +6,12 @@ from arpo.training._backbone_choice import READING_BACKBONE as READING_BACKBONE
 from arpo.training._backbone_choice import suited_backbone as suited_backbone
 from arpo.training._callbacks import Callback, TrackerCallback
 from arpo.training._callbacks import ProgressCallback as ProgressCallback
+from arpo.training._candidates import OBJECTIVES as OBJECTIVES
+from arpo.training._candidates import Candidates as Candidates
+from arpo.training._candidates import candidate_scores as candidate_scores
+from arpo.training._candidates import check_objectives as check_objectives
+from arpo.training._candidates import front_of as front_of
+from arpo.training._candidates import preferred as preferred
 from arpo.training._comparison import run_comparison as run_comparison
 from arpo.training._prior import validation_predictor as validation_predictor
 from arpo.training._search import StrategySearch

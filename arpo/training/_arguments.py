@@ -40,6 +40,8 @@ class TrainingArguments:
         checkpointing: Recomputes each layer in the backward pass, to save memory.
         save_every: Seconds between checkpoints, where the training has a folder.
         alpha: The weight of the perturbed losses.
+        every: While the gate is open, one step in so many is perturbed. None is 3 where the
+            tuning reads cached states, and otherwise 1.
         reach: The share of a row's margin that a gradient attack may use up. None is no limit.
         pair_weight: Of the term that gathers perturbed rows' DS features by domain.
         ramp: The share of the steps over which the disentanglement terms rise.
@@ -77,7 +79,8 @@ class TrainingArguments:
     prior: bool | None = None
     shares: Mapping[str, float] | None = None
     even_labels: bool | None = None
-    start_temperature: float = 10.0
+    start_temperature: float = 5.0
+    every: int | None = None
 
     @property
     def wants_prior(self) -> bool:
@@ -85,8 +88,10 @@ class TrainingArguments:
         return self.prior is not False or bool(self.shares)
 
     def __post_init__(self) -> None:
-        lowest = dict.fromkeys(("steps", "lr", "head_lr_factor", "alpha", "pair_weight"), 0)
-        for name, least in (lowest | {"batch_size": 1, "accumulate": 1, "warmup": 0}).items():
+        lowest = dict.fromkeys(
+            ("steps", "lr", "head_lr_factor", "alpha", "pair_weight", "warmup"), 0
+        )
+        for name, least in (lowest | {"batch_size": 1, "accumulate": 1, "every": 1}).items():
             value = getattr(self, name)
             fits = value is None or least <= value < math.inf
             require(fits, f"{name} must be {least} or more, got {value}.")
@@ -103,12 +108,22 @@ class TrainingArguments:
 
 
 def default_steps(
-    corpora: Collection[Corpus], rows_per_step: int, *, from_scratch: bool, passes: int = _PASSES
+    corpora: Collection[Corpus],
+    rows_per_step: int,
+    *,
+    from_scratch: bool,
+    passes: int = _PASSES,
+    fewest_rows: int = 0,
 ) -> int:
+    rows = sum(len(corpus.train) for corpus in corpora)
     fewest = len(corpora) * (_FEWEST_FROM_SCRATCH if from_scratch else _FEWEST_STEPS)
-    one_pass = math.ceil(sum(len(corpus.train) for corpus in corpora) / rows_per_step)
+    one_pass = math.ceil(rows / rows_per_step)
+    if any(corpus.is_zero_shot for corpus in corpora):
+        return 0
     if from_scratch:
         return max(fewest, min(one_pass, _MOST_STEPS))
+    if rows < fewest_rows:
+        return 0
     # Past this, the rare groups of a shortcut are known by heart, and the shortcut is learnt.
     share = min(1.0, *(2 * _effective_share(corpus) for corpus in corpora))
     if share < 1:

@@ -56,6 +56,9 @@ def run_metrics(
             notify(f"On {name}: {warning}")
         return scores
 
+    if any(corpus.is_zero_shot for corpus in trainer.corpora.values()):
+        baseline = False
+        probes = False
     if baseline:  # which reads the same rows
         for task, corpus in trainer.corpora.items():
             for rows in _domains_of(corpus.target):

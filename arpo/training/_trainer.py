@@ -201,6 +201,7 @@ class Trainer(TrainingSteps):
     def _default_steps(self, **options: int) -> int:
         size = self.args.batch_size * self.args.accumulate
         from_scratch = len(self.model.readouts) < len(self.model.tasks)
+        options["fewest_rows"] = self.model.tuning.fewest_rows
         return default_steps(self.corpora.values(), size, from_scratch=from_scratch, **options)
 
     def _set_up(self) -> None:
@@ -264,6 +265,11 @@ class Trainer(TrainingSteps):
                 corpus.labels == list(tasks[name].labels) or not tasks[name].labels,
                 f"The model has the labels {tasks[name].labels}, and the corpus {corpus.labels}.",
             )
+            if corpus.is_zero_shot and (self._steps or name not in model.tasks_with_readouts):
+                raise ConfigError(
+                    "A model from data.label_names alone is a closed-form head, with no tuning. "
+                    "Pass a source, or leave method, train.steps and task.label_words unset."
+                )
         chosen_shares(model, self.corpora, self.args)
         tuned = len(model.trained_parameters()) > len(model.head_parameters)
         if not (tuned or model.readouts or (self._steps and model.head_parameters)):

@@ -65,7 +65,11 @@ def templated_tokenizer(
         tokeniser = subject.task.tokeniser
         # The recipe takes the middle out of a long text before the tokenizer sees it.
         loses_middle = tokeniser.both_ends and subject.task.reading_faults([row])["cut"]
-        if len(sequences) == 1 and not loses_middle and ids != prompt_ids + sequences[0]["id"].tolist():
+        if (
+            len(sequences) == 1
+            and not loses_middle
+            and ids != prompt_ids + sequences[0]["id"].tolist()
+        ):
             return None
     return tokenizer
 

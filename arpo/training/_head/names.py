@@ -1,22 +1,9 @@
 """The labels' names as a prior on the classes' means."""
 
-import re
-from collections.abc import Mapping, Sequence
-
 import torch
 from torch import Tensor
 
-_WORD_BOUNDARY = re.compile(r"_+|(?<=[a-z])(?=[A-Z])")
-_HAS_A_WORD = re.compile(r"[^\W\d_]{2}|[^\x00-\x7f]")
 _MOST_ROWS_WORTH = 256.0
-
-
-def name_sentences(labels: Sequence[str], names: Mapping[str, str]) -> list[str] | None:
-    """What is embedded for each label. None where some label, such as "3", has no word."""
-    described = [names.get(label, _WORD_BOUNDARY.sub(" ", label)) for label in labels]
-    if not all(_HAS_A_WORD.search(name) for name in described):
-        return None
-    return [f"This text is about {name.strip().rstrip('.')}." for name in described]
 
 
 def toward_names(

@@ -6,13 +6,13 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from arpo.data import Corpus, folded_content
+from arpo.data import Corpus, folded_content, name_sentences
 from arpo.evaluation import Predictor
 from arpo.models import Readout
 from arpo.training._head.maps import Maps
-from arpo.training._head.names import name_sentences
 from arpo.training._head.recipe import FittedHead, HeadRecipe
-from arpo.training._head.ridge import Rows
+from arpo.training._head.ridge import Linear, Rows
+from arpo.training._head.zero_shot import zero_shot_head
 from arpo.types import Example
 
 
@@ -27,6 +27,23 @@ def fit_readout(
     fitted = recipe.fit(standardised(rows, readout), shares_of(predictor))
     install(fitted.maps, readout)
     return fitted
+
+
+def fit_to_names(
+    predictor: Predictor, corpus: Corpus, features: Tensor, unlabelled: Tensor | None
+) -> None:
+    """For a zero-shot corpus, whose training rows have these `features`."""
+    features = features.cpu().double()
+    targets = predictor.task.targets(corpus.train).cpu()
+    names = torch.stack([features[targets == label].mean(0) for label in targets.unique()])
+    head = zero_shot_head(names, None if unlabelled is None else unlabelled.cpu().double())
+    shares = shares_of(predictor)
+    assert shares is not None
+    readout = readout_of(predictor)
+    readout.centre.copy_(names.mean(0))
+    bias = head(names.mean(0)) + shares.log()
+    identity = Linear(torch.eye(len(names)).double(), bias)
+    install(Maps(head.weight, head.weight[:, :0], identity), readout)
 
 
 def rows_of(

@@ -64,6 +64,8 @@ class Calibration(Stage):
         known = {label for corpus in trainer.corpora.values() for label in corpus.labels}
         if self.threshold and not known:
             raise ConfigError("head.threshold is for a task that has labels.")
+        if self.threshold and any(corpus.is_zero_shot for corpus in trainer.corpora.values()):
+            raise ConfigError("head.threshold needs labelled rows. Pass a source.")
         for label in self.threshold_labels:
             if label not in known:
                 raise ConfigError(f"head.threshold_labels: {unknown('label', label, known)}")
@@ -71,7 +73,7 @@ class Calibration(Stage):
     def after_tuning(self, trainer: "Trainer") -> Records:
         records = {}
         for task, corpus in trainer.corpora.items():
-            if not corpus.labels:
+            if not corpus.labels or corpus.is_zero_shot:
                 continue
             adapted = trainer.stage_records[task].get("self_training", {})
             record = self._apply(

@@ -5,18 +5,21 @@ from typing import TYPE_CHECKING, Any
 
 from arpo._component import rebuilt
 from arpo.errors import RunError, notify, require
+from arpo.evaluation import fixed_sample
 from arpo.losses import Disentanglement, TermWeights
 from arpo.optim import ProcessGroup
 from arpo.runs import START, RunFolder
 from arpo.training._arguments import TrainingArguments
 from arpo.training._embedding import embed_shared
-from arpo.training._head.readouts import fit_readout
+from arpo.training._head.readouts import fit_readout, fit_to_names
 from arpo.training._head.recipe import HeadRecipe
 from arpo.training._head.ridge import Rows
 from arpo.training._stages.base import Records, Stage
 
 if TYPE_CHECKING:
     from arpo.training._trainer import Trainer
+
+_MOST_UNLABELLED_ROWS = 2000  # of which a zero-shot head takes the mean
 
 
 class ClosedFormHead(Stage):
@@ -108,7 +111,12 @@ class ClosedFormHead(Stage):
             predictor = trainer.predictor(task)
             corpus = trainer.corpora[task]
             features = embed_shared(predictor, corpus.train, trainer.progress)
-            if not processes.rank:
+            if corpus.is_zero_shot:
+                rows = fixed_sample(corpus.unlabelled, _MOST_UNLABELLED_ROWS)
+                unlabelled = embed_shared(predictor, rows, trainer.progress) if rows else None
+                fit_to_names(predictor, corpus, features, unlabelled)
+                start["heads"][task] = {"zero_shot": True, "unlabelled_rows": len(rows)}
+            elif not processes.rank:
                 trainer.progress("Fitting the head", 0, 1)
                 fitted = fit_readout(predictor, corpus, features, self._recipe(trainer.args))
                 trainer.progress("Fitting the head", 1, 1)

@@ -1,4 +1,4 @@
-"""The stage that lets the head learn from the validation rows too, once they have done their job."""
+"""The stage that lets the head learn from the validation rows too, once they have served."""
 
 import contextlib
 import copy
@@ -45,7 +45,8 @@ class Refit(Stage):
         for task, corpus in trainer.corpora.items():
             earlier = trainer.stage_records[task]
             is_adapted = earlier.get(SelfTraining.name, {}).get("used", False)
-            has_use = not corpus.is_few_shot and len(corpus.train) <= _MOST_ROWS
+            has_spare_rows = not (corpus.is_few_shot or corpus.is_zero_shot)
+            has_use = has_spare_rows and len(corpus.train) <= _MOST_ROWS
             if ClosedFormHead.name in earlier and has_use and not is_adapted:
                 records[task] = _refit(trainer, task)
         return records

@@ -53,7 +53,7 @@ class SelfTraining(Stage):
         records = {}
         for task, corpus in trainer.corpora.items():
             has_head = ClosedFormHead.name in trainer.stage_records[task]
-            if has_head and corpus.unlabelled and corpus.has_classes:
+            if has_head and corpus.unlabelled and corpus.has_classes and not corpus.is_zero_shot:
                 records[task] = _self_train(trainer, task)
         return records
 

@@ -44,8 +44,12 @@ def manifest_of_format_2(path: str | os.PathLike[str]) -> dict[str, Any] | None:
     """That of a training which a `Trainer` began before format 3, and None for any other folder."""
     folder = RunFolder(path)
     manifest = folder.manifest() if folder.has(MANIFEST) else {}
-    options = manifest.get("settings", {}).get("training_options")
-    return manifest if options is not None and "prior" not in options else None
+    settings = manifest.get("settings", {})
+    if "training_options" not in settings:
+        return None
+    # Resuming writes the settings again, with today's keys and a mark.
+    is_earlier = "prior" not in settings["training_options"] or settings.get("began_in_format_2")
+    return manifest if is_earlier else None
 
 
 def precision_to_use(asked: str, model: PromptedModel, folder: RunFolder | None) -> str:

@@ -97,7 +97,7 @@ class TrainingSteps(Loop):
 
         given = GateInput(values["task"], self._gradient_sample(), name)
         before, weight = model.tokens_seen, self._update_gate(given)
-        is_perturbed = weight and (self.step + 1) % self._every == 0
+        is_perturbed = weight and self.step % self._every == 0
         for index, clean in enumerate(passes if is_perturbed else ()):
             seed = hash((self.args.seed, self.step, index, ProcessGroup().rank)) % 2**31
             scale = optimizer.loss_scale / len(parts)

@@ -100,6 +100,7 @@ class Trainer(TrainingSteps):
         usual = ClosedFormHead(), SelfTraining(), Respelling(), Calibration(), Refit()
         self.stages = list(usual if stages is None else stages)
         self._has_usual_stages = stages is None
+        self._began_in_format_2 = False
         self.callbacks = [] if ProcessGroup().rank else list(callbacks)
         self.stage_records: dict[str, Records] = {name: {} for name in self.corpora}
         self._out_of_fold: dict[str, Rows] = {}  # the closed-form head's scores, by task
@@ -201,8 +202,14 @@ class Trainer(TrainingSteps):
     def _default_steps(self, **options: int) -> int:
         size = self.args.batch_size * self.args.accumulate
         from_scratch = len(self.model.readouts) < len(self.model.tasks)
-        options["fewest_rows"] = self.model.tuning.fewest_rows
-        return default_steps(self.corpora.values(), size, from_scratch=from_scratch, **options)
+        fewest_rows = self.model.tuning.fewest_rows
+        return default_steps(
+            self.corpora.values(),
+            size,
+            from_scratch=from_scratch,
+            fewest_rows=fewest_rows,
+            **options,
+        )
 
     def _set_up(self) -> None:
         if self.disentanglement:
@@ -215,6 +222,7 @@ class Trainer(TrainingSteps):
 
     def _take_defaults_of_format_2(self, manifest: Mapping[str, Any]) -> None:
         """So that a program which left them unset resumes the training that it began."""
+        self._began_in_format_2 = True
         self.model.rebuild_as(manifest)
         self._untuned_model = None
         if self.args.steps is None:
@@ -355,6 +363,7 @@ class Trainer(TrainingSteps):
             "gate": self.gate,
             "disentanglement": self.disentanglement,
             "stages": self.stages,
+            "began_in_format_2": self._began_in_format_2,
         }
 
     def _prepare(self, search: Mapping[str, Any] | None = None) -> None:

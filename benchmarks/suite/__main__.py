@@ -1,44 +1,15 @@
 import argparse
-import json
 import multiprocessing
 import os
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from filelock import FileLock
-
 from arpo.composer import FIT
 from benchmarks import suite
 from benchmarks.suite import tables
-from benchmarks.suite.measure import measure
 from benchmarks.suite.rows import ROWS, Row
+from benchmarks.suite.run import run_setting
 from benchmarks.suite.settings import SUITE
-
-
-def store(path, name, figures):
-    with FileLock(path.with_suffix(".lock")):
-        every = tables.stored(path) | {name: figures}
-        lines = [f" {json.dumps(key)}: {json.dumps(every[key])}" for key in sorted(every)]
-        path.with_suffix(".new").write_text("{\n" + ",\n".join(lines) + "\n}\n")
-        path.with_suffix(".new").replace(path)
-
-
-def run_setting(setting, rows, seeds, path):
-    backbones = {}
-    for name, row in rows.items():
-        for seed in row.seeds:
-            key = tables.key(name, setting, seed)
-            is_wanted = setting in row.settings and (not seeds or seed in seeds)
-            if not is_wanted or key in tables.stored(path):
-                continue
-            method = row.method
-            if row.times_the_default:
-                seconds = tables.stored(path)[tables.key("default", setting, 0)]["seconds"]
-                method = {"search.budget": row.times_the_default * seconds}
-                backbones = {}
-            figures = measure(method, setting, seed, backbones, attacked=setting in row.attacked)
-            store(path, key, figures)
-            print(key, figures, flush=True)
 
 
 def main():

@@ -1,0 +1,34 @@
+"""Measures the rows of one setting, and saves each result as it comes."""
+
+import json
+
+from filelock import FileLock
+
+from benchmarks.suite import tables
+from benchmarks.suite.measure import measure
+
+
+def store(path, name, figures):
+    with FileLock(path.with_suffix(".lock")):
+        every = tables.stored(path) | {name: figures}
+        lines = [f" {json.dumps(key)}: {json.dumps(every[key])}" for key in sorted(every)]
+        path.with_suffix(".new").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+        path.with_suffix(".new").replace(path)
+
+
+def run_setting(setting, rows, seeds, path):
+    backbones = {}
+    for name, row in rows.items():
+        for seed in row.seeds:
+            key = tables.key(name, setting, seed)
+            is_wanted = setting in row.settings and (not seeds or seed in seeds)
+            if not is_wanted or key in tables.stored(path):
+                continue
+            method = row.method
+            if row.times_the_default:
+                seconds = tables.stored(path)[tables.key("default", setting, 0)]["seconds"]
+                method = {"search.budget": row.times_the_default * seconds}
+                backbones = {}
+            figures = measure(method, setting, seed, backbones, attacked=setting in row.attacked)
+            store(path, key, figures)
+            print(key, figures, flush=True)

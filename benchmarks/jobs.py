@@ -1,11 +1,12 @@
 """A whole fit, an audit's attack and a served answer, each beside what a user would do instead.
 
-    python -m benchmarks.jobs FOLDER [fit] [audit] [serving]
+    python -m benchmarks.jobs FOLDER [fit] [predict] [audit] [serving]
 
-The later two use the run that the first leaves in FOLDER.
+The others use the run that the first leaves in FOLDER.
 """
 
 import os
+import random
 import shutil
 import statistics
 import sys
@@ -19,7 +20,7 @@ from transformers import AutoModel, AutoModelForSequenceClassification, AutoToke
 
 import arpo
 from arpo.benchmarks._accuracy import timed
-from benchmarks.reviews import review_sentences, reviews
+from benchmarks.reviews import PRODUCTS, review_sentences, reviews
 
 BACKBONE = "intfloat/e5-small-v2"
 SOURCE = {name: review_sentences(name) for name in ("amazon_cells", "yelp")}
@@ -54,22 +55,48 @@ def _embed(texts):
     return torch.cat(means)
 
 
-def fit(folder):
-    def fitted(method):
-        shutil.rmtree(folder / method, ignore_errors=True)
-        arpo.compose({"data.source": SOURCE, "method": method, "out": folder / method}).fit()
+def _sentences(count):
+    """Of product reviews, each with its review's label."""
+    rows = {}
+    for review in (row for name in PRODUCTS for row in reviews(name, "train")):
+        for sentence in review["text"].split(" . "):
+            if 5 <= len(sentence.split()) <= 20:
+                rows[sentence] = {"text": sentence, "label": review["label"]}
+    return random.Random(0).sample(list(rows.values()), count)
 
-    texts = [row["text"] for rows in SOURCE.values() for row in rows]
-    _embed(texts[:8])
-    arpo.compose({"data.source": SOURCE, "out": folder / "imports"})
-    times = {f"`method={name}`": [timed(fitted, name)[1]] for name in ("arpo", "head")}
-    embedding = statistics.median(timed(_embed, texts)[1] for _ in range(3))
-    times["`method=head`"] += [timed(fitted, "head")[1] for _ in range(2)]
-    medians = {"Embedding them once": embedding}
-    medians |= {name: statistics.median(own) for name, own in times.items()}
+
+def fit(folder):
+    def fitted(name, source):
+        shutil.rmtree(folder / name, ignore_errors=True)
+        arpo.compose({"data.source": source, "out": folder / name}).fit()
+
+    fitted("arpo", {name: rows[:100] for name, rows in SOURCE.items()})  # pays for the imports
+    lines = []
+    for count in (1000, 20_000):
+        rows = _sentences(count)
+        embedding = timed(_embed, [row["text"] for row in rows])[1]
+        fitting = timed(fitted, "sentences", rows)[1]
+        lines.append(
+            [f"{count:,}", f"{embedding:.0f}", f"{fitting:.0f}", f"{fitting / embedding:.1f}"]
+        )
+    _table(["Sentences", "Embedding them once (s)", "A default fit (s)", "Ratio"], *lines)
+
+
+def predict(folder):
+    """sentence-transformers only embeds, and `predict` also respells and classifies."""
+    from sentence_transformers import SentenceTransformer
+
+    peer = SentenceTransformer(BACKBONE)
+    run = arpo.load(folder / "arpo")
+    methods = (lambda texts: peer.encode(texts, prompt="query: "), run.predict)
+    texts = [row["text"] for row in _sentences(10_200)]
+    # In turns, as the machine's speed drifts.
+    one = np.median([[timed(method, [text])[1] for method in methods] for text in texts[:200]], 0)
+    many = [timed(method, texts[200:])[1] for method in methods]
     _table(
-        [f"{len(texts):,} sentences", "Seconds", "Ratio"],
-        *([name, f"{own:.0f}", f"{own / embedding:.2f}"] for name, own in medians.items()),
+        ["Sentences", "sentence-transformers", "`predict`", "Faster by"],
+        ["One", *(f"{1000 * seconds:.1f} ms" for seconds in one), f"{one[0] / one[1]:.2f}x"],
+        ["10,000", *(f"{seconds:.0f} s" for seconds in many), f"{many[0] / many[1]:.2f}x"],
     )
 
 
@@ -173,5 +200,6 @@ def serving(folder):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    for job in sys.argv[2:] or ("fit", "audit", "serving"):
-        {"fit": fit, "audit": audit, "serving": serving}[job](Path(sys.argv[1]))
+    jobs = {job.__name__: job for job in (fit, predict, audit, serving)}
+    for job in sys.argv[2:] or jobs:
+        jobs[job](Path(sys.argv[1]))

@@ -1,5 +1,6 @@
 """Cuts an encoder in two, so that the frozen layers below the tuned ones run once for each text."""
 
+import contextlib
 import copy
 import shutil
 import tempfile
@@ -25,10 +26,11 @@ class StateCache:
 
     def __init__(self) -> None:
         self._file = tempfile.SpooledTemporaryFile(_MOST_BYTES_IN_MEMORY)  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
+        weakref.finalize(self, _close, self._file)
         self._places: dict[bytes, tuple[int, torch.Size]] = {}
         self._size = 0
-        self._room = min(_MOST_BYTES, shutil.disk_usage(tempfile.gettempdir()).free // 2)
+        free = shutil.disk_usage(tempfile.gettempdir()).free
+        self._room = min(_MOST_BYTES, max(_MOST_BYTES_IN_MEMORY, free // 2))
 
     @property
     def is_full(self) -> bool:
@@ -45,10 +47,23 @@ class StateCache:
         return states
 
     def __setitem__(self, key: bytes, states: Tensor) -> None:
-        self._file.seek(self._size)
-        written = self._file.write(states.float().cpu().numpy().tobytes())
+        if self.is_full:
+            return
+        try:
+            self._file.seek(self._size)
+            written = self._file.write(states.float().cpu().numpy().tobytes())
+            self._file.flush()
+        except OSError:  # the disk filled up after all, and the file may not be whole
+            self._places.clear()
+            self._room = 0
+            return
         self._places[key] = self._size, states.shape
         self._size += written
+
+
+def _close(file: Any) -> None:
+    with contextlib.suppress(OSError):  # it would try again to write what did not fit
+        file.close()
 
 
 @dataclass(frozen=True)

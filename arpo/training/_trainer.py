@@ -71,7 +71,7 @@ class Trainer(TrainingSteps):
     Example:
         >>> corpus = read_corpus(["books.tsv", "dvd.tsv"], "kitchen.tsv")
         >>> model = PromptedModel.from_pretrained("intfloat/e5-small-v2", corpus)
-        >>> strategy = Strategy([operators.create("fgsm", strength=0.1, norm="l2")])
+        >>> strategy = Strategy([operators.create("fgsm", strength=0.02, norm="l2")])
         >>> trainer = Trainer(model, corpus, TrainingArguments(steps=3), strategy=strategy)
         >>> trainer.train()
         >>> trainer.save("runs/mine", trainer.evaluate())
@@ -202,14 +202,8 @@ class Trainer(TrainingSteps):
     def _default_steps(self, **options: int) -> int:
         size = self.args.batch_size * self.args.accumulate
         from_scratch = len(self.model.readouts) < len(self.model.tasks)
-        fewest_rows = self.model.tuning.fewest_rows
-        return default_steps(
-            self.corpora.values(),
-            size,
-            from_scratch=from_scratch,
-            fewest_rows=fewest_rows,
-            **options,
-        )
+        options["fewest_rows"] = self.model.tuning.fewest_rows
+        return default_steps(self.corpora.values(), size, from_scratch=from_scratch, **options)
 
     def _set_up(self) -> None:
         if self.disentanglement:

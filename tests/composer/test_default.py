@@ -54,7 +54,7 @@ def test_every_stage_runs_and_the_model_learns(default_run):
     assert min(scores["accuracy"] for scores in metrics["source"].values()) > 0.9
     assert target["accuracy"] >= metrics["baseline"]["target"]["hotels"]["accuracy"] > 0.7
     assert (stages["head"]["width"], len(stages["head"]["trials"])) == (2, 11)
-    assert (metrics["steps"], metrics["gate"][0]["step"]) == (50, 21)
+    assert (metrics["steps"], metrics["gate"][0]["step"]) == (54, 21)
     probes = metrics["probes"]["domain"]
     assert probes["specific"]["linear"] > probes["invariant"]["linear"] + 0.1
     assert (target["suite"], target["suite_rows"], len(target["attacks"])) == ("text-v2", 60, 8)
@@ -102,7 +102,7 @@ def test_method_head_is_the_baseline_and_embeds_each_row_once(fit, default_run, 
         return run_backbone(self, batch, *arguments)
 
     monkeypatch.setattr(PromptedModel, "run_backbone", counted)
-    metrics = fit({"method": "head"}).metrics
+    metrics = fit({"method": "head", "head.refit": False}).metrics
     assert 300 < sum(seen) <= 3 * 160 + 8
     assert metrics["baseline"] == default_run.metrics["baseline"]
     assert metrics["baseline"]["target"]["hotels"].items() <= metrics["target"]["hotels"].items()
@@ -142,7 +142,7 @@ def test_an_interrupted_default_ends_the_same(fit, tmp_path):
     with pytest.raises(KeyboardInterrupt):
         fit(settings, progress=stop)
     resumed = fit(settings, progress=lambda stage, *_: stages.add(stage))
-    assert "Embedding" not in stages
+    assert "Fitting the head" not in stages
     assert resumed.metrics == fit(settings, "calm").metrics
     one, two = ((tmp_path / name / "model.safetensors").read_bytes() for name in ("run", "calm"))
     assert one == two
@@ -190,7 +190,8 @@ def test_a_run_at_chance_says_so(fit):
 @pytest.mark.parametrize(
     ("settings", "tuning", "lr"),
     [
-        ({}, "lora", 1.5e-3),
+        ({}, "top_lora", 2e-3),
+        ({"method": "lora"}, "lora", 1.5e-3),
         ({"model.prefix_length": 8}, "split_prefix", 0.01),
         ({"model.invariant_share": 0.3}, "split_prefix", 0.01),
         ({"model.prefix_length": 8, "method": "dept"}, "dept", 0.01),
@@ -209,14 +210,15 @@ def test_the_steps_and_the_backbone_follow_the_data(tmp_path):
         return config.model.name.partition("/")[2], config.train.steps
 
     many = [(f"row {n}", "ab"[n % 2]) for n in range(3200)]
-    assert chosen_for(many) == ("e5-small-v2", 180)
+    assert chosen_for(many) == ("e5-small-v2", 3 * 180)
+    assert chosen_for(many[:100]) == ("e5-small-v2", 0)
 
     def shortcut(rare):
         labels = {"books": "a" * rare + "b" * 500, "films": "b" * rare + "a" * 500}
         return {k: [(f"{k} {n}", y) for n, y in enumerate(own)] for k, own in labels.items()}
 
     # With a share p of the rows against the shortcut, the effective share is 4 p (1 - p).
-    assert chosen_for(shortcut(500))[1] == math.ceil(1800 / 16)
+    assert chosen_for(shortcut(500))[1] == 3 * math.ceil(1800 / 16)
     assert chosen_for(shortcut(10))[1] == math.ceil(58 * 2 * 4 * 10 * 500 / 510**2)
     assert chosen_for(rows(chosen)) == ("e5-small-v2", 300)
     assert chosen_for(rows(located)) == ("distilbert-base-cased-distilled-squad", 50)

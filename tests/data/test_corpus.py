@@ -7,7 +7,7 @@ import pytest
 
 from arpo.data import read_corpus
 from arpo.data._copies import folded_content
-from arpo.data._sampler import batches
+from arpo.data._sampler import batches, independent_batches
 from arpo.errors import ArpoWarning, DataError
 from arpo.types import Example
 
@@ -185,3 +185,19 @@ def test_a_column_is_not_guessed_in_place_of_a_named_one():
         corpus(source, unlabelled=[{"title": "a b c", "id": 1}], text="body", domain="site")
     data = corpus(source, [{"body": "new", "label": 0}], text="body", domain="site")
     assert data.target == [Example("new", "0", "target")]
+
+
+def test_independent_batches_keep_the_labels_shares_and_part_them_from_the_domain():
+    sizes = {("a", "rare"): 18, ("a", "common"): 82, ("b", "rare"): 2, ("b", "common"): 98}
+    rows = [
+        Example(f"{domain} {label} {n}", label, domain)
+        for (domain, label), size in sizes.items()
+        for n in range(size)
+    ]
+    drawn = Counter((row.domain, row.label) for row in next(independent_batches(rows, 400, seed=0)))
+    assert drawn == {
+        ("a", "rare"): 20,
+        ("a", "common"): 180,
+        ("b", "rare"): 20,
+        ("b", "common"): 180,
+    }

@@ -218,3 +218,16 @@ def test_what_cannot_be_exported_says_why(make_model, tmp_path, family, options,
     with pytest.raises(ExportError, match=reason):
         model.export(tmp_path / "new" / "out", format=format)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("format", ["transformers", "peft", "onnx"])
+@pytest.mark.parametrize("family", ["bert", "roberta"])
+def test_the_card_keeps_both_ends_of_a_long_text(make_model, tmp_path, family, format):
+    model = train(make_model(family), **MEAN)
+    start = "great room, unbelievably " * 40
+    texts = [start + "dull plot", start + "lovely cast", "x" * 30 + "," * 300 + " so dull"]
+    model.export(tmp_path / "export", format=format)
+    expected = model.predict_proba(texts)
+    assert not torch.allclose(expected[0], expected[1], atol=1e-3)
+    found = follow_the_card(tmp_path / "export")["probabilities"](texts)
+    torch.testing.assert_close(torch.tensor(found).float(), expected, atol=2e-3, rtol=0)

@@ -47,7 +47,7 @@ def test_the_command_makes_the_calls_that_a_user_could(tiny_model, toy_files, tm
 
     corpus = read_corpus(toy_files[:2])
     model = PromptedModel.from_pretrained(tiny_model, corpus)
-    strategy = Strategy([operators.create("fgsm", strength=0.1, norm="l2")])
+    strategy = Strategy([operators.create("fgsm", strength=0.02, norm="l2")])
     trainer = Trainer(model, corpus, TrainingArguments(steps=24), strategy=strategy)
     trainer.train()
     trainer.save(tmp_path / "mine")

@@ -43,6 +43,7 @@ nav:
       - Label shares and thresholds: label-shares.md
       - Respelling: respelling.md
       - Data files: data.md
+      - Label names: label-names.md
       - Tasks: tasks.md
       - Models and methods: models.md
       - Rivals: rivals.md

@@ -194,6 +194,7 @@ def _given(config: Config) -> dict[str, Any]:
     }
     if config.model.tuning != "top_lora":
         values["model.options.share"] = 1.0
+        values["train.lr"] = 0.0  # the range is for LoRA
     if config.strategy.operators != FIT.resolve()[0].strategy.operators:
         values["strategy.operators.fgsm.strength"] = 0.0
     return {key: value for key, value in values.items() if value is not None}

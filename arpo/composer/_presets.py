@@ -75,11 +75,11 @@ METHODS: dict[str, dict[str, Any]] = {
     },
 }
 
+_SAMPLE = DEMO_FOLDER / "hearsay"
 DEMO: dict[str, Any] = {
     "out": "runs/demo",
     "data": {
-        "source": [str(DEMO_FOLDER / "gadgets.tsv"), str(DEMO_FOLDER / "films.tsv")],
-        "target": [str(DEMO_FOLDER / "hotels.tsv")],
-        "validation": 0.2,
+        "source": [str(_SAMPLE / "gadgets.tsv"), str(_SAMPLE / "films.tsv")],
+        "target": [str(_SAMPLE / "hotels.tsv")],
     },
 }

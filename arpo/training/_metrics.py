@@ -20,10 +20,12 @@ from arpo.evaluation import (
 from arpo.training._embedding import embed
 from arpo.training._head.held_out import HeldOut
 from arpo.training._head.readouts import fit_readout
+from arpo.training._head.recipe import HeadRecipe
+from arpo.training._head.refit import refit_readout
 from arpo.training._prior import store_fact
 from arpo.training._stages.calibration import Calibration
 from arpo.training._stages.head import head_stage
-from arpo.training._stages.refit import before_the_refit
+from arpo.training._stages.refit import Refit, before_the_refit
 from arpo.types import Example, Progress
 
 if TYPE_CHECKING:
@@ -126,16 +128,25 @@ def _baseline(trainer: "Trainer", scoring: Scoring) -> dict[str, Any] | None:
     def progress(stage: str, done: int, total: int) -> None:
         trainer.progress("Scoring the baseline", done, total)
 
-    frozen = {task: _frozen_head(trainer, task, progress) for task in tasks}
+    frozen = {}
+    to_refit = {}
+    for task in tasks:
+        frozen[task], recipe = _frozen_head(trainer, task, progress)
+        if Refit.name in trainer.stage_records[task]:
+            to_refit[task] = recipe
 
     def score(task: str, role: str, name: str, rows: list[Example]) -> dict[str, Any]:
-        predictor = _for_domain(frozen[task], trainer.corpora[task], rows)
+        corpus = trainer.corpora[task]
+        # As in the run, the head learns from the validation rows once they have been scored.
+        if task in to_refit and (role == "target" or corpus.holdout != corpus.validation):
+            refit_readout(frozen[task], corpus, to_refit.pop(task), progress)
+        predictor = _for_domain(frozen[task], corpus, rows)
         return clean_scores(predictor, fixed_sample(rows, scoring.rows or len(rows), scoring.seed))
 
     return _by_domain(trainer, tasks, score)
 
 
-def _frozen_head(trainer: "Trainer", task: str, progress: Progress) -> Predictor:
+def _frozen_head(trainer: "Trainer", task: str, progress: Progress) -> tuple[Predictor, HeadRecipe]:
     """With the run's label shares, and calibrated as the run was, so that neither flatters it."""
     model = trainer._untuned
     corpus = trainer.corpora[task]
@@ -145,7 +156,7 @@ def _frozen_head(trainer: "Trainer", task: str, progress: Progress) -> Predictor
     predictor = Predictor.of(model, task).remembering(model.backbone.untuned_states)
     features = embed(predictor, corpus.train, progress)
     recipe = replace(head_stage(trainer)._recipe(trainer.args), build_terms=None)
-    out_of_fold = fit_readout(predictor, corpus, features, recipe).out_of_fold
+    _, record, out_of_fold = fit_readout(predictor, corpus, features, recipe)
 
     def held_out() -> HeldOut:
         return HeldOut.of(predictor, corpus, out_of_fold, is_tuned=False, balanced=recipe.balanced)
@@ -153,7 +164,7 @@ def _frozen_head(trainer: "Trainer", task: str, progress: Progress) -> Predictor
     for stage in trainer.stages:
         if isinstance(stage, Calibration) and corpus.labels:
             stage._apply(predictor, task, corpus, trainer.args, held_out)
-    return predictor
+    return predictor, replace(recipe, penalty=record["penalty"])
 
 
 def _start_tokens(trainer: "Trainer") -> Iterator[float]:

@@ -102,7 +102,7 @@ def test_method_head_is_the_baseline_and_embeds_each_row_once(fit, default_run, 
         return run_backbone(self, batch, *arguments)
 
     monkeypatch.setattr(PromptedModel, "run_backbone", counted)
-    metrics = fit({"method": "head", "head.refit": False}).metrics
+    metrics = fit({"method": "head"}).metrics
     assert 300 < sum(seen) <= 3 * 160 + 8
     assert metrics["baseline"] == default_run.metrics["baseline"]
     assert metrics["baseline"]["target"]["hotels"].items() <= metrics["target"]["hotels"].items()

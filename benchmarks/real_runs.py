@@ -16,6 +16,7 @@ SMOL, GPT2 = "HuggingFaceTB/SmolLM2-135M-Instruct", "distilbert/distilgpt2"
 WORDS = {"task.label_words": {"0": "negative", "1": "positive"}}
 # Only clean answers are scored, and the last step is kept.
 USUAL = NO_EXTRAS | {"model.respell": False, "head.calibrate": False, "train.keep_best": False}
+USUAL |= {"model.tuning": "lora"}
 
 
 def files(*names):

@@ -33,7 +33,13 @@ class _FitSchema(Schema[Config]):
     def _preset(self, given: Settings) -> dict[str, Any]:
         prefixed = any(given.get(name) for name in _PREFIX_KEYS)
         usual = "split_prefix" if prefixed else self.keys["model.tuning"].default
-        return {"model.tuning": usual} | super()._preset(given)
+        preset = {"model.tuning": usual} | super()._preset(given)
+        asks_for_attack = any(name.startswith(("strategy.", "gate.")) for name in given)
+        is_top_lora = (preset | dict(given))["model.tuning"] == "top_lora"
+        if is_top_lora and not (asks_for_attack or given.get("search.trials")):
+            # There it doubles the tuning's time, for a gain within the noise.
+            preset.setdefault("strategy.operators.fgsm.strength", 0.0)
+        return preset
 
     def _stored(self, name: str, value: Any, objects: dict[str, Any]) -> Any:
         if _OPERATOR.fullmatch(name) and not is_plain(value):

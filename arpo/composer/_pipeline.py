@@ -355,7 +355,6 @@ def _arguments(config: Config) -> TrainingArguments:
     return TrainingArguments(
         **{key: value for key, value in vars(config.train).items() if key != "trackers"},
         alpha=config.strategy.alpha,
-        every=config.strategy.every,
         reach=config.strategy.reach,
         pair_weight=config.loss.pair,
         ramp=config.loss.ramp,

@@ -237,13 +237,11 @@ class GateConfig:
 @dataclass
 class StrategyConfig:
     operators: dict[str, Any] = key(
-        {"fgsm": {"strength": 0.02, "norm": "l2"}},
-        "Each operator's strength, or its options. 0 is off",
+        {"fgsm": {"strength": 0.1, "norm": "l2"}},
+        "Each operator's strength, or its options. 0 is off. With `top_lora`, `fgsm` is off "
+        "unless a `strategy` or `gate` key, or `search.trials`, is set",
     )
     alpha: float = key(1.0, "The weight of the perturbed losses", (0, _ANY))
-    every: int | None = key(
-        None, "Perturbs one step in so many. null is 3 on cached states, and otherwise 1", (1, _ANY)
-    )
     reach: float | None = key(
         1.0, "The share of a row's margin that a gradient attack may use up. null is no limit"
     )

@@ -40,8 +40,6 @@ class TrainingArguments:
         checkpointing: Recomputes each layer in the backward pass, to save memory.
         save_every: Seconds between checkpoints, where the training has a folder.
         alpha: The weight of the perturbed losses.
-        every: While the gate is open, one step in so many is perturbed. None is 3 where the
-            tuning reads cached states, and otherwise 1.
         reach: The share of a row's margin that a gradient attack may use up. None is no limit.
         pair_weight: Of the term that gathers perturbed rows' DS features by domain.
         ramp: The share of the steps over which the disentanglement terms rise.
@@ -80,7 +78,6 @@ class TrainingArguments:
     shares: Mapping[str, float] | None = None
     even_labels: bool | None = None
     start_temperature: float = 5.0
-    every: int | None = None
 
     @property
     def wants_prior(self) -> bool:
@@ -91,7 +88,7 @@ class TrainingArguments:
         lowest = dict.fromkeys(
             ("steps", "lr", "head_lr_factor", "alpha", "pair_weight", "warmup"), 0
         )
-        for name, least in (lowest | {"batch_size": 1, "accumulate": 1, "every": 1}).items():
+        for name, least in (lowest | {"batch_size": 1, "accumulate": 1}).items():
             value = getattr(self, name)
             fits = value is None or least <= value < math.inf
             require(fits, f"{name} must be {least} or more, got {value}.")

@@ -34,7 +34,7 @@ _OTHER_BACKBONES = {
 _LENGTHS = (64, 128, 256)
 _CHARACTERS_PER_TOKEN = 4
 _TIMED_ROWS = 15
-_USUAL: dict[str, Any] = {"share": 1 / 3, "passes": 3, "lr": 2e-3, "length": 0, "attack": 0.02}
+_USUAL: dict[str, Any] = {"share": 1 / 3, "passes": 3, "lr": 2e-3, "length": 0, "attack": 0.0}
 _KEYS = {
     "backbone": "model.name",
     "share": "model.options.share",
@@ -66,7 +66,7 @@ class Candidates:
             "share": [1 / 3, 1 / 6, 1 / 2, 2 / 3],
             "passes": [3, 0, 1, 6],
             "length": [0, *(length for length in _LENGTHS if length < longest)],
-            "attack": [0.02, 0.0, 0.1],
+            "attack": [0.0, 0.02, 0.1],
         }
         space = {name: Choice(values) for name, values in choices.items() if len(values) > 1}
         every = space | {"lr": Float(5e-4, 6e-3, log=True)}
@@ -78,7 +78,7 @@ class Candidates:
         """The default, and then the changes to it that most often gain."""
         changes: list[dict[str, Any]] = [{}]
         changes += [{"backbone": name, "passes": 0} for name in list(self._costs)[1:]]
-        changes += [{"share": 1 / 2}, {"passes": 6}, {"passes": 0}]
+        changes += [{"share": 1 / 2}, {"attack": 0.02}, {"passes": 0}]
         return [self._within_the_space(change) for change in changes]
 
     def untuned(self) -> dict[str, Any]:
@@ -106,7 +106,7 @@ class Candidates:
         """In passes of the usual backbone over the rows."""
         point = self._usual | dict(params)
         read = sum(min(tokens, point["length"] or math.inf) for tokens in self._tokens)
-        tuning = 2.2 * point["share"] * point["passes"] * (4 / 3 if point["attack"] else 1)
+        tuning = 2.2 * point["share"] * point["passes"] * (2 if point["attack"] else 1)
         return self._costs[point["backbone"]] * (2 + tuning) * read / max(1, sum(self._tokens))
 
     def _within_the_space(self, change: Mapping[str, Any]) -> dict[str, Any]:

@@ -30,7 +30,6 @@ from arpo.types import Example
 
 _MOST_GRADIENT_COORDINATES = 4096
 _STAGE_LR = 1e-3
-_EVERY_ON_CACHED_STATES = 3
 
 
 class GateInput(NamedTuple):
@@ -97,8 +96,7 @@ class TrainingSteps(Loop):
 
         given = GateInput(values["task"], self._gradient_sample(), name)
         before, weight = model.tokens_seen, self._update_gate(given)
-        is_perturbed = weight and self.step % self._every == 0
-        for index, clean in enumerate(passes if is_perturbed else ()):
+        for index, clean in enumerate(passes if weight else ()):
             seed = hash((self.args.seed, self.step, index, ProcessGroup().rank)) % 2**31
             scale = optimizer.loss_scale / len(parts)
             backward(loss.perturbed(clean, seed, scale), weight * self.args.alpha)
@@ -178,12 +176,6 @@ class TrainingSteps(Loop):
     @property
     def _perturbs(self) -> bool:
         return bool(self.args.alpha and len(self.strategy))
-
-    @property
-    def _every(self) -> int:
-        if self.args.every is not None:
-            return self.args.every
-        return _EVERY_ON_CACHED_STATES if self.model.halves else 1
 
     def _update_gate(self, given: GateInput) -> float:
         if not self._perturbs:

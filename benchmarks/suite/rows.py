@@ -9,6 +9,7 @@ from benchmarks.suite.settings import SHORTCUTS, SUITE
 
 FEW_SHOT = ("emotions_8shot", "news_8shot", "intents_5shot")
 TUNED = ("questions", "emotions", "rare_label", "finance")
+ATTACKED = ("questions", "emotions")
 WITH_DOMAINS = tuple(SHORTCUTS)
 BUDGETED = ("emotions_8shot", "news_8shot", "intents_5shot", "multi_label", "questions", "german")
 HEAD = {"train.steps": 0}
@@ -25,8 +26,9 @@ class Row(NamedTuple):
 
 
 ROWS = {
-    "default": Row({}, (*SUITE, *SHORTCUTS, "rte"), attacked=TUNED),
-    "no attack": Row({"strategy.operators.fgsm": 0}, TUNED, attacked=TUNED),
+    "default": Row({}, (*SUITE, *SHORTCUTS), attacked=ATTACKED),
+    "attack": Row({"strategy.operators.fgsm": 0.02}, ATTACKED, attacked=ATTACKED),
+    "RTE": Row({}, ("rte",), (0,)),
     "terms while tuning": Row({"loss.invariant": 0.1, "loss.conditional": 0.025}, WITH_DOMAINS),
     "no tuning": Row(HEAD, SUITE, (0,)),
     "no names": Row(HEAD | {"head.names": False}, SUITE, (0,)),

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from statistics import fmean
 
-from benchmarks.suite.rows import BUDGETED, FEW_SHOT, ROWS, TUNED, WITH_DOMAINS
+from benchmarks.suite.rows import ATTACKED, BUDGETED, FEW_SHOT, ROWS, TUNED, WITH_DOMAINS
 from benchmarks.suite.settings import SUITE
 from tests.support import ROOT
 
@@ -33,9 +33,9 @@ def seconds(figures, row, setting):
 
 
 def against_logistic_regression(figures):
-    def line(title, settings):
+    def line(title, settings, row="default"):
         rival = mean(figures, "logistic regression", settings)
-        ours = mean(figures, "default", settings)
+        ours = mean(figures, row, settings)
         return title, f"{rival:.1f}", f"{ours:.1f}", f"{ours - rival:+.1f}"
 
     yield "Setting", "Logistic regression", "The default", "Lead"
@@ -43,7 +43,7 @@ def against_logistic_regression(figures):
         yield line(f"`{setting}`", [setting])
     yield line("**Mean**", SUITE)
     yield line("**Mean, without the last three**", [s for s in SUITE if s not in _LARGEST_LEADS])
-    yield line("RTE", ["rte"])
+    yield line("RTE, from 500 pairs, one seed", ["rte"], "RTE")
 
 
 def against_tuned_rivals(figures):
@@ -64,8 +64,8 @@ def ablations(figures):
 
 def attack(figures):
     yield "Setting", "Clean, without", "Clean, with", "Word attacks, without", "Word attacks, with"
-    columns = [(row, name) for name in ("score", "words") for row in ("no attack", "default")]
-    for title, settings in [*((f"`{s}`", [s]) for s in TUNED), ("**Mean**", TUNED)]:
+    columns = [(row, name) for name in ("score", "words") for row in ("default", "attack")]
+    for title, settings in [*((f"`{s}`", [s]) for s in ATTACKED), ("**Mean**", ATTACKED)]:
         yield title, *(f"{mean(figures, row, settings, name):.1f}" for row, name in columns)
 
 

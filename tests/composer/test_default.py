@@ -54,7 +54,7 @@ def test_every_stage_runs_and_the_model_learns(default_run):
     assert min(scores["accuracy"] for scores in metrics["source"].values()) > 0.9
     assert target["accuracy"] >= metrics["baseline"]["target"]["hotels"]["accuracy"] > 0.7
     assert (stages["head"]["width"], len(stages["head"]["trials"])) == (2, 11)
-    assert (metrics["steps"], metrics["gate"][0]["step"]) == (54, 21)
+    assert (metrics["steps"], stages["refit"]["rows"]) == (54, 320)
     probes = metrics["probes"]["domain"]
     assert probes["specific"]["linear"] > probes["invariant"]["linear"] + 0.1
     assert (target["suite"], target["suite_rows"], len(target["attacks"])) == ("text-v2", 60, 8)
@@ -202,6 +202,20 @@ def test_a_prefix_key_gets_a_prefix(settings, tuning, lr):
     config, objects = resolve_run(settings)
     fill_from_tuning(config, objects)
     assert (config.model.tuning, config.train.lr) == (tuning, lr)
+
+
+@pytest.mark.parametrize(
+    ("settings", "strength"),
+    [
+        ({}, 0),
+        ({"strategy.operators.fgsm": 0.02}, 0.02),
+        ({"gate.name": "always"}, 0.1),
+        ({"search.trials": 3}, 0.1),
+        ({"model.tuning": "lora"}, 0.1),
+    ],
+)
+def test_the_top_layers_are_attacked_only_on_request(settings, strength):
+    assert resolve_run(settings)[0].strategy.operators["fgsm"]["strength"] == strength
 
 
 def test_the_steps_and_the_backbone_follow_the_data(tmp_path):

@@ -42,6 +42,7 @@ def same(ours, theirs):
 
 def test_the_command_makes_the_calls_that_a_user_could(tiny_model, toy_files, tmp_path):
     config = {"model.name": tiny_model, "data.source": toy_files[:2], "train.steps": 24}
+    config["strategy.operators.fgsm"] = 0.02
     run = arpo.compose(config | QUICK | {"out": tmp_path / "command"}).fit()
     assert run.metrics["gate"][0]["opened"]
 

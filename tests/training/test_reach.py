@@ -25,7 +25,6 @@ def attacked(toy_config, half_trained, tmp_path_factory):
 
     def step(settings):
         usual = {"out": tmp_path_factory.mktemp("run"), "gate.name": "always", "train.lr": 0}
-        usual["strategy.operators.fgsm"] = 0.1  # further than any row's margin allows
         trainer = trainer_of(toy_config | usual | settings)
         trainer.model.load_trained_weights(half_trained)
         with mock.patch.object(

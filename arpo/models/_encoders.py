@@ -64,7 +64,8 @@ class PooledPasses(Passes):
     def states(self, body: Any, rows: Rows) -> Tensor:
         """(sequences, tokens, width). Those of the padding mean nothing."""
         inputs = self._after_prefix(rows)
-        if self.packing and rows.lengths and max(rows.lengths) <= self.packing.longest_row:
+        has_several = len(rows.lengths) > 1
+        if self.packing and has_several and max(rows.lengths) <= self.packing.longest_row:
             return self.packing.run(body, inputs, rows.lengths)
         return body(**inputs)[0]
 

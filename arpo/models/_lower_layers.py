@@ -43,7 +43,7 @@ class StateCache:
         offset, shape = self._places[key]
         states = torch.empty(shape)
         self._file.seek(offset)
-        self._file.readinto(states.numpy())
+        self._file.readinto(states.numpy().data)
         return states
 
     def __setitem__(self, key: bytes, states: Tensor) -> None:

@@ -37,7 +37,7 @@ class Tuning(Component, nn.Module):
         1
     """
 
-    _inputs = ("backbone",)
+    _inputs: ClassVar[tuple[str, ...]] = ("backbone",)
     learning_rate: ClassVar[float] = 0.01
     head_lr_factor: ClassVar[float] = 1.0
     fewest_rows: ClassVar[int] = 0

@@ -72,7 +72,7 @@ class Candidates:
         every = space | {"lr": Float(5e-4, 6e-3, log=True)}
         self.space = {name: part for name, part in every.items() if _KEYS[name] not in given}
         require(bool(self.space), "search.budget has nothing to search, as every key is set.")
-        self._usual = _USUAL | {"backbone": backbone}
+        self._usual: dict[str, Any] = _USUAL | {"backbone": backbone}
 
     def first(self) -> list[dict[str, Any]]:
         """The default, and then the changes to it that most often gain."""

@@ -102,6 +102,7 @@ class Batch(NamedTuple):
     answers: Tensor | None = None  # (sequences, answer tokens), for a "tokens" head
     # Of each row's sequences. Counting them on an accelerator would make the host wait for it.
     lengths: list[list[int]] | None = None
+    keys: list[bytes] | None = None  # each sequence's tokens as int32, for the same reason
 
 
 class ModelOutput(NamedTuple):

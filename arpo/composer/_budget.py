@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from arpo.composer._fit_schema import FIT
 from arpo.composer._schema import Config
 from arpo.errors import ConfigError, RunError, SearchExhaustedError, TrainingError, notify
+from arpo.evaluation import VALIDATION_ROWS
 from arpo.runs import FULL, RunFolder, trial_file
 from arpo.search import Study
 from arpo.training import (
@@ -22,6 +23,7 @@ from arpo.training import (
     Trainer,
     candidate_scores,
     front_of,
+    is_clearly_ahead,
     preferred,
 )
 from arpo.types import Progress
@@ -63,10 +65,8 @@ class BudgetSearch:
             FIT.begin(self._folder, self._config, {})
         if not self._is_over:
             self._search()
-        front = front_of(self._trials)
-        chosen = preferred(front, self._config.search.prefer, self._config.search.limits)
-        if choose is not None:
-            chosen = self._numbered(front, choose)
+        front = self._kept()
+        chosen = self._best(front) if choose is None else self._numbered(front, choose)
         trainer = self._trainers.get(chosen["number"])
         if trainer is None:
             trainer = self._train(chosen["number"], chosen["params"], self._progress)
@@ -78,6 +78,21 @@ class BudgetSearch:
             "front": [trial["number"] for trial in front],
             "chosen": chosen["number"],
         }
+
+    def _kept(self) -> list[dict[str, Any]]:
+        """The front, and the default even if it is not on it."""
+        front = front_of(self._trials)
+        scored = (trial for trial in self._trials if "values" in trial)
+        return [trial for trial in scored if trial["number"] == 1 or trial in front]
+
+    def _best(self, kept: list[dict[str, Any]]) -> dict[str, Any]:
+        search = self._config.search
+        best = preferred(kept, search.prefer, search.limits)
+        if search.prefer or search.limits or kept[0]["number"] != 1:
+            return best
+        corpora = self._pipeline.corpora.values()
+        rows = sum(min(len(corpus.validation), VALIDATION_ROWS) for corpus in corpora)
+        return best if is_clearly_ahead(best, kept[0], rows) else kept[0]
 
     def _search(self) -> None:
         study = Study(self._candidates.space, OBJECTIVES, self._config.seed)
@@ -105,8 +120,8 @@ class BudgetSearch:
 
     def _is_worth_trying(self, params: Mapping[str, Any]) -> bool:
         """Its time is estimated from that of the trials so far."""
-        steps = self._candidates.distinct(params)
-        if any(self._candidates.distinct(trial["params"]) == steps for trial in self._trials):
+        keys = self._candidates.distinct(params)
+        if any(self._candidates.distinct(trial["params"]) == keys for trial in self._trials):
             return False
         done = [trial for trial in self._trials if "values" in trial]
         if not done:
@@ -167,7 +182,7 @@ class BudgetSearch:
             self._folder.write_json(_RECORD, {"trials": self._trials, "is_over": self._is_over})
 
     def _drop_all_but_the_front(self) -> None:
-        kept = {trial["number"] for trial in front_of(self._trials)}
+        kept = {trial["number"] for trial in self._kept()}
         for number in {trial["number"] for trial in self._trials} - kept:
             self._trainers.pop(number, None)
             if self._folder:

@@ -175,8 +175,10 @@ class TrainConfig:
     even_labels: bool | None = key(
         None, "Batches have as many rows of each label. null is false from a closed-form head"
     )
-    start_temperature: float = key(
-        5.0, "Softens a closed-form head as the tuning starts", (1e-3, _ANY)
+    start_temperature: float | None = key(
+        None,
+        "Softens a closed-form head as the tuning starts. null is 5, or 1 with no calibration",
+        (1e-3, _ANY),
     )
     balance: str = key(
         "sum",

@@ -428,6 +428,8 @@ class TunedNetwork(nn.Module):
 
 def sequence_keys(batch: Batch) -> list[bytes]:
     """Equal for sequences of the same tokens."""
+    if batch.keys is not None:
+        return batch.keys
     tokens = batch.input_ids.where(batch.attention_mask.bool(), -1).int().cpu().numpy()
     return [line[line >= 0].tobytes() for line in tokens]
 

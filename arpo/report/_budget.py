@@ -14,7 +14,7 @@ def budget_summary(budget: Mapping[str, Any]) -> str:
     scored = sum("values" in trial for trial in budget["trials"])
     return (
         f"{scored} candidate(s) were trained within {budget['seconds']:g} seconds. These are the "
-        "front, on the validation rows. `arpo select` switches to another."
+        "default and the front, on the validation rows. `arpo select` switches to another."
     )
 
 

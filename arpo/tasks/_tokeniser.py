@@ -161,7 +161,10 @@ class Tokeniser:
             None if answers is None else padded(answers, NO_TOKEN),
         )
         moved: Any = (None if field is None else field.to(self.device) for field in fields)
-        return Batch(*moved)._replace(lengths=[list(map(len, row)) for row in rows])
+        return Batch(*moved)._replace(
+            lengths=[list(map(len, row)) for row in rows],
+            keys=[tokens["id"].tobytes() for tokens in sequences],
+        )
 
     def _shortened(self, row: Example) -> Example:
         most = _CHARACTERS_PER_TOKEN * self.max_length

@@ -11,6 +11,7 @@ from arpo.training._candidates import Candidates as Candidates
 from arpo.training._candidates import candidate_scores as candidate_scores
 from arpo.training._candidates import check_objectives as check_objectives
 from arpo.training._candidates import front_of as front_of
+from arpo.training._candidates import is_clearly_ahead as is_clearly_ahead
 from arpo.training._candidates import preferred as preferred
 from arpo.training._comparison import run_comparison as run_comparison
 from arpo.training._prior import validation_predictor as validation_predictor

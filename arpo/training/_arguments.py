@@ -34,7 +34,8 @@ class TrainingArguments:
         even_labels: With `balanced`, a batch draws evenly from every pairing of a domain and a
             label. Otherwise each label keeps its share. None is False from a closed-form head.
         start_temperature: Divides a closed-form head's evidence as the tuning starts. The head is
-            sure of the rows that it was fitted on, which would leave them little to teach.
+            sure of the rows that it was fitted on, which would leave them little to teach. None
+            is 5 where a `Calibration` stage will set the scale again, and otherwise 1.
         keep_best: Ends at the state that did best on the validation rows, which may be the start.
         mixed_precision: "none", "bfloat16" or "float16". "auto" is bfloat16 on a GPU that has it.
         checkpointing: Recomputes each layer in the backward pass, to save memory.
@@ -77,7 +78,7 @@ class TrainingArguments:
     prior: bool | None = None
     shares: Mapping[str, float] | None = None
     even_labels: bool | None = None
-    start_temperature: float = 5.0
+    start_temperature: float | None = None
 
     @property
     def wants_prior(self) -> bool:
@@ -98,7 +99,7 @@ class TrainingArguments:
             unknown("mixed_precision", self.mixed_precision, PRECISIONS),
         )
         require(
-            0 < self.start_temperature < math.inf,
+            self.start_temperature is None or 0 < self.start_temperature < math.inf,
             f"start_temperature must be above 0, got {self.start_temperature}.",
         )
         require(self.balance in _BALANCES, unknown("balance", self.balance, _BALANCES))

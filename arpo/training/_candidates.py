@@ -164,6 +164,13 @@ def preferred(
     return max(front, key=rank)
 
 
+def is_clearly_ahead(trial: Mapping[str, Any], other: Mapping[str, Any], rows: int) -> bool:
+    """By more than two of the `rows`, and half a standard error. The best of many is lucky."""
+    accuracy = other["values"]["accuracy"]
+    error = math.sqrt(max(0.0, accuracy * (1 - accuracy)) / rows)
+    return trial["values"]["accuracy"] - accuracy > max(2.5 / rows, error / 2)
+
+
 def check_objectives(*given: Mapping[str, float]) -> None:
     for name in (name for names in given for name in names):
         require(name in OBJECTIVES, unknown("objective of search.budget", name, OBJECTIVES))

@@ -72,7 +72,7 @@ class TrainingSteps(Loop):
         self._check_best()
         if self.step == 0:
             for task in model.tasks_with_readouts:
-                soften(Predictor.of(model, task), self.args.start_temperature)
+                soften(Predictor.of(model, task), self._start_temperature())
         name, parts = next(self._batches)
         loss, values = self._losses[name], dict[str, Tensor]()
         sums = self.args.balance == "sum"
@@ -156,6 +156,9 @@ class TrainingSteps(Loop):
 
     def _after_update(self) -> None:
         pass
+
+    def _start_temperature(self) -> float:
+        raise NotImplementedError
 
     def _losses_of_stages(self, task: str) -> list[Callable[[StepBatch], Terms]]:
         raise NotImplementedError

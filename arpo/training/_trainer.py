@@ -45,6 +45,7 @@ from arpo.types import Example
 
 Folder = str | os.PathLike[str]
 _FEWEST_ROWS_FOR_TERMS = 4
+_START_TEMPERATURE = 5.0
 _ONE_TRIAL = {"trial": 0, "trials": 1, "search": None}
 
 
@@ -428,6 +429,12 @@ class Trainer(TrainingSteps):
     def _forget_features(self) -> None:
         for cache in self._caches.values():
             cache.forget()
+
+    def _start_temperature(self) -> float:
+        if self.args.start_temperature is not None:
+            return self.args.start_temperature
+        is_calibrated = any(isinstance(stage, Calibration) for stage in self.stages)
+        return _START_TEMPERATURE if is_calibrated else 1.0
 
     def _losses_of_stages(self, task: str) -> list[Callable[[StepBatch], Terms]]:
         return [loss for stage in self.stages if (loss := stage.loss(self, task)) is not None]

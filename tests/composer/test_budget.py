@@ -8,7 +8,7 @@ import pytest
 import arpo
 from arpo.composer import _budget
 from arpo.errors import ArpoWarning, ConfigError
-from arpo.training import front_of, preferred
+from arpo.training import front_of, is_clearly_ahead, preferred
 from tests.cli.test_commands import arpo as command
 
 QUICK = {"evaluation": {"probes": False, "suite_rows": 0}, "model.respell": False}
@@ -35,7 +35,8 @@ def test_it_returns_a_front_of_runs_in_time(config, clock):
     assert len({json.dumps(trial["keys"]) for trial in scored}) == len(scored) >= 3
     assert not any({"train.lr", "model.name"} & trial["keys"].keys() for trial in scored)
     chosen = budget["trials"][budget["chosen"] - 1]
-    assert chosen["values"]["accuracy"] == max(trial["values"]["accuracy"] for trial in scored)
+    best = max(trial["values"]["accuracy"] for trial in scored)
+    assert chosen["values"]["accuracy"] >= best - 2 / 16
     assert f"{budget['chosen']} (chosen)" in (run.path / "report.html").read_text()
 
     kept = sorted(int(folder.name) for folder in (run.path / "candidates").iterdir())
@@ -81,6 +82,8 @@ def test_the_front_and_the_choice_from_it():
     ]
     front = front_of([*trials, {"number": 4, "error": "late"}])
     assert [trial["number"] for trial in front] == [0, 1, 3]
+    assert is_clearly_ahead(trials[0], trials[1], rows=30)
+    assert not is_clearly_ahead(trials[0], trials[1], rows=20)
     assert preferred(front, {}, {})["number"] == 0
     assert preferred(front, {}, {"latency": 12})["number"] == 1
     assert preferred(front, {}, {"latency": 1})["number"] == 3

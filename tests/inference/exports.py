@@ -24,7 +24,9 @@ MEAN = {"pooling": "mean", "input_prefix": "query: "}
 
 def train(backbone, source=THREE, words=None, stages=(), template="{text} is it ?", **options):
     corpus = read_corpus(source, template=template)
-    spec = TaskSpec.of(corpus, **({"label_words": words} if words else {}))
+    # A stock tokenizer keeps only the start of the long one of `TEXTS`.
+    both_ends = options.pop("both_ends", False)
+    spec = TaskSpec.of(corpus, both_ends=both_ends, **({"label_words": words} if words else {}))
     model = PromptedModel.from_pretrained(backbone, spec, prefix_length=4, **options)
     arguments = TrainingArguments(steps=2, lr=0.003, keep_best=False)
     stages = [ClosedFormHead(search=False), *stages]

@@ -159,7 +159,8 @@ def test_predict_takes_what_fit_takes(model, file):
         model.predict([("one text", "and another")])
 
 
-def test_a_huge_text_is_read_as_its_start_is(model):
+def test_a_huge_text_is_read_as_its_ends_are(model):
     start = "plot was great " * 100
-    assert model.predict_proba([start + "dull " * 800_000]).equal(model.predict_proba([start]))
+    huge, short = (start + "dull " * repeats for repeats in (800_000, 100))
+    assert model.predict_proba([huge]).equal(model.predict_proba([short]))
     assert model._predictor.task.tokeniser._remembered_tokens < 20_000

@@ -223,7 +223,7 @@ def test_what_cannot_be_exported_says_why(make_model, tmp_path, family, options,
 @pytest.mark.parametrize("format", ["transformers", "peft", "onnx"])
 @pytest.mark.parametrize("family", ["bert", "roberta"])
 def test_the_card_keeps_both_ends_of_a_long_text(make_model, tmp_path, family, format):
-    model = train(make_model(family), **MEAN)
+    model = train(make_model(family), both_ends=True, **MEAN)
     start = "great room, unbelievably " * 40
     texts = [start + "dull plot", start + "lovely cast", "x" * 30 + "," * 300 + " so dull"]
     model.export(tmp_path / "export", format=format)

@@ -48,6 +48,11 @@ def _notes(usage: Mapping[str, Any]) -> list[str]:
             "The run respells unknown words before its model reads them, as `respell` does here. "
             "It needs RapidFuzz. Without it, the model gives other answers on text with typos."
         )
+    if usage.get("text_tokens"):
+        notes.append(
+            f"Of a text that has over {usage['text_tokens']} tokens, the run reads the start and "
+            "the end, as `both_ends` does here. The tokenizer alone keeps only the start."
+        )
     if usage["thresholds"] and usage["layout"] == "multi_label":
         notes.append("A label applies where its probability is above its threshold.")
     elif usage["thresholds"]:

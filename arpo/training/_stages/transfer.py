@@ -47,6 +47,11 @@ class Transfer(Stage):
         if not self._keeps_slots(trainer):
             if self.keep == "invariant" and self._earlier in _SPLIT and model.tuning.length:
                 raise ConfigError("This tuning has no DI slots to keep. Set transfer.keep=all.")
+            if any("lora_" in name and name not in trained for name in self._weights):
+                raise ConfigError(
+                    "transfer.run has LoRA in layers that this model does not tune. Set "
+                    f"model.tuning={self._earlier}, with that run's options."
+                )
             heads = set(model.head_parameters)
             for name, weight in trained.items():
                 if weight not in heads:

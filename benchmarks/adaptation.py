@@ -86,10 +86,6 @@ def mostly_positive():
     return {"films": reviews("MR", "train")[:1000]}, skewed("train"), skewed("test")
 
 
-def of_the_suite(setting):
-    return tuple(suite(setting, part) for part in ("train", "unlabelled", "test"))
-
-
 # Each gives the source, the unlabelled rows and the target.
 CASES = {
     "rare_label": rare_label,
@@ -97,8 +93,6 @@ CASES = {
     "three_to_one": three_to_one,
     "polar_finance": polar_finance,
     "mostly_positive": mostly_positive,
-    "products_to_films": functools.partial(of_the_suite, "products_to_films"),
-    "films_to_finance": functools.partial(of_the_suite, "films_to_finance"),
 }
 
 

@@ -65,6 +65,13 @@ def _sentences(count):
     return random.Random(0).sample(list(rows.values()), count)
 
 
+def _seconds(function, *arguments):
+    """Of the processor, which with one thread is the time on an idle machine."""
+    began = time.process_time()
+    function(*arguments)
+    return time.process_time() - began
+
+
 def fit(folder):
     def fitted(name, source):
         shutil.rmtree(folder / name, ignore_errors=True)
@@ -74,8 +81,8 @@ def fit(folder):
     lines = []
     for count in (1000, 20_000):
         rows = _sentences(count)
-        embedding = timed(_embed, [row["text"] for row in rows])[1]
-        fitting = timed(fitted, "sentences", rows)[1]
+        embedding = _seconds(_embed, [row["text"] for row in rows])
+        fitting = _seconds(fitted, "sentences", rows)
         lines.append(
             [f"{count:,}", f"{embedding:.0f}", f"{fitting:.0f}", f"{fitting / embedding:.1f}"]
         )
@@ -91,8 +98,8 @@ def predict(folder):
     methods = (lambda texts: peer.encode(texts, prompt="query: "), run.predict)
     texts = [row["text"] for row in _sentences(10_200)]
     # In turns, as the machine's speed drifts.
-    one = np.median([[timed(method, [text])[1] for method in methods] for text in texts[:200]], 0)
-    many = [timed(method, texts[200:])[1] for method in methods]
+    one = np.median([[_seconds(method, [text]) for method in methods] for text in texts[:200]], 0)
+    many = [_seconds(method, texts[200:]) for method in methods]
     _table(
         ["Sentences", "sentence-transformers", "`predict`", "Faster by"],
         ["One", *(f"{1000 * seconds:.1f} ms" for seconds in one), f"{one[0] / one[1]:.2f}x"],

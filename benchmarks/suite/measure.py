@@ -25,7 +25,7 @@ def measure(method, name, seed, backbones, *, attacked=False):
     _warm_up()
     data = setting(name, seed)
     truth = [row["label"] for row in data.test]
-    is_cold = not any(backbone.untuned_states for backbone in backbones.values())
+    is_cold = not any(b.untuned_states or b.lower_states for b in backbones.values())
     began = time.process_time()
     if callable(method):
         predict = method(data, seed)

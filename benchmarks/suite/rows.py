@@ -29,7 +29,9 @@ ROWS = {
     "default": Row({}, (*SUITE, *SHORTCUTS), attacked=ATTACKED),
     "attack": Row({"strategy.operators.fgsm": 0.02}, ATTACKED, attacked=ATTACKED),
     "RTE": Row({}, ("rte",), (0,)),
-    "terms while tuning": Row({"loss.invariant": 0.1, "loss.conditional": 0.025}, WITH_DOMAINS),
+    "terms while tuning": Row(
+        {"loss.invariant": 0.1, "loss.conditional": 0.025}, WITH_DOMAINS, (0,)
+    ),
     "no tuning": Row(HEAD, SUITE, (0,)),
     "no names": Row(HEAD | {"head.names": False}, SUITE, (0,)),
     "no refit": Row(HEAD | {"head.refit": False}, SUITE, (0,)),

@@ -70,10 +70,12 @@ def attack(figures):
 
 
 def shortcuts(figures):
-    yield "Shortcut", "Group-balanced logistic regression", "The default", "With terms while tuning"
-    rows = ("group-balanced", "default", "terms while tuning")
+    yield "Shortcut", "Logistic regression", "The default", "Its first seed", "That, with the terms"
+    columns = [("group-balanced", None), ("default", None), ("default", [0])]
+    columns.append(("terms while tuning", [0]))
     for setting in WITH_DOMAINS:
-        yield f"{setting[-2:]}%", *(f"{mean(figures, r, [setting], 'worst'):.1f}" for r in rows)
+        worst = (mean(figures, row, [setting], "worst", seeds) for row, seeds in columns)
+        yield f"{setting[-2:]}%", *(f"{value:.1f}" for value in worst)
 
 
 def budget(figures):

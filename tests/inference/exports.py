@@ -27,8 +27,9 @@ def train(backbone, source=THREE, words=None, stages=(), template="{text} is it 
     # A stock tokenizer keeps only the start of the long one of `TEXTS`.
     both_ends = options.pop("both_ends", False)
     spec = TaskSpec.of(corpus, both_ends=both_ends, **({"label_words": words} if words else {}))
+    temperature = options.pop("start_temperature", None)
     model = PromptedModel.from_pretrained(backbone, spec, prefix_length=4, **options)
-    arguments = TrainingArguments(steps=2, lr=0.003, keep_best=False)
+    arguments = TrainingArguments(steps=2, lr=0.003, keep_best=False, start_temperature=temperature)
     stages = [ClosedFormHead(search=False), *stages]
     Trainer(model, corpus, arguments, stages=stages).train()
     return TrainedModel(model)

@@ -61,7 +61,8 @@ def model(tiny_model, tmp_path_factory):
         files[-1].write_text("\n".join(["text\tlabel", *lines, ""]))
     with files[0].open("a") as file:
         file.write("I am {} {} and my password is {}\t1\n".format(*SECRETS))
-    model = train(tiny_model, files, stages=[Respelling()], **MEAN)
+    # Softened, so that it is unsure enough for thresholds to matter.
+    model = train(tiny_model, files, stages=[Respelling()], start_temperature=5.0, **MEAN)
     # At these, even the least likely label is the answer to some row.
     model.model.tasks["main"].thresholds = model.predict_proba(TYPOS).mean(0).tolist()
     return model

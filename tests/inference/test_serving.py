@@ -227,7 +227,7 @@ def test_the_card_keeps_both_ends_of_a_long_text(make_model, tmp_path, family, f
     start = "great room, unbelievably " * 40
     texts = [start + "dull plot", start + "lovely cast", "x" * 30 + "," * 300 + " so dull"]
     model.export(tmp_path / "export", format=format)
-    expected = model.predict_proba(texts)
-    assert not torch.allclose(expected[0], expected[1], atol=1e-3)
+    expected = model.predict_proba(texts).log()
+    assert not torch.allclose(expected[0], expected[1], atol=0.3)
     found = follow_the_card(tmp_path / "export")["probabilities"](texts)
-    torch.testing.assert_close(torch.tensor(found).float(), expected, atol=2e-3, rtol=0)
+    torch.testing.assert_close(torch.tensor(found).float().log(), expected, atol=0.05, rtol=0)

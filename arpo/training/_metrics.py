@@ -1,7 +1,7 @@
 """The figures of a finished training, as metrics.json has them."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -64,8 +64,7 @@ def run_metrics(
     if baseline:  # which reads the same rows
         for task, corpus in trainer.corpora.items():
             for rows in _domains_of(corpus.target):
-                scored = fixed_sample(rows, scoring.rows or len(rows), scoring.seed)
-                trainer._cache_lower_states(task, scored)
+                trainer._cache_lower_states(task, _scored(rows, scoring))
     scores = _by_domain(trainer, tasks, score)
     if sampled:
         notify(
@@ -105,6 +104,10 @@ def _by_domain(trainer: "Trainer", tasks: list[str], score: Score) -> dict[str, 
     return scores
 
 
+def _scored(rows: list[Example], scoring: Scoring) -> Sequence[Example]:
+    return fixed_sample(rows, scoring.rows or len(rows), scoring.seed)
+
+
 def _domains_of(examples: list[Example]) -> Iterator[list[Example]]:
     for domain in dict.fromkeys(row.domain for row in examples):
         yield [row for row in examples if row.domain == domain]
@@ -141,7 +144,7 @@ def _baseline(trainer: "Trainer", scoring: Scoring) -> dict[str, Any] | None:
         if task in to_refit and (role == "target" or corpus.holdout != corpus.validation):
             refit_readout(frozen[task], corpus, to_refit.pop(task), progress)
         predictor = _for_domain(frozen[task], corpus, rows)
-        return clean_scores(predictor, fixed_sample(rows, scoring.rows or len(rows), scoring.seed))
+        return clean_scores(predictor, _scored(rows, scoring))
 
     return _by_domain(trainer, tasks, score)
 

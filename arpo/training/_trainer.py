@@ -38,7 +38,7 @@ from arpo.training._stages.calibration import Calibration
 from arpo.training._stages.head import ClosedFormHead
 from arpo.training._stages.refit import Refit
 from arpo.training._stages.respelling import Respelling
-from arpo.training._stages.self_training import SelfTraining
+from arpo.training._stages.self_training import SelfTraining, is_self_trained
 from arpo.training._steps import TrainingSteps
 from arpo.training._strategies import Outcome, Plan, usable_operators
 from arpo.types import Example
@@ -250,12 +250,11 @@ class Trainer(TrainingSteps):
         """For a stage after the tuning."""
         kept = (self._outcome or {}).get("kept")
         is_tuned = bool(self.history) and (kept is None or kept["step"] > 0)
-        is_adapted = self.stage_records[task].get(SelfTraining.name, {}).get("used", False)
         return HeldOut.of(
             self.predictor(task),
             self.corpora[task],
             self._out_of_fold.get(task),
-            is_tuned=is_tuned or is_adapted,
+            is_tuned=is_tuned or is_self_trained(self, task),
             balanced=self.args.balanced,
         )
 

@@ -63,7 +63,12 @@ def usual_width(classes: int) -> int:
 
 def plain_maps(ridge: Ridge, penalty: float) -> Maps:
     """The ridge solution itself, with no DS."""
-    weight, bias = ridge.solve(penalty)
+    return unsplit_maps(ridge.solve(penalty))
+
+
+def unsplit_maps(head: Linear) -> Maps:
+    """The head's own scores stand as DI."""
+    weight, bias = head
     return Maps(weight, weight[:, :0], Linear(torch.eye(len(bias)).to(bias), bias))
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from arpo.data import Corpus, folded_content, name_sentences
 from arpo.evaluation import Predictor
 from arpo.models import Readout
-from arpo.training._head.maps import Maps
+from arpo.training._head.maps import Maps, unsplit_maps
 from arpo.training._head.recipe import FittedHead, HeadRecipe
 from arpo.training._head.ridge import Linear, Rows
 from arpo.training._head.zero_shot import zero_shot_head
@@ -42,8 +42,7 @@ def fit_to_names(
     readout = readout_of(predictor)
     readout.centre.copy_(names.mean(0))
     bias = head(names.mean(0)) + shares.log()
-    identity = Linear(torch.eye(len(names)).double(), bias)
-    install(Maps(head.weight, head.weight[:, :0], identity), readout)
+    install(unsplit_maps(Linear(head.weight, bias)), readout)
 
 
 def rows_of(

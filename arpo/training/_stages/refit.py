@@ -10,7 +10,7 @@ from arpo.training._head.readouts import readout_of
 from arpo.training._head.refit import refit_readout
 from arpo.training._stages.base import Records, Stage
 from arpo.training._stages.head import ClosedFormHead, head_stage
-from arpo.training._stages.self_training import SelfTraining
+from arpo.training._stages.self_training import is_self_trained
 
 if TYPE_CHECKING:
     from arpo.training._trainer import Trainer
@@ -38,7 +38,7 @@ class Refit(Stage):
         records = {}
         for task, corpus in trainer.corpora.items():
             earlier = trainer.stage_records[task]
-            is_adapted = earlier.get(SelfTraining.name, {}).get("used", False)
+            is_adapted = is_self_trained(trainer, task)
             has_spare_rows = not (corpus.is_few_shot or corpus.is_zero_shot)
             has_use = has_spare_rows and len(corpus.train) <= _MOST_ROWS
             if ClosedFormHead.name in earlier and has_use and not is_adapted:

@@ -58,6 +58,11 @@ class SelfTraining(Stage):
         return records
 
 
+def is_self_trained(trainer: "Trainer", task: str) -> bool:
+    """Whether the stage has run on that task, and its head was kept."""
+    return trainer.stage_records[task].get(SelfTraining.name, {}).get("used", False)
+
+
 @torch.no_grad()
 def _self_train(trainer: "Trainer", task: str) -> dict[str, Any]:
     predictor = trainer.predictor(task)

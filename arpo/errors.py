@@ -8,13 +8,19 @@ __all__ = [
     "ArpoError",
     "ArpoWarning",
     "ConfigError",
+    "ConfigWarning",
     "DataError",
+    "DataWarning",
     "ExportError",
+    "FallbackWarning",
     "InputError",
     "MissingDependencyError",
+    "ReliabilityWarning",
     "RunError",
+    "RunWarning",
     "SearchExhaustedError",
     "TrainingError",
+    "TrainingWarning",
 ]
 
 
@@ -63,11 +69,38 @@ class MissingDependencyError(ArpoError, ImportError):
 
 
 class ArpoWarning(UserWarning):
-    """A notice: the work goes on, but not quite as asked."""
+    """A notice: the work goes on, but not quite as asked. Each is of one of the classes below.
+
+    To hide one class, call `warnings.simplefilter("ignore", DataWarning)`.
+    """
 
 
-def notify(message: str) -> None:
-    warnings.warn(message, ArpoWarning, stacklevel=3)
+class DataWarning(ArpoWarning):
+    """A file was read by a guess that you may want to check, or rows were cut or left out."""
+
+
+class ConfigWarning(ArpoWarning):
+    """A setting has no effect here, or has an effect that is easily missed."""
+
+
+class TrainingWarning(ArpoWarning):
+    """A step, stage or trial failed or did not help, and the training went on without it."""
+
+
+class RunWarning(ArpoWarning):
+    """A run folder was already finished, was damaged, or resumes with a setting that it stored."""
+
+
+class ReliabilityWarning(ArpoWarning):
+    """A score, an estimate or an export should be trusted less than usual."""
+
+
+class FallbackWarning(ArpoWarning):
+    """A slower or simpler computation took the place of one that failed."""
+
+
+def notify(message: str, category: type[ArpoWarning]) -> None:
+    warnings.warn(message, category, stacklevel=3)
 
 
 def unknown(what: str, name: object, known: Iterable[str]) -> str:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from arpo._torch import chosen_device
 from arpo.auditing._queries import Classifier
-from arpo.errors import ConfigError, InputError, notify
+from arpo.errors import ConfigError, InputError, ReliabilityWarning, notify
 from arpo.evaluation import Predictor
 from arpo.models import REFUSALS, agree, load_tokenizer, loading, positions_of, speed_up
 from arpo.tasks import Task, Tokeniser
@@ -155,7 +155,8 @@ def load_classifier(name: str, device: Any) -> HuggingFace:
     if usage.get("respelling"):
         notify(
             f"{name} is scored without the respelling of its run, so typos hurt it more. To score "
-            "the two together, audit the run."
+            "the two together, audit the run.",
+            ReliabilityWarning,
         )
     classifier = HuggingFace(network, tokenizer)
     classifier.thresholds = usage.get("thresholds")
@@ -210,7 +211,9 @@ def _with_adapter(name: str, usage: dict[str, Any]) -> Any:
     if heads:
         options |= {"num_labels": heads[0], "ignore_mismatched_sizes": True}
     else:
-        notify(f"The adapter {name} holds no head, so that of its base is used.")
+        notify(
+            f"The adapter {name} holds no head, so that of its base is used.", ReliabilityWarning
+        )
     base = _read(base_name, **options)[0] if heads else _whole(base_name)
     if usage.get("labels"):
         base.config.id2label = dict(enumerate(usage["labels"]))

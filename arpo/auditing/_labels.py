@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from arpo.data import label_key
-from arpo.errors import DataError, notify, unknown
+from arpo.errors import DataError, DataWarning, notify, unknown
 
 _UNNAMED = re.compile(r"LABEL_(\d+)")
 _SHORT_FORMS = {"pos": "positive", "neg": "negative", "neu": "neutral"}
@@ -36,7 +36,10 @@ def matched_labels(
     """The data's label for each output. `names` are the model's, or just their number."""
     if isinstance(names, int):
         if given is None and names == len(found):
-            notify(f"Took the model's columns to be {list(found)}. If they are not, pass labels=.")
+            notify(
+                f"Took the model's columns to be {list(found)}. If they are not, pass labels=.",
+                DataWarning,
+            )
             return list(found)
         names = [str(index) for index in range(names)]
     if isinstance(given, Mapping):

@@ -13,7 +13,14 @@ from typing import TYPE_CHECKING, Any
 
 from arpo.composer._fit_schema import FIT
 from arpo.composer._schema import Config
-from arpo.errors import ConfigError, RunError, SearchExhaustedError, TrainingError, notify
+from arpo.errors import (
+    ConfigError,
+    ConfigWarning,
+    RunError,
+    SearchExhaustedError,
+    TrainingError,
+    notify,
+)
 from arpo.evaluation import VALIDATION_ROWS
 from arpo.runs import FULL, RunFolder, trial_file
 from arpo.search import Study
@@ -113,7 +120,10 @@ class BudgetSearch:
                 trial = self._try(asked.params)
                 study.tell(asked, trial.get("values"), error=trial.get("error"))
         if not front_of(self._trials):
-            notify("search.budget is too short for a tuning, so the head is left untuned.")
+            notify(
+                "search.budget is too short for a tuning, so the head is left untuned.",
+                ConfigWarning,
+            )
             self._try(self._candidates.untuned(), has_deadline=False)
         self._is_over = True
         self._save()

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from arpo.composer._config import FREE_KEYS, Settings
 from arpo.composer._fit_schema import FIT
 from arpo.composer._job import Job
-from arpo.errors import notify
+from arpo.errors import DataWarning, notify
 from arpo.runs import CONFIG, RunFolder
 
 if TYPE_CHECKING:
@@ -47,7 +47,8 @@ class ComparedJob(Job):
         if differing:
             notify(
                 f"{folder.path} goes on with {', '.join(differing)}, which this command does not "
-                "set. For today's defaults, choose another folder."
+                "set. For today's defaults, choose another folder.",
+                DataWarning,
             )
 
     @contextlib.contextmanager

@@ -34,7 +34,7 @@ from arpo.distill import (
     score_run,
     train_in_folder,
 )
-from arpo.errors import ConfigError, ExportError, InputError, notify
+from arpo.errors import ConfigError, ConfigWarning, ExportError, InputError, RunWarning, notify
 from arpo.gate import policies
 from arpo.models import identity
 from arpo.optim import ProcessGroup
@@ -88,7 +88,7 @@ class DistillJob:
             finished = bool(stored) and folder.has(METRICS) and folder.reads(WEIGHTS)
             stored, finished = ProcessGroup().broadcast((stored, finished))
             if finished:
-                notify(f"{folder.path} holds this run, finished. Nothing was trained.")
+                notify(f"{folder.path} holds this run, finished. Nothing was trained.", RunWarning)
             else:
                 trainer = self._trainer(stored, progress)
                 # Only now, so that a tower that does not fit leaves the folder unused.
@@ -212,12 +212,16 @@ class DistillJob:
         given = bool(settings.name) or tower is not None
         if not self._objective.needs_teacher:
             if given:
-                notify(f"{type(self._objective).__name__} uses no teacher, so none is loaded.")
+                notify(
+                    f"{type(self._objective).__name__} uses no teacher, so none is loaded.",
+                    ConfigWarning,
+                )
             return None
         if not given and isinstance(self._objective, Distillation):
             notify(
                 f"The teacher is {self._config.model.name} as published. For a robust one, train "
-                "it with --method tecoa, and pass that run as --teacher."
+                "it with --method tecoa, and pass that run as --teacher.",
+                ConfigWarning,
             )
         model, source = self._config.model, self._source
         if settings.name:

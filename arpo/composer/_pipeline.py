@@ -14,7 +14,7 @@ from arpo.composer._rivals import earlier_tokens, rival_stages
 from arpo.composer._schema import Config
 from arpo.composer._terms import build_terms, independence, notify_of_idle_keys
 from arpo.data import READING_KEYS, Corpus, read_corpus
-from arpo.errors import ConfigError, MissingDependencyError, notify
+from arpo.errors import ConfigError, ConfigWarning, MissingDependencyError, RunWarning, notify
 from arpo.evaluation import Scoring, clean_scores
 from arpo.gate import policies
 from arpo.inference import is_saved
@@ -110,11 +110,13 @@ class Pipeline:
                 stored_outcome(folder, choose - 1)
         elif ProcessGroup().broadcast(finished and is_saved(folder)):
             if folder.is_claimed:
-                notify(f"{folder.path} holds this run, finished. Nothing was trained.")
+                notify(f"{folder.path} holds this run, finished. Nothing was trained.", RunWarning)
                 folder.has(REPORT) or write_report(folder)
             return
         elif finished:
-            notify(f"The model in {folder.path} is missing or damaged, and is made again.")
+            notify(
+                f"The model in {folder.path} is missing or damaged, and is made again.", RunWarning
+            )
             metrics = folder.read_json(METRICS)
             choose = metrics["budget"]["chosen"] if "budget" in metrics else metrics["trial"] + 1
         with contextlib.closing(self._tracker):
@@ -181,11 +183,17 @@ class Pipeline:
         for task in model.tasks.values():
             self._scoring.check(task)
             if task.layout == "code" and not config.task.run_code:
-                notify("Generated code is only parsed. For pass@k, task.run_code=true runs it.")
+                notify(
+                    "Generated code is only parsed. For pass@k, task.run_code=true runs it.",
+                    ConfigWarning,
+                )
         if not config.search.losses:
             notify_of_idle_keys(config.loss)
         if config.method == "spot" and not config.transfer.run:
-            notify("Without transfer.run, this trains a source prompt for a later SPoT run.")
+            notify(
+                "Without transfer.run, this trains a source prompt for a later SPoT run.",
+                ConfigWarning,
+            )
         if claimed:  # only now, so that a mistake above leaves the folder unused
             FIT.begin(claimed, config, model.get_config())
         progress("Loading", 1, 1)
@@ -228,7 +236,7 @@ class Pipeline:
             except MissingDependencyError as error:
                 left_out.setdefault(str(error), []).append(name)
         for reason, missing in left_out.items():
-            notify(f"Left out the operator(s) {', '.join(missing)}. {reason}")
+            notify(f"Left out the operator(s) {', '.join(missing)}. {reason}", ConfigWarning)
         return usable
 
     def _build_stages(self) -> list[Stage]:

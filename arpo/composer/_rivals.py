@@ -4,7 +4,7 @@ import dataclasses
 import inspect
 
 from arpo.composer._schema import Config, RivalConfig
-from arpo.errors import ConfigError, notify
+from arpo.errors import ConfigError, ConfigWarning, notify
 from arpo.training import Attempt, DAdEE, InfoPrompt, Stage, Trainer, UDApter, XPrompt
 
 _STAGES: dict[str, type[Stage]] = {
@@ -26,7 +26,10 @@ def rival_stages(config: Config) -> list[Stage]:
     for key, usual in dataclasses.asdict(RivalConfig()).items():
         if given[key] != usual and not any(key in own for own in options):
             users = (n for n, own in _STAGES.items() if key in inspect.signature(own).parameters)
-            notify(f"rival.{key} is unused here. It is for the method(s) {', '.join(users)}.")
+            notify(
+                f"rival.{key} is unused here. It is for the method(s) {', '.join(users)}.",
+                ConfigWarning,
+            )
     return [kind(**own) for kind, own in zip(kinds, options, strict=True)]
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from arpo.composer._config import FREE_KEYS
 from arpo.composer._fit_schema import FIT
 from arpo.composer._schema import Config
-from arpo.errors import ConfigError, notify
+from arpo.errors import ConfigError, ConfigWarning, notify
 
 _REFUSED = {
     "seed": "--seeds gives each method several",
@@ -49,7 +49,8 @@ def variants(
         if old.model.tuning != new.model.tuning and "model.tuning" not in keys:
             notify(
                 f"Setting {name} also turns the tuning of {method!r} from {old.model.tuning} into "
-                f"{new.model.tuning}. To compare like with like, set model.tuning."
+                f"{new.model.tuning}. To compare like with like, set model.tuning.",
+                ConfigWarning,
             )
         return method if old == new else changed
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from arpo.composer._schema import LossConfig
-from arpo.errors import notify
+from arpo.errors import ConfigWarning, notify
 from arpo.evaluation import fixed_sample
 from arpo.losses import (
     AdaptiveTemperature,
@@ -45,7 +45,10 @@ def build_terms(loss: LossConfig, seed: int, objects: Mapping[str, Any]) -> Dise
 def notify_of_idle_keys(loss: LossConfig) -> None:
     for name in ("mixing", "temperature_variance"):
         if getattr(loss, name) and not loss.contrastive:
-            notify(f"loss.{name} is unused. It shapes the term that loss.contrastive weights.")
+            notify(
+                f"loss.{name} is unused. It shapes the term that loss.contrastive weights.",
+                ConfigWarning,
+            )
 
 
 def independence(trainer: Trainer, method: str) -> dict[str, Any] | None:
@@ -67,7 +70,7 @@ def independence(trainer: Trainer, method: str) -> dict[str, Any] | None:
             seed=trainer.args.seed,
         )
         return {"method": method, "rows": len(rows)} | {k: v._asdict() for k, v in tests.items()}
-    notify(f"evaluation.independence_test is left out: {lack}.")
+    notify(f"evaluation.independence_test is left out: {lack}.", ConfigWarning)
     return None
 
 

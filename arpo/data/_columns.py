@@ -7,7 +7,7 @@ from pathlib import Path
 from arpo.data._labels import USUAL_LABELS, holds_labels, is_number, is_numeric, label_key
 from arpo.data._limits import SAMPLE_ROWS
 from arpo.data._table import Table
-from arpo.errors import DataError, notify, unknown
+from arpo.errors import DataError, DataWarning, notify, unknown
 
 _SINGLE_TEXTS = (
     *("text", "sentence", "review", "reviewtext", "content"),
@@ -101,7 +101,8 @@ def text_columns(table: Table, taken: set[int], path: Path) -> list[int]:
     if len(found) > 1:
         notify(
             f"{path}: took the columns {[table.columns[i] for i in found]} as a pair of texts. "
-            "Set data.text if that is wrong."
+            "Set data.text if that is wrong.",
+            DataWarning,
         )
     else:
         rivals = [
@@ -146,7 +147,8 @@ def guess_label_column(table: Table, taken: set[int], path: Path) -> int:
         )
     notify(
         f"{path}: took column {table.columns[likely[0]]!r} as the label. Set data.label if "
-        "that is wrong."
+        "that is wrong.",
+        DataWarning,
     )
     return likely[0]
 
@@ -159,5 +161,6 @@ def notify_of_rivals(
         notify(
             f"{path}: took {' and '.join(repr(table.columns[i]) for i in chosen)} as the {role}, "
             f"and not {' or '.join(others[:5])}. Set data.{role} if that is wrong"
-            + (", or data.delimiter=none if each line is one text." if split else ".")
+            + (", or data.delimiter=none if each line is one text." if split else "."),
+            DataWarning,
         )

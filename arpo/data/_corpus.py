@@ -22,7 +22,7 @@ from arpo.data._splitting import few_shots, notify_of_overlap, split, without_re
 from arpo.data._table import LAYOUTS, ReadOptions
 from arpo.data._targets import OtherTask, spaces_by_domain
 from arpo.data._unlabelled import can_be_read_twice, read_unlabelled
-from arpo.errors import DataError, notify, require, unknown
+from arpo.errors import DataError, DataWarning, notify, require, unknown
 from arpo.types import Example
 
 DEMO_FOLDER = Path(__file__).parent / "demo"
@@ -302,7 +302,8 @@ def _shared_labels(files: Sequence[DataFile]) -> list[str]:
         if lacking:
             notify(
                 f"{file.path} has only the labels {brief(file.labels)}, and {widest.path} "
-                f"has {brief(widest.labels)}."
+                f"has {brief(widest.labels)}.",
+                DataWarning,
             )
     every = [label for file in files for label in file.every_label()]
     labels = list(spellings(every, "The sources").values())
@@ -320,4 +321,7 @@ def _require_enough_rows(labels: list[str], counts: Counter[str]) -> None:
             "these are not classes, set task.name to regression or generation."
         )
     if strays := [label for label, count in counts.items() if count == 1]:
-        notify(f"The label(s) {brief(strays)} have one row each. Is that a typo, or a total row?")
+        notify(
+            f"The label(s) {brief(strays)} have one row each. Is that a typo, or a total row?",
+            DataWarning,
+        )

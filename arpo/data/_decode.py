@@ -12,7 +12,7 @@ from typing import BinaryIO
 
 from arpo.data._encoding import find_encoding
 from arpo.data._limits import MOST_ROW_CHARACTERS, check_bytes, check_expansion
-from arpo.errors import DataError, notify
+from arpo.errors import DataError, DataWarning, notify
 
 _OTHER_ARCHIVE = re.compile(rb"BZh\d1AY&SY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a")
 _QUOTED = re.compile(r'"[^"]*"')
@@ -121,7 +121,7 @@ class TextFile:
                 f"{self._path}, from line {line}, has NUL characters on most lines. If it is "
                 "UTF-16, set data.encoding=utf-16-le or utf-16-be. Otherwise remove them."
             )
-        notify(f"{self._path}: left out its NUL characters, from line {line}.")
+        notify(f"{self._path}: left out its NUL characters, from line {line}.", DataWarning)
         return text.replace("\0", "")
 
 

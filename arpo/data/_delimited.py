@@ -14,7 +14,7 @@ from arpo.data._limits import MOST_ROW_CHARACTERS, SAMPLE_ROWS, check_shape, too
 from arpo.data._prose import is_table_file
 from arpo.data._stray_quotes import Spans, StrayQuotes
 from arpo.data._table import ReadOptions, Table
-from arpo.errors import DataError, notify
+from arpo.errors import DataError, DataWarning, notify
 
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?\n', re.IGNORECASE)
 
@@ -126,7 +126,8 @@ def _leave_out_credits(rows: list[Row], width: int, path: Path) -> None:
     if credited:
         notify(
             f"{path}: {len(credited)} row(s), from line {credited[0][0]}, have more than {width} "
-            "fields. The last two were left out. If they belong to a text, put it in double quotes."
+            "fields. The last two were left out. If they belong to a text, put it in double quotes.",
+            DataWarning,
         )
 
 

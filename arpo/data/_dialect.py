@@ -6,7 +6,7 @@ from pathlib import Path
 
 from arpo.data._prose import has_known_header, is_one_text_a_line, is_table_file
 from arpo.data._table import ReadOptions
-from arpo.errors import DataError, notify, unknown
+from arpo.errors import DataError, DataWarning, notify, unknown
 
 _DELIMITERS = "\t|;,"
 _MARKS = re.compile(r"[\t|;,\n]")
@@ -65,7 +65,10 @@ def _quoting(sniffed: str, quotes: _Quotes, delimiter: str, path: Path) -> str:
     if quotes.quoted_cells and not quotes.loose_lines:
         return "double"
     if sniffed in ("backslash", "single"):
-        notify(f"{path} was read with data.quoting={sniffed}. Set that key if it is wrong.")
+        notify(
+            f"{path} was read with data.quoting={sniffed}. Set that key if it is wrong.",
+            DataWarning,
+        )
         return sniffed
     # Tab-separated files come in two standards: with CSV's quoting, and with quotes as text.
     return "double" if delimiter != "\t" or quotes.are_markup else "none"

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from arpo.errors import DataError, notify
+from arpo.errors import DataError, DataWarning, notify
 
 # chardet's encodings of the modern web, and those of Excel for the Mac and for DOS.
 _ENCODINGS = (
@@ -75,7 +75,8 @@ def find_encoding(pieces: Iterator[bytes], path: Path) -> str:
         word = _NOT_ASCII.search(sample.decode(encoding, "replace"))
         notify(
             f"{fault}, so the file was read as {encoding}, which gives {word and word[0]!r}. "
-            "Set data.encoding if that is wrong."
+            "Set data.encoding if that is wrong.",
+            DataWarning,
         )
     return encoding
 

@@ -9,7 +9,7 @@ from arpo.data._limits import check_row_lengths
 from arpo.data._multi_label import MULTI_LABEL, label_lists, listed
 from arpo.data._roles import Roles, find_roles
 from arpo.data._table import ReadOptions, Table
-from arpo.errors import DataError, notify
+from arpo.errors import DataError, DataWarning, notify
 from arpo.types import Example
 
 _SUFFIXES = (".txt", ".csv", ".tsv", ".json", ".jsonl", ".parquet", ".xlsx")
@@ -43,7 +43,9 @@ def examples_of(
         names = _label_names(table.cells(label), layout, options, path)
         _notify_of_total(table, texts[0], path)
     elif empty := _without_text(table, texts):
-        notify(f"{path}: {len(empty)} row(s) have no text, from {table.where(empty[0])}.")
+        notify(
+            f"{path}: {len(empty)} row(s) have no text, from {table.where(empty[0])}.", DataWarning
+        )
 
     file_domain = domain_name(path)
     examples = [
@@ -66,14 +68,17 @@ def _notify_of_nests(table: Table, roles: Roles, path: Path) -> None:
             notify(
                 f"{path}: column {table.columns[column]!r} holds lists or objects, which were read "
                 "as JSON text. Give the part that is meant a field of its own, and name that in "
-                f"data.{'label' if column == roles.label else 'text'}."
+                f"data.{'label' if column == roles.label else 'text'}.",
+                DataWarning,
             )
 
 
 def _notify_of_total(table: Table, text: int, path: Path) -> None:
     if _labels.label_key(table.rows[-1][text]).rstrip(":") in ("total", "grand total", "sum"):
         where = table.where(len(table.rows) - 1)
-        notify(f"{path}: took {where} as a row. If it is the sheet's total, delete it.")
+        notify(
+            f"{path}: took {where} as a row. If it is the sheet's total, delete it.", DataWarning
+        )
 
 
 def _label_names(cells: list[str], layout: str, options: ReadOptions, path: Path) -> dict[str, str]:
@@ -118,12 +123,13 @@ def _complete_rows(
     for what, rows in without.items():
         if rows:
             notify(
-                f"{path}: left out {len(rows)} row(s) with no {what}, from {table.where(rows[0])}."
+                f"{path}: left out {len(rows)} row(s) with no {what}, from {table.where(rows[0])}.",
+                DataWarning,
             )
     if dropped:
         table = table.only(index for index in range(len(cells)) if index not in dropped)
     if halves := sum(not all(row[index].strip() for index in roles.texts) for row in table.rows):
-        notify(f"{path}: {halves} row(s) have only one of their two texts.")
+        notify(f"{path}: {halves} row(s) have only one of their two texts.", DataWarning)
     counts: dict[str, Any] = {f"rows_without_{what}": len(rows) for what, rows in without.items()}
     found = sorted(set(map(_labels.label_key, missing)) - {""})
     return table, counts | ({"no_label": found} if found else {})

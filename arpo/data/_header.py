@@ -8,7 +8,7 @@ from arpo.data._columns import CLASSES, KNOWN_NAMES, plain
 from arpo.data._labels import ERRORS, USUAL_LABELS, holds_labels, is_number, is_numeric, label_key
 from arpo.data._limits import SAMPLE_ROWS
 from arpo.data._table import ReadOptions, Table
-from arpo.errors import DataError, notify
+from arpo.errors import DataError, DataWarning, notify
 
 MOST_TITLE_ROWS = 10
 Row = tuple[int, list[str]]  # its line number, and its cells
@@ -46,10 +46,14 @@ def split_header(
     if at:
         notify(
             f"{path}: skipped {at} title line(s) above line {line}. If they are rows, set "
-            "data.header=false."
+            "data.header=false.",
+            DataWarning,
         )
     if doubtful and options.header is None:
-        notify(f"{path}: took line {line} as the header. If it is a row, set data.header=false.")
+        notify(
+            f"{path}: took line {line} as the header. If it is a row, set data.header=false.",
+            DataWarning,
+        )
     return header, rows[(at or 0) + 1 :]
 
 
@@ -87,7 +91,10 @@ def notify_of_first_row(table: Table, text: str, options: ReadOptions, path: Pat
         and text[-1] not in ".!?"
         and not any(_is_value(cell) or label_key(cell) in classes for cell in table.rows[0])
     ):
-        notify(f"{path}: took {table.where(0)} as a row. If it is a header, set data.header=true.")
+        notify(
+            f"{path}: took {table.where(0)} as a row. If it is a header, set data.header=true.",
+            DataWarning,
+        )
 
 
 def table_of_rows(

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from arpo.data._labels import GLUE_CLASSES, label_key
 from arpo.data._reader import DataFile, brief
-from arpo.errors import DataError, notify
+from arpo.errors import DataError, DataWarning, notify
 
 # Each label of a target, with the source's labels that count as it. Where all of those lists are
 # empty, the labels are told apart by their words.
@@ -80,7 +80,8 @@ def _by_map(
     if idle := [old for new, own in space.items() if new not in file.labels for old in own]:
         notify(
             f"No label of {file.path} stands for {brief(idle)}, so that answer is always wrong "
-            "there. data.label_map can say what it counts as."
+            "there. data.label_map can say what it counts as.",
+            DataWarning,
         )
     pairs = "; ".join(f"{' or '.join(own)} counts as {new}" for new, own in space.items())
     logging.getLogger("arpo").info(f"{file.path}: {pairs}.")

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from arpo.data._table import ReadOptions
-from arpo.errors import DataError, notify
+from arpo.errors import DataError, DataWarning, notify
 
 _NUMBER = re.compile(r"\s*[+\-\u2212]?(?:\d+(?:[.,]\d*)?|\.\d+)(?:[eE][+-]\d+)?\s*")
 _WHOLE = re.compile(r"\+?(-?\d+)(?:[.,]0*)?")
@@ -127,7 +127,10 @@ def notify_of_odd_classes(names: dict[str, str], options: ReadOptions, path: Pat
     new = {key: name for key, name in names.items() if key not in known}
     marks = [name for key, name in new.items() if key in {*MISSING, "n/a", "?"}]
     if marks and options.no_label is None:
-        notify(f"{path}: kept {marks} as labels. List any that mean no label in data.no_label.")
+        notify(
+            f"{path}: kept {marks} as labels. List any that mean no label in data.no_label.",
+            DataWarning,
+        )
     if options.multi_label is not None:
         return
     for key, name in new.items():
@@ -140,7 +143,8 @@ def notify_of_odd_classes(names: dict[str, str], options: ReadOptions, path: Pat
             continue
         notify(
             f"{path}: took {name!r} as one class. If it is several labels, {advice}. If it is one, "
-            "set data.multi_label=false."
+            "set data.multi_label=false.",
+            DataWarning,
         )
         return
 
@@ -151,7 +155,7 @@ def spellings(labels: Iterable[str], where: object) -> dict[str, str]:
     for label, _ in Counter(labels).most_common():
         variants.setdefault(label_key(label), []).append(label)
     if merged := ["/".join(map(repr, names)) for names in variants.values() if len(names) > 1]:
-        notify(f"{where}: read as one label each: {', '.join(merged)}.")
+        notify(f"{where}: read as one label each: {', '.join(merged)}.", DataWarning)
     return {key: variants[key][0].strip() for key in sorted(variants, key=key_order)}
 
 

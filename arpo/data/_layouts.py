@@ -12,7 +12,7 @@ from typing import Any
 from arpo.data import _columns
 from arpo.data._labels import label_key
 from arpo.data._table import Table
-from arpo.errors import DataError, notify
+from arpo.errors import DataError, DataWarning, notify
 from arpo.types import Example, occurrences
 
 PASSAGES = ("context", "passage", "paragraph")
@@ -166,7 +166,9 @@ def _with_spans(
             f"{path}: no answer is in its passage. Set task.name if it is another task."
         )
     if missing := len(examples) - len(rows):
-        notify(f"{path}: left out {missing} question(s) with no answer in the passage.")
+        notify(
+            f"{path}: left out {missing} question(s) with no answer in the passage.", DataWarning
+        )
     return rows
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from arpo.data._columns import SCORES, plain
 from arpo.data._labels import label_key
 from arpo.data._table import ReadOptions, Table
-from arpo.errors import DataError, notify
+from arpo.errors import DataError, DataWarning, notify
 
 MULTI_LABEL = "multi_label"
 _SEPARATOR = re.compile(r"[,;|]")
@@ -109,4 +109,7 @@ def _check_decimal_commas(
             f"{where}: is {joined[0]!r} two labels or one number? Set data.multi_label=true for "
             "labels, or data.multi_label=false for a number."
         )
-    notify(f"{where}: read {joined[0]!r} as a number. For two labels, set data.multi_label=true.")
+    notify(
+        f"{where}: read {joined[0]!r} as a number. For two labels, set data.multi_label=true.",
+        DataWarning,
+    )

@@ -7,7 +7,7 @@ from pathlib import Path
 from arpo.data._header import MOST_TITLE_ROWS, known_names
 from arpo.data._labels import label_key
 from arpo.data._table import ReadOptions
-from arpo.errors import notify
+from arpo.errors import DataWarning, notify
 
 
 def is_table_file(path: Path) -> bool:
@@ -60,6 +60,7 @@ def _parts_cells(lines: list[str], delimiter: str, path: Path, options: ReadOpti
             return True
     notify(
         f"{path}: took each line as one text. If it is a table, set "
-        f"data.delimiter={shlex.quote(delimiter)}"
+        f"data.delimiter={shlex.quote(delimiter)}",
+        DataWarning,
     )
     return False

@@ -15,7 +15,7 @@ from arpo.data._records import InMemory, as_sources, is_table, with_whole_charac
 from arpo.data._stream import stream_tables
 from arpo.data._table import Reading, ReadOptions, Table
 from arpo.data._targets import OtherTask
-from arpo.errors import ConfigError, DataError, InputError, notify, require
+from arpo.errors import ConfigError, DataError, DataWarning, InputError, notify, require
 from arpo.types import Example
 
 
@@ -215,6 +215,7 @@ def _notify_of_gaps(table: Table, path: Path) -> None:
         if after > line + 1 + (0 if in_sheet else "".join(table.rows[index]).count("\n")):
             notify(
                 f"{path}: a blank row or a repeated header above {table.where(index + 1)} gets no "
-                "answer, so match the answers to the rows by their text and not by their place."
+                "answer, so match the answers to the rows by their text and not by their place.",
+                DataWarning,
             )
             return

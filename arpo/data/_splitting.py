@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
 
 from arpo.data._copies import folded_content
-from arpo.errors import DataError, notify
+from arpo.errors import DataError, DataWarning, notify
 from arpo.types import Example
 
 
@@ -65,12 +65,14 @@ def without_repeats(
         if count == sizes[domain]:
             notify(
                 f"All {count} rows of the target {domain} are also in the source, so it gets no "
-                "score. Give it rows that are not trained on."
+                "score. Give it rows that are not trained on.",
+                DataWarning,
             )
         else:
             notify(
                 f"{count} of the {sizes[domain]} rows of the target {domain} are also in the "
-                "source, and are left out of its score."
+                "source, and are left out of its score.",
+                DataWarning,
             )
     return fresh, dict(repeated)
 
@@ -83,7 +85,8 @@ def notify_of_overlap(targets: Sequence[Example], rows: Sequence[Example], where
     for domain, count in seen.items():
         notify(
             f"{count} of the {sizes[domain]} rows of the target {domain} are also in {where}, "
-            "which flatters its score."
+            "which flatters its score.",
+            DataWarning,
         )
 
 

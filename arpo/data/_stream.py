@@ -15,7 +15,7 @@ from arpo.data._fasttext import is_fasttext, read_fasttext
 from arpo.data._header import known_names
 from arpo.data._json import is_one_document, read_json, read_json_lines
 from arpo.data._table import ReadOptions, Table
-from arpo.errors import DataError, notify, unknown
+from arpo.errors import DataError, DataWarning, notify, unknown
 
 BLOCK_BYTES = 2**20
 
@@ -97,7 +97,7 @@ def _chosen(
     named = [name for name, table in sections.items() if known_names(table.columns, options)]
     narrow = all(len(table.columns) < 2 for name, table in sections.items() if name not in named)
     if len(sections) > 1 and len(named) == 1 and narrow:
-        notify(f"{path}: read the table {named[0]!r}. Set data.section for another.")
+        notify(f"{path}: read the table {named[0]!r}. Set data.section for another.", DataWarning)
         return sections[named[0]]
     if len(sections) > 1:
         sizes = ", ".join(f"{name} ({len(table.rows)} rows)" for name, table in sections.items())

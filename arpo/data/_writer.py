@@ -14,7 +14,7 @@ from typing import Any
 from arpo.data._columns import plain
 from arpo.data._table import Table
 from arpo.data._values import as_json, as_sheet_value, as_text, typed_rows
-from arpo.errors import DataError, notify, unknown
+from arpo.errors import DataError, DataWarning, notify, unknown
 
 Rows = Sequence[Sequence[Any]]
 Write = Callable[[Table, Rows], None]
@@ -85,7 +85,8 @@ def _distinct(names: Sequence[str], path: Path) -> list[str]:
         if new_name != name:
             notify(
                 f"{path} cannot hold two columns named {name!r}, so one is {new_name!r}. "
-                "CSV and .xlsx keep both names."
+                "CSV and .xlsx keep both names.",
+                DataWarning,
             )
         distinct.append(new_name)
     return distinct
@@ -97,7 +98,8 @@ def _notify_of_late_fields(table: Table, path: Path) -> None:
     if late := sorted(name for name in fields if plain(name) not in known):
         notify(
             f"{path}: left out the field(s) {late[:9]}, which the first records lack. To keep "
-            "them, write .jsonl, or add them to the first record."
+            "them, write .jsonl, or add them to the first record.",
+            DataWarning,
         )
 
 
@@ -125,7 +127,8 @@ def _delimited(file: Path, names: Sequence[str], path: Path) -> Iterator[Write]:
     if marked:
         notify(
             f"{path}: put ' before {marked} cell(s) that a spreadsheet would run as a formula. "
-            "The other formats keep every cell as it is."
+            "The other formats keep every cell as it is.",
+            DataWarning,
         )
 
 

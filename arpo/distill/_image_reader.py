@@ -9,7 +9,7 @@ from pathlib import Path
 from arpo.data import ReadOptions, Table, read_table
 from arpo.distill._image_file import SUFFIXES
 from arpo.distill._images import ImageSet, Kind
-from arpo.errors import DataError, notify, unknown
+from arpo.errors import DataError, DataWarning, notify, unknown
 
 Listing = dict[Path, tuple[str, ...]]
 
@@ -71,7 +71,10 @@ def _class_folders(root: Path) -> Listing:
             f"{root} has no class folders with images in them, as in {root / 'cat' / '1.jpg'}."
         )
     if strays:
-        notify(f"Skipped {len(strays)} file(s) that are no image of a class, such as {strays[0]}.")
+        notify(
+            f"Skipped {len(strays)} file(s) that are no image of a class, such as {strays[0]}.",
+            DataWarning,
+        )
     return listing
 
 
@@ -119,7 +122,7 @@ def _listed_in_table(
     # Where there may be several labels, having none is an answer too.
     kept = {file: own for file, own in listing.items() if own or kind == "labels"}
     if len(kept) < len(listing):
-        notify(f"{path}: left out {len(listing) - len(kept)} image(s) with no {kind}.")
+        notify(f"{path}: left out {len(listing) - len(kept)} image(s) with no {kind}.", DataWarning)
     return kept, kind
 
 

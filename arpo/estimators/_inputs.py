@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from arpo.errors import InputError, notify
+from arpo.errors import InputError, ReliabilityWarning, notify
 from arpo.kernels import (
     Route,
     align,
@@ -65,7 +65,8 @@ def notify_of_distinct_labels(x: Tensor, y: Tensor) -> None:
                 notify(
                     f"{name} holds integers, which are labels, and few or none of them repeat "
                     f"({distinct} in {n} rows), so the result says nothing. If they are "
-                    f"quantities, pass {name}.float()."
+                    f"quantities, pass {name}.float().",
+                    ReliabilityWarning,
                 )
 
 

@@ -8,7 +8,7 @@ from typing import ParamSpec, TypeVar
 import torch
 from torch import Tensor
 
-from arpo.errors import notify
+from arpo.errors import FallbackWarning, notify
 from arpo.kernels import _tiled
 from arpo.kernels._launch import Sizes, launch
 from arpo.kernels._spec import BY_MEDIAN, KERNELS, HsicOptions
@@ -35,7 +35,10 @@ def _or_tiled(function: Callable[P, R]) -> Callable[P, R]:
             raise
         except Exception as error:  # Triton's failures share no base class
             failed = True
-            notify(f"The Triton kernels failed, so the PyTorch path takes over: {error}")
+            notify(
+                f"The Triton kernels failed, so the PyTorch path takes over: {error}",
+                FallbackWarning,
+            )
             return getattr(_tiled, function.__name__)(*args, **kwargs)
 
     return guarded

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from arpo.errors import notify
+from arpo.errors import TrainingWarning, notify
 from arpo.optim._optimizer import Optimizer
 from arpo.optim._processes import ProcessGroup
 from arpo.runs import Checkpoint
@@ -82,4 +82,6 @@ class Loop:
                 on_step()
         self._read()
         for name, count in Counter(name for _, name in self._optimizer.faults).items():
-            notify(f"Skipped {count} step(s) in which the {name} term was not finite.")
+            notify(
+                f"Skipped {count} step(s) in which the {name} term was not finite.", TrainingWarning
+            )

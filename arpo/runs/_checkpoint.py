@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from arpo.errors import RunError, notify
+from arpo.errors import RunError, RunWarning, notify
 from arpo.runs._folder import RunFolder
 
 CHECKPOINT = "checkpoint.safetensors"
@@ -27,7 +27,7 @@ class Checkpoint:
         try:
             saved = self._folder.read_state(self._name)
         except RunError as error:
-            notify(f"{error} That training starts again, and ends as it would have.")
+            notify(f"{error} That training starts again, and ends as it would have.", RunWarning)
             return None
         return saved.get(self._key)
 

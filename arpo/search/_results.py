@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 import torch
 from torch import Tensor
 
-from arpo.errors import InputError, notify, require, unknown
+from arpo.errors import FallbackWarning, InputError, notify, require, unknown
 from arpo.search import _pareto
 from arpo.search._model import KERNELS, Model
 from arpo.search._outcomes import Outcomes, Values
@@ -180,5 +180,8 @@ class Results:
         except ImportError:
             raise
         except Exception as error:  # BoTorch's and GPyTorch's failures share no base class
-            notify(f"The model failed, so only the observed scores are used: {error!r}")
+            notify(
+                f"The model failed, so only the observed scores are used: {error!r}",
+                FallbackWarning,
+            )
             return None

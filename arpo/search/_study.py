@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from arpo.errors import SearchExhaustedError, notify, require, unknown
+from arpo.errors import FallbackWarning, SearchExhaustedError, notify, require, unknown
 from arpo.search import _pareto
 from arpo.search._acquisition import Acquisition, Scorer, acquisitions
 from arpo.search._design import first_points
@@ -204,7 +204,8 @@ class Study(Results):
         except Exception as error:  # BoTorch's and GPyTorch's failures share no base class
             notify(
                 f"The model failed on trial {len(self.trials)}, so it takes a Sobol point: "
-                f"{error!r}"
+                f"{error!r}",
+                FallbackWarning,
             )
             return fresh[0]
 

@@ -4,7 +4,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from arpo.errors import ConfigError, notify, require
+from arpo.errors import ConfigError, DataWarning, notify, require
 from arpo.tasks._metrics import final_answer_match
 from arpo.tasks._task import Model, Task, tasks
 from arpo.tasks._tokeniser import Tokeniser
@@ -69,7 +69,8 @@ class Generation(Task):
         if cut := sum(len(self._answer_tokens(row)) > self.max_new_tokens for row in examples):
             notify(
                 f"{cut} of {len(examples)} answers are longer than {self.max_new_tokens} tokens "
-                "(task.options.max_new_tokens)."
+                "(task.options.max_new_tokens).",
+                DataWarning,
             )
 
     def _generate(self, model: Model, examples: Sequence[Example], **options: Any) -> list[str]:

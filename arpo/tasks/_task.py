@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from arpo._component import Component
-from arpo.errors import notify
+from arpo.errors import DataWarning, notify
 from arpo.registry import Registry
 from arpo.tasks._tokeniser import Tokeniser, Tokens
 from arpo.types import WORD, Batch, Example, Head, ModelOutput
@@ -168,7 +168,8 @@ class Task(Component):
             kept = " Each keeps its start and its end." if self.tokeniser.both_ends else ""
             notify(
                 f"{counts['cut']} of {counts['rows']} rows are cut to "
-                f"{self.tokeniser.max_length} tokens (data.max_length).{kept}"
+                f"{self.tokeniser.max_length} tokens (data.max_length).{kept}",
+                DataWarning,
             )
         if counts["unreadable"]:
             texts = ", ".join(map(repr, self.unreadable_texts(counts)))
@@ -176,7 +177,8 @@ class Task(Component):
             notify(
                 f"{counts['unreadable']} of {counts['rows']} rows are unreadable{such_as}. The "
                 "model's tokenizer knows little or nothing of them, so their answers are guesses. "
-                "Another language needs a multilingual model (model.name)."
+                "Another language needs a multilingual model (model.name).",
+                DataWarning,
             )
 
     def notify_of_cuts(self, examples: Sequence[Example]) -> None:

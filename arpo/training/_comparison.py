@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol
 
 from arpo.data import Corpus
-from arpo.errors import ConfigError, DataError, InputError, TrainingError, notify
+from arpo.errors import ConfigError, DataError, InputError, TrainingError, TrainingWarning, notify
 from arpo.evaluation import comparison_table, run_figures
 from arpo.models import PromptedModel
 from arpo.optim import ProcessGroup
@@ -53,7 +53,9 @@ def run_comparison(
             job = prepare(method, fold, seeds[0], factor)
             return job._source_score(titled(method, fold, f"lr x {factor:g}"))
         except TrainingError as error:
-            notify(f"{method} failed at {factor:g} times its learning rate. {error}")
+            notify(
+                f"{method} failed at {factor:g} times its learning rate. {error}", TrainingWarning
+            )
             return -math.inf
 
     def finish(method: str, fold: str | None) -> Iterator[Finished]:
@@ -94,7 +96,7 @@ def run_comparison(
         try:
             results[variant] = [run for fold in folds for run in finish(variant, fold)]
         except TrainingError as error:  # a sweep is meant to find where training breaks down
-            notify(f"{variant} diverged, and is left out. {error}")
+            notify(f"{variant} diverged, and is left out. {error}", TrainingWarning)
 
     def records(names: Sequence[str]) -> list[dict[str, Any]]:
         found = [run.record for name in names for run in results.get(name, ())]

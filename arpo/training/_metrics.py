@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from arpo.data import Corpus
-from arpo.errors import notify
+from arpo.errors import ReliabilityWarning, notify
 from arpo.evaluation import (
     Predictor,
     Scoring,
@@ -55,7 +55,7 @@ def run_metrics(
             scores["repeated_rows"] = repeated
         trainer.log(f"{role}/{name}", scores, trainer.step)
         if warning := guessing_warning(scores):
-            notify(f"On {name}: {warning}")
+            notify(f"On {name}: {warning}", ReliabilityWarning)
         return scores
 
     if any(corpus.is_zero_shot for corpus in trainer.corpora.values()):
@@ -69,7 +69,8 @@ def run_metrics(
     if sampled:
         notify(
             f"The scores are of {scoring.rows:,} rows from each of: {', '.join(sampled)}. "
-            "evaluation.rows=0 scores every row, as does `arpo evaluate`."
+            "evaluation.rows=0 scores every row, as does `arpo evaluate`.",
+            ReliabilityWarning,
         )
     first, corpus = trainer.predictor(tasks[0]), trainer.corpora[tasks[0]]
     return {

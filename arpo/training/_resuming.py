@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from arpo.errors import notify
+from arpo.errors import RunWarning, notify
 from arpo.models import PromptedModel
 from arpo.optim import PRECISIONS, Optimizer
 from arpo.runs import FORMAT_VERSION, MANIFEST, TRIALS, WEIGHTS, RunFolder
@@ -62,7 +62,9 @@ def precision_to_use(asked: str, model: PromptedModel, folder: RunFolder | None)
     if stored not in PRECISIONS or _precision_here(stored, model) != stored:
         folder.refuse(f"a training with mixed_precision={stored}, and this launch asks for {here}")
     if stored != here:
-        notify(f"{folder.path} began with mixed_precision={stored}, and goes on with it.")
+        notify(
+            f"{folder.path} began with mixed_precision={stored}, and goes on with it.", RunWarning
+        )
     return stored
 
 

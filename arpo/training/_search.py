@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from arpo._component import Component, describe
-from arpo.errors import ConfigError, RunError, notify, require, unknown
+from arpo.errors import ConfigError, ConfigWarning, RunError, notify, require, unknown
 from arpo.optim import ProcessGroup
 from arpo.perturb import Operator, by_name
 from arpo.runs import METRICS, TRIALS, Checkpoint, RunFolder
@@ -110,7 +110,9 @@ class StrategySearch(Component):
         """
         trainer = self.trainer
         if not (trainer._steps and (self._operators or self._first[0].settings)):
-            notify("With no steps or no operator there is no strategy to search for.")
+            notify(
+                "With no steps or no operator there is no strategy to search for.", ConfigWarning
+            )
             trainer.train(folder)
             return
         with contextlib.ExitStack() as stack:

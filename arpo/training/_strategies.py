@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from arpo.data import Corpus
-from arpo.errors import notify
+from arpo.errors import ConfigWarning, notify
 from arpo.gate import Gate
 from arpo.perturb import Operator, Strategy
 from arpo.runs import FULL, SHORT, RunFolder, trial_file
@@ -78,7 +78,10 @@ def usable_operators(
 ) -> dict[str, Operator]:
     one_domain = all(len({row.domain for row in own.train}) < 2 for own in corpora.values())
     if idle := [name for name, own in operators.items() if own.cross_domain and one_domain]:
-        notify(f"Left out the operator(s) {', '.join(idle)}. The source has only one domain.")
+        notify(
+            f"Left out the operator(s) {', '.join(idle)}. The source has only one domain.",
+            ConfigWarning,
+        )
     return {name: own for name, own in operators.items() if name not in idle}
 
 

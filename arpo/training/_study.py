@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from arpo.errors import InputError, TrainingError, notify
+from arpo.errors import InputError, TrainingError, TrainingWarning, notify
 from arpo.runs import FULL, SHORT, TRIALS, RunFolder, trial_file
 from arpo.search import Choice, Float, Study, Trial
 from arpo.training._strategies import OBJECTIVES, Outcome, Plan
@@ -125,7 +125,10 @@ class StrategyStudy:
         try:
             return study.best(self.weights, limits=self.limits, posterior=True, among=among)
         except InputError:
-            notify(f"No trial is within search.limits, {dict(self.limits)}, so they are ignored.")
+            notify(
+                f"No trial is within search.limits, {dict(self.limits)}, so they are ignored.",
+                TrainingWarning,
+            )
             return study.best(self.weights, posterior=True, among=among)
 
     def _pooled(self, full: Mapping[int, Mapping[str, float]]) -> tuple[Study, dict[int, int]]:
@@ -156,4 +159,4 @@ class StrategyStudy:
         if isinstance(result, Outcome):
             result.write(self.folder, request.number)
         else:
-            notify(f"{request.name} failed: {result}")
+            notify(f"{request.name} failed: {result}", TrainingWarning)

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from arpo._component import describe, rebuilt
 from arpo.data import Corpus
-from arpo.errors import ConfigError, notify, require
+from arpo.errors import ConfigError, ConfigWarning, notify, require
 from arpo.evaluation import Predictor, Scoring
 from arpo.gate import DynamicGate, Gate
 from arpo.inference import save_model
@@ -461,7 +461,8 @@ class Trainer(TrainingSteps):
             if self.disentanglement and len(corpus.domains) == 1:
                 notify(
                     "The source has one domain, so the terms that compare domains are left out. "
-                    "data.unlabelled or data.pseudo_domains would give them more."
+                    "data.unlabelled or data.pseudo_domains would give them more.",
+                    ConfigWarning,
                 )
             self_trains = (
                 any(stage.name == SelfTraining.name for stage in self.stages)
@@ -472,5 +473,6 @@ class Trainer(TrainingSteps):
             if corpus.unlabelled and not (self_trains or adapts or self.disentanglement):
                 notify(
                     "data.unlabelled is unused. It serves head.self_training, in classification "
-                    "from a closed-form head, and any term with a weight, as in loss.invariant=0.1."
+                    "from a closed-form head, and any term with a weight, as in loss.invariant=0.1.",
+                    ConfigWarning,
                 )

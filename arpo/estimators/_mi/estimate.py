@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from arpo._torch import seeded
-from arpo.errors import notify, require
+from arpo.errors import ReliabilityWarning, notify, require
 from arpo.estimators import _inputs
 from arpo.estimators._mi import fitting, loose
 from arpo.estimators._mi.base import MIEstimator, build_estimator, mi_estimators
@@ -130,7 +130,8 @@ def estimate_mi(
     if doubt and result.value < most - _NEAR_ENTROPY:
         notify(
             f"{result.estimator} gave {result.value:.2f} nats, which is likely only a lower bound: "
-            f"{doubt}. The true value may be far higher than the standard error suggests."
+            f"{doubt}. The true value may be far higher than the standard error suggests.",
+            ReliabilityWarning,
         )
         return result._replace(bound="lower")
     return result

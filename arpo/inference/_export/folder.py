@@ -6,7 +6,7 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from arpo._exporting import new_folder, public_name
-from arpo.errors import ExportError, notify, unknown
+from arpo.errors import ExportError, ReliabilityWarning, notify, unknown
 from arpo.inference._export.card import model_card
 from arpo.inference._export.merged import write_merged
 from arpo.inference._export.onnx import write_onnx
@@ -48,7 +48,7 @@ def write_export(
         if respeller:
             respeller.save_standalone(folder)
     if respeller:
-        notify(_RESPELLING)
+        notify(_RESPELLING, ReliabilityWarning)
     _notify_of_checks(usage["checks"])
 
 
@@ -92,9 +92,13 @@ def _without_folders(domain: str) -> str:
 def _notify_of_checks(checks: dict[str, Any]) -> None:
     for precision, result in checks.items():
         if result is None:
-            notify(f"The export gives no finite logits in {precision}. Load it in float32.")
+            notify(
+                f"The export gives no finite logits in {precision}. Load it in float32.",
+                ReliabilityWarning,
+            )
         elif precision == "int8" and result.get("changed_labels"):
             notify(
                 f"int8 changes the labels of {result['changed_labels']} of {result['rows']} rows, "
-                f"and probabilities by up to {result['probability_gap']:.3f}."
+                f"and probabilities by up to {result['probability_gap']:.3f}.",
+                ReliabilityWarning,
             )

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from arpo.data import Corpus
-from arpo.errors import ConfigError, notify, require, unknown
+from arpo.errors import ConfigError, ReliabilityWarning, notify, require, unknown
 from arpo.evaluation import Predictor, fit_temperature
 from arpo.training._arguments import TrainingArguments
 from arpo.training._head.held_out import HeldOut
@@ -159,13 +159,15 @@ class Calibration(Stage):
         if "too_few_rows" in record:
             notify(
                 f"head.threshold is not applied to {record['too_few_rows']}: it takes "
-                f"{_FEWEST_ROWS} held-out rows of a label."
+                f"{_FEWEST_ROWS} held-out rows of a label.",
+                ReliabilityWarning,
             )
         for label, point in record.get("operating_points", {}).items():
             if self._precision is not None and point["precision"] < self._precision:
                 notify(
                     f"No threshold gives {label!r} a precision of {self._precision:g} on the "
-                    f"held-out rows. The most precise gives {point['precision']:.2f}, and is used."
+                    f"held-out rows. The most precise gives {point['precision']:.2f}, and is used.",
+                    ReliabilityWarning,
                 )
 
 

@@ -4,7 +4,7 @@ import dataclasses
 from typing import TYPE_CHECKING, Any
 
 from arpo._component import rebuilt
-from arpo.errors import RunError, notify, require
+from arpo.errors import RunError, RunWarning, notify, require
 from arpo.evaluation import fixed_sample
 from arpo.losses import Disentanglement, TermWeights
 from arpo.optim import ProcessGroup
@@ -138,5 +138,5 @@ def _stored_start(folder: RunFolder | None) -> dict[str, Any] | None:
         try:
             return folder.read_state(START)
         except RunError as error:
-            notify(f"{error} The head is fitted again.")
+            notify(f"{error} The head is fitted again.", RunWarning)
     return None

@@ -2,7 +2,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from arpo.errors import notify
+from arpo.errors import TrainingWarning, notify
 from arpo.evaluation import Predictor, fixed_sample
 from arpo.spelling import Respeller, checked_glossary
 from arpo.training._stages.base import Records, Stage
@@ -57,7 +57,8 @@ class Respelling(Stage):
             else:
                 notify(
                     f"Respelling is off: with it, {before - after} more of {len(rows)} validation "
-                    "rows are wrong."
+                    "rows are wrong.",
+                    TrainingWarning,
                 )
             records[task] = {
                 "used": used,

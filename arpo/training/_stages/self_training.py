@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from arpo.errors import notify
+from arpo.errors import TrainingWarning, notify
 from arpo.evaluation import Predictor, fixed_sample
 from arpo.training._embedding import embed
 from arpo.training._head.adaptation import Adaptation, CurrentHead, adapt
@@ -124,7 +124,10 @@ def _record(result: Adaptation, predictor: Predictor, rows: int) -> dict[str, An
     if result.overturned is not None:
         reason = f"{reason} of {task.labels[result.overturned]!r}"
     if reason and result.new_domain:
-        notify(f"Self-training was dropped: {reason}. Is data.unlabelled text of the same task?")
+        notify(
+            f"Self-training was dropped: {reason}. Is data.unlabelled text of the same task?",
+            TrainingWarning,
+        )
     return {
         "rows": rows,
         "used": result.maps is not None,

@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING
 
 from torch import Tensor
 
-from arpo.errors import ConfigError, RunError, notify, require, unknown
+from arpo.errors import ConfigError, RunError, TrainingWarning, notify, require, unknown
 from arpo.runs import WEIGHTS, RunFolder, current_manifest
 from arpo.training._stages.base import Stage
 
@@ -65,7 +65,8 @@ class Transfer(Stage):
         ):
             notify(
                 "Only the prompt of transfer.run is taken. For the rest of its tuning, set "
-                f"model.tuning={self._earlier}."
+                f"model.tuning={self._earlier}.",
+                TrainingWarning,
             )
 
     def after_step(self, trainer: "Trainer") -> None:

@@ -13,7 +13,7 @@ from arpo._torch import chosen_device
 from arpo.auditing._queries import Classifier
 from arpo.errors import ConfigError, InputError, ReliabilityWarning, notify
 from arpo.evaluation import Predictor
-from arpo.models import REFUSALS, agree, load_tokenizer, loading, positions_of, speed_up
+from arpo.models import REFUSALS, agree, load_tokenizer, loading, positions_of
 from arpo.tasks import Task, Tokeniser
 from arpo.types import Batch, Example, ModelOutput
 
@@ -151,7 +151,7 @@ def load_classifier(name: str, device: Any) -> HuggingFace:
         network = _with_adapter(name, usage) if adapter else _whole(name)
         has_tokenizer = not adapter or Path(adapter).with_name("tokenizer_config.json").exists()
         tokenizer = load_tokenizer(name if has_tokenizer else network.config.name_or_path)
-    speed_up(network.requires_grad_(False).to(chosen_device(device)).eval())
+    network.requires_grad_(False).to(chosen_device(device)).eval()
     if usage.get("respelling"):
         notify(
             f"{name} is scored without the respelling of its run, so typos hurt it more. To score "

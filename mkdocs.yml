@@ -37,57 +37,58 @@ plugins:
 
 nav:
   - Home: index.md
-  - Train a model:
-      - A new domain: new-domain.md
-      - The default recipe: recipe.md
+  - Tutorial:
+      - Your first model: tutorial.md
+  - How-to guides:
+      - Adapting to a new domain: new-domain.md
       - Label shares and thresholds: label-shares.md
-      - Respelling: respelling.md
-      - Data files: data.md
       - Label names: label-names.md
+      - Respelling: respelling.md
+      - Transfer to another task: transfer.md
+      - Searching in a run: search-in-a-run.md
+      - Comparing methods: compare.md
+      - Auditing a classifier: audit.md
+      - Serving: serving.md
+      - The pipeline: pipeline.md
+      - In your own loop: own-loop.md
+      - Adding a component: research.md
+      - Distillation: distill.md
+  - Reference:
+      - The default recipe: recipe.md
+      - Data files: data.md
       - Tasks: tasks.md
       - Models and methods: models.md
       - Rivals: rivals.md
-      - Transfer to another task: transfer.md
       - Config: config.md
-      - Searching in a run: search-in-a-run.md
-      - The pipeline: pipeline.md
-      - Distillation: distill.md
-  - Judge and ship it:
       - Evaluation: evaluation.md
-      - Comparing methods: compare.md
-      - Audits: audit.md
-      - Serving: serving.md
       - The run folder: run-folder.md
-  - Components:
-      - In your own loop: own-loop.md
       - Estimators: estimators.md
       - Kernels: kernels.md
       - Losses: losses.md
       - Perturbations: perturbations.md
       - Gates: gates.md
       - Search: search.md
-      - Adding and comparing: research.md
+      - API reference:
+          - arpo: api/arpo.md
+          - arpo.data: api/data.md
+          - arpo.distill: api/distill.md
+          - arpo.errors: api/errors.md
+          - arpo.estimators: api/estimators.md
+          - arpo.evaluation: api/evaluation.md
+          - arpo.gate: api/gate.md
+          - arpo.inference: api/inference.md
+          - arpo.kernels: api/kernels.md
+          - arpo.losses: api/losses.md
+          - arpo.models: api/models.md
+          - arpo.perturb: api/perturb.md
+          - arpo.registry: api/registry.md
+          - arpo.search: api/search.md
+          - arpo.spelling: api/spelling.md
+          - arpo.tasks: api/tasks.md
+          - arpo.training: api/training.md
   - Background:
+      - Method: method.md
       - Results: results.md
       - Benchmarks: benchmarks.md
       - Limits: limits.md
-      - Method: method.md
       - Architecture: architecture.md
-  - API reference:
-      - arpo: api/arpo.md
-      - arpo.data: api/data.md
-      - arpo.distill: api/distill.md
-      - arpo.errors: api/errors.md
-      - arpo.estimators: api/estimators.md
-      - arpo.evaluation: api/evaluation.md
-      - arpo.gate: api/gate.md
-      - arpo.inference: api/inference.md
-      - arpo.kernels: api/kernels.md
-      - arpo.losses: api/losses.md
-      - arpo.models: api/models.md
-      - arpo.perturb: api/perturb.md
-      - arpo.registry: api/registry.md
-      - arpo.search: api/search.md
-      - arpo.spelling: api/spelling.md
-      - arpo.tasks: api/tasks.md
-      - arpo.training: api/training.md

@@ -1,4 +1,4 @@
-"""What the exports of text and image models share. They hold no path of this machine."""
+"""Code that the exports of text and image models share. An export holds no local file path."""
 
 import contextlib
 import io
@@ -19,13 +19,17 @@ from arpo.errors import ExportError
 
 
 def require_unused(folder: Path) -> None:
+    """Raises `ExportError` unless the folder is new or empty."""
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise ExportError(f"{folder} is not empty. Choose another folder, or remove this one.")
 
 
 @contextlib.contextmanager
 def new_folder(folder: str | os.PathLike[str]) -> Iterator[Path]:
-    """A folder to write in, which takes that name once it is whole. A failure leaves nothing."""
+    """Yields a staging folder, which is renamed to `folder` when the block ends.
+
+    If the block fails, nothing is left behind, not even the parent folders that were made for it.
+    """
     target = Path(folder).expanduser()
     new_parents: list[Path] = []
     try:
@@ -33,10 +37,10 @@ def new_folder(folder: str | os.PathLike[str]) -> Iterator[Path]:
         new_parents = [parent for parent in target.parents if not parent.exists()]
         target.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
-            whole = Path(scratch, "export")
-            whole.mkdir()
-            yield whole
-            whole.replace(target)
+            staging = Path(scratch, "export")
+            staging.mkdir()
+            yield staging
+            staging.replace(target)
     except OSError as error:
         raise ExportError(f"Cannot write {target}: {error.strerror or error}.") from error
     except Exception as error:
@@ -47,18 +51,25 @@ def new_folder(folder: str | os.PathLike[str]) -> Iterator[Path]:
         raise
     finally:
         for parent in new_parents:
-            with contextlib.suppress(OSError):  # it holds the export
+            # After a success this fails, as it should, since the parent holds the export.
+            with contextlib.suppress(OSError):
                 parent.rmdir()
 
 
 def public_name(model: str) -> str:
-    """A model's name on the Hub. For a model in a folder, the folder's name without its place."""
+    """Returns a model's name on the Hub, or only the last part of a local model's path."""
     path = Path(model)
     return path.name if path.is_absolute() else model
 
 
 def trace_to_onnx(module: nn.Module, what: str, **options: Any) -> Any:
-    """torch's `ONNXProgram`. `options` are those of `torch.onnx.export`."""
+    """Traces a module quietly, and returns torch's `ONNXProgram` with no file paths in it.
+
+    Args:
+        module: The module to trace.
+        what: What an error message calls the module.
+        options: The keyword arguments of `torch.onnx.export`.
+    """
     from onnxscript import ir
 
     with (

@@ -1,9 +1,9 @@
-"""MOO-AD and its variants against PGD distillation, on CIFAR-100 with 20 classes held out.
+"""Compares MOO-AD and its variants with PGD distillation, on CIFAR-100 with 20 classes held out.
 
     python -m benchmarks.distill CIFAR100 CIFAR10     # each has class folders in train/ and test/
 
-Each result is saved as it comes, and a second start resumes. It ends by printing the table of
-docs/distill.md. The variants that get three seeds are chosen on a tenth of the training images.
+Each result is saved as it comes, and a second start resumes. It ends by printing the tables of
+docs/distill.md. The variant that gets three seeds is chosen on a tenth of the training images.
 """
 
 import argparse
@@ -13,6 +13,7 @@ import random
 import statistics
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from safetensors.torch import load_file, save_file
@@ -36,14 +37,27 @@ from arpo.distill import (
     read_images,
 )
 
-TEXT_MODEL, TOWER = "google/siglip-base-patch16-224", "timm/resnet18.a1_in1k"
-SIZE, RADIUS, SEEDS = 32, 1 / 255, (0, 1, 2)
-CLEAN_STEPS, TEACHER_STEPS, STUDENT_STEPS = 600, 1000, 160
-SETS = {"seen": "Seen classes", "unseen": "Unseen classes", "cifar10": "CIFAR-10"}
-ROWS, ENSEMBLE_ROWS = 1000, 200
-BFLOAT16 = torch.cpu._is_avx512_bf16_supported()  # not emulated
+TEXT_MODEL = "google/siglip-base-patch16-224"
+TOWER = "timm/resnet18.a1_in1k"
+SIZE = 32
+RADIUS = 1 / 255
+SEEDS = (0, 1, 2)
+TEST_SETS = {"seen": "Seen classes", "unseen": "Unseen classes", "cifar10": "CIFAR-10"}
+PGD_ROWS = 1000
+ENSEMBLE_ROWS = 200
+# bfloat16 saves time only where the processor does not have to emulate it.
+PRECISION = "bfloat16" if torch.cpu._is_avx512_bf16_supported() else "none"
 
-# Each takes four gradients through a ResNet-18 for an image. The paper's also attacks the teacher.
+CLEAN_STEPS = 600
+TEACHER_STEPS = 1000
+STUDENT_STEPS = 160
+# With no teacher and a shorter attack, this many steps take fewer passes than any student's.
+TECOA_STEPS = 400
+PRETRAINING_LR = 1e-3  # of the undistilled model and the teacher
+STUDENT_LR = 5e-4
+
+# Each adversary takes four gradients through a ResNet-18 for an image. MOO-AD's two steps each go
+# through both the student and the teacher.
 RIVALS = {
     "PGD distillation": PGD(radius=RADIUS, steps=4),
     "MOO-AD": MultiObjective(radius=RADIUS, steps=2),
@@ -54,11 +68,12 @@ VARIANTS = {
     "Set of two, class index": ParetoSet(radius=RADIUS, steps=4, members=2, space="class_index"),
     "MOO-AD, student alone": MultiObjective(radius=RADIUS, steps=4, gamma_teacher=0),
 }
-# With no teacher and a shorter attack, this many steps take fewer passes than any student's.
-TECOA, TECOA_STEPS = TeCoA(adversary=PGD(radius=RADIUS, steps=1)), 400
+DISTILLATION_ADVERSARIES = RIVALS | VARIANTS
 
 
 class Clean(Objective):
+    """The task's loss on clean images."""
+
     needs_teacher = False
 
     def terms(self, lesson, logits, gate):
@@ -73,37 +88,56 @@ class Results(dict):
         self.path = path
 
     def measure(self, key, compute):
+        """Returns the stored result, or computes, times and stores it."""
         if key not in self:
             start = time.process_time()
             self[key] = compute() | {"seconds": round(time.process_time() - start, 1)}
-            lines = (f"  {json.dumps(k)}: {json.dumps(v)}" for k, v in self.items())
-            partial = self.path.with_suffix(".partial")
-            partial.write_text("{\n" + ",\n".join(lines) + "\n}\n")
-            partial.replace(self.path)
+            self.save()
             print(key, self[key], flush=True)
         return self[key]
 
+    def forget(self, prefix):
+        """Drops the result with that key, and all the results under it."""
+        for key in list(self):
+            if key == prefix or key.startswith(f"{prefix}/"):
+                del self[key]
+
+    def save(self):
+        lines = [f"  {json.dumps(key)}: {json.dumps(result)}" for key, result in self.items()]
+        partial = self.path.with_suffix(".partial")
+        partial.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+        partial.replace(self.path)
+
 
 def step_cost(adversary):
-    """In forward passes. A gradient of the pixels takes about two, and one of the weights four."""
-    learning, attacking = 4 + 1, 4 * 2
-    return attacking + learning * (1 + getattr(adversary, "members", 1))
+    """Returns the cost of a distillation step, in forward passes.
+
+    A gradient of the pixels takes about two passes, and a gradient of the weights about four.
+    """
+    attack_cost = 4 * 2
+    cost_per_batch = 4 + 1  # the student's gradient, and the teacher's answer
+    batches = 1 + getattr(adversary, "members", 1)  # the clean images, and each attacked copy
+    return attack_cost + cost_per_batch * batches
 
 
 def drop_idle_taps(tower):
-    """At 32 pixels the last stage sees one position, so only a kernel's centre meets any input."""
+    """Shrinks the last stage's kernels to 1 x 1, which is faster and gives the same output.
+
+    At 32 pixels that stage sees one position, so only a kernel's centre meets any input.
+    """
     images = torch.rand(2, 3, SIZE, SIZE)
-    whole = tower(images)
+    expected = tower(images)
     for layer in tower.backbone.encoder.stages[-1].modules():
         if isinstance(layer, torch.nn.Conv2d) and layer.stride == (1, 1):
             layer.weight = torch.nn.Parameter(layer.weight[:, :, 1:2, 1:2].detach().clone())
-            layer.kernel_size, layer.padding = (1, 1), (0, 0)
-    torch.testing.assert_close(tower(images), whole, atol=1e-4, rtol=1e-4)
+            layer.kernel_size = (1, 1)
+            layer.padding = (0, 0)
+    torch.testing.assert_close(tower(images), expected, atol=1e-4, rtol=1e-4)
     return tower
 
 
 def where_right(attack):
-    """An image that is classed wrongly already needs no attack."""
+    """Wraps an attack so that it skips the images that are already misclassified."""
 
     def attacked(images, labels, *, student):
         with torch.no_grad():
@@ -113,144 +147,199 @@ def where_right(attack):
     return attacked
 
 
-def sampled(task, most):
-    rows = random.Random(0).sample(range(len(task.images)), len(task.images))[:most]
-    return image_task(task.images.subset(rows), names=task.names)
+def sampled(task, max_rows):
+    """Returns a task on a fixed sample of the images. A smaller sample is part of a larger one."""
+    shuffled = random.Random(0).sample(range(len(task.images)), len(task.images))
+    return image_task(task.images.subset(shuffled[:max_rows]), names=task.names)
 
 
 class Study:
-    def __init__(self, cifar100, cifar10, results, weights, scale):
-        train, test = (read_images(cifar100 / part, size=SIZE) for part in ("train", "test"))
+    """Trains and scores each model when a result that is not yet stored needs it."""
+
+    def __init__(self, cifar100, cifar10, results, weights_folder, scale):
+        train = read_images(cifar100 / "train", size=SIZE)
+        test = read_images(cifar100 / "test", size=SIZE)
         unseen = random.Random(0).sample(train.names, 20)
-        self.train, self.validation = map(image_task, train.without(unseen).split(0.1))
-        self.sets = {
+        train, validation = train.without(unseen).split(0.1)
+        self.train_task = image_task(train)
+        self.validation_task = image_task(validation)
+        self.test_tasks = {
             "seen": image_task(test.without(unseen)),
-            "unseen": image_task(test.without(self.train.names)),
+            "unseen": image_task(test.without(self.train_task.names)),
             "cifar10": image_task(read_images(cifar10 / "test", size=SIZE)),
         }
-        self.results, self.weights, self.scale = results, weights, scale
-        weights.mkdir(parents=True, exist_ok=True)
+        self.results = results
+        self.weights_folder = weights_folder
+        self.scale = scale
+        weights_folder.mkdir(parents=True, exist_ok=True)
         self.source = open_pretrained(TEXT_MODEL)
-        self.texts = self.source.load(tower=torch.nn.Identity())
+        self.text_model = self.source.load(tower=torch.nn.Identity())
         self.model = functools.cache(self.load_or_train)
 
     def run(self):
-        self.scored("Undistilled", 0)
-        self.scored("Teacher", 0)
-        for name in RIVALS:
-            self.scored(name, 0)
-        best = max(VARIANTS, key=lambda name: self.validated(name, 0)["robust_accuracy"])
-        finalists = [(name, seed) for seed in SEEDS for name in (*RIVALS, best, "TeCoA")]
-        for name, seed in finalists:
-            self.scored(name, seed)
-        for name in (*RIVALS, best, "TeCoA"):
-            self.under_the_ensemble(name, 0)
+        for name in ("Undistilled", "Teacher", *RIVALS):
+            self.score_under_pgd(name, 0)
+        best = max(VARIANTS, key=lambda name: self.validate(name, 0)["robust_accuracy"])
+        finalists = (*RIVALS, best, "TeCoA")
+        for seed in SEEDS:
+            for name in finalists:
+                self.score_under_pgd(name, seed)
+        for name in finalists:
+            self.score_under_ensemble(name, 0)
 
-    def under_the_ensemble(self, name, seed):
-        ensemble = AutoAttack(radius=RADIUS, steps=20, targets=2, queries=100)
-        for part, task in self.sets.items():
-            # PGD on the same few images shows what the ensemble adds.
-            self.score(name, seed, f"{part}/ensemble", task, ensemble, ENSEMBLE_ROWS)
-            self.score(name, seed, f"{part}/pgd on those", task, rows=ENSEMBLE_ROWS)
+    def validate(self, name, seed):
+        return self.score(name, seed, "validation", self.validation_task)
 
-    def validated(self, name, seed):
-        return self.score(name, seed, "validation", self.validation)
-
-    def scored(self, name, seed):
-        self.validated(name, seed)
-        for part, task in self.sets.items():
+    def score_under_pgd(self, name, seed):
+        self.validate(name, seed)
+        for part, task in self.test_tasks.items():
             self.score(name, seed, f"{part}/pgd", task)
 
-    def score(self, name, seed, part, task, attack=None, rows=ROWS):
-        key, attack = f"{name}/{seed}/{part}", attack or PGD(radius=RADIUS, steps=10)
+    def score_under_ensemble(self, name, seed):
+        ensemble = AutoAttack(radius=RADIUS, steps=20, targets=2, queries=100)
+        for part, task in self.test_tasks.items():
+            self.score(name, seed, f"{part}/ensemble", task, ensemble, ENSEMBLE_ROWS)
+            # PGD on the same few images shows what the ensemble adds.
+            self.score(name, seed, f"{part}/pgd on those", task, rows=ENSEMBLE_ROWS)
+
+    def score(self, name, seed, part, task, attack=None, rows=PGD_ROWS):
+        key = f"{name}/{seed}/{part}"
         if key in self.results:
             return self.results[key]
-        model, task = self.model(name, seed), sampled(task, self.scaled(rows))
+        attack = attack or PGD(radius=RADIUS, steps=10)
+        model = self.model(name, seed)
+        sample = sampled(task, self.scaled(rows))
 
-        def scores():
-            own = evaluate(model, task, where_right(attack), batch_size=250)
-            return {key: round(own[key], 4) for key in ("accuracy", "robust_accuracy")}
+        def accuracies():
+            scores = evaluate(model, sample, where_right(attack), batch_size=250)
+            return {metric: round(scores[metric], 4) for metric in ("accuracy", "robust_accuracy")}
 
-        return self.results.measure(key, scores)
+        return self.results.measure(key, accuracies)
 
     def load_or_train(self, name, seed):
         tower = drop_idle_taps(BackboneTower(TOWER, self.source.dimension))
-        model = ImageTextModel(tower, self.texts.embed_texts, scale=self.texts.scale)
-        file = self.weights / f"{name}-{seed}.safetensors"
+        model = ImageTextModel(tower, self.text_model.embed_texts, scale=self.text_model.scale)
+        file = self.weights_folder / f"{name}-{seed}.safetensors"
         if not file.exists():
-            train = self.training(model, name, seed)
-            for key in [key for key in self.results if f"{key}/".startswith(f"{name}/{seed}/")]:
-                del self.results[key]  # they were of the weights that are gone
-            self.results.measure(f"{name}/{seed}", lambda: {"steps": len(train())})
+            trainer = self.trainer(model, name, seed)
+
+            def train():
+                trainer.train()
+                return {"steps": trainer.step}
+
+            self.results.forget(f"{name}/{seed}")  # any stored scores were of other weights
+            self.results.measure(f"{name}/{seed}", train)
             save_file(model.tuned_state(), file)
         model.load_tuned_state(load_file(file))
         return model.eval()
 
-    def training(self, model, name, seed):
-        """Every other model starts from the undistilled one."""
-        teacher, lr = None, 1e-3
+    def trainer(self, model, name, seed):
+        """Gives the model its starting weights, and returns the trainer for that name."""
         if name == "Undistilled":
-            align(model, self.train, rows=self.scaled(len(self.train.images)))
-            objective, steps = Clean(), CLEAN_STEPS
+            align(model, self.train_task, rows=self.scaled(len(self.train_task.images)))
         else:
             model.load_tuned_state(self.model("Undistilled", 0).tuned_state())
-            objective, steps = TeCoA(adversary=PGD(radius=RADIUS, steps=2)), TEACHER_STEPS
-        if adversary := (RIVALS | VARIANTS).get(name):
-            objective, lr = Distillation(adversary=adversary), 5e-4
-            steps = STUDENT_STEPS * step_cost(PGD()) / step_cost(adversary)
-        if name == "TeCoA":
-            objective, steps, lr = TECOA, TECOA_STEPS, 5e-4
-        if objective.needs_teacher:
-            teacher = self.model("Teacher", 0)
+
+        recipe = recipe_of(name)
+        teacher = self.model("Teacher", 0) if recipe.objective.needs_teacher else None
         schedule = Schedule(
-            steps=self.scaled(steps), lr=lr, augment=True, bfloat16=BFLOAT16, seed=seed
+            steps=self.scaled(recipe.steps),
+            lr=recipe.lr,
+            augment=True,
+            mixed_precision=PRECISION,
+            seed=seed,
         )
-        trainer = Distiller(model, self.train, objective, schedule, teacher=teacher)
-        return lambda: trainer.train() and trainer.history
+        return Distiller(model, self.train_task, recipe.objective, schedule, teacher=teacher)
 
     def scaled(self, count):
         return max(1, round(self.scale * count))
 
 
+class Recipe(NamedTuple):
+    objective: Objective
+    steps: float
+    lr: float
+
+
+def recipe_of(name):
+    if name == "Undistilled":
+        return Recipe(Clean(), CLEAN_STEPS, PRETRAINING_LR)
+    if name == "Teacher":
+        return Recipe(TeCoA(adversary=PGD(radius=RADIUS, steps=2)), TEACHER_STEPS, PRETRAINING_LR)
+    if name == "TeCoA":
+        return Recipe(TeCoA(adversary=PGD(radius=RADIUS, steps=1)), TECOA_STEPS, STUDENT_LR)
+    # An adversary that costs more to learn from gets fewer steps.
+    adversary = DISTILLATION_ADVERSARIES[name]
+    steps = STUDENT_STEPS * step_cost(PGD()) / step_cost(adversary)
+    return Recipe(Distillation(adversary=adversary), steps, STUDENT_LR)
+
+
 def table(results):
-    def found(name, part, key):
-        runs = (results.get(f"{name}/{seed}{part}") for seed in SEEDS)
-        return [run[key] for run in runs if run]
-
-    def cell(name, part, key="robust_accuracy"):
-        values = [100 * value for value in found(name, f"/{part}", key)]
-        deviation = f" ± {statistics.stdev(values):.1f}" if len(values) > 1 else ""
-        return f"{statistics.mean(values):.1f}{deviation}" if values else ""
-
-    head = ["Model", "Steps", "Seeds", "Validation, PGD"]
-    head += [own for title in SETS.values() for own in (f"{title}, clean", "PGD")]
-    rows = [head, ["---"] * len(head)]
-    for name in ("Undistilled", "Teacher", "TeCoA", *RIVALS, *VARIANTS):
-        if steps := found(name, "", "steps"):
-            own = functools.partial(cell, name)
-            rows.append([name, str(steps[0]), str(len(steps)), own("validation")])
-            for part in SETS:
-                rows[-1] += [own(f"{part}/pgd", "accuracy"), own(f"{part}/pgd")]
-    checked = [["Model", *(f"{title}, PGD / ensemble" for title in SETS.values())], ["---"] * 4]
-    for name in ("TeCoA", *RIVALS, *VARIANTS):
-        if cell(name, "seen/ensemble"):
-            pairs = (
-                [cell(name, f"{part}/{own}") for own in ("pgd on those", "ensemble")]
-                for part in SETS
-            )
-            checked.append([name, *map(" / ".join, pairs)])
-    tables = ("\n".join(f"| {' | '.join(row)} |" for row in own) for own in (rows, checked))
-    return "\n\n".join(tables)
+    """Returns the two Markdown tables of docs/distill.md."""
+    return f"{pgd_table(results)}\n\n{ensemble_table(results)}"
 
 
-def arguments(parser, script):
+def pgd_table(results):
+    header = ["Model", "Steps", "Seeds", "Validation, PGD"]
+    for title in TEST_SETS.values():
+        header += [f"{title}, clean", "PGD"]
+    rows = []
+    for name in ("Undistilled", "Teacher", "TeCoA", *DISTILLATION_ADVERSARIES):
+        trainings = stored(results, [f"{name}/{seed}" for seed in SEEDS])
+        if not trainings:
+            continue
+        row = [name, str(trainings[0]["steps"]), str(len(trainings))]
+        row.append(percent(results, name, "validation"))
+        for part in TEST_SETS:
+            row.append(percent(results, name, f"{part}/pgd", "accuracy"))
+            row.append(percent(results, name, f"{part}/pgd"))
+        rows.append(row)
+    return markdown(header, rows)
+
+
+def ensemble_table(results):
+    header = ["Model", *(f"{title}, PGD / ensemble" for title in TEST_SETS.values())]
+    rows = []
+    for name in ("TeCoA", *DISTILLATION_ADVERSARIES):
+        if not percent(results, name, "seen/ensemble"):
+            continue
+        row = [name]
+        for part in TEST_SETS:
+            under_pgd = percent(results, name, f"{part}/pgd on those")
+            under_ensemble = percent(results, name, f"{part}/ensemble")
+            row.append(f"{under_pgd} / {under_ensemble}")
+        rows.append(row)
+    return markdown(header, rows)
+
+
+def stored(results, keys):
+    return [results[key] for key in keys if key in results]
+
+
+def percent(results, name, part, metric="robust_accuracy"):
+    """Returns a metric's mean over the seeds, with the standard deviation if there are several."""
+    scores = stored(results, [f"{name}/{seed}/{part}" for seed in SEEDS])
+    values = [100 * score[metric] for score in scores]
+    if not values:
+        return ""
+    if len(values) == 1:
+        return f"{values[0]:.1f}"
+    return f"{statistics.mean(values):.1f} ± {statistics.stdev(values):.1f}"
+
+
+def markdown(header, rows):
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+
+
+def parse_arguments(parser, script):
+    """Adds the options that both distillation benchmarks have, and parses the command line."""
     parser.add_argument("--results", type=Path, default=Path(script).with_suffix(".json"))
     parser.add_argument("--scale", type=float, default=1.0, help="Multiplies steps and images.")
-    given = parser.parse_args()
-    if given.scale != 1 and given.results == parser.get_default("results"):
-        parser.error("--scale needs --results of its own")
-    torch.set_num_threads(1)
-    return given
+    args = parser.parse_args()
+    if args.scale != 1 and args.results == parser.get_default("results"):
+        parser.error("--scale needs a separate --results file")
+    return args
 
 
 def main():
@@ -258,10 +347,11 @@ def main():
     parser.add_argument("cifar100", type=Path)
     parser.add_argument("cifar10", type=Path)
     parser.add_argument("--weights", type=Path, default=Path("runs"), help="Keeps the models.")
-    given = arguments(parser, __file__)
-    results = Results(given.results)
-    weights = given.weights / f"{given.results.stem}, scale {given.scale:g}"
-    Study(given.cifar100, given.cifar10, results, weights, given.scale).run()
+    args = parse_arguments(parser, __file__)
+    torch.set_num_threads(1)
+    results = Results(args.results)
+    weights_folder = args.weights / f"{args.results.stem}, scale {args.scale:g}"
+    Study(args.cifar100, args.cifar10, results, weights_folder, args.scale).run()
     print(table(results))
 
 

@@ -1,4 +1,4 @@
-"""Captioning, retrieval, labels, visual prompts and FARE on real models, before and after.
+"""Scores real models before and after training on captions, retrieval and labels.
 
     python -m benchmarks.distill_coco DATA    # {train,val}_{captions,labels}.csv, of COCO images
 
@@ -9,6 +9,7 @@ resumes. It ends by printing the list of docs/distill.md.
 import argparse
 import functools
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
@@ -27,86 +28,114 @@ from arpo.distill import (
     open_pretrained,
     read_images,
 )
-from benchmarks.distill import TEXT_MODEL, Results, arguments
+from benchmarks.distill import TEXT_MODEL, Results, parse_arguments
 
-# At 256 pixels SmolVLM gives any image one caption, and at 112 SigLIP loses most of its recall.
-CAPTIONER, CAPTIONER_SIZE, SIGLIP_SIZE = "HuggingFaceTB/SmolVLM-256M-Instruct", 384, 160
-RADIUS, CAPTIONS_SCORED = 1 / 255, 8
-TRAINING_ATTACK, SCORING_ATTACK = PGD(radius=RADIUS, steps=1), PGD(radius=RADIUS, steps=2)
+CAPTIONER = "HuggingFaceTB/SmolVLM-256M-Instruct"
+CAPTIONER_SIZE = 384  # at 256 pixels, SmolVLM gives every image the same caption
+SIGLIP_SIZE = 160  # at 112 pixels, SigLIP loses most of its recall
+CAPTIONS_SCORED = 8
+RADIUS = 1 / 255
+TRAINING_ATTACK = PGD(radius=RADIUS, steps=1)
+SCORING_ATTACK = PGD(radius=RADIUS, steps=2)
+
+
+class Comparison(NamedTuple):
+    """The methods that are compared on a task, and the metric that is printed for them."""
+
+    title: str
+    metric: str
+    methods: tuple[str, ...]
+
+
 TASKS = {
-    "Captioning": ("CIDEr", "cider", ("TeCoA", "MOO-AD")),
-    "Retrieval": ("text recall at 1", "text_recall_at_1", ("TeCoA", "MOO-AD", "prompts", "FARE")),
-    "Labels": ("AUC", "auc", ("TeCoA",)),
+    "Captioning": Comparison("CIDEr", "cider", ("before", "TeCoA", "MOO-AD")),
+    "Retrieval": Comparison(
+        "text recall at 1", "text_recall_at_1", ("before", "TeCoA", "MOO-AD", "prompts", "FARE")
+    ),
+    "Labels": Comparison("AUC", "auc", ("before", "TeCoA")),
 }
 
 
 class Runs:
-    """One task's. The model that TeCoA makes is the teacher of MOO-AD."""
+    """Trains and scores the methods of one task. The model of TeCoA is the teacher of MOO-AD."""
 
     def __init__(self, name, data, scale):
-        self.captions, self.scale = name == "Captioning", scale
-        if self.captions:
+        self.is_captioning = name == "Captioning"
+        self.scale = scale
+        if self.is_captioning:
             self.source = open_captioner(CAPTIONER, image_size=CAPTIONER_SIZE)
         else:
             self.source = open_pretrained(TEXT_MODEL, image_size=SIGLIP_SIZE)
         kind = "labels" if name == "Labels" else "captions"
-        self.train, self.scored = (
-            self.task(data / f"{own}_{kind}.csv") for own in ("train", "val")
-        )
-        if self.captions:
-            rows = range(min(CAPTIONS_SCORED, len(self.scored.images)))
-            self.scored = Captioning(self.scored.images.subset(rows), self.source)
-        self.teacher = None
+        self.train_task = self.read_task(data / f"train_{kind}.csv")
+        self.scored_task = self.read_task(data / f"val_{kind}.csv")
+        if self.is_captioning:
+            images = self.scored_task.images
+            first_images = images.subset(range(min(CAPTIONS_SCORED, len(images))))
+            self.scored_task = Captioning(first_images, self.source)
+        self.tecoa_model = None
 
-    def task(self, table):
+    def read_task(self, table):
         images = read_images(table, size=self.source.image_size, crop=self.source.crops)
-        images = images.subset(range(max(2, min(len(images), round(self.scale * len(images))))))
-        return Captioning(images, self.source) if self.captions else image_task(images)
+        count = min(len(images), round(self.scale * len(images)))
+        images = images.subset(range(max(2, count)))
+        if self.is_captioning:
+            return Captioning(images, self.source)
+        return image_task(images)
 
     @functools.cached_property
-    def texts(self):
+    def text_model(self):
         return self.source.load(tower=torch.nn.Identity())
 
     def published(self, **options):
         model = self.source.load(**options)
-        if not self.captions:  # the text encoder is frozen, so its work is shared
-            model.embed_texts = self.texts.embed_texts
+        if not self.is_captioning:  # the text encoder is frozen, so its work is shared
+            model.embed_texts = self.text_model.embed_texts
         return model
 
     def trained(self, method):
         if method == "before":
             return self.published()
-        objective, teacher = TeCoA(adversary=TRAINING_ATTACK), None
         if method == "MOO-AD":
             objective = Distillation(adversary=MultiObjective(radius=RADIUS, steps=1))
-            teacher, self.teacher = self.teacher or self.trained("TeCoA"), None
-        if method == "FARE":
-            objective, teacher = FARE(adversary=TRAINING_ATTACK), self.published()
+            teacher = self.tecoa_model or self.trained("TeCoA")
+            self.tecoa_model = None  # its memory is freed after this training
+        elif method == "FARE":
+            objective = FARE(adversary=TRAINING_ATTACK)
+            teacher = self.published()
+        else:
+            objective = TeCoA(adversary=TRAINING_ATTACK)
+            teacher = None
+
         torch.manual_seed(0)
         model = self.published(prompts=8) if method == "prompts" else self.published()
+        steps = 5 if self.is_captioning else 10
         schedule = Schedule(
-            steps=max(1, round(self.scale * (5 if self.captions else 10))),
-            batch_size=2 if self.captions else 8,
+            steps=max(1, round(self.scale * steps)),
+            batch_size=2 if self.is_captioning else 8,
             prompt_lr=0.003,
         )
-        Distiller(model, self.train, objective, schedule, teacher=teacher).train()
+        Distiller(model, self.train_task, objective, schedule, teacher=teacher).train()
         if method == "TeCoA":
-            self.teacher = model.requires_grad_(False)
+            self.tecoa_model = model.requires_grad_(False)
         return model
 
     def scores(self, method):
-        scores = evaluate(self.trained(method), self.scored, SCORING_ATTACK, batch_size=10)
-        return {key: round(value, 4) for key, value in scores.items()}
+        scores = evaluate(self.trained(method), self.scored_task, SCORING_ATTACK, batch_size=10)
+        return {metric: round(value, 4) for metric, value in scores.items()}
 
 
 def summary(results):
+    """Returns the Markdown list of docs/distill.md."""
     lines = []
-    for name, (title, key, methods) in TASKS.items():
-        found = {method: results.get(f"{name}/{method}") for method in ("before", *methods)}
-        pairs = [
-            f"{m} {own[key]:.2f} / {own[f'robust_{key}']:.2f}" for m, own in found.items() if own
-        ]
-        lines += [f"- {name}, {title}: {'; '.join(pairs)}."] * bool(pairs)
+    for name, (title, metric, methods) in TASKS.items():
+        entries = []
+        for method in methods:
+            scores = results.get(f"{name}/{method}")
+            if scores:
+                entries.append(f"{method} {scores[metric]:.2f} / {scores[f'robust_{metric}']:.2f}")
+        if entries:
+            lines.append(f"- {name}, {title}: {'; '.join(entries)}.")
     return "\n".join(lines)
 
 
@@ -114,11 +143,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--tasks", nargs="+", choices=list(TASKS), default=list(TASKS))
-    given = arguments(parser, __file__)
-    results = Results(given.results)
-    for name in given.tasks:
-        runs = Runs(name, given.data, given.scale)
-        for method in ("before", *TASKS[name][2]):
+    args = parse_arguments(parser, __file__)
+    torch.set_num_threads(1)
+    results = Results(args.results)
+    for name in args.tasks:
+        runs = Runs(name, args.data, args.scale)
+        for method in TASKS[name].methods:
             results.measure(f"{name}/{method}", functools.partial(runs.scores, method))
     print(summary(results))
 

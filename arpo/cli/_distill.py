@@ -31,7 +31,7 @@ def distill(
         str | None, Option(metavar="NAME", help="A CLIP, SigLIP or image-to-text model.")
     ] = None,
     teacher: Annotated[
-        str | None, Option(metavar="NAME", help="Such a model, or a finished run's folder.")
+        str | None, Option(metavar="NAME", help="A model, or a finished run, to learn from.")
     ] = None,
     method: Annotated[
         str | None,
@@ -51,31 +51,49 @@ def distill(
         from arpo.composer import DISTILL
 
         if keys:
-            for name, field in DISTILL.keys.items():
-                default = operator.attrgetter(name)(DISTILL.root())
-                shown = f"{default:.3g}" if isinstance(default, float) else json.dumps(default)
-                print_line(f"{name}={shown}  # {field.metadata['about']}")
+            _print_keys()
             return
-        flags = {"data.source": source, "data.target": target, "method": method, "out": out}
-        flags |= {"model.name": model, "teacher.name": teacher}
+        flags = {
+            "data.source": source,
+            "data.target": target,
+            "method": method,
+            "out": out,
+            "model.name": model,
+            "teacher.name": teacher,
+        }
         job = arpo.compose_distillation(settings_of(DISTILL, flags, config, overrides))
         if export:
-            job._check_export(export)
+            job.check_export(export)
         run = job.fit(progress)
-        if export and run.metrics:
-            job._export(run, export)
-    if run.metrics:  # under `accelerate launch`, only the first process has them
-        _print_run(run.metrics, run.path)
+        if not run.metrics:  # under `accelerate launch`, only the first process has them
+            return
+        if export:
+            job.export(run, export)
+    _print_run(run.metrics, run.path)
+
+
+def _print_keys() -> None:
+    from arpo.composer import DISTILL
+
+    defaults = DISTILL.root()
+    for name, field in DISTILL.keys.items():
+        default = operator.attrgetter(name)(defaults)
+        shown = f"{default:.3g}" if isinstance(default, float) else json.dumps(default)
+        print_line(f"{name}={shown}  # {field.metadata['about']}")
 
 
 def _print_run(metrics: Mapping[str, Any], path: Path) -> None:
     from arpo.report import described_attack, score_rows
     from arpo.runs import REPORT
 
-    if rows := score_rows(metrics):
+    rows = [
+        (images, count, metric, f"{clean:.3f}", f"{attacked:.3f}")
+        for images, count, metric, clean, attacked in score_rows(metrics)
+    ]
+    if rows:
         print_table(
             f"Scores. Attacked is after {described_attack(metrics['attack'])}.",
             ("Images", "Rows", "Metric", "Clean", "Attacked"),
-            ((*row, f"{clean:.3f}", f"{attacked:.3f}") for *row, clean, attacked in rows),
+            rows,
         )
     print_line(f"Report: {path / REPORT}")

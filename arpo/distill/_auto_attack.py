@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib.util
+from collections import OrderedDict
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,20 +15,22 @@ from arpo.distill._adversaries.base import RADIUS, check_batch
 from arpo.distill._modes import evaluating
 from arpo.errors import MissingDependencyError, require
 
-_ROUNDING = 1e-6
+_RADIUS_TOLERANCE = 1e-6  # for rounding errors
+_CACHED_QUERIES_PER_IMAGE = 3  # Square asks for each point three times
 
 
 class AutoAttack:
-    """APGD on the cross-entropy, targeted APGD, and Square (Croce and Hein, 2020).
+    """Runs APGD on the cross-entropy, targeted APGD, and Square (Croce and Hein, 2020).
 
-    Each attacks the images that are still classed rightly. It is for scoring classifiers, and needs
-    the `autoattack` extra. Unlike the original it has no FAB, and aims with the cross-entropy.
+    Each attack runs on the images that are still classified correctly. The ensemble is meant for
+    scoring classifiers, and needs the `autoattack` extra. Unlike the original, it has no FAB
+    attack, and its targeted APGD uses the cross-entropy.
 
     Args:
         radius: The most that a pixel may change, on the scale of 0 to 1.
-        steps: Of each APGD.
-        targets: How many of each image's nearest wrong classes are aimed at.
-        queries: Of Square, which takes no gradient.
+        steps: The number of steps of each APGD.
+        targets: How many of each image's nearest wrong classes targeted APGD aims at.
+        queries: The number of queries of Square, which uses no gradients.
 
     Example:
         >>> images, labels = torch.rand(4, 3, 8, 8), torch.tensor([0, 1, 2, 0])
@@ -50,7 +53,10 @@ class AutoAttack:
             raise MissingDependencyError(
                 'AutoAttack needs its extra. Install it, as in: pip install ".[autoattack]"'
             )
-        self.radius, self.steps, self.targets, self.queries = float(radius), steps, targets, queries
+        self.radius = float(radius)
+        self.steps = steps
+        self.targets = targets
+        self.queries = queries
 
     def __call__(
         self,
@@ -60,7 +66,7 @@ class AutoAttack:
         student: Classifier,
         teacher: Classifier | None = None,
     ) -> Tensor:
-        """For each image, one nearby that the student gets wrong, or else the image itself."""
+        """Returns an adversarial example of each image, or the image itself if none is found."""
         check_batch(images, labels)
         require(labels.ndim == 1, "AutoAttack needs one class for each image.")
         require(images.ndim == 4, f"images must be (n, channels, h, w), got {tuple(images.shape)}.")
@@ -71,18 +77,18 @@ class AutoAttack:
             victim = _Victim(student, images, labels, self.radius)
             with torch.no_grad():
                 logits = victim(victim.clean)
-            for attack, aims in self._attacks(victim, logits, labels):
-                if not victim.standing.any():
+            one_hot = np.eye(logits.shape[1])
+            for attack, classes in self._attacks(victim, logits, labels):
+                if not victim.is_robust.any():
                     break
-                rows = victim.standing.clone()
-                attack.generate(
-                    victim.clean[rows].numpy(), np.eye(logits.shape[1])[aims[rows].numpy()]
-                )
-        return victim.found.to(images)
+                rows = victim.is_robust.clone()
+                attack.generate(victim.clean[rows].numpy(), one_hot[classes[rows].numpy()])
+        return victim.adversarial.to(images)
 
     def _attacks(
         self, victim: "_Victim", logits: Tensor, labels: Tensor
     ) -> Iterator[tuple[Any, Tensor]]:
+        """Yields each ART attack with its classes: the true labels, or the targets to aim at."""
         from art.attacks.evasion import AutoProjectedGradientDescent, SquareAttack
         from art.estimators.classification import PyTorchClassifier
 
@@ -95,64 +101,87 @@ class AutoAttack:
             clip_values=(0, 1),
             device_type="cpu",
         )
-        shared: dict[str, Any] = {"eps": self.radius, "batch_size": count, "verbose": False}
-        apgd = shared | {"eps_step": 2 * self.radius, "max_iter": self.steps, "nb_random_init": 1}
+        common: dict[str, Any] = {"eps": self.radius, "batch_size": count, "verbose": False}
+        apgd = common | {"eps_step": 2 * self.radius, "max_iter": self.steps, "nb_random_init": 1}
         yield AutoProjectedGradientDescent(estimator, **apgd), labels
-        rivals = logits.scatter(1, labels[:, None], -torch.inf).argsort(1, descending=True)[:, :-1]
-        for targets in rivals.T[: self.targets]:
+
+        wrong_logits = logits.scatter(1, labels[:, None], -torch.inf)
+        nearest_wrong_classes = wrong_logits.argsort(1, descending=True)[:, :-1]
+        for targets in nearest_wrong_classes.T[: self.targets]:
             yield AutoProjectedGradientDescent(estimator, targeted=True, **apgd), targets
+
         height, width = shape[1:]
         if self.queries and min(height, width) > 1:
             # ART's square must be smaller than the image.
-            first = min(0.8, (min(height, width) - 1) ** 2 / (height * width))
-            yield SquareAttack(estimator, max_iter=self.queries, p_init=first, **shared), labels
+            first_area = min(0.8, (min(height, width) - 1) ** 2 / (height * width))
+            square = SquareAttack(estimator, max_iter=self.queries, p_init=first_area, **common)
+            yield square, labels
 
 
 class _Victim(nn.Module):
     """The student as ART sees it: on the CPU, and with no weights to leave gradients on.
 
-    ART reports only its last step, and a targeted attack only if it hits the target. So each query
-    is looked at here, and any that is wrong within an image's ball is kept.
+    ART reports only its last step, and reports a targeted attack only if it hits the target. So
+    this module inspects every query, and keeps any that is misclassified within an image's ball.
+
+    Attributes:
+        clean: The images under attack.
+        adversarial: The first adversarial example found for each image, or else the image.
+        is_robust: Whether each image has resisted every query so far.
     """
 
     def __init__(self, student: Classifier, images: Tensor, labels: Tensor, radius: float) -> None:
         super().__init__()
-        self._answer = lambda pixels: student(pixels.to(images)).float().cpu()
-        self._labels, self._radius = labels, radius
-        self._answers: dict[bytes, Tensor] = {}
+        # A function, so that the student does not become a submodule that ART would move.
+        self._logits_on_cpu = lambda pixels: student(pixels.to(images)).float().cpu()
+        self._labels = labels
+        self._radius = radius
+        self._cache: OrderedDict[bytes, Tensor] = OrderedDict()
         self.clean = images.detach().float().cpu().contiguous()
-        self.found, self.standing = self.clean.clone(), torch.ones(len(images), dtype=torch.bool)
+        self.adversarial = self.clean.clone()
+        self.is_robust = torch.ones(len(images), dtype=torch.bool)
 
     def forward(self, images: Tensor) -> Tensor:
-        if not (images.requires_grad and torch.is_grad_enabled()):
-            return self._remembered(images.detach())
-        return _ThroughImagesOnly.apply(images, self._watched)
+        if images.requires_grad and torch.is_grad_enabled():
+            return _ImageGradientsOnly.apply(images, self._classify)
+        return self._classify_with_cache(images.detach())
 
     @torch.no_grad()
-    def _remembered(self, images: Tensor) -> Tensor:
-        """Square asks for each point three times."""
+    def _classify_with_cache(self, images: Tensor) -> Tensor:
+        """Returns the logits, from a cache of the most recent queries where it can."""
         keys = [image.numpy().tobytes() for image in images]
-        if new := [row for row, key in enumerate(keys) if key not in self._answers]:
-            answers = self._watched(images[new])
-            self._answers.update(zip((keys[row] for row in new), answers, strict=True))
-        logits = [self._answers.pop(key) for key in dict.fromkeys(keys)]
-        self._answers.update(zip(dict.fromkeys(keys), logits, strict=True))
-        self._answers = dict(list(self._answers.items())[-3 * len(self.clean) :])
-        return torch.stack([self._answers[key] for key in keys])
+        new_rows = [row for row, key in enumerate(keys) if key not in self._cache]
+        if new_rows:
+            for row, logits in zip(new_rows, self._classify(images[new_rows]), strict=True):
+                self._cache[keys[row]] = logits
+        for key in dict.fromkeys(keys):
+            self._cache.move_to_end(key)
+        while len(self._cache) > _CACHED_QUERIES_PER_IMAGE * len(self.clean):
+            self._cache.popitem(last=False)
+        return torch.stack([self._cache[key] for key in keys])
 
-    def _watched(self, images: Tensor) -> Tensor:
-        logits, images = self._answer(images), images.detach()
-        rows = self.standing.nonzero()[:, 0]
-        apart = torch.cdist(self.clean[rows].flatten(1), images.flatten(1), p=torch.inf)
-        fools = (apart <= self._radius + _ROUNDING) & (logits.argmax(1) != self._labels[rows, None])
-        fallen = fools.any(1)
-        self.found[rows[fallen]] = images[fools.int().argmax(1)[fallen]]
-        self.standing[rows[fallen]] = False
+    def _classify(self, queries: Tensor) -> Tensor:
+        logits = self._logits_on_cpu(queries)
+        self._keep_adversarial(queries.detach(), logits.argmax(1))
         return logits
 
+    def _keep_adversarial(self, queries: Tensor, predictions: Tensor) -> None:
+        """Compares each query with each robust image, as ART does not say which it belongs to."""
+        rows = self.is_robust.nonzero()[:, 0]
+        distances = torch.cdist(self.clean[rows].flatten(1), queries.flatten(1), p=torch.inf)
+        is_in_ball = distances <= self._radius + _RADIUS_TOLERANCE
+        fools = is_in_ball & (predictions != self._labels[rows, None])  # (rows, queries)
+        is_fooled = fools.any(1)
+        first_fooling_query = fools.int().argmax(1)
+        self.adversarial[rows[is_fooled]] = queries[first_fooling_query[is_fooled]]
+        self.is_robust[rows[is_fooled]] = False
 
-class _ThroughImagesOnly(torch.autograd.Function):
-    """ART calls `backward()`, which would also compute and store the weights' gradients."""
+
+class _ImageGradientsOnly(torch.autograd.Function):
+    """Runs a classifier so that a backward pass reaches only the images.
+
+    ART calls `backward()`, which would otherwise also compute and store the weights' gradients.
+    """
 
     @staticmethod
     def forward(context: Any, images: Tensor, classify: Classifier) -> Tensor:
@@ -162,13 +191,14 @@ class _ThroughImagesOnly(torch.autograd.Function):
         return context.logits.detach()
 
     @staticmethod
-    def backward(context: Any, above: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
-        return torch.autograd.grad(context.logits, context.images, above)[0], None
+    def backward(context: Any, grad_output: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+        (gradient,) = torch.autograd.grad(context.logits, context.images, grad_output)
+        return gradient, None
 
 
 @contextlib.contextmanager
 def _numpy_seeded() -> Iterator[None]:
-    """ART draws from NumPy's global generator, which here follows torch's."""
+    """Seeds NumPy's global generator, which ART draws from, with a draw from torch's."""
     state = np.random.get_state()
     np.random.seed(int(torch.randint(2**31, ())))
     try:

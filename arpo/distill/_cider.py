@@ -6,9 +6,12 @@ import statistics
 from collections import Counter
 from collections.abc import Sequence
 
-Grams = Counter[tuple[str, ...]]
-_ORDERS, _SIGMA = (1, 2, 3, 4), 6.0
-# Much as the Penn Treebank splits them, less the punctuation: "dog's" is "dog" and "'s".
+NGram = tuple[str, ...]
+NGramCounts = Counter[NGram]
+
+_ORDERS = (1, 2, 3, 4)
+_LENGTH_SIGMA = 6.0
+# Words are split much as in the Penn Treebank, without the punctuation: "dog's" is "dog" and "'s".
 _WORD = re.compile(r"\w+?(?=n't\b)|n't\b|(?<=\w)'(?:s|re|ve|ll|d|m)\b|\w+(?:[-/]\w+|[.,:]\d+)*")
 
 
@@ -17,38 +20,58 @@ def words(caption: str) -> list[str]:
 
 
 def cider(captions: Sequence[str], references: Sequence[Sequence[str]]) -> float:
-    """The mean over the images, from 0 to 10. How rare a phrase is comes from these references."""
-    known = [[_grams(text) for text in own] for own in references]
-    images_with = Counter(gram for own in known for gram in set().union(*own))
+    """Returns the mean CIDEr-D over the images, from 0 to 10.
 
-    def vector(grams: Grams, order: int) -> dict[tuple[str, ...], float]:
+    Args:
+        captions: One caption for each image.
+        references: The reference captions of each image. They also give the document frequencies.
+    """
+    reference_counts = [[_count_ngrams(text) for text in texts] for texts in references]
+    document_frequency: NGramCounts = Counter()
+    for image_references in reference_counts:
+        document_frequency.update(set().union(*image_references))
+
+    def tf_idf(counts: NGramCounts, order: int) -> dict[NGram, float]:
         return {
-            gram: count * math.log(len(known) / max(1, images_with[gram]))
-            for gram, count in grams.items()
-            if len(gram) == order
+            ngram: count * math.log(len(references) / max(1, document_frequency[ngram]))
+            for ngram, count in counts.items()
+            if len(ngram) == order
         }
 
-    def likeness(said: Grams, meant: Grams, order: int) -> float:
-        ours, theirs = vector(said, order), vector(meant, order)
-        # Clipped, so that repeating a word earns nothing.
-        shared = sum(
-            min(ours[gram], theirs[gram]) * theirs[gram] for gram in ours if gram in theirs
-        )
-        norms = math.hypot(*ours.values()) * math.hypot(*theirs.values())
-        longer = _length(said) - _length(meant)
-        return shared / (norms or 1) * math.exp(-(longer**2) / (2 * _SIGMA**2))
+    image_scores = []
+    for caption, image_references in zip(captions, reference_counts, strict=True):
+        candidate = _count_ngrams(caption)
+        similarities = []
+        for reference in image_references:
+            length_gap = _length(candidate) - _length(reference)
+            length_penalty = math.exp(-(length_gap**2) / (2 * _LENGTH_SIGMA**2))
+            for order in _ORDERS:
+                cosine = _clipped_cosine(tf_idf(candidate, order), tf_idf(reference, order))
+                similarities.append(cosine * length_penalty)
+        image_scores.append(statistics.fmean(similarities))
+    return 10 * statistics.fmean(image_scores)
 
-    return 10 * statistics.fmean(
-        statistics.fmean(likeness(said, meant, order) for meant in own for order in _ORDERS)
-        for said, own in zip(map(_grams, captions), known, strict=True)
+
+def _clipped_cosine(candidate: dict[NGram, float], reference: dict[NGram, float]) -> float:
+    """Returns a cosine whose weights are capped by the reference's, so repeats earn nothing."""
+    product = sum(
+        min(weight, reference[ngram]) * reference[ngram]
+        for ngram, weight in candidate.items()
+        if ngram in reference
     )
+    norms = math.hypot(*candidate.values()) * math.hypot(*reference.values())
+    return product / norms if norms else 0.0
 
 
-def _grams(caption: str) -> Grams:
-    own = words(caption)
-    return Counter(tuple(own[at : at + n]) for n in _ORDERS for at in range(len(own) - n + 1))
+def _count_ngrams(caption: str) -> NGramCounts:
+    tokens = words(caption)
+    counts: NGramCounts = Counter()
+    for order in _ORDERS:
+        for start in range(len(tokens) - order + 1):
+            counts[tuple(tokens[start : start + order])] += 1
+    return counts
 
 
-def _length(grams: Grams) -> int:
-    """In pairs of words, as the reference implementation counts it."""
-    return sum(count for gram, count in grams.items() if len(gram) == 2)
+def _length(counts: NGramCounts) -> int:
+    """Returns a caption's length in bigrams, which is how the reference implementation counts."""
+    return sum(count for ngram, count in counts.items() if len(ngram) == 2)

@@ -1,85 +1,121 @@
-"""A run's images, as a task to train on and tasks to score."""
+"""Turns a run's images into one task to train on and several tasks to score."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from arpo.distill._captioner_source import CaptionerSource
+from arpo.distill._captioner import CaptionerSource
 from arpo.distill._captioning import Captioning
-from arpo.distill._image_reader import read_images
 from arpo.distill._images import ImageSet
+from arpo.distill._sources import Source
 from arpo.distill._tasks import ImageTask, image_task
 from arpo.errors import ConfigError, DataError
 from arpo.types import Progress
 
-HELD_OUT = "held-out classes alone"
+_HELD_OUT = "held-out classes alone"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class ImageTasks:
+    """The tasks of a run.
+
+    Attributes:
+        train: The task to train on.
+        scored: The tasks to score, by the names under which they are reported.
+        held_out: The classes of the source that are never trained on.
+        fingerprints: A hash of the source and of each target, by which a resumed run knows them.
+    """
+
     train: ImageTask
     scored: dict[str, ImageTask]
+    held_out: Sequence[str]
     fingerprints: list[str]
 
     def check_files(self, progress: Progress) -> None:
-        """Decodes each image once, so that a corrupt one is named before any training is spent."""
-        sets = [task.images for task in (self.train, *self.scored.values())]
-        rows = [(images, row) for images in sets for row in range(len(images))]
-        for done, (images, row) in enumerate(rows, 1):
-            images.load([row])
-            progress("Checking images", done, len(rows))
+        """Decodes each image once, so that a corrupt one is named before the training starts."""
+        image_sets = [task.images for task in (self.train, *self.scored.values())]
+        total = sum(len(images) for images in image_sets)
+        done = 0
+        for images in image_sets:
+            for row in range(len(images)):
+                images.load([row])
+                done += 1
+                progress("Checking images", done, total)
 
 
 def read_image_tasks(
     source: str | None,
-    target: Sequence[str],
+    targets: Sequence[str],
     *,
+    read: Callable[[str], ImageSet],
+    model: Source,
     hold_out: Sequence[str],
     validation: float,
     template: str,
     absent: str,
-    rows: int,
+    max_scored_rows: int,
     seed: int,
-    captioner: CaptionerSource | None = None,
-    **reading: Any,
 ) -> ImageTasks:
-    """`rows` is the most of each set that are scored, and `reading` is for `read_images`."""
+    """Lists the images of a run, and splits them into tasks.
+
+    Args:
+        source: The folder or table to train on.
+        targets: The folders or tables that are only scored.
+        read: Lists the images at a path, as `read_images` does.
+        model: The student's model. For an image-to-text model, the tasks are `Captioning`.
+        hold_out: Classes of the source that are scored but never trained on.
+        validation: The share of the source that is held out and scored.
+        template: The prompt for a class or label.
+        absent: The prompt for a label's absence.
+        max_scored_rows: The most images of each set that are scored. 0 is all of them.
+        seed: The seed of the validation split.
+    """
     if not source:
         raise ConfigError("There are no images to train on. Pass --source DIR, or set data.source.")
-    first, *targets = (read_images(path, **reading) for path in (source, *target))
-    train, scored = first, dict[str, ImageSet]()
-    if validation:
-        train, scored["validation"] = first.split(validation, seed=seed)
-    scored |= zip(target, targets, strict=True)
-    if hold_out and first.kind != "classes":
-        raise ConfigError(f"data.hold_out needs classes, but {source} has {first.kind}.")
+    source_images = read(source)
+    target_images = [read(path) for path in targets]
 
-    def task(name: str, images: ImageSet, choices: list[str]) -> ImageTask:
+    train_images = source_images
+    scored_images: dict[str, ImageSet] = {}
+    if validation:
+        train_images, validation_images = source_images.split(validation, seed=seed)
+        scored_images["validation"] = validation_images
+    scored_images.update(zip(targets, target_images, strict=True))
+    if hold_out and source_images.kind != "classes":
+        raise ConfigError(f"data.hold_out needs classes, but {source} has {source_images.kind}.")
+
+    def make_task(name: str, images: ImageSet, choices: list[str]) -> ImageTask:
         try:
-            if captioner:
-                return Captioning(images, captioner)
+            if isinstance(model, CaptionerSource):
+                return Captioning(images, model)
             return image_task(images, names=choices, template=template, absent=absent)
         except DataError as error:
             raise DataError(f"{name}: {error}") from None
 
-    taught = task(source, train.without(hold_out), [])
-    tasks = {
-        name: task(name, _sample(own, rows), _choices(own, first)) for name, own in scored.items()
-    }
+    train = make_task(source, train_images.without(hold_out), choices=[])
+    scored = {}
+    for name, images in scored_images.items():
+        choices = _choices(images, source_images)
+        scored[name] = make_task(name, _sample(images, max_scored_rows), choices)
     if len(set(hold_out)) > 1:
-        unseen = first.without(taught.names)
-        tasks[HELD_OUT] = task(HELD_OUT, _sample(unseen, rows), unseen.names)
-    return ImageTasks(taught, tasks, [images.fingerprint() for images in (first, *targets)])
+        unseen = source_images.without(train.names)
+        scored[_HELD_OUT] = make_task(_HELD_OUT, _sample(unseen, max_scored_rows), unseen.names)
+
+    fingerprints = [images.fingerprint() for images in (source_images, *target_images)]
+    return ImageTasks(train=train, scored=scored, held_out=hold_out, fingerprints=fingerprints)
 
 
-def _sample(images: ImageSet, most: int) -> ImageSet:
-    if not 0 < most < len(images):
+def _sample(images: ImageSet, max_rows: int) -> ImageSet:
+    """Returns a fixed random sample of at most `max_rows` images, where 0 means all of them."""
+    if not 0 < max_rows < len(images):
         return images
-    return images.subset(sorted(random.Random(0).sample(range(len(images)), most)))
+    rows = random.Random(0).sample(range(len(images)), max_rows)
+    return images.subset(sorted(rows))
 
 
 def _choices(images: ImageSet, source: ImageSet) -> list[str]:
-    """A set that shares a class with the source faces all of its classes. Another, its own."""
-    related = images.kind == source.kind and not set(images.names).isdisjoint(source.names)
-    return images.names + source.names * related
+    """Returns a scored set's classes, with all of the source's if the two share any."""
+    shares_a_class = not set(images.names).isdisjoint(source.names)
+    if images.kind == source.kind and shares_a_class:
+        return images.names + source.names
+    return images.names

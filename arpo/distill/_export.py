@@ -5,17 +5,18 @@ import importlib.util
 import json
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from arpo._exporting import new_folder as new_folder
-from arpo._exporting import public_name, trace_to_onnx
-from arpo._exporting import require_unused as require_unused
+from arpo._exporting import new_folder, public_name, trace_to_onnx
+from arpo.distill._classifier import ZeroShotClassifier
 from arpo.errors import ExportError, MissingDependencyError
 
+_TOLERANCE = 1e-3  # of the graph's embeddings, against the tower's
 _README = """# An image student in ONNX
 
 `model.onnx` takes `images`, float32 of shape (n, 3, size, size) from 0 to 1. It returns `logits`,
@@ -41,47 +42,63 @@ print(usage["names"][logits.argmax()])
 
 
 def require_onnx() -> None:
-    if not all(map(importlib.util.find_spec, ("onnx", "onnxscript", "onnxruntime"))):
+    """Raises `MissingDependencyError` unless the `onnx` extra is installed."""
+    packages = ("onnx", "onnxscript", "onnxruntime")
+    if not all(importlib.util.find_spec(package) for package in packages):
         raise MissingDependencyError(
             'This student is exported as ONNX. Install the extra, as in: pip install ".[onnx]"'
         )
 
 
-def write_onnx(classifier: Any, folder: str | os.PathLike[str], usage: Mapping[str, Any]) -> None:
-    """Nothing is written unless the graph answers as the classifier does."""
+def write_onnx(
+    classifier: ZeroShotClassifier, folder: str | os.PathLike[str], usage: Mapping[str, Any]
+) -> None:
+    """Writes model.onnx, usage.json and a README, but only if the graph matches the classifier."""
     require_onnx()
-    import onnxruntime
-
     if "text_model" in usage:
         usage = {**usage, "text_model": public_name(usage["text_model"])}
-    graph = _Graph(copy.deepcopy(classifier)).cpu().eval()
-    shape = (5, 3, usage["size"], usage["size"])
-    traced, tried = torch.rand(shape, generator=torch.Generator().manual_seed(0)).split([2, 3])
-    with new_folder(folder) as whole:
+    module = _LogitsAndEmbeddings(copy.deepcopy(classifier)).cpu().eval()
+
+    # The two batches differ in size, so the check also shows that the batch size is dynamic.
+    generator = torch.Generator().manual_seed(0)
+    images = torch.rand((5, 3, usage["size"], usage["size"]), generator=generator)
+    tracing_images, checking_images = images.split([2, 3])
+
+    with new_folder(folder) as staging:
         program = trace_to_onnx(
-            graph,
+            module,
             "this tower",
-            args=(traced,),
+            args=(tracing_images,),
             input_names=["images"],
             output_names=["logits", "embeddings"],
             dynamic_shapes=({0: "n"},),
         )
-        program.save(whole / "model.onnx")
-        session = onnxruntime.InferenceSession(str(whole / "model.onnx"))
-        _, embeddings = session.run(None, {"images": tried.numpy()})
-        with torch.no_grad():
-            gap = (graph(tried)[1] - torch.from_numpy(embeddings)).abs().max()
-        if not gap < 1e-3:
-            raise ExportError(f"The ONNX graph's embeddings differ from the tower's by {gap:.2g}.")
-        (whole / "usage.json").write_text(json.dumps(usage, indent=2), encoding="utf-8")
-        (whole / "README.md").write_text(_README, encoding="utf-8")
+        program.save(staging / "model.onnx")
+        _require_same_embeddings(staging / "model.onnx", module, checking_images)
+        (staging / "usage.json").write_text(json.dumps(usage, indent=2), encoding="utf-8")
+        (staging / "README.md").write_text(_README, encoding="utf-8")
 
 
-class _Graph(nn.Module):
-    def __init__(self, classifier: Any) -> None:
+def _require_same_embeddings(graph_file: Path, module: nn.Module, images: Tensor) -> None:
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(str(graph_file))
+    _, exported = session.run(None, {"images": images.numpy()})
+    with torch.no_grad():
+        _, expected = module(images)
+    gap = (expected - torch.from_numpy(exported)).abs().max()
+    if not gap < _TOLERANCE:  # also true for NaN
+        raise ExportError(f"The ONNX graph's embeddings differ from the tower's by {gap:.2g}.")
+
+
+class _LogitsAndEmbeddings(nn.Module):
+    """The module that is traced: a classifier that also returns its image embeddings."""
+
+    def __init__(self, classifier: ZeroShotClassifier) -> None:
         super().__init__()
         self.classifier = classifier
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         embeddings = functional.normalize(self.classifier.tower(images), dim=-1)
-        return embeddings @ self.classifier.texts.T + self.classifier.bias, embeddings
+        logits = embeddings @ self.classifier.texts.T + self.classifier.bias
+        return logits, embeddings

@@ -1,4 +1,4 @@
-"""From one image file to pixels, whatever its colour mode and orientation."""
+"""Decodes one image file to RGB pixels, whatever its colour mode and orientation."""
 
 from pathlib import Path
 
@@ -15,21 +15,30 @@ _FORMATS = ("BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
 
 
 def read_pixels(path: Path, size: int, *, crop: bool) -> Tensor:
-    """(3, size, size) in uint8: the central square if `crop`, or else the whole, stretched."""
+    """Returns uint8 pixels of shape (3, size, size).
+
+    They show the image's central square if `crop` is true, and otherwise all of it, stretched.
+    """
     try:
         with Image.open(path, formats=_FORMATS) as stored:
-            image = _in_colour(ImageOps.exif_transpose(stored))
+            image = _to_rgb(ImageOps.exif_transpose(stored))
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise DataError(f"{path} cannot be read as an image: {error}") from error
-    scale = size / min(image.size)
-    width, height = (max(size, int(side * scale)) if crop else size for side in image.size)
-    left, top = (width - size) // 2, (height - size) // 2
+
+    width = size
+    height = size
+    if crop:
+        scale = size / min(image.size)
+        width = max(size, int(image.width * scale))
+        height = max(size, int(image.height * scale))
     image = image.resize((width, height), Image.Resampling.BICUBIC)
+    left = (width - size) // 2
+    top = (height - size) // 2
     square = image.crop((left, top, left + size, top + size))
     return torch.from_numpy(np.array(square)).permute(2, 0, 1).contiguous()
 
 
-def _in_colour(image: Image.Image) -> Image.Image:
+def _to_rgb(image: Image.Image) -> Image.Image:
     if image.mode == "F":
         raise ValueError("its pixels are floating-point numbers, which have no fixed range")
     if image.mode.startswith("I"):

@@ -1,4 +1,4 @@
-"""Image files with what is said of each. Pixels are read when a batch asks for them."""
+"""Image files with their classes, labels or captions. Pixels are read only when needed."""
 
 import functools
 import hashlib
@@ -22,7 +22,14 @@ _CACHE_BYTES = 2**28
 
 @dataclass(frozen=True)
 class ImageSet:
-    """Each image has one class, any number of labels, or one or more captions, as `kind` says.
+    """A list of image files and their texts. `read_images` makes one.
+
+    Attributes:
+        paths: The file of each image.
+        texts: The texts of each image: one class, any number of labels, or one or more captions.
+        kind: Which of those the texts are: "classes", "labels" or "captions".
+        size: The side in pixels of the square that each image is resized to.
+        crop: Whether the central square is kept. Otherwise the whole image is stretched.
 
     Example:
         >>> read_images("photos", size=32).load([0, 1]).shape
@@ -48,19 +55,20 @@ class ImageSet:
     @functools.cached_property
     def names(self) -> list[str]:
         """The distinct classes, labels or captions, sorted."""
-        return sorted({text for texts in self.texts for text in texts})
+        return sorted(set().union(*self.texts))
 
     def load(self, rows: Iterable[int]) -> Tensor:
-        """(rows, 3, size, size), from 0 to 1."""
+        """Returns the pixels of those rows, from 0 to 1, with shape (rows, 3, size, size)."""
         return torch.stack([self._read(self.paths[row]) for row in rows]) / 255
 
     def subset(self, rows: Sequence[int]) -> "ImageSet":
-        return replace(
-            self, paths=[self.paths[row] for row in rows], texts=[self.texts[row] for row in rows]
-        )
+        """Returns the images at those rows, in that order."""
+        paths = [self.paths[row] for row in rows]
+        texts = [self.texts[row] for row in rows]
+        return replace(self, paths=paths, texts=texts)
 
     def without(self, names: Sequence[str]) -> "ImageSet":
-        """Leaves out every image of those classes or labels."""
+        """Returns the images that have none of those classes or labels."""
         for name in names:
             if name not in self.names:
                 raise DataError(unknown("class", name, self.names))
@@ -70,25 +78,34 @@ class ImageSet:
         return self.subset(kept)
 
     def split(self, share: float, *, seed: int = 0) -> tuple["ImageSet", "ImageSet"]:
-        """The rest, and that share of the images. Each class gives its share and keeps an image."""
+        """Holds out a share of the images, and returns the rest and the held-out images.
+
+        Classes are split one by one. Each keeps at least one image, and if it has more than one,
+        gives at least one.
+        """
         groups = defaultdict(list)
         for row, texts in enumerate(self.texts):
-            groups[texts if self.kind == "classes" else ()].append(row)
-        rng, held = random.Random(seed), set[int]()
+            stratum = texts if self.kind == "classes" else ()
+            groups[stratum].append(row)
+
+        rng = random.Random(seed)
+        held_out: set[int] = set()
         for rows in groups.values():
-            held.update(rng.sample(rows, min(len(rows) - 1, max(1, round(share * len(rows))))))
-        if not held:
+            wanted = max(1, round(share * len(rows)))
+            held_out.update(rng.sample(rows, min(wanted, len(rows) - 1)))
+        if not held_out:
             raise DataError(f"{len(self)} image(s) are too few to hold some out for validation.")
-        rest = [row for row in range(len(self)) if row not in held]
-        return self.subset(rest), self.subset(sorted(held))
+        rest = [row for row in range(len(self)) if row not in held_out]
+        return self.subset(rest), self.subset(sorted(held_out))
 
     def fingerprint(self) -> str:
-        """Changes with the files' names and lengths, and with the texts. No image is read."""
+        """Returns a hash of the files' names and lengths, and of the texts. No image is read."""
         files = [(path.name, path.stat().st_size) for path in self.paths]
         return hashlib.sha256(json.dumps([files, list(self.texts)]).encode()).hexdigest()
 
     @functools.cached_property
     def _read(self) -> Callable[[Path], Tensor]:
         # For a small network, decoding a batch again costs as much as a pass over it.
-        remember = functools.lru_cache(_CACHE_BYTES // (3 * self.size**2))
-        return remember(functools.partial(read_pixels, size=self.size, crop=self.crop))
+        images_in_cache = _CACHE_BYTES // (3 * self.size**2)
+        read = functools.partial(read_pixels, size=self.size, crop=self.crop)
+        return functools.lru_cache(images_in_cache)(read)

@@ -1,4 +1,4 @@
-"""An image tower beside a frozen text encoder, and the classifiers that texts make of it."""
+"""Image-text models: an image tower that is trained, beside a text encoder that is frozen."""
 
 import itertools
 import os
@@ -8,11 +8,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from arpo.distill._classifier import ZeroShotClassifier
 from arpo.distill._export import write_onnx
 from arpo.errors import require
 
 TEMPLATE = "This is a photo of {}."
-_TEXTS_AT_ONCE = 64
+_TEXT_BATCH_SIZE = 64
 
 
 class TunedModel(nn.Module):
@@ -22,19 +23,22 @@ class TunedModel(nn.Module):
 
     @property
     def device(self) -> torch.device:
-        return next(itertools.chain(self.parameters(), self.buffers(), [torch.empty(0)])).device
+        """The device of the model's tensors, or torch's default device if it has none."""
+        tensors = itertools.chain(self.parameters(), self.buffers())
+        return next(tensors, torch.empty(0)).device
 
     def tuned_state(self) -> dict[str, Tensor]:
-        """A copy of what training can change: the tower's state, less its frozen parameters."""
+        """Returns a copy of the tower's state on the CPU, without its frozen parameters."""
         return {
             name: value.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
-            for name, value in self._tuned().items()
+            for name, value in self._tuned_tensors().items()
         }
 
     def load_tuned_state(self, state: Mapping[str, Tensor]) -> None:
-        own = {name: value.shape for name, value in self._tuned().items()}
+        """Loads the `tuned_state()` of a model with the same kind of tower."""
+        expected = {name: value.shape for name, value in self._tuned_tensors().items()}
         given = {name: value.shape for name, value in state.items()}
-        differing = sorted({name for name, _ in own.items() ^ given.items()})
+        differing = sorted({name for name, _ in expected.items() ^ given.items()})
         require(
             not differing,
             f"The weights are another tower's: {len(differing)} differ in name or shape, such as "
@@ -42,7 +46,8 @@ class TunedModel(nn.Module):
         )
         self.tower.load_state_dict(state, strict=False)
 
-    def _tuned(self) -> dict[str, Tensor]:
+    def _tuned_tensors(self) -> dict[str, Tensor]:
+        """Returns what training can change: the tower's buffers and trainable parameters."""
         return {
             name: value
             for name, value in self.tower.state_dict(keep_vars=True).items()
@@ -54,10 +59,12 @@ class ImageTextModel(TunedModel):
     """Scores an image against a text as scale * cosine + bias.
 
     Args:
-        tower: From images in [0, 1] to embeddings. Its parameters with a gradient are trained.
-        text_encoder: From a list of texts to embeddings of the same width. It sees each text once.
+        tower: A module from images in [0, 1] to embeddings. Training changes those of its
+            parameters that require a gradient.
+        text_encoder: A function from a list of texts to embeddings of the same width. Its results
+            are cached, so it sees each text once.
         scale: The inverse temperature.
-        bias: SigLIP has one.
+        bias: A constant that is added to every logit, as in SigLIP.
 
     Example:
         >>> model = ImageTextModel(ConvTower(8), lambda texts: torch.randn(len(texts), 8))
@@ -75,30 +82,32 @@ class ImageTextModel(TunedModel):
     ) -> None:
         super().__init__()
         require(isinstance(tower, nn.Module), f"tower must be an nn.Module, got {tower!r}.")
-        self.tower, self.scale, self.bias = tower, scale, bias
+        self.tower = tower
+        self.scale = scale
+        self.bias = bias
         # Wrapped, or an encoder that is a module would be trained and saved with the tower.
         self._encode = torch.no_grad()(lambda texts: text_encoder(texts))
-        self._embedded: dict[str, Tensor] = {}
+        self._text_cache: dict[str, Tensor] = {}
 
     def embed_texts(self, texts: Sequence[str]) -> Tensor:
-        """(texts, width), of unit length."""
-        new = [text for text in dict.fromkeys(texts) if text not in self._embedded]
-        for start in range(0, len(new), _TEXTS_AT_ONCE):
-            chunk = new[start : start + _TEXTS_AT_ONCE]
-            vectors = functional.normalize(self._encode(chunk).float(), dim=-1).cpu()
-            self._embedded.update(zip(chunk, vectors, strict=True))
-        return torch.stack([self._embedded[text] for text in texts]).to(self.device)
+        """Returns embeddings of unit length, with shape (texts, width)."""
+        new_texts = [text for text in dict.fromkeys(texts) if text not in self._text_cache]
+        for start in range(0, len(new_texts), _TEXT_BATCH_SIZE):
+            batch = new_texts[start : start + _TEXT_BATCH_SIZE]
+            vectors = functional.normalize(self._encode(batch).float(), dim=-1).cpu()
+            self._text_cache.update(zip(batch, vectors, strict=True))
+        return torch.stack([self._text_cache[text] for text in texts]).to(self.device)
 
     def classifier(
         self, names: Sequence[str], *, template: str = TEMPLATE, absent: str | None = None
-    ) -> "ZeroShotClassifier":
-        """A module from images to a logit for each name.
+    ) -> ZeroShotClassifier:
+        """Returns a module from images to a logit for each name. It shares this model's tower.
 
         Args:
-            names: Any, whether or not the tower was trained on them.
-            template: Makes a prompt of a name, which takes the place of "{}".
-            absent: The template for a name's absence. With it, each logit is the lead of
-                present over absent, and stands alone.
+            names: The classes or labels. The tower need not have been trained on them.
+            template: The prompt for a name, which takes the place of "{}".
+            absent: The prompt for a name's absence. With it, each logit is the score of the first
+                prompt minus the score of this one, so that each label is decided independently.
         """
         require(
             len(names) > 0 and not isinstance(names, str), f"names must be a list, got {names!r}."
@@ -121,43 +130,27 @@ class ImageTextModel(TunedModel):
         """Writes the tower as a graph that needs only onnxruntime. Its README.md says how.
 
         Args:
-            folder: A new or empty one.
-            names: What the graph has logits for. It also returns embeddings, for any other text.
-            size: The side of the images that it takes.
-            template: As for `classifier`.
-            absent: The same.
+            folder: A new or empty folder.
+            names: The classes or labels that the graph has logits for. It also returns the image
+                embeddings, to compare with any other text.
+            size: The side in pixels of the images that the graph takes.
+            template: The prompt for a name, as in `classifier`.
+            absent: The prompt for a name's absence, as in `classifier`.
         """
         require(size >= 1, f"size must be at least 1 pixel, got {size}.")
         classifier = self.classifier(names, template=template, absent=absent)
-        usage = {"size": size, "scale": self.scale, "bias": self.bias, **self._origin()}
-        write_onnx(classifier, folder, usage | {"names": list(names)})
+        usage = {
+            "size": size,
+            "scale": self.scale,
+            "bias": self.bias,
+            **self._usage_facts(),
+            "names": list(names),
+        }
+        write_onnx(classifier, folder, usage)
 
-    def _origin(self) -> dict[str, object]:
+    def _usage_facts(self) -> dict[str, object]:
+        """Returns what an export's usage.json says of the preprocessing and the text model."""
         return {"crop": True}
-
-
-class ZeroShotClassifier(nn.Module):
-    """From images in [0, 1] to logits, against fixed text embeddings."""
-
-    texts: Tensor
-
-    def __init__(self, tower: nn.Module, texts: Tensor, bias: float) -> None:
-        super().__init__()
-        self.tower, self.bias = tower, bias
-        self.register_buffer("texts", texts)
-        self.training = tower.training
-
-    def forward(self, images: Tensor) -> Tensor:
-        embeddings, needed = self.tower(images), (len(images), self.texts.shape[1])
-        found = tuple(embeddings.shape) if isinstance(embeddings, Tensor) else type(embeddings)
-        require(
-            found == needed,
-            f"The image tower must return a tensor of shape {needed}, as wide as the text "
-            f"embeddings, got {found}.",
-        )
-        # Scaled by 100, the rounding of a half-precision cosine would swamp small margins.
-        with torch.autocast(images.device.type, enabled=False):
-            return functional.normalize(embeddings.float(), dim=-1) @ self.texts.T + self.bias
 
 
 def _prompts(template: str, names: Sequence[str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""What the student is trained to minimise."""
+"""The objectives that a student is trained to minimise."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -8,8 +8,8 @@ from torch import Tensor
 
 from arpo._component import Component
 from arpo.distill._adversaries import PGD, Adversary
+from arpo.distill._classifier import ZeroShotClassifier
 from arpo.distill._losses import divergence, label_loss
-from arpo.distill._model import ZeroShotClassifier
 from arpo.distill._modes import evaluating
 from arpo.errors import InputError, require
 from arpo.registry import Registry
@@ -19,7 +19,15 @@ Terms = dict[str, Tensor]
 
 @dataclass(frozen=True)
 class Lesson:
-    """One batch, with the models as classifiers over its names.
+    """One training batch, as an objective sees it.
+
+    Attributes:
+        images: The clean images, from 0 to 1.
+        labels: Their class indices, multi-hot labels or caption tokens.
+        student: The student, as a module from images to logits over `names`.
+        teacher: The teacher in the same form, if there is one.
+        loss: The task's loss for each image, as a function of logits and labels.
+        names: The classes, labels or captions that this batch chooses among.
 
     Example:
         >>> student = open_pretrained("google/siglip-base-patch16-224").load()
@@ -33,28 +41,30 @@ class Lesson:
     labels: Tensor
     student: ZeroShotClassifier
     teacher: ZeroShotClassifier | None = None
-    loss: Callable[[Tensor, Tensor], Tensor] = label_loss  # the task's, from logits and labels
+    loss: Callable[[Tensor, Tensor], Tensor] = label_loss
     names: Sequence[str] = ()
 
     def attacked_by(self, adversary: Adversary) -> Tensor:
+        """Returns one adversarial example of each image."""
         return adversary(self.images, self.labels, student=self.student, teacher=self.teacher)
 
     def attacked_sets(self, adversary: Adversary) -> Tensor:
-        """(members, n, ...): every adversary of each image."""
-        if not hasattr(adversary, "attack_set"):  # any function that is called as one will do
+        """Returns all the adversarial examples of each image, with shape (members, n, ...)."""
+        if not hasattr(adversary, "attack_set"):  # a plain function may stand in for an adversary
             return self.attacked_by(adversary)[None]
         return adversary.attack_set(
             self.images, self.labels, student=self.student, teacher=self.teacher
         )
 
     def required_teacher(self) -> ZeroShotClassifier:
+        """Returns the teacher, and raises `InputError` if there is none."""
         if self.teacher is None:
             raise InputError("This objective learns from a teacher, and none was given.")
         return self.teacher
 
 
 class Objective(Component):
-    """A subclass writes `terms`.
+    """The base class of training objectives. A subclass implements `terms`.
 
     Example:
         >>> class Clean(Objective):
@@ -69,12 +79,12 @@ class Objective(Component):
     needs_teacher = True
 
     def terms(self, lesson: Lesson, logits: Tensor, gate: float) -> Terms:
-        """The weighted terms, whose sum is minimised.
+        """Returns the weighted terms of the loss by name. Their sum is minimised.
 
         Args:
             lesson: The batch.
-            logits: The student's, on the clean images.
-            gate: How much the attack counts, from 0 to 1. At 0 none should be computed.
+            logits: The student's logits on the clean images.
+            gate: The weight of the attack, from 0 to 1. At 0, no attack should be computed.
         """
         raise NotImplementedError
 
@@ -84,12 +94,14 @@ objectives: Registry[Objective] = Registry("objective", "arpo.objectives")
 
 @objectives.register("distillation")
 class Distillation(Objective):
-    """task(x) + clean_weight * KL(T(x) || S(x)) + attacked_weight * KL(T(x') || S(x')).
+    """Matches a teacher's predictions on clean images x and on attacked images x'.
+
+        task(x) + clean_weight * KL(T(x) || S(x)) + attacked_weight * KL(T(x') || S(x'))
 
     Args:
-        adversary: Makes x' of x. Without one, this is plain distillation.
-        clean_weight: The paper's lambda.
-        attacked_weight: Its beta.
+        adversary: The attack that makes x'. Without one, this is plain distillation.
+        clean_weight: The weight of the clean divergence, which the paper calls lambda.
+        attacked_weight: The weight of the attacked divergence, which the paper calls beta.
 
     Example:
         >>> Distillation(adversary=MultiObjective(), attacked_weight=2).needs_teacher
@@ -108,30 +120,33 @@ class Distillation(Objective):
             f"The weights cannot be negative, got {clean_weight} and {attacked_weight}.",
         )
         self.adversary = adversary
-        self.clean_weight, self.attacked_weight = clean_weight, attacked_weight
+        self.clean_weight = clean_weight
+        self.attacked_weight = attacked_weight
 
     def terms(self, lesson: Lesson, logits: Tensor, gate: float) -> Terms:
-        def gap(images: Tensor, answer: Tensor) -> Tensor:
+        def kl_from_teacher(images: Tensor, student_logits: Tensor) -> Tensor:
             with torch.no_grad():
-                taught = lesson.required_teacher()(images)
-            return divergence(taught, answer, lesson.labels).mean()
+                teacher_logits = lesson.required_teacher()(images)
+            return divergence(teacher_logits, student_logits, lesson.labels).mean()
 
         terms = {
             "task": lesson.loss(logits, lesson.labels).mean(),
-            "clean": self.clean_weight * gap(lesson.images, logits),
+            "clean": self.clean_weight * kl_from_teacher(lesson.images, logits),
         }
-        if self.adversary and gate * self.attacked_weight:
-            gaps = [gap(own, lesson.student(own)) for own in lesson.attacked_sets(self.adversary)]
-            terms["attacked"] = gate * self.attacked_weight * torch.stack(gaps).mean()
+        weight = gate * self.attacked_weight
+        if self.adversary and weight != 0:
+            members = lesson.attacked_sets(self.adversary)
+            divergences = [kl_from_teacher(images, lesson.student(images)) for images in members]
+            terms["attacked"] = weight * torch.stack(divergences).mean()
         return terms
 
 
 @objectives.register("tecoa")
 class TeCoA(Objective):
-    """The task's loss on attacked images (Mao et al., 2023). It makes a robust teacher.
+    """Minimises the task's loss on attacked images (Mao et al., 2023). It needs no teacher.
 
     Args:
-        adversary: The default is `PGD()`.
+        adversary: The attack to train against. The default is `PGD()`.
 
     Example:
         >>> TeCoA(adversary=PGD(radius=4 / 255)).needs_teacher
@@ -150,20 +165,20 @@ class TeCoA(Objective):
             terms["task"] = (1 - gate) * lesson.loss(logits, lesson.labels).mean()
         if gate > 0:
             members = lesson.attacked_sets(self.adversary)
-            losses = [lesson.loss(lesson.student(own), lesson.labels) for own in members]
+            losses = [lesson.loss(lesson.student(images), lesson.labels) for images in members]
             terms["attacked"] = gate * torch.stack(losses).mean()
         return terms
 
 
 @objectives.register("fare")
 class FARE(Objective):
-    """The squared distance from the teacher's embedding of the clean image, under attack.
+    """Keeps the embedding of an attacked image near the teacher's embedding of the clean image.
 
-    The teacher is usually the student as it was before tuning (Schlarmann et al., 2024). No label
-    is used: `adversary` lends its radius and steps to an attack on that distance.
+    The loss is their squared distance, so no label is used. The teacher is usually the student as
+    it was before tuning (Schlarmann et al., 2024).
 
     Args:
-        adversary: The default is `PGD()`.
+        adversary: Gives its radius and steps to an attack on that distance. The default is `PGD()`.
 
     Example:
         >>> student = open_pretrained("google/siglip-base-patch16-224").load()
@@ -182,22 +197,22 @@ class FARE(Objective):
 
     def terms(self, lesson: Lesson, logits: Tensor, gate: float) -> Terms:
         with torch.no_grad():
-            original = lesson.required_teacher().tower(lesson.images).float()
+            target = lesson.required_teacher().tower(lesson.images).float()
 
-        def drift(images: Tensor) -> Tensor:
-            moved = lesson.student.tower(images)
+        def squared_distance(images: Tensor) -> Tensor:
+            embeddings = lesson.student.tower(images)
             require(
-                moved.shape == original.shape,
-                f"FARE needs embeddings of one width, but the teacher's is {original.shape[1]} and "
-                f"the student's {moved.shape[1]}.",
+                embeddings.shape == target.shape,
+                f"FARE needs embeddings of one width, but the teacher's is {target.shape[1]} and "
+                f"the student's {embeddings.shape[1]}.",
             )
-            return (moved - original).square().sum(1)
+            return (embeddings - target).square().sum(1)
 
         terms = {}
         if gate < 1:
-            terms["clean"] = (1 - gate) * drift(lesson.images).mean()
+            terms["clean"] = (1 - gate) * squared_distance(lesson.images).mean()
         if gate > 0:
             with evaluating(lesson.student):
-                attacked = self.adversary.maximise(drift, lesson.images)
-            terms["attacked"] = gate * drift(attacked).mean()
+                attacked = self.adversary.maximise(squared_distance, lesson.images)
+            terms["attacked"] = gate * squared_distance(attacked).mean()
         return terms

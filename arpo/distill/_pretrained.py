@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from arpo._exporting import new_folder
 from arpo._torch import process_state
-from arpo.distill._export import new_folder
 from arpo.distill._model import ImageTextModel
-from arpo.distill._towers import PretrainedTower
+from arpo.distill._towers import PretrainedTower, read_preprocessing
 from arpo.errors import ConfigError, ExportError, require
 from arpo.models import load_tokenizer, loading, pinned
 
@@ -20,14 +20,14 @@ _FAMILIES = ("clip", "siglip")
 
 @dataclass(frozen=True)
 class Pretrained:
-    """All that is known of an image-text model before its weights are read."""
+    """A CLIP or SigLIP whose settings have been read, but not its weights. `load` reads those."""
 
     name: str
     revision: str | None
     config: Any
     tokenizer: Any
     preprocessing: dict[str, Any]
-    side: int = 0
+    side: int = 0  # the image size to run at, where 0 is the published one
 
     @property
     def image_size(self) -> int:
@@ -35,21 +35,22 @@ class Pretrained:
 
     @property
     def crops(self) -> bool:
-        """CLIP was trained on central squares, and SigLIP on whole images, stretched."""
+        """Whether it was trained on central squares, as CLIP, or stretched images, as SigLIP."""
         return self.preprocessing.get("do_center_crop") or False
 
     @property
     def dimension(self) -> int:
+        """The width of the text and image embeddings."""
         if self.config.model_type == "clip":
             return self.config.projection_dim
         return self.config.text_config.projection_size
 
     def load(self, *, tower: nn.Module | None = None, prompts: int = 0) -> "PretrainedModel":
-        """Reads the weights.
+        """Reads the weights, and returns the model in evaluation mode.
 
         Args:
-            tower: Takes the place of the model's own image tower.
-            prompts: Freezes its own tower, and tunes so many visual prompt tokens instead.
+            tower: A module to use in place of the model's image tower.
+            prompts: The number of visual prompt tokens to tune. With any, the tower is frozen.
         """
         import transformers
 
@@ -63,9 +64,12 @@ class Pretrained:
                 use_safetensors=True,
             )
         if tower is None:
-            mean, std = self.preprocessing["image_mean"], self.preprocessing["image_std"]
             tower = PretrainedTower(
-                network, mean=mean, std=std, prompts=prompts, size=self.image_size
+                network,
+                mean=self.preprocessing["image_mean"],
+                std=self.preprocessing["image_std"],
+                prompts=prompts,
+                size=self.image_size,
             )
         else:
             del network.vision_model
@@ -73,6 +77,7 @@ class Pretrained:
         return PretrainedModel(self, network.to(device), tower.to(device)).eval()
 
     def encode(self, network: Any, texts: list[str]) -> Tensor:
+        """Returns the text embeddings of a network that `load` has read."""
         # SigLIP reads its last position, so it needs the full padding that it was trained with.
         tokens = self.tokenizer(
             texts,
@@ -100,24 +105,25 @@ class PretrainedModel(ImageTextModel):
             bias=bias.item(),
         )
         self.source = source
+        # The network is not a submodule, or its text encoder would be trained with the tower.
         self._save_network = network.save_pretrained
-        self._has_own_tower = hasattr(network, "vision_model")
+        self._has_published_tower = hasattr(network, "vision_model")
 
     def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
         """Writes a folder for `AutoModel.from_pretrained`, `AutoProcessor` and `pipeline`."""
         tower = self.tower
-        if not self._has_own_tower or tower.prompts is not None or tower.is_resized:
+        if not self._has_published_tower or tower.prompts is not None or tower.is_resized:
             raise ExportError(
                 "transformers has no class for visual prompts, another tower or another image "
                 "size. Use export_onnx instead."
             )
         settings = json.dumps(self.source.preprocessing, indent=2)
-        with new_folder(folder) as whole:
-            self._save_network(whole)
-            self.source.tokenizer.save_pretrained(whole)
-            (whole / "preprocessor_config.json").write_text(settings, encoding="utf-8")
+        with new_folder(folder) as staging:
+            self._save_network(staging)
+            self.source.tokenizer.save_pretrained(staging)
+            (staging / "preprocessor_config.json").write_text(settings, encoding="utf-8")
 
-    def _origin(self) -> dict[str, object]:
+    def _usage_facts(self) -> dict[str, object]:
         source = self.source
         return {"crop": source.crops, "text_model": source.name, "revision": source.revision}
 
@@ -126,9 +132,10 @@ def open_pretrained(name: str, *, revision: str | None = None, image_size: int =
     """Finds a CLIP or SigLIP on the Hugging Face Hub, or in a folder.
 
     Args:
-        name: Its name, or its folder.
-        revision: Its branch, tag or commit.
-        image_size: The side that its tower runs at, with interpolated positions. 0 is its own.
+        name: The model's name, or its folder.
+        revision: The model's branch, tag or commit.
+        image_size: The side in pixels that the tower runs at, with interpolated position
+            embeddings. 0 is the published size.
 
     Example:
         >>> open_pretrained("google/siglip-base-patch16-224").crops
@@ -136,18 +143,16 @@ def open_pretrained(name: str, *, revision: str | None = None, image_size: int =
     """
     import transformers
 
-    options: dict[str, Any] = {"revision": revision, "trust_remote_code": False}
     with loading(name):
-        config = transformers.AutoConfig.from_pretrained(name, **options)
+        config = transformers.AutoConfig.from_pretrained(
+            name, revision=revision, trust_remote_code=False
+        )
         if config.model_type not in _FAMILIES:
             raise ConfigError(f"{name} is a {config.model_type} model, not a CLIP or a SigLIP.")
         tokenizer = load_tokenizer(name, revision)
-        # Only the settings are read: normalising is done in torch, where attacks can see it.
-        reader = transformers.ImageProcessingMixin
-        preprocessing, _ = reader.get_image_processor_dict(name, revision=revision)
-    if not {"image_mean", "image_std"} <= preprocessing.keys():
-        raise ConfigError(f"{name} does not give image_mean and image_std for its images.")
+        preprocessing = read_preprocessing(name, revision)
     patch = config.vision_config.patch_size
     if image_size < 0 or image_size % patch:
         raise ConfigError(f"image_size must be a multiple of {patch} for {name}, got {image_size}.")
-    return Pretrained(*pinned(name, revision), config, tokenizer, preprocessing, image_size)
+    name, revision = pinned(name, revision)
+    return Pretrained(name, revision, config, tokenizer, preprocessing, image_size)

@@ -1,75 +1,255 @@
-"""A distillation in a run folder: its checkpoints, its weights and its scores."""
+"""A distillation in a run folder: training with checkpoints, scoring, and the export."""
 
-from collections.abc import Mapping
+import copy
+import dataclasses
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-import torch
-
-from arpo._torch import seeded
-from arpo.distill._adversaries import PGD, MultiObjective
+from arpo._exporting import require_unused
+from arpo.distill._adversaries import PGD
+from arpo.distill._alignment import align
 from arpo.distill._auto_attack import AutoAttack
 from arpo.distill._captioning import Captioning
+from arpo.distill._datasets import ImageTasks
 from arpo.distill._evaluation import evaluate
-from arpo.distill._survey import survey
-from arpo.distill._tasks import ImageTask
+from arpo.distill._export import require_onnx
+from arpo.distill._learning_rates import LearningRates
+from arpo.distill._objectives import Objective
+from arpo.distill._schedule import Schedule
+from arpo.distill._student import PRETRAINED, Student, load_student, recorded_student
+from arpo.distill._survey import AttackBudget, survey
+from arpo.distill._teacher import Teacher
 from arpo.distill._trainer import Distiller
+from arpo.errors import ConfigError, ExportError, RunWarning, notify
+from arpo.gate import Gate
 from arpo.optim import ProcessGroup
-from arpo.runs import HISTORY, WEIGHTS, Checkpoint, RunFolder
+from arpo.report import write_report
+from arpo.runs import (
+    HISTORY,
+    MANIFEST,
+    METRICS,
+    REPORT,
+    WEIGHTS,
+    Checkpoint,
+    Run,
+    RunFolder,
+    current_distill_manifest,
+)
 from arpo.types import Progress
 
-
-def train_in_folder(
-    trainer: Distiller, folder: RunFolder, save_every: float, progress: Progress
-) -> None:
-    """Only the process that has claimed the folder reads or writes it."""
-    own, steps = folder if folder.is_claimed else None, trainer.schedule.steps
-    checkpoint = Checkpoint(own, "distill", save_every)
-    if ProcessGroup().broadcast(bool(own and own.reads(WEIGHTS))):
-        trainer.student.load_tuned_state(folder.read_weights(WEIGHTS))
-    else:
-        trainer._resume(checkpoint)
-        progress("Training", trainer.step, steps)
-        trainer._train(checkpoint, lambda done: progress("Training", done, steps))
-        if own:
-            own.write_json(HISTORY, trainer.history)
-            own.write_weights(WEIGHTS, trainer.student.tuned_state())
-    checkpoint.clear()
+Manifest = Mapping[str, Any]
 
 
-def score_run(
-    trainer: Distiller,
-    tasks: Mapping[str, ImageTask],
-    attack: PGD | AutoAttack,
-    budget: tuple[float, int],
-    progress: Progress,
-) -> dict[str, Any]:
-    """`budget` is the radius and the steps of the survey, where the run has no adversary."""
-    scores: dict[str, Any] = {}
-    schedule = trainer.schedule
-    for name, task in tasks.items():
-        progress("Scoring", len(scores), len(tasks))
-        options: dict[str, Any] = {"batch_size": schedule.batch_size, "seed": schedule.seed}
-        own = evaluate(trainer.student, task, attack, seen=trainer.task.names, **options)
-        scores[name] = {"rows": len(task.images)} | own
-        progress("Scoring", len(scores), len(tasks))
-    return {
-        "attack": vars(attack)
-        if isinstance(attack, AutoAttack)
-        else {"radius": attack.radius, "steps": attack.steps},
-        "scores": scores,
-        "survey": None if isinstance(trainer.task, Captioning) else _survey(trainer, budget),
-    }
+@dataclass(frozen=True, kw_only=True)
+class DistillRun:
+    """All the parts of one distillation, which `fit` carries out in a run folder.
+
+    Attributes:
+        method: The name under which the metrics and the report show the run.
+        student: The model to train.
+        teacher: The model to learn from, if the objective needs one.
+        tasks: The images to train on and to score.
+        objective: What the training minimises.
+        gate: The policy that weights the attack. Each `fit` uses a copy.
+        schedule: The settings of the training, except for its learning rates.
+        rates: The learning rates, which may be left to the kind of student.
+        align_steps: The steps of `align`, for a tower that is a named image model.
+        save_every: The seconds between checkpoints.
+        scoring_attack: The attack behind the robust scores.
+        survey_budget: The budget of the report's survey, if the objective has no adversary.
+    """
+
+    method: str
+    student: Student
+    teacher: Teacher | None
+    tasks: ImageTasks
+    objective: Objective
+    gate: Gate
+    schedule: Schedule
+    rates: LearningRates
+    align_steps: int
+    save_every: float
+    scoring_attack: PGD | AutoAttack
+    survey_budget: AttackBudget
+
+    def __post_init__(self) -> None:
+        if isinstance(self.scoring_attack, AutoAttack):
+            for name, task in self.tasks.scored.items():
+                kind = task.images.kind
+                if kind != "classes":
+                    raise ConfigError(f"autoattack needs classes, but {name} has {kind}.")
+
+    def fit(self, folder: RunFolder, begin: Callable[[Manifest], None], progress: Progress) -> Run:
+        """Trains, scores and writes the report, or does whichever of those the folder still lacks.
+
+        Every process trains, but only the one that has claimed the folder writes to it and gets
+        the metrics.
+
+        Args:
+            folder: A folder that is unused, or that holds an earlier start of this run.
+            begin: Marks the folder as this run's, given the entries for its manifest. It leaves
+                alone any file that is there already.
+            progress: Is called with the name of a stage, how much of it is done, and its total.
+        """
+        self._require_same_teacher(folder)
+        is_finished = _was_begun(folder) and folder.has(METRICS) and folder.reads(WEIGHTS)
+        if ProcessGroup().broadcast(is_finished):
+            notify(f"{folder.path} holds this run, finished. Nothing was trained.", RunWarning)
+        else:
+            trainer = self._start(folder, begin, progress)
+            self._train(trainer, folder, progress)
+            if folder.is_claimed:
+                metrics = self._score(trainer, progress)
+                folder.remove(REPORT)
+                folder.write_json(METRICS, metrics)
+
+        if not folder.is_claimed:
+            return Run(folder.path, {})
+        if not folder.has(REPORT):
+            write_report(folder)
+        return Run(folder.path, folder.read_json(METRICS))
+
+    def check_export(self, folder: RunFolder, destination: Path) -> None:
+        """Raises the errors of `export` that can be known before the training."""
+        if not self.student.has_transformers_class:
+            require_onnx()
+        if destination.resolve() == folder.path.resolve():
+            raise ExportError("--export needs a folder other than --out.")
+        require_unused(destination)
+
+    def export(self, run: Run, destination: Path) -> None:
+        """Saves the finished run's student for `from_pretrained` if it can, or else as ONNX."""
+        model = load_student(run)
+        if self.student.has_transformers_class:
+            model.save_pretrained(destination)
+            return
+        task = self.tasks.train
+        size = task.images.size
+        if self.student.spec.tower == PRETRAINED:
+            size = self.student.source.image_size
+        names = sorted({*task.names, *self.tasks.held_out})
+        model.export_onnx(destination, names, size=size, template=task.template, absent=task.absent)
+
+    def _require_same_teacher(self, folder: RunFolder) -> None:
+        if self.teacher is None or not _was_begun(folder):
+            return
+        if not self.teacher.is_same_as(folder.manifest()["teacher"]):
+            folder.refuse("a run whose teacher had other weights")
+
+    def _start(
+        self, folder: RunFolder, begin: Callable[[Manifest], None], progress: Progress
+    ) -> Distiller:
+        """Returns a trainer at step 0. A resumed run gets the models and rate that it recorded."""
+        manifest = None
+        if _was_begun(folder):
+            begin(self._manifest_entries())  # in case the earlier start was killed halfway
+            manifest = current_distill_manifest(folder)
+        manifest = ProcessGroup().broadcast(manifest)
+        if manifest:
+            student = recorded_student(manifest, self.student.tower)
+            return self._build_trainer(student, manifest["prompt_lr"], progress)
+
+        self.tasks.check_files(progress)
+        trainer = self._build_trainer(self.student, self.rates.for_prompts(self.student), progress)
+        # This comes last, so that a tower that does not fit leaves the folder unused.
+        if folder.is_claimed:
+            begin(self._manifest_entries())
+        return trainer
+
+    def _manifest_entries(self) -> dict[str, Any]:
+        return self.student.manifest_entries() | {
+            "teacher": self.teacher.identity if self.teacher else None,
+            "prompt_lr": self.rates.for_prompts(self.student),
+        }
+
+    def _build_trainer(
+        self, student: Student, prompt_lr: float | None, progress: Progress
+    ) -> Distiller:
+        progress("Loading", 0, 1)
+        # A tower that the user passed in must not be trained in place.
+        student = dataclasses.replace(student, tower=copy.deepcopy(student.tower))
+        model = student.load(self.schedule.seed)
+        teacher = self.teacher.load() if self.teacher else None
+        progress("Loading", 1, 1)
+
+        if student.backbone and self.align_steps:
+            progress("Aligning", 0, 1)
+            align(model, self.tasks.train, steps=self.align_steps, seed=self.schedule.seed)
+            progress("Aligning", 1, 1)
+
+        lr = self.rates.for_tower(student, model.tower)
+        schedule = dataclasses.replace(self.schedule, lr=lr, prompt_lr=prompt_lr)
+        gate = copy.deepcopy(self.gate)
+        trainer = Distiller(
+            model, self.tasks.train, self.objective, schedule, teacher=teacher, gate=gate
+        )
+        trainer.check()
+        return trainer
+
+    def _train(self, trainer: Distiller, folder: RunFolder, progress: Progress) -> None:
+        """Trains the student and saves its weights, or loads them if they are already saved."""
+        checkpoint = Checkpoint(folder if folder.is_claimed else None, "distill", self.save_every)
+        if ProcessGroup().broadcast(folder.is_claimed and folder.reads(WEIGHTS)):
+            trainer.student.load_tuned_state(folder.read_weights(WEIGHTS))
+        else:
+            _train_with_checkpoints(trainer, checkpoint, progress)
+            if folder.is_claimed:
+                folder.write_json(HISTORY, trainer.history)
+                folder.write_weights(WEIGHTS, trainer.student.tuned_state())
+        checkpoint.clear()
+
+    def _score(self, trainer: Distiller, progress: Progress) -> dict[str, Any]:
+        """Returns the contents of metrics.json."""
+        scores = {}
+        total = len(self.tasks.scored)
+        for done, (name, task) in enumerate(self.tasks.scored.items()):
+            progress("Scoring", done, total)
+            task_scores = evaluate(
+                trainer.student,
+                task,
+                self.scoring_attack,
+                seen=self.tasks.train.names,
+                batch_size=self.schedule.batch_size,
+                seed=self.schedule.seed,
+            )
+            scores[name] = {"rows": len(task.images), **task_scores}
+            progress("Scoring", done + 1, total)
+
+        is_captioning = isinstance(self.tasks.train, Captioning)
+        return {
+            "method": self.method,
+            "attack": _attack_settings(self.scoring_attack),
+            "scores": scores,
+            "survey": None if is_captioning else survey(trainer, self.survey_budget),
+        }
 
 
-def _survey(trainer: Distiller, budget: tuple[float, int]) -> dict[str, Any]:
-    """One training batch under the run's adversary, and under the usual two at its budget."""
-    own = trainer.objective.adversary
-    radius, steps = (own.radius, own.steps) if own else budget
-    usual = [kind(radius=radius, steps=steps) for kind in (MultiObjective, PGD)]
-    compared = {type(one).__name__: one for one in (*usual, own) if one}
-    space = own if isinstance(own, MultiObjective) else MultiObjective()
-    with seeded(trainer.schedule.seed):
-        rows = torch.randperm(len(trainer.task.images))[: trainer.schedule.batch_size].tolist()
-        lesson = trainer.lesson(rows)
-        found = {name: survey(adversary, lesson, space) for name, adversary in compared.items()}
-    return {"names": list(lesson.names), "adversaries": found}
+def _was_begun(folder: RunFolder) -> bool:
+    """Returns whether this process has claimed the folder, and finds an earlier start in it."""
+    return folder.is_claimed and folder.has(MANIFEST)
+
+
+def _train_with_checkpoints(trainer: Distiller, checkpoint: Checkpoint, progress: Progress) -> None:
+    """Resumes every process from the checkpoint, if there is one, and trains to the end."""
+    state = ProcessGroup().broadcast(checkpoint.restore())
+    if state:
+        trainer.load_state_dict(state)
+    steps = trainer.schedule.steps
+    progress("Training", trainer.step, steps)
+
+    with checkpoint.keeping(trainer.state_dict) as save_if_due:
+
+        def on_step(done: int) -> None:
+            save_if_due()
+            progress("Training", done, steps)
+
+        trainer.train(on_step)
+
+
+def _attack_settings(attack: PGD | AutoAttack) -> dict[str, float]:
+    settings = {"radius": attack.radius, "steps": attack.steps}
+    if isinstance(attack, AutoAttack):
+        settings |= {"targets": attack.targets, "queries": attack.queries}
+    return settings

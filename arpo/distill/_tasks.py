@@ -1,20 +1,23 @@
-"""What is asked of each image: its class, its labels, or its caption."""
+"""The tasks of an image-text model: classification, multi-label classification and retrieval."""
 
+import itertools
 from collections import Counter
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
 from arpo.distill._adversaries import Classifier
+from arpo.distill._classifier import ZeroShotClassifier
 from arpo.distill._images import ImageSet
 from arpo.distill._losses import label_loss, matching_loss
-from arpo.distill._model import TEMPLATE, ZeroShotClassifier
+from arpo.distill._model import TEMPLATE
 from arpo.errors import DataError, require
 
 ABSENT = "This is a photo with no {}."
 Scores = dict[str, float]
+T = TypeVar("T")
 
 
 class ImageTask:
@@ -25,41 +28,54 @@ class ImageTask:
     def __init__(
         self, images: ImageSet, names: Sequence[str], template: str, absent: str | None = None
     ) -> None:
-        self.images, self.names = images, list(names)
-        self._template, self._absent = template, absent
-        column = {name: index for index, name in enumerate(names)}
-        self._columns = [[column[text] for text in texts] for texts in images.texts]
+        self.images = images
+        self.names = list(names)
+        self.template = template
+        self.absent = absent
+        # For each image, the columns of the logits that are right answers.
+        column_of = {name: column for column, name in enumerate(names)}
+        self._right_columns = [[column_of[text] for text in texts] for texts in images.texts]
 
     def classifier(self, model: Any, names: Sequence[str]) -> ZeroShotClassifier:
+        """Returns the model as a classifier over those names, with this task's prompts."""
         require(hasattr(model, "classifier"), "An image-to-text model needs a Captioning task.")
-        return model.classifier(names, template=self._template, absent=self._absent)
+        return model.classifier(names, template=self.template, absent=self.absent)
 
     def question(self, rows: Sequence[int]) -> tuple[list[str], Tensor]:
-        """The names that a training batch chooses among, and its labels."""
+        """Returns the names that a training batch chooses among, and the batch's labels."""
         return self.names, self.labels(rows)
 
     def labels(self, rows: Sequence[int]) -> Tensor:
-        """The labels that go with `under_attack`."""
+        """Returns the labels of those rows, to go with the logits of `under_attack`."""
         raise NotImplementedError
 
     def under_attack(self, classifier: Classifier) -> Classifier:
-        """What an evaluation's attack is aimed at, given the classifier over all the names."""
+        """Returns the function that an evaluation attacks, given a classifier over all names."""
         return classifier
 
     def scores(self, clean: Tensor, attacked: Tensor, seen: Collection[str]) -> Scores:
-        """From every image's logits over all the names. `seen` are the names trained on."""
+        """Returns the task's metrics.
+
+        Args:
+            clean: The logits of every image, with shape (images, names).
+            attacked: The logits of the attacked images, in the same shape.
+            seen: The names that the model was trained on.
+        """
         raise NotImplementedError
 
-    def _matches(self, rows: Sequence[int]) -> Tensor:
-        matches = torch.zeros(len(rows), len(self.names), dtype=torch.bool)
-        for place, row in enumerate(rows):
-            matches[place, self._columns[row]] = True
-        return matches
+    def _right_answers(self, rows: Sequence[int]) -> Tensor:
+        """Returns a mask of shape (rows, names) that is true where the name fits the image."""
+        mask = torch.zeros(len(rows), len(self.names), dtype=torch.bool)
+        for index, row in enumerate(rows):
+            mask[index, self._right_columns[row]] = True
+        return mask
 
 
 class Classification(ImageTask):
+    """Each image has one class. The scores are accuracies and risks."""
+
     def labels(self, rows: Sequence[int]) -> Tensor:
-        return torch.tensor([self._columns[row][0] for row in rows])
+        return torch.tensor([self._right_columns[row][0] for row in rows])
 
     def scores(self, clean: Tensor, attacked: Tensor, seen: Collection[str]) -> Scores:
         labels = self.labels(range(len(clean)))
@@ -81,30 +97,37 @@ class Classification(ImageTask):
 
 
 class MultiLabel(ImageTask):
+    """Each image has any number of labels. The score is the AUC, averaged over the labels."""
+
     def __init__(self, images: ImageSet, names: Sequence[str], template: str, absent: str) -> None:
         super().__init__(images, names, template, absent)
-        counts = Counter(column for own in self._columns for column in own)
-        # AUC is defined for these alone.
-        self._varied = [column for column, count in counts.items() if count < len(images)]
-        if not self._varied:
+        counts = Counter(itertools.chain.from_iterable(self._right_columns))
+        # AUC is defined only for a label that some images have and some lack.
+        self._scored_columns = [column for column, count in counts.items() if count < len(images)]
+        if not self._scored_columns:
             raise DataError("There must be a label that some of the images have and some lack.")
 
     def labels(self, rows: Sequence[int]) -> Tensor:
-        return self._matches(rows).long()
+        return self._right_answers(rows).long()
 
     def scores(self, clean: Tensor, attacked: Tensor, seen: Collection[str]) -> Scores:
         from sklearn.metrics import roc_auc_score
 
-        present = self._matches(range(len(clean)))
+        present = self._right_answers(range(len(clean)))
 
-        def auc(logits: Tensor) -> float:
-            areas = [roc_auc_score(present[:, at], logits[:, at]) for at in self._varied]
+        def mean_auc(logits: Tensor) -> float:
+            areas = [
+                roc_auc_score(present[:, column], logits[:, column])
+                for column in self._scored_columns
+            ]
             return float(sum(areas) / len(areas))
 
-        return {"auc": auc(clean), "robust_auc": auc(attacked)}
+        return {"auc": mean_auc(clean), "robust_auc": mean_auc(attacked)}
 
 
 class Retrieval(ImageTask):
+    """Each image has one or more captions to be matched with. The scores are recalls at 1."""
+
     loss = staticmethod(matching_loss)
 
     def __init__(self, images: ImageSet) -> None:
@@ -113,32 +136,35 @@ class Retrieval(ImageTask):
             raise DataError("Retrieval needs two or more images, and two or more captions.")
 
     def question(self, rows: Sequence[int]) -> tuple[list[str], Tensor]:
-        """One caption for each image, drawn at random. The batch's others are its wrong answers."""
-        drawn = [own[int(torch.randint(len(own), ()))] for own in (self._columns[r] for r in rows)]
+        """Draws a caption for each image. The other captions in the batch are its negatives."""
+        drawn = [draw_one(self._right_columns[row]) for row in rows]
         columns, labels = torch.tensor(drawn).unique(return_inverse=True)
         names = [self.names[column] for column in columns]
         if len(names) == 1:
-            names.append(self.names[columns[0] - 1])  # else there would be no wrong answer
+            names.append(self.names[columns[0] - 1])  # else there would be no negative
         return names, labels
 
     def labels(self, rows: Sequence[int]) -> Tensor:
         return torch.tensor(rows)
 
     def under_attack(self, classifier: Classifier) -> Classifier:
-        """Scores each image's best caption, or an attack could just swap one for another."""
-        most = max(map(len, self._columns))
-        groups = torch.tensor([(own * most)[:most] for own in self._columns])
+        """Returns a classifier with a class for each image, whose logit is its best caption's.
+
+        Otherwise an attack could succeed by swapping one right caption for another.
+        """
+        width = max(len(columns) for columns in self._right_columns)
+        # An image with fewer captions repeats them, so that the groups form a rectangle.
+        groups = torch.tensor([(columns * width)[:width] for columns in self._right_columns])
         return lambda images: classifier(images)[:, groups].amax(2)
 
     def scores(self, clean: Tensor, attacked: Tensor, seen: Collection[str]) -> Scores:
-        matches = self._matches(range(len(clean)))
-        scores = Scores()
+        right_answers = self._right_answers(range(len(clean)))
+        scores: Scores = {}
         for name, axis in (("text_recall_at_1", 1), ("image_recall_at_1", 0)):
-            found, still = (
-                matches.gather(axis, logits.argmax(axis, keepdim=True))
-                for logits in (clean, attacked)
-            )
-            scores |= {name: _share(found), f"robust_{name}": _share(found & still)}
+            clean_hits = right_answers.gather(axis, clean.argmax(axis, keepdim=True))
+            attacked_hits = right_answers.gather(axis, attacked.argmax(axis, keepdim=True))
+            scores[name] = _share(clean_hits)
+            scores[f"robust_{name}"] = _share(clean_hits & attacked_hits)
         return scores
 
 
@@ -149,13 +175,13 @@ def image_task(
     template: str = TEMPLATE,
     absent: str = ABSENT,
 ) -> ImageTask:
-    """Classification, multi-label classification or retrieval, by the kind of `images`.
+    """Returns a classification, multi-label or retrieval task, by the kind of the images' texts.
 
     Args:
-        images: From `read_images`.
+        images: The result of `read_images`.
         names: Further classes or labels to choose among, beside those that the images have.
-        template: Makes a prompt of a class or label. Captions are used as they are.
-        absent: Makes a prompt of a label's absence.
+        template: The prompt for a class or label. Captions are used as they are.
+        absent: The prompt for a label's absence.
 
     Example:
         >>> len(image_task(read_images("photos", size=32)).names) > 1
@@ -164,12 +190,17 @@ def image_task(
     require(not isinstance(names, str), f"names must be a list, got {names!r}.")
     if images.kind == "captions":
         return Retrieval(images)
-    own = sorted({*images.names, *(names or ())})
+    choices = sorted({*images.names, *(names or ())})
     if images.kind == "labels":
-        return MultiLabel(images, own, template, absent)
-    if len(own) < 2:
-        raise DataError(f"There must be two or more classes to choose among, got {own}.")
-    return Classification(images, own, template)
+        return MultiLabel(images, choices, template, absent)
+    if len(choices) < 2:
+        raise DataError(f"There must be two or more classes to choose among, got {choices}.")
+    return Classification(images, choices, template)
+
+
+def draw_one(items: Sequence[T]) -> T:
+    """Returns a random item, drawn with torch's default generator."""
+    return items[int(torch.randint(len(items), ()))]
 
 
 def _share(flags: Tensor) -> float:

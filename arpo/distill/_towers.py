@@ -7,17 +7,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from arpo.errors import require
+from arpo.errors import ConfigError, require
 
 
 class ConvTower(nn.Sequential):
     """A small convolutional network, quick enough to train adversarially on a CPU.
 
-    It is made for images of about 32 pixels, and takes any of 4 or more.
+    It is made for images of about 32 pixels, and takes any image of 4 pixels or more.
 
     Args:
         dimension: The width of the text embeddings.
-        width: The channels of its first layer. Parameters grow about as the square of it.
+        width: The channels of the first layer. The number of parameters grows about as its square.
 
     Example:
         >>> ConvTower(64)(torch.rand(2, 3, 32, 32)).shape
@@ -30,7 +30,7 @@ class ConvTower(nn.Sequential):
             *_block(3, width, kernel=4, stride=4),
             *_block(width, width, kernel=3, stride=1),
             *_block(width, 2 * width, kernel=3, stride=2),
-            _Grid(4),
+            _PoolToGrid(4),
             nn.Flatten(),
             nn.Linear(32 * width, width),
             nn.Linear(width, dimension),
@@ -44,10 +44,13 @@ class ConvTower(nn.Sequential):
         return super().forward((images - 0.5).contiguous(memory_format=torch.channels_last))
 
 
-class _Grid(nn.AdaptiveAvgPool2d):
+class _PoolToGrid(nn.AdaptiveAvgPool2d):
+    """Adaptive average pooling that does no work on features of the right size."""
+
     def forward(self, features: Tensor) -> Tensor:
-        fits = features.shape[-2:] == (self.output_size, self.output_size)
-        return features if fits else super().forward(features)
+        if features.shape[-2:] == (self.output_size, self.output_size):
+            return features
+        return super().forward(features)
 
 
 def _block(inputs: int, outputs: int, *, kernel: int, stride: int) -> list[nn.Module]:
@@ -57,7 +60,7 @@ def _block(inputs: int, outputs: int, *, kernel: int, stride: int) -> list[nn.Mo
 
 
 class PretrainedTower(nn.Module):
-    """The vision half of a CLIP or SigLIP: tuned whole, or frozen behind visual prompts."""
+    """The vision half of a CLIP or SigLIP. With visual prompts, only the prompts are tuned."""
 
     mean: Tensor
     std: Tensor
@@ -86,12 +89,28 @@ class PretrainedTower(nn.Module):
         return self.projection(states.pooler_output)
 
     def _append_prompts(self, module: nn.Module, inputs: object, patches: Tensor) -> Tensor:
-        # They go last, as CLIP reads its answer from the first token.
+        # The prompts go last, since CLIP reads its answer from the first token.
         assert self.prompts is not None
-        return torch.cat([patches, self.prompts.to(patches).expand(patches.shape[0], -1, -1)], 1)
+        prompts = self.prompts.to(patches).expand(patches.shape[0], -1, -1)
+        return torch.cat([patches, prompts], 1)
 
 
 def resized(images: Tensor, side: int) -> Tensor:
+    """Resizes a batch to a square, differentiably."""
     if images.shape[-2:] == (side, side):
         return images
     return functional.interpolate(images, side, mode="bicubic", antialias=True)
+
+
+def read_preprocessing(name: str, revision: str | None) -> dict[str, Any]:
+    """Returns the settings of a model's image processor, with `image_mean` and `image_std`.
+
+    The processor itself is not used: a tower normalises in torch, where attacks get gradients.
+    """
+    import transformers
+
+    reader = transformers.ImageProcessingMixin
+    preprocessing, _ = reader.get_image_processor_dict(name, revision=revision)
+    if not {"image_mean", "image_std"} <= preprocessing.keys():
+        raise ConfigError(f"{name} does not give image_mean and image_std for its images.")
+    return preprocessing

@@ -1,6 +1,7 @@
 """The run folder. docs/run-folder.md gives its format. Nothing here is public."""
 
 from arpo.runs._checkpoint import Checkpoint as Checkpoint
+from arpo.runs._distill_migration import current_distill_manifest as current_distill_manifest
 from arpo.runs._folder import CONFIG as CONFIG
 from arpo.runs._folder import FORMAT_VERSION as FORMAT_VERSION
 from arpo.runs._folder import FULL as FULL

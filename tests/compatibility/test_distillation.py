@@ -42,8 +42,18 @@ def test_a_stored_distillation_opens_and_predicts_the_same(stored):
 
 def test_stopped_visual_prompts_resume_to_where_their_release_ended(stored):
     steps = []
-    arpo.compose_distillation(stored["halfway"]["command"] | {"out": "halfway"}).fit(
-        lambda stage, done, _: steps.extend([done] * (stage == "Training"))
-    )
+
+    def record_steps(stage, done, total):
+        if stage == "Training":
+            steps.append(done)
+
+    arpo.compose_distillation(stored["halfway"]["command"] | {"out": "halfway"}).fit(record_steps)
     assert steps == [3, 4, 5, 6]
+    assert_predicts("halfway", stored["halfway"]["logits"])
+
+
+def test_a_run_that_was_killed_before_it_wrote_its_config_starts_again(stored):
+    Path("halfway/config.yaml").unlink()
+    Path("halfway/checkpoint.safetensors").unlink()
+    arpo.compose_distillation(stored["halfway"]["command"] | {"out": "halfway"}).fit()
     assert_predicts("halfway", stored["halfway"]["logits"])

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from tests.distill.files import save_backbones, save_pictures, save_tiny_models
+from tests.distill.files import save_backbones, save_captioners, save_pictures, save_tiny_models
 
 
 @pytest.fixture(autouse=True)
@@ -24,6 +24,11 @@ def tiny(tmp_path_factory):
 @pytest.fixture(scope="session")
 def backbones(tmp_path_factory):
     return save_backbones(tmp_path_factory.mktemp("backbones"))
+
+
+@pytest.fixture(scope="session")
+def captioners(tmp_path_factory):
+    return save_captioners(tmp_path_factory.mktemp("captioners"))
 
 
 @pytest.fixture

@@ -22,7 +22,8 @@ NORMALISATION = {"image_mean": [0.4, 0.5, 0.6], "image_std": [0.2, 0.3, 0.4]}
 def save_pictures(root):
     """Class folders of noisy colours, with a table of captions and one of labels beside them."""
     rng = np.random.default_rng(0)
-    captions, labels = ["image,caption"], ["image,labels"]
+    captions = ["image,caption"]
+    labels = ["image,labels"]
     for name, colour in COLOURS.items():
         (root / "classes" / name).mkdir(parents=True)
         for number in range(12):
@@ -30,7 +31,9 @@ def save_pictures(root):
             pixels = 100 + 50 * np.array(colour) + rng.normal(0, 20, (SIZE, SIZE, 3))
             Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(root / file)
             captions += [f"{file},{name}", f"{file},a {name} photo"]
-            lit = (own for own, on in zip(COLOURS, colour, strict=False) if on)
+            lit = [
+                channel for channel, on in zip(("red", "green", "blue"), colour, strict=True) if on
+            ]
             labels.append(f"{file},{'|'.join(lit)}")
     (root / "captions.csv").write_text("\n".join(captions))
     (root / "labels.csv").write_text("\n".join(labels))
@@ -50,7 +53,8 @@ def save_tiny_models(root):
     }
     folders = {}
     for family, processor in processors.items():
-        folder = folders[family] = root / family
+        folder = root / family
+        folders[family] = str(folder)
         config = transformers.AutoConfig.for_model(
             family,
             text_config={**SIZES, **text, "max_position_embeddings": 64},
@@ -73,7 +77,7 @@ def save_tiny_models(root):
         processor |= {"image_processor_type": kind, "resample": 3}
         processor |= NORMALISATION
         (folder / "preprocessor_config.json").write_text(json.dumps(processor))
-    return {family: str(folder) for family, folder in folders.items()}
+    return folders
 
 
 def save_backbones(root):

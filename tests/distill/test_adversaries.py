@@ -9,10 +9,10 @@ from arpo.distill import PGD, Mixture, MultiObjective, adversaries
 from arpo.errors import InputError
 from tests.distill.toys import linear, noise
 
-every = pytest.mark.parametrize("name", adversaries.names())
+every_adversary = pytest.mark.parametrize("name", adversaries.names())
 
 
-@every
+@every_adversary
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float64])
 @pytest.mark.parametrize("labels", [torch.tensor([0, 1, 2, 3, 0]), torch.eye(4)[[0, 1, 2, 3, 0]]])
 def test_attacks_reach_the_radius_and_keep_to_it_and_to_the_pixel_range(name, dtype, labels):
@@ -24,7 +24,7 @@ def test_attacks_reach_the_radius_and_keep_to_it_and_to_the_pixel_range(name, dt
     assert (attacked.min(), attacked.max()) == (0, 1)
 
 
-@every
+@every_adversary
 def test_attacks_leave_the_model_alone_and_take_any_batch_size(name):
     student = nn.Sequential(nn.BatchNorm2d(3), nn.Dropout(), linear(3))
     student[1].eval()
@@ -43,7 +43,9 @@ def test_attacks_leave_the_model_alone_and_take_any_batch_size(name):
 
 @pytest.mark.parametrize("name", ["pgd", "targeted"])
 def test_pgd_finds_the_closed_form_attack_on_a_linear_model(name):
-    student, images, labels = linear(2), noise(6), torch.arange(6) % 2
+    student = linear(2)
+    images = noise(6)
+    labels = torch.arange(6) % 2
     weights = student[1].weight.detach()
     best = images + 0.05 * (weights[1 - labels] - weights[labels]).sign().view_as(images)
     attacked = adversaries.create(name, radius=0.05)(images, labels, student=student)
@@ -51,7 +53,8 @@ def test_pgd_finds_the_closed_form_attack_on_a_linear_model(name):
 
 
 def test_targets_are_every_wrong_class():
-    student, labels = linear(5), torch.full((64,), 2)
+    student = linear(5)
+    labels = torch.full((64,), 2)
     attacked = adversaries.create("targeted", radius=0.3)(noise(64), labels, student=student)
     assert set(student(attacked).argmax(1).tolist()) == {0, 1, 3, 4}
 
@@ -76,7 +79,8 @@ def copies(count=48):
 
 
 def test_the_solver_spreads_copies_of_one_image_over_more_classes_than_pgd():
-    student, (images, labels) = linear(8), copies()
+    student = linear(8)
+    images, labels = copies()
 
     def classes(attack):
         return set(student(attack(images, labels, student=student)).argmax(1).tolist()) - {0}
@@ -86,7 +90,8 @@ def test_the_solver_spreads_copies_of_one_image_over_more_classes_than_pgd():
 
 
 def test_the_repulsion_parts_images_that_would_coincide():
-    student, (images, labels) = linear(8), copies(16)
+    student = linear(8)
+    images, labels = copies(16)
 
     def gap(repulsion):
         solver = MultiObjective(radius=0.05, steps=20, repulsion=repulsion)
@@ -97,7 +102,9 @@ def test_the_repulsion_parts_images_that_would_coincide():
 
 
 def test_the_teacher_is_attacked_as_far_as_its_gamma_says():
-    student, teacher, (images, labels) = linear(4), linear(4), copies(16)
+    student = linear(4)
+    teacher = linear(4)
+    images, labels = copies(16)
 
     def teacher_loss(gamma):
         solver = MultiObjective(radius=0.05, gamma_teacher=gamma)

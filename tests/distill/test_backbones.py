@@ -45,9 +45,8 @@ def test_a_run_aligns_a_named_tower_and_opens_again(config, backbones):
     source = open_pretrained(config["model.name"])
     expected = source.load(tower=BackboneTower(backbones["resnet"], source.dimension))
     align(expected, task, steps=5)
-    torch.testing.assert_close(
-        *(own.tower.projection.state_dict() for own in (load_student(run), expected))
-    )
+    projection = load_student(run).tower.projection
+    torch.testing.assert_close(projection.state_dict(), expected.tower.projection.state_dict())
 
 
 @pytest.mark.parametrize(("name", "rate"), [("resnet", 1e-4), ("dinov2", 1e-5)])
@@ -55,31 +54,34 @@ def test_a_tower_takes_the_rate_of_its_kind(config, backbones, name, rate):
     """Adam's first step moves a weight by the rate."""
     config |= {"model.tower": backbones[name], "train.lr": None, "train.steps": 1}
     run = compose_distillation(config | {"train.align_steps": 5, "train.weight_decay": 0}).fit()
-    tuned, start = load_student(run).tower.backbone, BackboneTower(backbones[name], WIDTH).backbone
+    tuned = load_student(run).tower.backbone
+    start = BackboneTower(backbones[name], WIDTH).backbone
     pairs = zip(tuned.parameters(), start.parameters(), strict=True)
     assert max((a - b).abs().max().item() for a, b in pairs) == pytest.approx(rate, rel=0.05)
 
 
 def test_a_timm_resnet_computes_what_its_weights_say(tmp_path):
-    weights, images = {}, torch.rand(2, 3, 32, 32)
+    weights = {}
+    images = torch.rand(2, 3, 32, 32)
 
     def layer(x, convolution, norm, width, kernel, stride):
-        weights[f"{convolution}.weight"] = own = 0.3 * torch.randn(
-            width, x.shape[1], kernel, kernel
-        )
+        filters = 0.3 * torch.randn(width, x.shape[1], kernel, kernel)
+        weights[f"{convolution}.weight"] = filters
         keys = ("running_mean", "running_var", "weight", "bias")
         values = {f"{norm}.{key}": 0.5 + torch.rand(width) for key in keys}
         weights.update(values | {f"{norm}.num_batches_tracked": torch.tensor(0)})
-        x = functional.conv2d(x, own, stride=stride, padding=kernel // 2)
+        x = functional.conv2d(x, filters, stride=stride, padding=kernel // 2)
         return functional.batch_norm(x, *values.values())
 
     x = functional.max_pool2d(layer((images - 0.4) / 0.2, "conv1", "bn1", 4, 7, 2).relu(), 3, 2, 1)
     for stage in range(1, 5):
-        at, width, stride = f"layer{stage}.0.", 3 + stage, min(stage, 2)
-        inner = layer(x, f"{at}conv1", f"{at}bn1", width, 3, stride).relu()
+        block = f"layer{stage}.0"
+        width = 3 + stage
+        stride = min(stage, 2)
+        inner = layer(x, f"{block}.conv1", f"{block}.bn1", width, 3, stride).relu()
         if stage > 1:
-            x = layer(x, f"{at}downsample.0", f"{at}downsample.1", width, 1, stride)
-        x = (x + layer(inner, f"{at}conv2", f"{at}bn2", width, 3, 1)).relu()
+            x = layer(x, f"{block}.downsample.0", f"{block}.downsample.1", width, 1, stride)
+        x = (x + layer(inner, f"{block}.conv2", f"{block}.bn2", width, 3, 1)).relu()
     save_file(weights | {"fc.bias": torch.zeros(2)}, tmp_path / "model.safetensors")
     config = {"architecture": "resnet18", "pretrained_cfg": {"mean": [0.4] * 3, "std": [0.2] * 3}}
     (tmp_path / "config.json").write_text(json.dumps(config))

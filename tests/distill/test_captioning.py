@@ -22,16 +22,10 @@ from arpo.distill import (
 from arpo.distill._cider import cider, words
 from arpo.errors import ArpoError
 from tests.cli.test_commands import arpo
-from tests.distill.files import save_captioners
 from tests.distill.toys import SIZE
 
 pytestmark = pytest.mark.filterwarnings("ignore::arpo.errors.ArpoWarning")
-every = pytest.mark.parametrize("family", ["chat", "blip", "encoder-decoder"])
-
-
-@pytest.fixture(scope="module")
-def captioners(tmp_path_factory):
-    return save_captioners(tmp_path_factory.mktemp("captioners"))
+families = pytest.mark.parametrize("family", ["chat", "blip", "encoder-decoder"])
 
 
 def opened(folder, pictures, **options):
@@ -60,7 +54,7 @@ def test_words_are_split_as_in_the_penn_treebank():
     assert words("A dog's T-shirt, isn't 2.5 m.") == expected.split()
 
 
-@every
+@families
 def test_the_scored_tokens_are_those_that_the_model_generates(captioners, pictures, family):
     model, task = opened(captioners[family], pictures)
     images = task.images.load([0, 7])
@@ -78,7 +72,7 @@ def test_the_scored_tokens_are_those_that_the_model_generates(captioners, pictur
 def test_the_pixels_are_the_processor_s(captioners):
     model = open_captioner(captioners["chat"]).load()
     pixels = torch.randint(256, (2 * SIZE, 2 * SIZE, 3), dtype=torch.uint8)
-    theirs = model.source.images([Image.fromarray(pixels.numpy())], return_tensors="pt")
+    theirs = model.source.image_processor([Image.fromarray(pixels.numpy())], return_tensors="pt")
     ours = model._inputs(pixels.permute(2, 0, 1)[None] / 255)
     torch.testing.assert_close(ours["pixel_values"], theirs["pixel_values"], atol=1e-5, rtol=0)
 
@@ -86,19 +80,22 @@ def test_the_pixels_are_the_processor_s(captioners):
 @pytest.mark.parametrize("name", ["pgd", "moo", "moo_set"])
 def test_an_attack_makes_the_caption_less_likely(captioners, pictures, name):
     model, task = opened(captioners["chat"], pictures)
-    images, (captions, tokens) = task.images.load(range(8)), task.question(range(8))
+    images = task.images.load(range(8))
+    captions, tokens = task.question(range(8))
     scorer = task.classifier(model, captions)
     attacked = adversaries.create(name, radius=0.1, steps=4)(images, tokens, student=scorer)
     noisy = images + 0.1 * torch.randn_like(images).sign()
-    losses = [task.loss(scorer(own), tokens).mean() for own in (attacked, images, noisy)]
+    losses = [task.loss(scorer(batch), tokens).mean() for batch in (attacked, images, noisy)]
     assert losses[0] > max(losses[1:])
 
 
-@every
+@families
 def test_training_raises_the_captions_likelihood_by_the_tower_alone(captioners, pictures, family):
     model, task = opened(captioners[family], pictures)
-    images, (captions, tokens) = task.images.load(range(8)), task.question(range(8))
-    scorer, published = task.classifier(model, captions), model.source.load()
+    images = task.images.load(range(8))
+    captions, tokens = task.question(range(8))
+    scorer = task.classifier(model, captions)
+    published = model.source.load()
     before = task.loss(scorer(images), tokens).mean()
     Distiller(model, task, TeCoA(adversary=PGD(steps=1)), Schedule(steps=15, lr=0.02)).train()
     assert task.loss(scorer(images), tokens).mean() < before - 0.2
@@ -111,7 +108,7 @@ def test_training_raises_the_captions_likelihood_by_the_tower_alone(captioners, 
 def test_scores_are_the_cider_of_the_clean_and_of_the_attacked_captions(captioners, pictures):
     model, task = opened(captioners["chat"], pictures, image_size=SIZE)
     assert model.caption(task.images.load([0]), max_tokens=2)[0].count(" ") <= 1
-    model.caption = lambda images: ["red" if own.any() else "" for own in images]
+    model.caption = lambda images: ["red" if image.any() else "" for image in images]
     scores = evaluate(model, task, lambda images, *_, **__: 0 * images)
     assert scores == {"cider": cider(["red"] * 8, task.images.texts), "robust_cider": 0}
     assert scores["cider"] > 0

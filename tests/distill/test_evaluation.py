@@ -21,11 +21,14 @@ QUICK = {"steps": 10, "queries": 10}
 
 
 def task_of(kind, *texts):
-    return image_task(ImageSet([Path()] * len(texts), [tuple(own) for own in texts], kind, SIZE))
+    """Makes a task with an image for each string, whose letters are the image's texts."""
+    paths = [Path()] * len(texts)
+    return image_task(ImageSet(paths, [tuple(letters) for letters in texts], kind, SIZE))
 
 
 def test_risks_and_unseen_classes_by_hand():
-    clean, attacked = torch.eye(3)[[0, 0, 0, 2, 2]], torch.eye(3)[[0, 1, 1, 2, 0]]
+    clean = torch.eye(3)[[0, 0, 0, 2, 2]]
+    attacked = torch.eye(3)[[0, 1, 1, 2, 0]]
     assert task_of("classes", *"aabcc").scores(clean, attacked, ["a"]) == pytest.approx(
         {
             "accuracy": 0.8,
@@ -69,27 +72,29 @@ def test_a_task_with_nothing_to_choose_is_refused(kind, texts):
 
 
 def test_our_pgd_and_the_ensemble_come_close_to_the_exact_robust_accuracy(pictures):
-    task, model = image_task(read_images(pictures / "classes", size=SIZE)), toy_model()
+    task = image_task(read_images(pictures / "classes", size=SIZE))
+    model = toy_model()
     Distiller(model, task, TeCoA(adversary=PGD(steps=1)), Schedule(steps=30, lr=0.01)).train()
     # The tower is linear, so each rival class's best attack has a closed form.
-    rows, texts = range(48), task.classifier(model, task.names).texts
-    logits, weights = model.tower(task.images.load(rows)) @ texts.T, texts @ model.tower[1].weight
+    rows = range(48)
+    texts = task.classifier(model, task.names).texts
+    logits = model.tower(task.images.load(rows)) @ texts.T
+    weights = texts @ model.tower[1].weight
     labels = task.labels(rows)
     leads = logits[rows, labels, None] - logits
     reach = (weights[labels, None] - weights).abs().sum(2)
     for radius in (0.05, 0.06, 0.07):
         exact = (leads >= radius * reach).all(1).double().mean()
         assert 0.1 < exact < 0.9
-        pgd, ensemble = (
-            evaluate(model, task, attack)["robust_accuracy"]
-            for attack in (PGD(radius=radius, steps=20), AutoAttack(radius=radius, **QUICK))
-        )
+        pgd = evaluate(model, task, PGD(radius=radius, steps=20))["robust_accuracy"]
+        ensemble = evaluate(model, task, AutoAttack(radius=radius, **QUICK))["robust_accuracy"]
         assert exact <= ensemble <= pgd <= exact + 0.09
         assert ensemble <= exact + 0.03
 
 
 def test_the_ensemble_gets_past_masked_gradients_within_its_radius_and_leaves_the_model_alone():
-    network, images = linear(3), noise(16)
+    network = linear(3)
+    images = noise(16)
 
     def masked(pixels):
         return network(pixels.detach()) + 0 * network(pixels)
@@ -97,7 +102,8 @@ def test_the_ensemble_gets_past_masked_gradients_within_its_radius_and_leaves_th
     def accuracy(attacked):
         return (network(attacked).argmax(1) == labels).double().mean()
 
-    labels, attack = network(images).argmax(1), AutoAttack(radius=0.05, steps=2, queries=100)
+    labels = network(images).argmax(1)
+    attack = AutoAttack(radius=0.05, steps=2, queries=100)
     torch.manual_seed(1)
     attacked = attack(images, labels, student=masked)
     assert accuracy(attacked) + 0.25 < accuracy(PGD(radius=0.05)(images, labels, student=masked))

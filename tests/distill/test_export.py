@@ -11,7 +11,6 @@ from arpo import load_student
 from arpo.distill import open_captioner, open_pretrained, read_images
 from arpo.errors import ExportError
 from tests.cli.test_commands import arpo
-from tests.distill.files import save_captioners
 from tests.distill.toys import COLOURS, SIZE
 from tests.inference.exports import files_with, little_room
 from tests.support import ROOT
@@ -31,7 +30,8 @@ def test_the_export_s_own_example_runs_without_arpo(
         "prompts": ["model.tuning=prompt", "model.prefix_length=2"],
         "resnet": [f"model.tower={backbones['resnet']}", "train.align_steps=5"],
     }
-    folder, images = tmp_path / "student", read_images(pictures / "classes", size=SIZE)
+    folder = tmp_path / "student"
+    images = read_images(pictures / "classes", size=SIZE)
     result = arpo(
         *("distill", "--source", pictures / "classes", "--model", tiny["siglip"]),
         *("--method", "tecoa", "--out", tmp_path / "run", "--export", folder, *student[kind]),
@@ -48,10 +48,11 @@ def test_the_export_s_own_example_runs_without_arpo(
 
 
 @pytest.mark.parametrize("kind", ["clip", "siglip", "captioner"])
-def test_a_saved_student_holds_no_path_and_a_full_disk_leaves_nothing(tiny, tmp_path, kind):
+def test_a_saved_student_holds_no_path_and_a_full_disk_leaves_nothing(
+    tiny, captioners, tmp_path, kind
+):
     if kind == "captioner":
-        (tmp_path / "models").mkdir()
-        backbone = save_captioners(tmp_path / "models")["chat"]
+        backbone = captioners["chat"]
         student = open_captioner(backbone).load()
     else:
         backbone = tiny[kind]

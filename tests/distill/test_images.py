@@ -7,7 +7,7 @@ import torch
 from PIL import ExifTags, Image
 
 from arpo.distill import read_images
-from arpo.errors import ArpoWarning, DataError
+from arpo.errors import DataError, DataWarning
 
 
 def stored(root, image, name, **options):
@@ -34,7 +34,8 @@ def test_colour_modes(tmp_path, image, name, colour):
 
 
 def test_a_rotated_photo_comes_upright(tmp_path):
-    image, exif = Image.new("L", (16, 16)), Image.Exif()
+    image = Image.new("L", (16, 16))
+    exif = Image.Exif()
     image.paste(255, (0, 0, 8, 16))
     exif[ExifTags.Base.Orientation] = 6  # the stored left side is the top
     stored(tmp_path, image, "turned.jpg", exif=exif)
@@ -50,7 +51,7 @@ def test_strays_are_skipped_and_a_corrupt_image_is_named_when_it_is_read(tmp_pat
     (folder / "loop").symlink_to(folder)
     for stray in ("sea_lion/notes.txt", "sea_lion/._a.png", "cover.png", ".DS_Store"):
         (tmp_path / stray).write_text("x")
-    with pytest.warns(ArpoWarning, match="Skipped 2 file"):
+    with pytest.warns(DataWarning, match="Skipped 2 file"):
         images = read_images(tmp_path, size=4)
     assert (images.names, len(images)) == (["sea lion"], 2)
     images.load([0])

@@ -61,14 +61,20 @@ def test_visual_prompts_are_all_that_is_tuned(tiny, family, tmp_path):
 
 def test_each_text_is_embedded_once():
     asked = []
-    model = ImageTextModel(linear(), lambda texts: asked.extend(texts) or hashed(texts))
+
+    def encode(texts):
+        asked.extend(texts)
+        return hashed(texts)
+
+    model = ImageTextModel(linear(), encode)
     model.classifier(["a", "b"], template="{x} {}")
     model.classifier(["b", "c", "c"], template="{x} {}")
     assert asked == ["{x} a", "{x} b", "{x} c"]
 
 
 def test_a_label_s_logit_is_the_lead_of_present_over_absent():
-    model, images = toy_model(), noise(3)
+    model = toy_model()
+    images = noise(3)
     pair = model.classifier(["a cat", "no cat"], template="{}")(images)
     alone = model.classifier(["cat"], template="a {}", absent="no {}")(images)
     torch.testing.assert_close(alone[:, 0], pair[:, 0] - pair[:, 1])

@@ -23,7 +23,8 @@ def test_members_lie_in_order_along_the_exact_front():
         along = (images.flatten(1) - 0.5) @ direction
         return torch.stack([0 * along + 2, along + 0.5, -along], 1)
 
-    images, radius = torch.full((1, 3, SIZE, SIZE), 0.5), 0.05
+    images = torch.full((1, 3, SIZE, SIZE), 0.5)
+    radius = 0.05
     attack = ParetoSet(radius=radius, members=4, steps=400, step_size=0.001, repulsion=0)
     members = attack.attack_set(images, torch.zeros(1), student=student)
     places = (members[:, 0].flatten(1) - 0.5) @ direction
@@ -37,20 +38,27 @@ def test_members_lie_in_order_along_the_exact_front():
     [(ParetoSet(radius=0.05), True), (MultiObjective(radius=0.05, gamma_student=0.1), False)],
 )
 def test_the_rivals_do_not_depend_on_the_order_of_the_classes(attack, is_order_free):
-    student, images, labels, order = linear(7), noise(6), torch.arange(6), torch.randperm(7)
-    found = []
-    for model, own in (
-        (student, labels),
-        (lambda x: student(x)[:, order], order.argsort()[labels]),
-    ):
-        torch.manual_seed(0)
-        found.append(attack.attack_set(images, own, student=model))
-    assert torch.allclose(*found, atol=1e-6) == is_order_free
+    student = linear(7)
+    images = noise(6)
+    labels = torch.arange(6)
+    order = torch.randperm(7)
+
+    def renumbered_student(images):
+        return student(images)[:, order]
+
+    torch.manual_seed(0)
+    original = attack.attack_set(images, labels, student=student)
+    torch.manual_seed(0)
+    renumbered = attack.attack_set(images, order.argsort()[labels], student=renumbered_student)
+    assert torch.allclose(original, renumbered, atol=1e-6) == is_order_free
 
 
 @pytest.mark.parametrize("space", ["rivals", "class_index"])
 def test_a_set_costs_the_passes_of_one_attack_and_a_call_returns_its_strongest(space):
-    student, images, labels, passes = linear(5), noise(4), torch.arange(4), []
+    student = linear(5)
+    images = noise(4)
+    labels = torch.arange(4)
+    passes = []
     student.register_forward_hook(lambda _, inputs, __: passes.append(len(inputs[0])))
     attack = ParetoSet(radius=0.05, members=3, steps=6, space=space)
     torch.manual_seed(0)
@@ -58,13 +66,18 @@ def test_a_set_costs_the_passes_of_one_attack_and_a_call_returns_its_strongest(s
     assert sum(passes) == 6 * 4
     assert (members - images).abs().max() <= 0.05 + 1e-7
     torch.manual_seed(0)
-    every = [*members, attack(images, labels, student=student)]
-    right = torch.stack([student(own).softmax(1)[range(4), labels] for own in every])
-    torch.testing.assert_close(right[-1], right[:-1].amin(0))
+    strongest = attack(images, labels, student=student)
+
+    def right_probability(batch):
+        return student(batch).softmax(1)[range(4), labels]
+
+    lowest = torch.stack([right_probability(member) for member in members]).amin(0)
+    torch.testing.assert_close(right_probability(strongest), lowest)
 
 
 def test_training_on_sets_makes_a_model_robust(pictures):
-    task, model = image_task(read_images(pictures / "classes", size=SIZE)), toy_model()
+    task = image_task(read_images(pictures / "classes", size=SIZE))
+    model = toy_model()
     objective = TeCoA(adversary=ParetoSet(radius=0.03, steps=2))
     assert evaluate(model, task, PGD(radius=0.03))["robust_accuracy"] < 0.3
     Distiller(model, task, objective, Schedule(steps=40, lr=0.01)).train()

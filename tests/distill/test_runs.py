@@ -1,14 +1,17 @@
 import json
 import re
 import shutil
+import signal
 
 import pytest
 import torch
 import transformers
 
 from arpo import compose_distillation, load_student
+from arpo.composer import DISTILL
 from arpo.distill import PGD, evaluate, image_task, read_images
-from arpo.errors import ArpoError, ArpoWarning, DataError, InputError, RunError
+from arpo.errors import ArpoError, DataError, InputError, RunError, RunWarning
+from arpo.runs import CONFIG, MANIFEST, RunFolder, current_distill_manifest
 from benchmarks import distill, distill_coco
 from tests.cli.test_commands import arpo
 from tests.distill.toys import SIZE, linear
@@ -36,7 +39,7 @@ def test_a_teacher_s_run_teaches_a_student_that_loads_with_the_same_scores(confi
     assert run.metrics["survey"]["names"] == sorted(seen)
     assert "never trained on" in (run.path / "report.html").read_text()
 
-    with pytest.warns(ArpoWarning, match="Nothing was trained"):
+    with pytest.warns(RunWarning, match="Nothing was trained"):
         assert job.fit() == run
     shutil.rmtree(teacher.path)
     compose_distillation(config | {"method": "fare", "out": teacher.path}).fit()
@@ -63,9 +66,41 @@ def test_an_interrupted_run_resumes_and_another_is_refused(config, tmp_path, sta
     assert steps == ([2, 3, 4] if stage == "Training" else [])
     assert resumed.metrics == whole.metrics
     assert not (resumed.path / "checkpoint.safetensors").exists()
-    torch.testing.assert_close(
-        *(load_student(run).tuned_state() for run in (whole, resumed)), rtol=0, atol=0
-    )
+    expected = load_student(whole).tuned_state()
+    torch.testing.assert_close(load_student(resumed).tuned_state(), expected, rtol=0, atol=0)
+
+
+def test_ctrl_c_saves_the_step_in_progress(config):
+    def press_ctrl_c(stage, done, total):
+        if (stage, done) == ("Training", 1):
+            signal.raise_signal(signal.SIGINT)
+
+    config["train.save_every"] = 1000
+    previous_handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            compose_distillation(config).fit(press_ctrl_c)
+    finally:
+        signal.signal(signal.SIGINT, previous_handler)
+    told = []
+    compose_distillation(config).fit(lambda *news: told.append(news))
+    assert [done for stage, done, _ in told if stage == "Training"] == [2, 3, 4]
+
+
+def test_a_student_loads_from_the_manifest_or_from_an_earlier_release_s_config(config):
+    config |= {"model.tuning": "prompt", "model.prefix_length": 3, "model.image_size": 4}
+    run = compose_distillation(config | {"method": "tecoa", "train.steps": 1}).fit()
+    folder = RunFolder(run)
+    manifest = folder.manifest()
+
+    earlier = {key: value for key, value in manifest.items() if key != "student_spec"}
+    folder.write_json(MANIFEST, earlier)
+    assert current_distill_manifest(folder) == manifest
+
+    folder.write_json(MANIFEST, manifest)
+    folder.remove(CONFIG)
+    tower = load_student(run).tower
+    assert (len(tower.prompts), tower.size) == (3, 4)
 
 
 @pytest.mark.parametrize(
@@ -149,7 +184,8 @@ def test_a_corrupt_image_or_an_unfit_tower_stops_the_run_before_it_trains(config
 
 
 def test_the_manual_runs():
-    blocks, namespace = re.findall(r"```python\n(.*?)```", MANUAL.read_text(), re.DOTALL), {}
+    blocks = re.findall(r"```python\n(.*?)```", MANUAL.read_text(), re.DOTALL)
+    namespace = {}
     assert blocks
     for block in blocks:
         exec(compile(block, "distill.md", "exec"), namespace)
@@ -161,15 +197,19 @@ def test_the_manuals_commands_run(tiny, backbones, pictures, tmp_path, monkeypat
         shutil.copytree(pictures / "classes", f"photos/{part}")
     shutil.copytree(backbones["resnet"], "timm/resnet18.a1_in1k")  # a folder stands in for it
     quick = ["--model", tiny["clip"], "train.steps=1", "adversary.steps=1", "evaluation.steps=1"]
-    (block,) = re.findall(r"```sh\n(.*?)```", MANUAL.read_text(), re.DOTALL)
-    for line in block.replace("\\\n", "").splitlines():
+    blocks = re.findall(r"```sh\n(.*?)```", MANUAL.read_text(), re.DOTALL)
+    lines = "".join(blocks).replace("\\\n", "").splitlines()
+    assert lines
+    for line in lines:
         result = command(*line.split()[2:], *quick, "train.align_steps=1")
         assert result.exit_code == 0, result.stderr
 
 
 def test_the_manual_has_every_key():
     text = MANUAL.read_text()
-    for line in command("--keys").stdout.splitlines():
+    lines = command("--keys").stdout.splitlines()
+    assert len(lines) == len(DISTILL.keys)
+    for line in lines:
         name, default, about = re.fullmatch(r"(\S+)=(.*?)  # (.*)", line).groups()
         assert f"| `{name}` | `{default}` | {about} |" in text
 
@@ -178,8 +218,10 @@ def test_the_manual_has_every_key():
     ("script", "printed"), [("distill", distill.table), ("distill_coco", distill_coco.summary)]
 )
 def test_the_manual_has_the_measured_results(script, printed):
-    results, text = ROOT / "benchmarks" / f"{script}.json", MANUAL.read_text()
-    assert printed(json.loads(results.read_text())) in text
+    results = json.loads((ROOT / "benchmarks" / f"{script}.json").read_text())
+    for block in printed(results).split("\n\n"):
+        assert len(block.splitlines()) >= 3
+        assert block in MANUAL.read_text()
 
 
 def test_visual_prompts_have_a_rate_of_their_own(config, tmp_path):

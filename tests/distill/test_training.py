@@ -43,10 +43,9 @@ def brighten(images, labels, *, student, teacher):
 
 def test_distillation_is_the_stated_sum(lesson):
     def kl(images):
-        pair = (
-            distributions.Categorical(logits=m(images)) for m in (lesson.teacher, lesson.student)
-        )
-        return distributions.kl_divergence(*pair).mean()
+        teacher = distributions.Categorical(logits=lesson.teacher(images))
+        student = distributions.Categorical(logits=lesson.student(images))
+        return distributions.kl_divergence(teacher, student).mean()
 
     logits = lesson.student(lesson.images)
     expected = {
@@ -70,9 +69,11 @@ def test_tecoa_moves_from_the_clean_loss_to_the_attacked_one(lesson):
 
 def test_fare_finds_the_worst_drift_of_a_rank_one_tower():
     model = toy_model()
-    row, column = torch.randn(3 * SIZE * SIZE), torch.randn(WIDTH)
+    row = torch.randn(3 * SIZE * SIZE)
+    column = torch.randn(WIDTH)
     model.tower[1].weight.data = column.outer(row)
-    student, teacher = (own.classifier(["a", "b"]) for own in (model, copy.deepcopy(model)))
+    student = model.classifier(["a", "b"])
+    teacher = copy.deepcopy(model).classifier(["a", "b"])
     lesson = Lesson(noise(4), torch.zeros(4), student, teacher)
     terms = FARE(adversary=PGD(radius=0.01)).terms(lesson, student(lesson.images), 1.0)
     worst = (0.01 * row.abs().sum() * column.norm()) ** 2
@@ -89,7 +90,8 @@ def test_the_losses_of_retrieval_and_of_several_labels():
 
 
 def test_robustness_passes_from_a_teacher_to_a_student_through_the_attacks(task):
-    schedule, budget = Schedule(steps=60, batch_size=24, lr=0.01), {"radius": 0.07, "steps": 2}
+    schedule = Schedule(steps=60, batch_size=24, lr=0.01)
+    budget = {"radius": 0.07, "steps": 2}
 
     def trained(objective, teacher=None):
         torch.manual_seed(0)
@@ -97,10 +99,10 @@ def test_robustness_passes_from_a_teacher_to_a_student_through_the_attacks(task)
 
     teacher = trained(TeCoA(adversary=PGD(**budget)))
     before = teacher.tuned_state()
-    plain, robust = (
-        evaluate(trained(Distillation(adversary=own), teacher), task, PGD(radius=0.07))
-        for own in (None, MultiObjective(**budget))
-    )
+    plain_student = trained(Distillation(), teacher)
+    robust_student = trained(Distillation(adversary=MultiObjective(**budget)), teacher)
+    plain = evaluate(plain_student, task, PGD(radius=0.07))
+    robust = evaluate(robust_student, task, PGD(radius=0.07))
     assert plain["accuracy"] == robust["accuracy"] == 1
     assert robust["robust_accuracy"] > plain["robust_accuracy"] + 0.2
     torch.testing.assert_close(teacher.tuned_state(), before, rtol=0, atol=0)
@@ -110,28 +112,32 @@ def test_robustness_passes_from_a_teacher_to_a_student_through_the_attacks(task)
     ("table", "metric"), [("labels.csv", "robust_auc"), ("captions.csv", "robust_text_recall_at_1")]
 )
 def test_labels_and_captions_are_learnt(pictures, table, metric):
-    task, model = image_task(read_images(pictures / table, size=SIZE)), toy_model()
-    attack, schedule = PGD(radius=0.02, steps=2), Schedule(steps=60, batch_size=8, lr=0.01)
+    task = image_task(read_images(pictures / table, size=SIZE))
+    model = toy_model()
+    attack = PGD(radius=0.02, steps=2)
+    schedule = Schedule(steps=60, batch_size=8, lr=0.01)
     assert evaluate(model, task, attack)[metric] < 0.6
     Distiller(model, task, TeCoA(adversary=attack), schedule).train()
     assert evaluate(model, task, attack)[metric] > 0.95
 
 
-@pytest.mark.parametrize("bfloat16", [False, True])
-def test_a_resumed_training_ends_at_the_same_weights(task, bfloat16):
-    teacher, saved = toy_model(), {}
+@pytest.mark.parametrize("precision", ["none", "bfloat16"])
+def test_a_resumed_training_ends_at_the_same_weights(task, precision):
+    teacher = toy_model()
+    saved = {}
 
     def trainer():
         return Distiller(
             toy_model(nn.Sequential(ConvTower(WIDTH, width=4), nn.Dropout(0.2))),
             task,
             Distillation(adversary=MultiObjective(steps=1)),
-            Schedule(steps=7, batch_size=16, lr=0.01, augment=True, bfloat16=bfloat16),
+            Schedule(steps=7, batch_size=16, lr=0.01, augment=True, mixed_precision=precision),
             teacher=teacher,
             gate=RampGate(warmup=2, length=4),
         )
 
-    whole, resumed = trainer(), trainer()
+    whole = trainer()
+    resumed = trainer()
     whole.train(lambda done: saved.update({done: whole.state_dict()}))
     resumed.load_state_dict(loads(dumps(saved[4])))
     resumed.train()
@@ -141,7 +147,12 @@ def test_a_resumed_training_ends_at_the_same_weights(task, bfloat16):
 
 def test_no_attack_is_computed_while_the_gate_is_closed(task):
     calls = []
-    objective = TeCoA(adversary=lambda images, *_, **__: calls.append(len(images)) or images)
+
+    def attack(images, labels, *, student, teacher):
+        calls.append(len(images))
+        return images
+
+    objective = TeCoA(adversary=attack)
     Distiller(toy_model(), task, objective, Schedule(steps=5), gate=WarmupGate(warmup=3)).train()
     assert calls == [48, 48]
 
@@ -152,7 +163,8 @@ def test_the_rate_rises_and_then_falls_along_a_cosine():
 
 
 def test_mistakes_are_named(task):
-    model, schedule = toy_model(), Schedule(steps=1)
+    model = toy_model()
+    schedule = Schedule(steps=1)
     with pytest.raises(InputError, match="none was given"):
         Distiller(model, task, Distillation(), schedule)
     with pytest.raises(InputError, match="shares weights"):

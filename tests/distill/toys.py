@@ -7,14 +7,15 @@ from torch import nn
 
 from arpo.distill import ImageTextModel
 
-SIZE, WIDTH = 8, 12
+SIZE = 8
+WIDTH = 12
 COLOURS = {"red": (1, 0, 0), "green": (0, 1, 0), "blue": (0, 0, 1), "yellow": (1, 1, 0)}
 
 
 def hashed(texts):
-    """A text encoder that gives each text a random direction of its own."""
-    seeds = (torch.Generator().manual_seed(zlib.crc32(text.encode())) for text in texts)
-    return torch.stack([torch.randn(WIDTH, generator=seed) for seed in seeds])
+    """A text encoder that gives each text a fixed random direction."""
+    generators = [torch.Generator().manual_seed(zlib.crc32(text.encode())) for text in texts]
+    return torch.stack([torch.randn(WIDTH, generator=generator) for generator in generators])
 
 
 def linear(outputs=WIDTH):

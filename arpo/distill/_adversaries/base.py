@@ -1,4 +1,4 @@
-"""What every adversary has in common: its checks, and a search that stays within bounds."""
+"""The base class of the adversaries: input checks, and projected gradient ascent."""
 
 from collections.abc import Callable
 from typing import Protocol
@@ -18,7 +18,7 @@ STEPS = 10
 
 
 class Attack(Protocol):
-    """Anything that is called as an `Adversary` is."""
+    """Any function with the call signature of an `Adversary`."""
 
     def __call__(
         self,
@@ -31,15 +31,16 @@ class Attack(Protocol):
 
 
 class Adversary(Component):
-    """Projected sign steps from a random start, within an l-infinity ball and within [0, 1].
+    """Maximises a loss by projected sign steps, within an l-infinity ball and within [0, 1].
 
-    A subclass writes `loss`. Randomness comes from torch's default generator.
+    A subclass implements `loss`. The search starts at a random point of the ball, which is drawn
+    from torch's default generator.
 
     Args:
         radius: The most that a pixel may change, on the scale of 0 to 1.
-        steps: How many gradients are taken.
-        step_size: By default 2.5 * radius / steps, which can cross the ball, and at least
-            radius / 4, as shorter steps stick in poor local maxima.
+        steps: The number of gradient steps.
+        step_size: The length of a step. The default is 2.5 * radius / steps, which is enough to
+            cross the ball, but at least radius / 4, since shorter steps stick in poor local maxima.
 
     Example:
         >>> issubclass(adversaries.get("moo"), Adversary)
@@ -52,7 +53,8 @@ class Adversary(Component):
         require(0 <= radius <= 1, f"radius must be from 0 to 1, as in 8 / 255, got {radius}.")
         require(steps >= 1, f"steps must be at least 1, got {steps}.")
         require(step_size is None or step_size > 0, f"step_size must be above 0, got {step_size}.")
-        self.radius, self.steps = radius, steps
+        self.radius = radius
+        self.steps = steps
         self.step_size = step_size or radius * max(2.5 / steps, 0.25)
 
     def __call__(
@@ -63,15 +65,15 @@ class Adversary(Component):
         student: Classifier,
         teacher: Classifier | None = None,
     ) -> Tensor:
-        """The attacked images. The models' modes, statistics and gradients are left as they were.
+        """Returns the attacked images. The models' modes, statistics and gradients do not change.
 
         Args:
             images: (n, ...) from 0 to 1. Any normalisation belongs inside the models.
             labels: Class indices (n,), or a 0 or 1 for every class (n, classes).
             student: The classifier to attack.
-            teacher: A second one over the same classes, for adversaries that attack both.
+            teacher: A second classifier over the same classes, for adversaries that attack both.
         """
-        labels = self._labels(images, labels)
+        labels = self._checked_labels(images, labels)
         if not len(images):
             return images.detach().clone()
         with evaluating(student, teacher):
@@ -85,40 +87,58 @@ class Adversary(Component):
         student: Classifier,
         teacher: Classifier | None = None,
     ) -> Tensor:
-        """(members, n, ...): each image's adversaries, for training. Most kinds make one."""
+        """Returns the adversarial examples to train on, with shape (members, n, ...).
+
+        Most adversaries make one member for each image.
+        """
         return self(images, labels, student=student, teacher=teacher)[None]
 
     def loss(self, labels: Tensor, student: Classifier, teacher: Classifier | None) -> Loss:
-        """The function of the images to maximise. It is made anew for each batch."""
+        """Returns the function of the images to maximise. It is called once for each batch."""
         raise NotImplementedError
 
     def maximise(self, loss: Loss, images: Tensor) -> Tensor:
-        """The search alone, for a loss that needs no labels."""
+        """Runs the search on any loss, such as one that needs no labels."""
         # Half precision is too coarse to add up small steps.
         start = images.detach().to(torch.promote_types(images.dtype, torch.float32))
-        radius, step = start.new_tensor(self.radius), start.new_tensor(self.step_size)
-        point = (start + random_offset(start, radius, "linf", torch.default_generator)).clamp_(0, 1)
+        radius = start.new_tensor(self.radius)
+        step_size = start.new_tensor(self.step_size)
+
+        offset = random_offset(start, radius, "linf", torch.default_generator)
+        point = (start + offset).clamp_(0, 1)
         for _ in range(self.steps):
             gradient = loss_gradient(loss, point.to(images.dtype))
-            point = (start + ascend(point - start, gradient, step, radius, "linf")).clamp_(0, 1)
+            offset = ascend(point - start, gradient, step_size, radius, "linf")
+            point = (start + offset).clamp_(0, 1)
         if point.dtype == images.dtype:
             return point
+
+        # Rounding to half precision may push a pixel out of the ball. Such a pixel steps back.
         rounded = point.to(images.dtype)
         outside = (rounded - start).abs() > radius
         return torch.where(outside, rounded.nextafter(images.detach()), rounded)
 
-    def _labels(self, images: Tensor, labels: Tensor) -> Tensor:
-        check_batch(images, labels)
-        return labels.to(images.device, torch.long)
-
     def _attack(
         self, images: Tensor, labels: Tensor, student: Classifier, teacher: Classifier | None
     ) -> Tensor:
-        second = None if teacher is None else checked(teacher, labels, "teacher")
-        return self.maximise(self.loss(labels, checked(student, labels, "student"), second), images)
+        """Attacks a batch that has been checked and is not empty."""
+        return self.maximise(self._checked_loss(labels, student, teacher), images)
+
+    def _checked_labels(self, images: Tensor, labels: Tensor) -> Tensor:
+        check_batch(images, labels)
+        return labels.to(images.device, torch.long)
+
+    def _checked_loss(
+        self, labels: Tensor, student: Classifier, teacher: Classifier | None
+    ) -> Loss:
+        student = _with_checked_logits(student, labels, "student")
+        if teacher is not None:
+            teacher = _with_checked_logits(teacher, labels, "teacher")
+        return self.loss(labels, student, teacher)
 
 
 def check_batch(images: Tensor, labels: Tensor) -> None:
+    """Raises `InputError` unless the images are floats in [0, 1], with integer labels to match."""
     require(images.is_floating_point(), f"images must be floats from 0 to 1, got {images.dtype}.")
     require(
         labels.ndim in (1, 2) and labels.shape[:1] == images.shape[:1],
@@ -127,16 +147,18 @@ def check_batch(images: Tensor, labels: Tensor) -> None:
     )
     require(bool((labels == labels.long()).all()), "labels must be whole numbers.")
     if len(images):
-        least, most = images.detach().aminmax()
+        lowest, highest = images.detach().aminmax()
         require(
-            bool(least >= 0 and most <= 1),
-            f"images must be from 0 to 1, got {least:.3g} to {most:.3g}. Normalise them inside "
+            bool(lowest >= 0 and highest <= 1),
+            f"images must be from 0 to 1, got {lowest:.3g} to {highest:.3g}. Normalise them inside "
             "the model, so that the radius is measured on pixels.",
         )
 
 
-def checked(model: Classifier, labels: Tensor, role: str) -> Classifier:
-    least, most = int(labels.min()), int(labels.max())
+def _with_checked_logits(model: Classifier, labels: Tensor, role: str) -> Classifier:
+    """Wraps a model so that it returns float32 logits, and raises if they do not fit the labels."""
+    lowest = int(labels.min())
+    highest = int(labels.max())
 
     def classify(images: Tensor) -> Tensor:
         logits = model(images)
@@ -145,13 +167,14 @@ def checked(model: Classifier, labels: Tensor, role: str) -> Classifier:
             f"The {role} must return a tensor of logits that is differentiable in the images.",
         )
         if labels.ndim == 2:
-            fits = logits.shape[:2] == labels.shape  # a caption's tokens have a logit for each word
+            # A caption's logits have a third axis, over the vocabulary.
+            fits = logits.shape[:2] == labels.shape
         else:
-            fits = logits.ndim == 2 and least >= 0 and logits.shape[1] > max(most, 1)
+            fits = logits.ndim == 2 and lowest >= 0 and logits.shape[1] > max(highest, 1)
         require(
             fits,
             f"The {role}'s logits of shape {tuple(logits.shape)} do not fit labels of shape "
-            f"{tuple(labels.shape)}, from {least} to {most}. Each class needs a logit.",
+            f"{tuple(labels.shape)}, from {lowest} to {highest}. Each class needs a logit.",
         )
         return logits.float()
 

@@ -1,3 +1,5 @@
+"""An adversary that splits each batch among other adversaries."""
+
 from collections.abc import Sequence
 
 import torch
@@ -9,15 +11,16 @@ from arpo.errors import require
 
 @adversaries.register("mixture")
 class Mixture(Adversary):
-    """Deals each batch out evenly and at random among its `parts`, at the cost of one attack.
+    """Splits each batch evenly and at random among its `parts`, at the cost of one attack.
 
-    A part given by name takes the mixture's radius and steps. A built one keeps its own.
+    A part that is given by name takes the mixture's radius, steps and step size. A part that is
+    given as an object keeps its settings.
 
     Args:
-        parts: Names in `adversaries`, or built ones.
-        radius: As for `Adversary`.
-        steps: The same.
-        step_size: The same.
+        parts: Names in `adversaries`, or `Adversary` objects.
+        radius: The most that a pixel may change. No part may have a larger radius.
+        steps: The number of gradient steps of each named part.
+        step_size: The step size of each named part, with the default of `Adversary`.
 
     Example:
         >>> images, labels = torch.rand(4, 3, 8, 8), torch.tensor([0, 1, 2, 0])
@@ -41,12 +44,11 @@ class Mixture(Adversary):
             bool(parts) and not isinstance(parts, str),
             f"parts must be a list of adversaries, such as ['pgd', 'moo'], got {parts!r}.",
         )
-        self.parts = [
-            adversaries.create(part, radius=radius, steps=steps, step_size=step_size)
-            if isinstance(part, str)
-            else part
-            for part in parts
-        ]
+        self.parts: list[Adversary] = []
+        for part in parts:
+            if isinstance(part, str):
+                part = adversaries.create(part, radius=radius, steps=steps, step_size=step_size)
+            self.parts.append(part)
         widest = max(part.radius for part in self.parts)
         require(widest <= radius, f"A part's radius of {widest} is above the mixture's {radius}.")
 
@@ -54,10 +56,10 @@ class Mixture(Adversary):
         self, images: Tensor, labels: Tensor, student: Classifier, teacher: Classifier | None
     ) -> Tensor:
         count = len(self.parts)
-        # The random first card keeps a small batch from always going to the first parts.
-        hands = (torch.randperm(len(images)) + torch.randint(count, ())) % count
+        # The random shift keeps a small batch from always going to the first parts.
+        part_of_row = (torch.randperm(len(images)) + torch.randint(count, ())) % count
         attacked = torch.empty_like(images)
-        for hand, part in enumerate(self.parts):
-            rows = hands == hand
+        for index, part in enumerate(self.parts):
+            rows = part_of_row == index
             attacked[rows] = part(images[rows], labels[rows], student=student, teacher=teacher)
         return attacked

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from arpo.distill._adversaries.base import RADIUS, STEPS, Adversary, Classifier, adversaries
-from arpo.distill._losses import label_loss, margin_hinge, over_tokens
+from arpo.distill._losses import label_loss, margin_hinge, mean_over_tokens
 from arpo.errors import require, unknown
 from arpo.kernels import pairwise_distances
 from arpo.perturb import Loss
@@ -23,17 +23,18 @@ class MultiObjective(Adversary):
         F = (f, 1 - f) + gamma_student * penalty(student) + gamma_teacher * penalty(teacher)
         minimise max_i w_i * (F_i - z_i) + repulsion * sum_others exp(-|F - F_other| / sigma^2)
 
-    Each image has its own weights w, and z is the best that the batch has reached so far.
+    Each image has its own weights w. The ideal point z holds the lowest value of each objective
+    that the batch has reached so far.
 
     Args:
-        gamma_student: How much fooling the student counts.
-        gamma_teacher: The same for the teacher, if one is given.
-        penalty: "cross_entropy" is minus the cross-entropy, which has no floor. "hinge" is the
-            right class's lead, and is 0 once the model is fooled.
-        repulsion: The weight of the term that keeps the batch apart (Eq. 14).
-        sigma: Its square is that term's reach.
+        gamma_student: The weight of fooling the student.
+        gamma_teacher: The weight of fooling the teacher, if one is given.
+        penalty: "cross_entropy" is minus the cross-entropy, which has no lower bound. "hinge" is
+            the margin of the right class, and is 0 once the model is fooled.
+        repulsion: The weight of the term that keeps the batch's images apart (Eq. 14).
+        sigma: The repulsion decays over a distance of sigma squared.
         temperature: Softens the softmax in f, whose gradient vanishes where it saturates.
-        shuffle: Numbers the classes anew for each batch, so that none is always in the middle.
+        shuffle: Renumbers the classes for each batch, so that no class is always in the middle.
 
     Example:
         >>> images, labels = torch.rand(4, 3, 8, 8), torch.tensor([0, 1, 2, 0])
@@ -68,9 +69,13 @@ class MultiObjective(Adversary):
             sigma > 0 and temperature > 0,
             f"sigma and temperature must be above 0, got {sigma} and {temperature}.",
         )
-        self.gamma_student, self.gamma_teacher, self.penalty = gamma_student, gamma_teacher, penalty
-        self.repulsion, self.sigma = repulsion, sigma
-        self.temperature, self.shuffle = temperature, shuffle
+        self.gamma_student = gamma_student
+        self.gamma_teacher = gamma_teacher
+        self.penalty = penalty
+        self.repulsion = repulsion
+        self.sigma = sigma
+        self.temperature = temperature
+        self.shuffle = shuffle
 
     def objectives(
         self,
@@ -81,25 +86,33 @@ class MultiObjective(Adversary):
         teacher: Classifier | None = None,
         order: Tensor | None = None,
     ) -> Tensor:
-        """(n, 2): where the images lie in objective space. `order` renumbers the classes."""
-        logits, penalty = student(images), _PENALTIES[self.penalty]
-        shortfall = self.gamma_student * penalty(logits, labels)
+        """Returns the two objectives F of each image, with shape (n, 2).
+
+        `order` is a permutation that renumbers the classes.
+        """
+        logits = student(images)
+        penalty_of = _PENALTIES[self.penalty]
+        penalty = self.gamma_student * penalty_of(logits, labels)
         if teacher is not None and self.gamma_teacher:
-            shortfall = shortfall + self.gamma_teacher * penalty(teacher(images), labels)
-        places = torch.linspace(0, 1, logits.shape[-1])
-        places = places if order is None else places[order]
-        expected = ((logits / self.temperature).softmax(-1) * places.to(logits)).sum(-1)
-        expected = over_tokens(expected, labels) if logits.ndim == 3 else expected
-        return torch.stack([expected, 1 - expected], 1) + shortfall[:, None]
+            penalty = penalty + self.gamma_teacher * penalty_of(teacher(images), labels)
+
+        scaled_indices = torch.linspace(0, 1, logits.shape[-1])
+        if order is not None:
+            scaled_indices = scaled_indices[order]
+        probabilities = (logits / self.temperature).softmax(-1)
+        expected_index = (probabilities * scaled_indices.to(logits)).sum(-1)
+        if logits.ndim == 3:
+            expected_index = mean_over_tokens(expected_index, labels)
+        return torch.stack([expected_index, 1 - expected_index], 1) + penalty[:, None]
 
     def loss(self, labels: Tensor, student: Classifier, teacher: Classifier | None) -> Loss:
-        # Evenly spaced, and never 0: an image with no weight on a side would ignore it.
-        share = ((torch.randperm(len(labels)) + 0.5) / len(labels)).to(labels.device)
-        weights = torch.stack([share, 1 - share], 1)
+        # The weights are evenly spaced, and never 0: an image would ignore that objective.
+        first_weight = ((torch.randperm(len(labels)) + 0.5) / len(labels)).to(labels.device)
+        weights = torch.stack([first_weight, 1 - first_weight], 1)
         ideal = torch.full((2,), torch.inf, device=labels.device)
-        order: Tensor | None = None
+        order: Tensor | None = None  # drawn at the first step, when the logits show the classes
 
-        def merit(images: Tensor) -> Tensor:
+        def negative_cost(images: Tensor) -> Tensor:
             nonlocal ideal, order
             logits = student(images)
             if self.shuffle and order is None:
@@ -108,11 +121,13 @@ class MultiObjective(Adversary):
                 images, labels, student=lambda _: logits, teacher=teacher, order=order
             )
             ideal = ideal.minimum(points.detach().amin(0))
-            return -(weights * (points - ideal)).amax(1) - self.repulsion * self._crowding(points)
+            tchebycheff = (weights * (points - ideal)).amax(1)
+            return -tchebycheff - self.repulsion * self._crowding(points)
 
-        return merit
+        return negative_cost
 
     def _crowding(self, points: Tensor) -> Tensor:
+        """Returns how close each point is to the others: the sum in the repulsion term."""
         closeness = (-pairwise_distances(points) / self.sigma**2).exp()
-        itself = torch.eye(len(points), dtype=torch.bool, device=points.device)
-        return closeness.masked_fill(itself, 0).sum(1)
+        diagonal = torch.eye(len(points), dtype=torch.bool, device=points.device)
+        return closeness.masked_fill(diagonal, 0).sum(1)

@@ -41,14 +41,19 @@ class TargetedPGD(Adversary):
         # The number of classes is not known until the student has answered.
         draws = torch.randint(2**31, (len(labels),)).to(labels.device)
 
-        def nearness(images: Tensor) -> Tensor:
+        def negative_target_loss(images: Tensor) -> Tensor:
             logits = student(images)
-            classes = logits.shape[-1]
-            if logits.ndim == 3:
-                wrong = (labels + 1 + draws[:, None] % (classes - 1)) % classes
-                return -label_loss(logits, wrong.where(labels >= 0, labels))
-            if labels.ndim == 2:
-                return -label_loss(logits, labels ^ functional.one_hot(draws % classes, classes))
-            return -label_loss(logits, (labels + 1 + draws % (classes - 1)) % classes)
+            return -label_loss(logits, _wrong_labels(logits, labels, draws))
 
-        return nearness
+        return negative_target_loss
+
+
+def _wrong_labels(logits: Tensor, labels: Tensor, draws: Tensor) -> Tensor:
+    """Returns the labels to aim at, chosen by one random integer for each image."""
+    classes = logits.shape[-1]
+    if logits.ndim == 3:  # every token of a caption is changed, and its padding is kept
+        wrong_tokens = (labels + 1 + draws[:, None] % (classes - 1)) % classes
+        return wrong_tokens.where(labels >= 0, labels)
+    if labels.ndim == 2:  # one of several labels is flipped
+        return labels ^ functional.one_hot(draws % classes, classes)
+    return (labels + 1 + draws % (classes - 1)) % classes

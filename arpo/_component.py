@@ -1,6 +1,5 @@
 """Components that can say how they were built, so that a run can record and rebuild them."""
 
-import contextlib
 import copy
 import functools
 import inspect
@@ -14,7 +13,7 @@ _PLAIN = (str, int, float, type(None))
 
 
 class Component:
-    """Remembers its constructor's arguments. A subclass need do nothing for that."""
+    """A base class that remembers the arguments of each subclass's constructor."""
 
     _inputs: ClassVar[tuple[str, ...]] = ()  # arguments that are not settings, and are not kept
 
@@ -24,62 +23,94 @@ class Component:
             cls.__init__ = _remembering(cls.__init__)  # type: ignore[method-assign]
 
     def get_config(self) -> dict[str, Any]:
-        """The arguments that build an equal component, in its first state.
+        """Returns the arguments that build an equal component, in its initial state.
 
-        An attribute that was changed afterwards stands in for the argument of its name.
+        If an attribute has an argument's name and was changed later, its new value is returned.
         """
-        arguments, first = vars(self).get("_built_with") or (_own_fields(self), {})
-        now = {name: getattr(self, name) for name in first}
-        return arguments | {name: value for name, value in now.items() if value != first[name]}
+        if "_built_with" not in vars(self):
+            return _dataclass_fields(self)
+        arguments, initial_values = vars(self)["_built_with"]
+        config = dict(arguments)
+        for name, initial in initial_values.items():
+            current = getattr(self, name)
+            if current != initial:
+                config[name] = current
+        return config
 
 
 def rebuilt(component: C, **changes: Any) -> C:
-    return type(component)(**component.get_config() | changes)
+    """Returns a new component with the same arguments, apart from `changes`."""
+    arguments = component.get_config() | changes
+    return type(component)(**arguments)
 
 
 def describe(value: Any) -> Any:
-    """As JSON. An object that has no `get_config` is known by its class alone."""
+    """Returns `value` in types that JSON can hold.
+
+    An object becomes its class's name and its `get_config()`, if it has that method.
+    """
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)
     if isinstance(value, _PLAIN):
-        return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+        return value
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if isinstance(value, Mapping):
         return {str(key): describe(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return list(map(describe, value))
-    kind = value if inspect.isclass(value) or inspect.isroutine(value) else type(value)
-    has_config = kind is not value and hasattr(value, "get_config")
-    options = describe(value.get_config()) if has_config else None
-    return {"class": kind.__name__, "options": options}
+        return [describe(item) for item in value]
+    if inspect.isclass(value) or inspect.isroutine(value):
+        return {"class": value.__name__, "options": None}
+    options = describe(value.get_config()) if hasattr(value, "get_config") else None
+    return {"class": type(value).__name__, "options": options}
 
 
 def _remembering(init: Callable[..., None]) -> Callable[..., None]:
+    """Wraps a constructor, so that it stores what `get_config` needs on the instance."""
     signature = inspect.signature(init)
 
     @functools.wraps(init)
     def remembering(self: Component, *args: Any, **kwargs: Any) -> None:
-        init(self, *args, **kwargs)  # so the outermost constructor writes last
-        bound = signature.bind(self, *args, **kwargs)
-        bound.apply_defaults()
-        arguments: dict[str, Any] = {}
-        for name, value in list(bound.arguments.items())[1:]:
-            kind = signature.parameters[name].kind
-            if kind is not inspect.Parameter.VAR_POSITIONAL and name not in self._inputs:
-                arguments |= value if kind is inspect.Parameter.VAR_KEYWORD else {name: value}
-        own = {name: value for name, value in vars(self).items() if name in arguments}
-        first = {name: copy.copy(value) for name, value in own.items() if _is_plain(value)}
-        vars(self)["_built_with"] = arguments, first
+        init(self, *args, **kwargs)  # first, so that the outermost constructor writes last
+        arguments = _settings(signature.bind(self, *args, **kwargs), self._inputs)
+        initial_values = {
+            name: copy.copy(value)
+            for name, value in vars(self).items()
+            if name in arguments and _is_plain(value)
+        }
+        vars(self)["_built_with"] = (arguments, initial_values)
 
     return remembering
 
 
+def _settings(call: inspect.BoundArguments, inputs: tuple[str, ...]) -> dict[str, Any]:
+    """Returns a constructor's arguments by name, without `self`, `*args` and the `inputs`."""
+    call.apply_defaults()
+    settings: dict[str, Any] = {}
+    for name, value in list(call.arguments.items())[1:]:
+        kind = call.signature.parameters[name].kind
+        if name in inputs or kind is inspect.Parameter.VAR_POSITIONAL:
+            continue
+        if kind is inspect.Parameter.VAR_KEYWORD:
+            settings.update(value)
+        else:
+            settings[name] = value
+    return settings
+
+
 def _is_plain(value: Any) -> bool:
-    return all(map(_is_plain, value)) if type(value) in (list, tuple) else isinstance(value, _PLAIN)
+    if type(value) in (list, tuple):
+        return all(_is_plain(item) for item in value)
+    return isinstance(value, _PLAIN)
 
 
-def _own_fields(component: Component) -> dict[str, Any]:
-    """For a dataclass, whose constructor is written after its class is made."""
-    with contextlib.suppress(ValueError):
+def _dataclass_fields(component: Component) -> dict[str, Any]:
+    """Returns the attributes that are named in the constructor's signature.
+
+    A dataclass gets its constructor after `__init_subclass__` has run, so that one is not wrapped.
+    """
+    try:
         names = inspect.signature(type(component)).parameters
-        return {name: value for name, value in vars(component).items() if name in names}
-    return {}
+    except ValueError:
+        return {}
+    return {name: value for name, value in vars(component).items() if name in names}

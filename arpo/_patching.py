@@ -1,4 +1,4 @@
-"""For the few places where a library offers no switch."""
+"""Temporary patches, for the few places where a library offers no switch."""
 
 import contextlib
 import os
@@ -15,7 +15,10 @@ def replaced(owner: object, name: str, value: object) -> Iterator[None]:
     try:
         yield
     finally:
-        delattr(owner, name) if before is _ABSENT else setattr(owner, name, before)
+        if before is _ABSENT:
+            delattr(owner, name)
+        else:
+            setattr(owner, name, before)
 
 
 @contextlib.contextmanager
@@ -32,4 +35,4 @@ def environment(**values: str) -> Iterator[None]:
 
 
 def ignore(*_: object, **__: object) -> None:
-    pass
+    """Does nothing. It stands in for a function that is to be switched off."""

@@ -11,25 +11,37 @@ from arpo.errors import ConfigError
 
 @contextlib.contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """Seeds torch's own generators inside the block, and then puts their state back."""
-    gpus = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
-    on_mps = torch.backends.mps.is_available()
-    with torch.random.fork_rng([0] if on_mps else gpus, device_type="mps" if on_mps else "cuda"):
+    """Seeds torch's global generators inside the block, and restores their state after it."""
+    if torch.backends.mps.is_available():
+        device_type = "mps"
+        devices = [0]
+    else:
+        device_type = "cuda"
+        devices = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
+    with torch.random.fork_rng(devices, device_type=device_type):
         torch.default_generator.manual_seed(seed)
-        if gpus or on_mps:
-            (torch.mps if on_mps else torch.cuda).manual_seed(seed)
+        if device_type == "mps":
+            torch.mps.manual_seed(seed)
+        elif devices:
+            torch.cuda.manual_seed(seed)
         yield
 
 
 def process_state() -> Any:
-    """This process's device and rank. Accelerate joins CPU processes only if it is told to."""
+    """Returns Accelerate's `PartialState`, which has this process's device and rank.
+
+    Accelerate joins processes on the CPU only if it is told to.
+    """
     from accelerate import PartialState
 
     return PartialState(cpu=not torch.accelerator.is_available())
 
 
 def chosen_device(name: str | torch.device | None) -> torch.device:
-    """That device, if it works. None is this process's accelerator, or else the CPU."""
+    """Returns the named device, after checking that it works.
+
+    None stands for this process's accelerator, or for the CPU if it has none.
+    """
     if name is None:
         return process_state().device
     try:

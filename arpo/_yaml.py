@@ -1,4 +1,4 @@
-"""Config files, and the values of KEY=VALUE arguments."""
+"""Parses YAML, for config files and for the values of KEY=VALUE arguments."""
 
 from typing import Any
 
@@ -11,16 +11,24 @@ _MOST_DEPTH = 32
 
 
 def parse_yaml(text: str | bytes, origin: object) -> Any:
-    """Refuses aliases and deep nesting, by which a small file can fill the memory."""
+    """Returns the parsed document. `origin` names its source in error messages."""
     if len(text) > MOST_BYTES:
         raise ConfigError(f"{origin} is over {MOST_BYTES >> 10} KiB, so it is no config.")
     try:
-        depth = 0
-        for event in yaml.parse(text):
-            depth += isinstance(event, yaml.CollectionStartEvent)
-            depth -= isinstance(event, yaml.CollectionEndEvent)
-            if isinstance(event, yaml.AliasEvent) or depth > _MOST_DEPTH:
-                raise ValueError(f"aliases (*name) and nesting over {_MOST_DEPTH} are refused")
+        _check_structure(text)
         return yaml.safe_load(text)
     except (yaml.YAMLError, ValueError) as error:
-        raise ConfigError(f"{origin} is not valid YAML: {' '.join(str(error).split())}") from None
+        cause = " ".join(str(error).split())
+        raise ConfigError(f"{origin} is not valid YAML: {cause}") from None
+
+
+def _check_structure(text: str | bytes) -> None:
+    """Refuses aliases and deep nesting, by which a small file can fill the memory."""
+    depth = 0
+    for event in yaml.parse(text):
+        if isinstance(event, yaml.CollectionStartEvent):
+            depth += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            depth -= 1
+        if isinstance(event, yaml.AliasEvent) or depth > _MOST_DEPTH:
+            raise ValueError(f"aliases (*name) and nesting over {_MOST_DEPTH} are refused")

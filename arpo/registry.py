@@ -15,12 +15,15 @@ Factory = TypeVar("Factory", bound=Callable[..., Any])
 
 
 def takes(factory: Callable[..., Any], option: str) -> bool:
+    """Returns whether the factory accepts `option`, by name or through `**kwargs`."""
     parameters = inspect.signature(factory).parameters
-    return option in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+    if option in parameters:
+        return True
+    return any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
 
 
 def accepted(factory: Callable[..., Any], /, **offers: Any) -> dict[str, Any]:
-    """Those of `offers` that the factory asks for by name."""
+    """Returns the items of `offers` that the factory's signature names."""
     parameters = inspect.signature(factory).parameters
     return {name: value for name, value in offers.items() if name in parameters}
 
@@ -32,7 +35,7 @@ class Registry(Generic[T]):
     when its name is asked for.
 
     Args:
-        kind: What it holds, for messages.
+        kind: What a component is called in messages, such as "estimator".
         group: The entry-point group.
 
     Example:
@@ -67,7 +70,7 @@ class Registry(Generic[T]):
         return factory
 
     def get(self, name: str) -> Callable[..., T]:
-        """The class or function registered under `name`."""
+        """Returns the class or function registered under `name`."""
         if name not in self._factories:
             if name not in self._entry_points:
                 raise ConfigError(unknown(self._kind, name, self.names()))
@@ -85,11 +88,17 @@ class Registry(Generic[T]):
         return factory(**options)
 
     def name_of(self, component: T) -> str | None:
-        """The name of the component's class, by which `create` rebuilds it from `get_config()`."""
-        return next((name for name, own in self._factories.items() if own is type(component)), None)
+        """Returns the name under which the component's class is registered, if it is.
+
+        `create(name, **component.get_config())` then rebuilds the component.
+        """
+        for name, factory in self._factories.items():
+            if factory is type(component):
+                return name
+        return None
 
     def names(self) -> list[str]:
-        """Every name that is registered or installed, sorted."""
+        """Returns every name that is registered or installed, sorted."""
         return sorted({*self._factories, *self._entry_points})
 
     def check_options(self, name: str, options: Iterable[str]) -> None:
@@ -105,8 +114,9 @@ class Registry(Generic[T]):
 
     @cached_property
     def _entry_points(self) -> dict[str, EntryPoint]:
-        found = entry_points(group=self._group) if self._group else ()
-        return {point.name: point for point in found}
+        if not self._group:
+            return {}
+        return {point.name: point for point in entry_points(group=self._group)}
 
     def _load(self, point: EntryPoint) -> None:
         try:

@@ -1,4 +1,4 @@
-"""The records that cross packages."""
+"""The records that pass between packages."""
 
 from __future__ import annotations
 
@@ -19,7 +19,10 @@ WORD = re.compile(r"[^\W\d_]++(?:['\u2019][^\W\d_]++)*+")
 
 
 def occurrences(part: str, text: str) -> list[int]:
-    """Where `part` starts in `text`. Readers and tasks must count `Example.occurrence` alike."""
+    """Returns each offset at which `part` starts in `text`, overlapping matches included.
+
+    Readers and tasks both use this, so that they count `Example.occurrence` alike.
+    """
     return [match.start() for match in re.finditer(f"(?={re.escape(part)})", text)]
 
 
@@ -29,15 +32,15 @@ class Example:
 
     Attributes:
         text: The user's text.
-        label: As the training file spells it, or None.
-        domain: The name of where the row comes from.
+        label: The label as the training file spells it, or None.
+        domain: The name of the domain that the row comes from.
         pair: A second text, for tasks on pairs.
         template: Wraps `text` when the model reads it, as in "Review: {text}". Never edited.
         protected: Parts of the texts that no operator may touch, such as an answer span.
-        choices: For multiple choice. `label` is then the right one's position, from "0".
+        choices: The options of a multiple-choice row. `label` is the right one's index, from "0".
         answers: Every answer that counts as right, where there are several.
         occurrence: Which occurrence of `label` in the passage `pair` is the answer, from 0.
-        tests: A program that fails unless the code before it is right.
+        tests: For code generation, a program that fails unless the code before it is right.
 
     Example:
         >>> Example("Broke after a week.", "negative", domain="kitchen").label
@@ -84,32 +87,50 @@ class Head(NamedTuple):
 
     @property
     def is_trained(self) -> bool:
+        """Whether the logits come from a new layer, and not from the language model's head."""
         return self.kind in ("sequence", "span")
 
 
 class Batch(NamedTuple):
     """Tokenised rows. One row may be several sequences: its choices, or its passage's windows.
 
-    The first four fields are (sequences, tokens), and padded on the right.
+    Attributes:
+        input_ids: (sequences, tokens), padded on the right.
+        attention_mask: (sequences, tokens).
+        token_type_ids: (sequences, tokens), if the model takes them.
+        editable: (sequences, tokens). True on the user's text, and false on a template, a special
+            token or padding.
+        owner: (sequences,). The row that each sequence belongs to, in rising order.
+        targets: Whatever the task's loss needs.
+        answers: (sequences, answer tokens), for a "tokens" head.
+        lengths: The lengths of each row's sequences. They are kept on the host, since counting
+            them on an accelerator would make the host wait for it.
+        keys: Each sequence's token ids as int32 bytes, on the host for the same reason.
     """
 
     input_ids: Tensor
     attention_mask: Tensor
     token_type_ids: Tensor | None
-    editable: Tensor  # True on the user's own text: not a template, special token or padding
-    owner: Tensor  # (sequences,): the row of each, in rising order
-    targets: Tensor  # whatever the task's loss needs
-    answers: Tensor | None = None  # (sequences, answer tokens), for a "tokens" head
-    # Of each row's sequences. Counting them on an accelerator would make the host wait for it.
+    editable: Tensor
+    owner: Tensor
+    targets: Tensor
+    answers: Tensor | None = None
     lengths: list[list[int]] | None = None
-    keys: list[bytes] | None = None  # each sequence's tokens as int32, for the same reason
+    keys: list[bytes] | None = None
 
 
 class ModelOutput(NamedTuple):
-    """Logits are by sequence, and features (rows, width). Only a split model has DI and DS."""
+    """The result of a forward pass.
+
+    Attributes:
+        logits: One entry for each sequence. `Head` gives the shapes.
+        z_head: (rows, width). The features that the head reads.
+        z_invariant: (rows, width). The domain-invariant features, if the model splits them.
+        z_specific: (rows, width). The domain-specific features, if the model splits them.
+    """
 
     logits: Tensor
-    z_head: Tensor  # what the head reads
+    z_head: Tensor
     z_invariant: Tensor | None
     z_specific: Tensor | None
 
@@ -119,4 +140,4 @@ Progress = Callable[[str, int, int], None]
 
 
 def no_progress(stage: str, done: int, total: int) -> None:
-    pass
+    """The `Progress` callback that shows nothing."""

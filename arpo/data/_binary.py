@@ -1,4 +1,4 @@
-"""Parquet files and spreadsheets."""
+"""Reads Parquet files and .xlsx spreadsheets."""
 
 import contextlib
 import io
@@ -9,57 +9,52 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from arpo.data._header import Row, split_header, table_of_rows, without_repeats
+from arpo.data._header import Row, split_header, table_of_rows, without_repeated_headers
 from arpo.data._limits import check_bytes, check_expansion, check_shape
-from arpo.data._records import cell, table_of, with_class_names
+from arpo.data._records import cell_text, table_of, with_class_names
 from arpo.data._table import ReadOptions, Table
 from arpo.errors import DataError
 
-PARQUET, ZIP, OLD_EXCEL = b"PAR1\x15", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+# The first bytes of each format.
+PARQUET = b"PAR1\x15"
+ZIP = b"PK\x03\x04"
+OLD_EXCEL = b"\xd0\xcf\x11\xe0"
 _PARQUET_ROWS = 2048
 # One long value can be stored once and fill every row, so few rows are unpacked at a time.
 _UNPACKED_ROWS = 32
 
 
 def read_binary(content: bytes, path: Path, options: ReadOptions) -> dict[str, Table] | None:
-    """Each sheet's table, where a Parquet file is the one section "". None for any other file."""
+    """Returns each sheet's table by name, or None if the file is of neither format.
+
+    A Parquet file has one table, whose name is "".
+    """
     if content.startswith(OLD_EXCEL):
         raise DataError(f"{path} is an old or locked spreadsheet. Save it as .xlsx or CSV.")
     if content.startswith(ZIP):
         return _sheets(content, path, options)
-    if not content.startswith(PARQUET):
-        return None
-    whole, size = Table([], [], {}), 0
-    for part in parquet_tables(io.BytesIO(content), path):
-        whole.columns, whole.how = part.columns, part.how
-        whole.rows += part.rows
-        size += sum(len(text) + 1 for row in part.rows for text in row)
-        check_bytes(size, path)
-        check_shape(len(whole.rows), len(whole.columns), path)
-    return {"": whole}
+    if content.startswith(PARQUET):
+        return {"": _whole_parquet_table(content, path)}
+    return None
 
 
 def parquet_tables(file: BinaryIO, path: Path) -> Iterator[Table]:
+    """Yields a Parquet file in blocks of `_PARQUET_ROWS` rows."""
     import pyarrow.parquet
 
     with _explained(path, "Parquet"):
         parquet = pyarrow.parquet.ParquetFile(file)
-        stored = json.loads((parquet.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
-        features = stored.get("info", {}).get("features", {})
-        names = {k: f.get("names") for k, f in features.items() if isinstance(f, dict)}
-        metadata = parquet.metadata
-        size = sum(metadata.row_group(i).total_byte_size for i in range(metadata.num_row_groups))
-        check_expansion(max(size, metadata.num_rows * metadata.num_columns), path)
+        class_names = _class_names(parquet.schema_arrow)
+        check_expansion(_declared_size(parquet.metadata), path)
         size = 0
         batches: list[Any] = []
         records: list[dict[str, Any]] = []
         for batch in parquet.iter_batches(_UNPACKED_ROWS):
             unpacked = batch.to_pylist()
-            texts = sum(len(v) for record in unpacked for v in record.values() if type(v) is str)
-            size += max(batch.nbytes, texts)
+            size += max(batch.nbytes, _count_characters(unpacked))
             check_expansion(size, path)
             batches.append(batch)
-            records += with_class_names(unpacked, names)
+            records += with_class_names(unpacked, class_names)
             if len(records) >= _PARQUET_ROWS:
                 yield _parquet_table(batches, records, path)
                 batches = []
@@ -68,13 +63,49 @@ def parquet_tables(file: BinaryIO, path: Path) -> Iterator[Table]:
             yield _parquet_table(batches, records, path)
 
 
+def _whole_parquet_table(content: bytes, path: Path) -> Table:
+    whole = Table(columns=[], rows=[])
+    size = 0
+    for block in parquet_tables(io.BytesIO(content), path):
+        whole.columns = block.columns
+        whole.how = block.how
+        whole.rows += block.rows
+        size += sum(len(text) + 1 for row in block.rows for text in row)
+        check_bytes(size, path)
+        check_shape(len(whole.rows), len(whole.columns), path)
+    return whole
+
+
+def _class_names(schema: Any) -> dict[str, list[str] | None]:
+    """Returns the class names that Hugging Face `datasets` stored for each column."""
+    stored = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
+    features = stored.get("info", {}).get("features", {})
+    return {
+        column: feature.get("names")
+        for column, feature in features.items()
+        if isinstance(feature, dict)
+    }
+
+
+def _declared_size(metadata: Any) -> int:
+    """Returns the unpacked bytes that the file's footer declares, and at least one for a cell."""
+    groups = (metadata.row_group(index) for index in range(metadata.num_row_groups))
+    size = sum(group.total_byte_size for group in groups)
+    return max(size, metadata.num_rows * metadata.num_columns)
+
+
+def _count_characters(records: list[dict[str, Any]]) -> int:
+    return sum(len(value) for record in records for value in record.values() if type(value) is str)
+
+
 def _parquet_table(batches: list[Any], records: list[dict[str, Any]], path: Path) -> Table:
     import pyarrow
 
     table = table_of(records, path, {"format": "parquet"})
     arrow = pyarrow.Table.from_batches(batches)
+    # The two differ where nested records were flattened, as SQuAD's questions are.
     if table.columns == arrow.column_names and len(table.rows) == len(records):
-        table.arrow = arrow  # unless questions were taken out of their passages, say
+        table.arrow = arrow
     return table
 
 
@@ -97,7 +128,10 @@ def _sheets(content: bytes, path: Path, options: ReadOptions) -> dict[str, Table
 
 
 def _filled_cells(sheet: Any, path: Path) -> Iterator[tuple[int, dict[int, Any]]]:
-    """By row and column number. `iter_rows` would make every empty cell up to the furthest one."""
+    """Yields the number of each row that has values, and those values by column number.
+
+    This uses openpyxl's parser, since `iter_rows` makes every empty cell up to the furthest one.
+    """
     from openpyxl.utils.escape import unescape
     from openpyxl.worksheet._reader import WorkSheetParser
 
@@ -107,19 +141,19 @@ def _filled_cells(sheet: Any, path: Path) -> Iterator[tuple[int, dict[int, Any]]
         parser = WorkSheetParser(
             source,
             sheet._shared_strings,
-            True,
-            book.epoch,
-            book._date_formats,
-            book._timedelta_formats,
+            data_only=True,
+            epoch=book.epoch,
+            date_formats=book._date_formats,
+            timedelta_formats=book._timedelta_formats,
         )
         for number, cells in parser.parse():
             values = {entry["column"]: entry["value"] for entry in cells}
-            size += sum(len(cell(value)) for value in values.values())
+            size += sum(len(cell_text(value)) for value in values.values())
             check_expansion(size, path)  # many cells can share one long string
             for column, value in values.items():
                 if isinstance(value, str):
                     values[column] = unescape(value).replace("\r\n", "\n")
-            filled = {column: value for column, value in values.items() if cell(value).strip()}
+            filled = {column: value for column, value in values.items() if cell_text(value).strip()}
             if filled:
                 yield number, filled
 
@@ -127,20 +161,21 @@ def _filled_cells(sheet: Any, path: Path) -> Iterator[tuple[int, dict[int, Any]]
 def _sheet_table(
     name: str, cells: dict[int, dict[int, Any]], path: Path, options: ReadOptions
 ) -> Table:
-    """Empty rows and columns are no part of it."""
-    used = sorted({column for row in cells.values() for column in row})
-    check_shape(len(cells), len(used), path, sum(map(len, cells.values())))
-    values = {number: [row.get(column) for column in used] for number, row in cells.items()}
-    rows: list[Row] = [(number, list(map(cell, row))) for number, row in values.items()]
+    """Returns a sheet's table, without its empty rows and columns."""
+    columns = sorted({column for row in cells.values() for column in row})
+    check_shape(len(cells), len(columns), path, values=sum(map(len, cells.values())))
+    values = {number: [row.get(column) for column in columns] for number, row in cells.items()}
+    rows: list[Row] = [(number, list(map(cell_text, row))) for number, row in values.items()]
     header, rows = split_header(rows, path, options)
-    how: dict[str, object] = {"format": "xlsx", "section": name}
-    table = table_of_rows(header, without_repeats(rows, header, path), len(used), how)
+    rows = without_repeated_headers(rows, header, path)
+    table = table_of_rows(header, rows, len(columns), {"format": "xlsx", "section": name})
     table.originals = [values[number] for number in table.lines]
     return table
 
 
 @contextlib.contextmanager
 def _explained(path: Path, kind: str) -> Iterator[None]:
+    """Turns any error in the block into a `DataError` that names the file."""
     try:
         yield
     except DataError:

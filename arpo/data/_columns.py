@@ -1,22 +1,21 @@
-"""Which columns hold the text and the label."""
+"""Finds the columns that hold the text and the label, by their names or by their cells."""
 
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from arpo.data._labels import USUAL_LABELS, holds_labels, is_number, is_numeric, label_key
+from arpo.data._labels import COMMON_LABELS, holds_labels, is_number, is_numeric, label_key
 from arpo.data._limits import SAMPLE_ROWS
 from arpo.data._table import Table
 from arpo.errors import DataError, DataWarning, notify, unknown
 
-_SINGLE_TEXTS = (
-    *("text", "sentence", "review", "reviewtext", "content"),
-    *("comment", "body", "tweet", "message"),
-)
+_SINGLE_TEXT_COLUMNS = (
+    "text", "sentence", "review", "reviewtext", "content", "comment", "body", "tweet", "message",
+)  # fmt: skip
 _FIGURES = re.compile(r"[\s$€£(+-]*+\d(?:[\d\s.,:/%€()+TZ-]|[AP]M|GMT|UTC)*+")
 _ADDRESS = re.compile(r"https?://\S+|[\w.+-]++@[\w-]++\.[\w.-]++")
-# Most specific first.
-_TEXTS = (
+# The names of a pair of text columns, or of a single one. The most specific come first.
+_TEXT_COLUMNS = (
     ("sentence1", "sentence2"),
     ("sentencea", "sentenceb"),
     ("premise", "hypothesis"),
@@ -26,33 +25,41 @@ _TEXTS = (
     ("text", "textpair"),
     ("question", "passage"),
     ("question", "sentence"),
-    *((name,) for name in _SINGLE_TEXTS),
+    *((name,) for name in _SINGLE_TEXT_COLUMNS),
 )
-CLASSES = ("goldlabel", "label", "labels", "class", "sentiment", "polarity")
-LABELS = (*CLASSES, "target", "category", "answer")  # the last three may mean something else
-SCORES = ("score", "rating", "stars")
+CLASS_COLUMNS = ("goldlabel", "label", "labels", "class", "sentiment", "polarity")
+# The last three of these may also mean something else.
+LABEL_COLUMNS = (*CLASS_COLUMNS, "target", "category", "answer")
+SCORE_COLUMNS = ("score", "rating", "stars")
 # Names that show a row to be the header.
 KNOWN_NAMES = {
-    *LABELS,
-    *(name for names in _TEXTS for name in names),
-    *("prompt", "input", "context", "id", "feedback", "description"),
-}
+    *LABEL_COLUMNS,
+    *(name for names in _TEXT_COLUMNS for name in names),
+    "prompt", "input", "context", "id", "feedback", "description",
+}  # fmt: skip
 
 
-def plain(name: str) -> str:
+def column_key(name: str) -> str:
+    """Returns a column's name without case, spaces, hyphens or underscores."""
     return re.sub(r"[\s_-]", "", name).casefold()
 
 
 def first_named(table: Table, names: Sequence[str]) -> int | None:
-    """The column with the first of these plain names that the table has."""
-    present = list(map(plain, table.columns))
-    return next((present.index(name) for name in names if name in present), None)
+    """Returns the index of the first of `names` that is the key of one of the table's columns."""
+    keys = [column_key(column) for column in table.columns]
+    for name in names:
+        if name in keys:
+            return keys.index(name)
+    return None
 
 
 def find_column(table: Table, name: str, key: str, path: Path) -> int:
-    for same in (str.strip, plain):
+    """Returns the index of the column with that name or number. Errors cite the config `key`."""
+    for normalise in (str.strip, column_key):
         matches = [
-            index for index, column in enumerate(table.columns) if same(column) == same(name)
+            index
+            for index, column in enumerate(table.columns)
+            if normalise(column) == normalise(name)
         ]
         if len(matches) > 1:
             raise DataError(
@@ -66,84 +73,105 @@ def find_column(table: Table, name: str, key: str, path: Path) -> int:
 
 
 def names_a_pair(table: Table) -> bool:
-    present = set(map(plain, table.columns))
-    return any(len(names) == 2 and present.issuperset(names) for names in _TEXTS)
+    """Returns whether two columns have the names of a pair, such as premise and hypothesis."""
+    present = set(map(column_key, table.columns))
+    return any(len(names) == 2 and present.issuperset(names) for names in _TEXT_COLUMNS)
 
 
 def text_columns(table: Table, taken: set[int], path: Path) -> list[int]:
+    """Returns the one or two columns that hold the text. Those in `taken` have another role."""
     free = [index for index in range(len(table.columns)) if index not in taken]
-    present = {plain(table.columns[index]) for index in free}
-    if names := next((names for names in _TEXTS if present.issuperset(names)), ()):
-        found = [find_column(table, name, "data.text", path) for name in names]
-        rivals = [
-            i
-            for i in free
-            if plain(table.columns[i]) in _SINGLE_TEXTS
-            or (len(found) == 1 and i not in found and _is_wordy(table.cells(i, SAMPLE_ROWS)))
-        ]
-        notify_of_rivals(table, found, rivals, "text", path)
-        return found
-    free = [index for index in free if plain(table.columns[index]) not in (*CLASSES, "id")]
+    keys = {column_key(table.columns[index]) for index in free}
+    for names in _TEXT_COLUMNS:
+        if keys.issuperset(names):
+            return _named_text_columns(table, names, free, path)
+    # Two long columns are a pair, such as a title and a body, unless names might say otherwise.
+    may_be_a_pair = not table.how.get("header") or keys >= {"title", "description"}
+    return _guessed_text_columns(table, free, path, most=2 if may_be_a_pair else 1)
+
+
+def _named_text_columns(
+    table: Table, names: Sequence[str], free: list[int], path: Path
+) -> list[int]:
+    found = [find_column(table, name, "data.text", path) for name in names]
+
+    def could_be_the_text(index: int) -> bool:
+        if column_key(table.columns[index]) in _SINGLE_TEXT_COLUMNS:
+            return True
+        return len(found) == 1 and _is_wordy(table.cells(index, SAMPLE_ROWS))
+
+    alternatives = [index for index in free if index not in found and could_be_the_text(index)]
+    notify_of_alternatives(table, found, alternatives, "text", path)
+    return found
+
+
+def _guessed_text_columns(table: Table, free: list[int], path: Path, *, most: int) -> list[int]:
+    """Returns the columns of sentences, or else the one column with the most characters."""
+    keys = [column_key(name) for name in table.columns]
+    free = [index for index in free if keys[index] not in (*CLASS_COLUMNS, "id")]
     if len(table.columns) == len(free) == 1:
         return free
-    columns = {index: table.cells(index, SAMPLE_ROWS) for index in free}
-    free = [index for index in free if not holds_labels(columns[index])] or free
-    letters = {i: sum(len(cell) for cell in columns[i] if _has_words(cell)) for i in free}
-    wordy = [i for i in free if _is_wordy(columns[i])]
-    # Two long columns are a pair, such as a title and a body, unless names might say otherwise.
-    unnamed = not table.how.get("header") or present >= {"title", "description"}
-    if len(wordy) > 1 + unnamed or not any(letters.values()):
+
+    cells = {index: table.cells(index, SAMPLE_ROWS) for index in free}
+    candidates = [index for index in free if not holds_labels(cells[index])]
+    if not candidates:
+        candidates = free
+    characters = {index: sum(map(len, filter(_has_words, cells[index]))) for index in candidates}
+    wordy = [index for index in candidates if _is_wordy(cells[index])]
+    if len(wordy) > most or not any(characters.values()):
         raise DataError(
             f"Cannot tell which column of {path} holds the text: it has {table.columns}. "
             "Set data.text=NAME, or data.text=[FIRST,SECOND] for a pair."
         )
-    found = wordy or [max(free, key=letters.__getitem__)]
-    if len(found) > 1:
+    if len(wordy) == 2:
+        names = [table.columns[index] for index in wordy]
         notify(
-            f"{path}: took the columns {[table.columns[i] for i in found]} as a pair of texts. "
-            "Set data.text if that is wrong.",
+            f"{path}: took the columns {names} as a pair of texts. Set data.text if that is wrong.",
             DataWarning,
         )
-    else:
-        rivals = [
-            i
-            for i in free
-            if plain(table.columns[i]) in KNOWN_NAMES
-            or (letters[i] and any(map(str.isalpha, "".join(columns[i]))))
-        ]
-        notify_of_rivals(table, found, rivals, "text", path)
+        return wordy
+
+    def could_be_the_text(index: int) -> bool:
+        if keys[index] in KNOWN_NAMES:
+            return True
+        return characters[index] > 0 and any(map(str.isalpha, "".join(cells[index])))
+
+    found = wordy or [max(candidates, key=lambda index: characters[index])]
+    alternatives = [index for index in candidates if could_be_the_text(index)]
+    notify_of_alternatives(table, found, alternatives, "text", path)
     return found
 
 
 def _is_wordy(cells: Sequence[str]) -> bool:
+    """Returns whether the cells have at least three words on average."""
     return sum(len(cell.split()) for cell in cells if _has_words(cell)) >= 3 * len(cells)
 
 
 def _has_words(cell: str) -> bool:
-    """Dates, times, amounts, links and email addresses have none."""
+    """Returns False for a number, a date, a time, an amount, a link or an email address."""
     return not (is_number(cell) or _FIGURES.fullmatch(cell) or _ADDRESS.fullmatch(cell))
 
 
 def guess_label_column(table: Table, taken: set[int], path: Path) -> int:
-    columns = {i: table.cells(i) for i in range(len(table.columns)) if i not in taken}
-    values = {i: set(map(label_key, set(cells))) - {""} for i, cells in columns.items()}
-    columns = {i: cells for i, cells in columns.items() if values[i]}
+    """Returns the label column of a table whose names do not show it, judging by the cells."""
+    columns = {}
+    for index in range(len(table.columns)):
+        if index not in taken:
+            cells = table.cells(index)
+            if any(label_key(cell) for cell in set(cells)):
+                columns[index] = cells
+    if not columns:
+        raise DataError(
+            f"{path} has texts but no labels. Add a column for them, after a tab or a comma."
+        )
     if len(columns) == 1:
         return next(iter(columns))
-    likely = [i for i, cells in columns.items() if holds_labels(cells)]
-    likely = [i for i in likely if len(values[i]) > 1] or likely
-    if len(likely) > 1:
-        likely = [i for i in likely if values[i] <= USUAL_LABELS]
-    elif not likely or len(values[likely[0]]) == 1:
-        # Scores. Whole numbers that seldom repeat are ids.
-        numeric = (i for i, cells in columns.items() if is_numeric(cells))
-        likely = [i for i in numeric if not all(map(str.isdigit, values[i]))] or likely
+
+    likely = _likely_label_columns(columns)
     if len(likely) != 1:
         raise DataError(
             f"Cannot tell which column of {path} holds the label: it has {table.columns}. "
             "Set data.label to its name, or to its number from 0."
-            if columns
-            else f"{path} has texts but no labels. Add a column for them, after a tab or a comma."
         )
     notify(
         f"{path}: took column {table.columns[likely[0]]!r} as the label. Set data.label if "
@@ -153,14 +181,35 @@ def guess_label_column(table: Table, taken: set[int], path: Path) -> int:
     return likely[0]
 
 
-def notify_of_rivals(
-    table: Table, chosen: Sequence[int], rivals: Sequence[int], role: str, path: Path
+def _likely_label_columns(columns: dict[int, list[str]]) -> list[int]:
+    """Prefers columns of several classes, then columns of scores, then constant columns."""
+    values = {index: set(map(label_key, set(cells))) - {""} for index, cells in columns.items()}
+    with_classes = [index for index, cells in columns.items() if holds_labels(cells)]
+    varying = [index for index in with_classes if len(values[index]) > 1]
+    likely = varying or with_classes
+    if len(likely) > 1:
+        return [index for index in likely if values[index] <= COMMON_LABELS]
+    if varying:
+        return varying
+    # Whole numbers that seldom repeat are ids, and not scores.
+    numeric = [index for index, cells in columns.items() if is_numeric(cells)]
+    with_scores = [index for index in numeric if not all(map(str.isdigit, values[index]))]
+    return with_scores or likely
+
+
+def notify_of_alternatives(
+    table: Table, chosen: Sequence[int], alternatives: Sequence[int], role: str, path: Path
 ) -> None:
-    if others := [repr(table.columns[i]) for i in rivals if i not in chosen]:
-        split = role == "text" and table.how.get("delimiter") and not table.how.get("header")
-        notify(
-            f"{path}: took {' and '.join(repr(table.columns[i]) for i in chosen)} as the {role}, "
-            f"and not {' or '.join(others[:5])}. Set data.{role} if that is wrong"
-            + (", or data.delimiter=none if each line is one text." if split else "."),
-            DataWarning,
-        )
+    """Warns if a column that was not `chosen` could also have been the "text" or the "label"."""
+    other_names = [repr(table.columns[index]) for index in alternatives if index not in chosen]
+    if not other_names:
+        return
+    chosen_names = [repr(table.columns[index]) for index in chosen]
+    advice = f"Set data.{role} if that is wrong"
+    if role == "text" and table.how.get("delimiter") and not table.how.get("header"):
+        advice += ", or data.delimiter=none if each line is one text"
+    notify(
+        f"{path}: took {' and '.join(chosen_names)} as the {role}, and not "
+        f"{' or '.join(other_names[:5])}. {advice}.",
+        DataWarning,
+    )

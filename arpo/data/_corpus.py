@@ -7,11 +7,11 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from arpo.data._copies import exact_content, folded_content
 from arpo.data._exact_labels import ExactLabels
-from arpo.data._label_map import LabelSpace, Matched
+from arpo.data._label_map import LabelSpace, TargetFile
 from arpo.data._label_names import as_names, names_by_label, rows_of_names
 from arpo.data._labels import label_key, spellings
 from arpo.data._pseudo_domains import clustered
@@ -34,20 +34,22 @@ class Corpus:
 
     Attributes:
         train: The source's rows that are trained on.
-        validation: Those that choose the step to keep, and steer a search.
-        holdout: Those that are reported. Unless some were set aside, they are `validation`.
+        validation: The source's rows that choose the step to keep, and steer a search.
+        holdout: The source's rows whose scores are reported. They are the `validation` rows,
+            unless `read_corpus` was given a `test` share.
         target: Rows that are only scored.
         unlabelled: Texts of the new domain.
         labels: The classes, if the task has any.
         reader: Reads new rows as these were read.
         fingerprints: A SHA-256 of each file or table.
-        target_labels: For each target domain of another task, its labels, each with those of
-            `labels` that count as it. They have none if they are scored by their words.
+        target_labels: For each target domain of another task, a map from its labels to the
+            source's labels that count as them. These are empty if it is scored by label words.
         repeated: For each target domain that had any, how many rows were left out of `target`
             because they repeat a row of the source.
         label_names: What a label means, where its own spelling does not say.
         is_few_shot: Whether `train` was cut to a number of shots, so that no other row may train.
-        is_zero_shot: Whether the source is only sentences made of the names. None is reported.
+        is_zero_shot: Whether the source is only sentences made of `label_names`. `holdout` is
+            then empty.
 
     Example:
         >>> read_corpus(["books.tsv", "dvd.tsv"]).domains
@@ -70,7 +72,7 @@ class Corpus:
 
     @functools.cached_property
     def domains(self) -> list[str]:
-        """Those that training sees."""
+        """The domains that training sees, labelled or not."""
         return list(dict.fromkeys(row.domain for row in (*self.train, *self.unlabelled)))
 
     @property
@@ -89,8 +91,16 @@ class Corpus:
         return self.layout in ("classification", "multi_label", "regression")
 
     def __repr__(self) -> str:
-        parts = ("train", "validation", "target", "unlabelled")
-        return f"Corpus({self.layout}, {', '.join(f'{len(getattr(self, p))} {p}' for p in parts)})"
+        return (
+            f"Corpus({self.layout}, {len(self.train)} train, {len(self.validation)} validation, "
+            f"{len(self.target)} target, {len(self.unlabelled)} unlabelled)"
+        )
+
+
+class _Split(NamedTuple):
+    train: list[Example]
+    validation: list[Example]
+    holdout: list[Example]
 
 
 def read_corpus(
@@ -113,13 +123,13 @@ def read_corpus(
     seed: int = 0,
     **reading: Any,
 ) -> Corpus:
-    """Reads labelled text, and splits each domain and label alike.
+    """Reads labelled text, and makes a split that is stratified by domain and label.
 
     Args:
         source: A file or a list of them, each of which is a domain. Or rows in memory: a list, a
             data frame, a `datasets.Dataset`, or a dict of those by domain.
-        target: The same, for rows that are only scored.
-        unlabelled: The same, for texts of the new domain.
+        target: Rows that are only scored, in any form that `source` takes.
+        unlabelled: Texts of the new domain, in any form that `source` takes.
         hold_out: Domains of the source that become targets.
         validation: The share of the source that steers the training.
         test: A further share that is only reported, as a search needs.
@@ -137,9 +147,9 @@ def read_corpus(
             label of the source renames a label of the target.
         label_words: The word that a language model says for each label, in place of a trained
             head. A target may have any label that has a word here.
-        target_template: In place of `template`, for the targets that either of those two serves.
+        target_template: Replaces `template` for targets that need `label_map` or `label_words`.
         task: The built-in task that the rows are for. By default their columns decide.
-        seed: For the split.
+        seed: Seeds the split, the choice of shots and the clustering.
         **reading: `text`, `label`, `domain` and the other `data` keys that say how a file is read.
 
     Example:
@@ -156,20 +166,15 @@ def read_corpus(
         source = [rows_of_names(names)]
     require(bool(source), "There is nothing to train on. Pass a file, or rows.")
     options = replace(ReadOptions.of(**reading), layout=task)
-    other = OtherTask.of(label_map, label_words, target_template)
+    other_task = OtherTask.of(label_map, label_words, target_template)
 
-    # The keys that say how to read a file are then for the other files.
-    of_source = ReadOptions(layout="classification") if is_zero_shot else options
-    source_files, labels = _read_sources(source, of_source, other)
+    # A zero-shot source is no file, so the reading options are then only for the other files.
+    source_options = ReadOptions(layout="classification") if is_zero_shot else options
+    source_files, labels = _read_sources(source, source_options, other_task)
     first = source_files[0]
     names = names_by_label(names, labels, first.layout)
-    options = _after(first, options, labels)
-    scored = [
-        _read_target(path, options, other, first.has_pairs) for path in as_sources(target, "target")
-    ]
-    other.require_words_used(labels, scored)
-    other.require_use(labels, scored)
-    target_files = [file for file, _ in scored]
+    options = _options_after(first, options, labels)
+    target_files, spaces = _read_targets(target, options, other_task, pairs=first.has_pairs)
     unlabelled_files = [
         read_unlabelled(path, options, pairs=first.has_pairs)
         for path in as_sources(unlabelled, "unlabelled")
@@ -184,54 +189,45 @@ def read_corpus(
         classes=tuple(labels),
         no_label=options.no_label,
         multi_label=options.multi_label,
-        other_task=other,
+        other_task=other_task,
     )
     files = with_distinct_domains(source_files + target_files + unlabelled_files)
     targets_start = len(source_files)
     targets_end = targets_start + len(target_files)
     target_files = files[targets_start:targets_end]
-    sources = _rows_of(files[:targets_start], reader)
-    targets = _rows_of(target_files, reader)
-    extra = _rows_of(files[targets_end:], reader)
+    source_rows = _rows_of(files[:targets_start], reader)
+    target_rows = _rows_of(target_files, reader)
+    unlabelled_rows = _rows_of(files[targets_end:], reader)
 
-    domains = dict.fromkeys(row.domain for row in sources)
-    for name in hold_out:
-        if name not in domains:
-            raise DataError(f"data.hold_out: {unknown('domain', name, domains)}")
-    spaces = [space for _, space in scored]
-    target_labels = spaces_by_domain(zip(target_files, spaces, strict=True), hold_out)
-    targets += [row for row in sources if row.domain in hold_out]
-    sources = [row for row in sources if row.domain not in hold_out]
+    source_rows, held_out_rows = _hold_out_domains(source_rows, hold_out)
+    target_rows += held_out_rows
+    target_labels = spaces_by_domain(target_files, spaces, hold_out)
 
     repeated: dict[str, int] = {}
     if separate_copies:
-        targets, repeated = without_repeats(targets, sources)
+        target_rows, repeated = without_repeats(target_rows, source_rows)
     else:
-        notify_of_overlap(targets, sources, "the source")
-    notify_of_overlap(targets, extra, "data.unlabelled")
+        notify_of_overlap(target_rows, source_rows, "the source")
+    notify_of_overlap(target_rows, unlabelled_rows, "data.unlabelled")
 
     by_label = first.layout == "classification"
-    content = folded_content if separate_copies else exact_content
     if is_zero_shot:
-        train = sources
-        held_out = sources
-        reported = []
+        parts = _Split(train=source_rows, validation=source_rows, holdout=[])
     else:
-        train, held_out = split(sources, validation, seed, by_label=by_label, content=content)
-        reported = held_out
-    if test and not is_zero_shot:
-        share = test / (1 - validation)
-        train, reported = split(train, share, seed, by_label=by_label, content=content)
+        parts = _split_source(
+            source_rows, validation, test, seed, by_label=by_label, separate_copies=separate_copies
+        )
+    train = parts.train
     if shots:
         train = few_shots(train, shots, seed, by_label=by_label)
     if pseudo_domains > 1:
         train = clustered(train, pseudo_domains, seed)
     return Corpus(
         train=train,
-        validation=held_out,
-        holdout=reported,
-        target=targets,
-        unlabelled=extra,
+        validation=parts.validation,
+        holdout=parts.holdout,
+        target=target_rows,
+        unlabelled=unlabelled_rows,
         labels=labels,
         reader=reader,
         fingerprints=[file.sha256 for file in files],
@@ -244,13 +240,13 @@ def read_corpus(
 
 
 def _read_sources(
-    sources: Sequence[Source], options: ReadOptions, other: OtherTask
+    sources: Sequence[Source], options: ReadOptions, other_task: OtherTask
 ) -> tuple[list[DataFile], list[str]]:
-    """The files, with each label spelled alike in all of them, and those labels."""
+    """Returns the files, with each label spelled alike in all of them, and those labels."""
     if isinstance(sources[0], ExactLabels):
         require(len(sources) == 1, "Rows with exact labels must be the only source.")
         file = sources[0].read(options)
-        other.check(file.layout)
+        other_task.check(file.layout)
         _log([file])
         counts = Counter(file.every_label())
         labels = [label for label in sources[0].labels if label in counts]
@@ -258,8 +254,8 @@ def _read_sources(
         return [file], labels
 
     first = read_file(sources[0], options)
-    other.check(first.layout)
-    options = _after(first, options, first.labels)
+    other_task.check(first.layout)
+    options = _options_after(first, options, first.labels)
     files = [first, *(read_file(path, options, pairs=first.has_pairs) for path in sources[1:])]
     for file in files:
         file.require_layout(first.layout)
@@ -268,20 +264,65 @@ def _read_sources(
     return [file.relabelled(labels, "the source") for file in files], labels
 
 
-def _after(first: DataFile, options: ReadOptions, labels: Sequence[str]) -> ReadOptions:
-    """For the files that follow the first."""
+def _options_after(first: DataFile, options: ReadOptions, labels: Sequence[str]) -> ReadOptions:
+    """Returns the options for later files, which start from how the first file was read."""
     return replace(options, layout=first.layout, earlier=(first.reading,), classes=tuple(labels))
 
 
-def _read_target(source: Source, options: ReadOptions, other: OtherTask, pairs: bool) -> Matched:
-    """One that lacks the source's domain column is a single domain."""
+def _read_targets(
+    target: Any, options: ReadOptions, other_task: OtherTask, *, pairs: bool
+) -> tuple[list[DataFile], list[LabelSpace | None]]:
+    """Returns the targets' files, and the label space of each that belongs to another task."""
+    targets = [
+        _read_target(source, options, other_task, pairs) for source in as_sources(target, "target")
+    ]
+    other_task.require_words_used(options.classes, targets)
+    other_task.require_use(options.classes, targets)
+    return [file for file, _ in targets], [space for _, space in targets]
+
+
+def _read_target(
+    source: Source, options: ReadOptions, other_task: OtherTask, pairs: bool
+) -> TargetFile:
+    """Reads one target. If it lacks the source's domain column, it is a single domain."""
     try:
-        return other.read(source, options, pairs, "the source")
+        return other_task.read(source, options, pairs, "the source")
     except DataError:
         if options.domain is not None and can_be_read_twice(source):
             with contextlib.suppress(DataError):
-                return other.read(source, replace(options, domain=None), pairs, "the source")
+                return other_task.read(source, replace(options, domain=None), pairs, "the source")
         raise
+
+
+def _hold_out_domains(
+    rows: list[Example], names: Sequence[str]
+) -> tuple[list[Example], list[Example]]:
+    """Returns the rows that stay in the source, and the rows of the named domains."""
+    domains = dict.fromkeys(row.domain for row in rows)
+    for name in names:
+        if name not in domains:
+            raise DataError(f"data.hold_out: {unknown('domain', name, domains)}")
+    kept = [row for row in rows if row.domain not in names]
+    held_out = [row for row in rows if row.domain in names]
+    return kept, held_out
+
+
+def _split_source(
+    rows: list[Example],
+    validation_share: float,
+    test_share: float,
+    seed: int,
+    *,
+    by_label: bool,
+    separate_copies: bool,
+) -> _Split:
+    content = folded_content if separate_copies else exact_content
+    train, validation = split(rows, validation_share, seed, by_label=by_label, content=content)
+    if not test_share:
+        return _Split(train, validation, holdout=validation)
+    share_of_the_rest = test_share / (1 - validation_share)
+    train, holdout = split(train, share_of_the_rest, seed, by_label=by_label, content=content)
+    return _Split(train, validation, holdout)
 
 
 def _log(files: Iterable[DataFile]) -> None:
@@ -294,21 +335,26 @@ def _rows_of(files: Iterable[DataFile], reader: RowReader) -> list[Example]:
 
 
 def _shared_labels(files: Sequence[DataFile]) -> list[str]:
+    """Returns the labels of all the files, each in its commonest spelling."""
     widest = max(files, key=lambda file: len(file.labels))
-    for file in files if widest.layout == "classification" else ():
-        lacking = set(map(label_key, widest.labels)) - set(
-            map(label_key, file.relabelled(widest.labels, str(widest.path)).labels)
-        )
-        if lacking:
-            notify(
-                f"{file.path} has only the labels {brief(file.labels)}, and {widest.path} "
-                f"has {brief(widest.labels)}.",
-                DataWarning,
-            )
-    every = [label for file in files for label in file.every_label()]
-    labels = list(spellings(every, "The sources").values())
-    _require_enough_rows(labels, Counter(every))
+    if widest.layout == "classification":
+        for file in files:
+            _check_labels_against(file, widest)
+    every_label = [label for file in files for label in file.every_label()]
+    labels = list(spellings(every_label, "The sources").values())
+    _require_enough_rows(labels, Counter(every_label))
     return labels
+
+
+def _check_labels_against(file: DataFile, widest: DataFile) -> None:
+    """Refuses a label that the file with the most labels lacks, and warns of a missing one."""
+    labels = file.relabelled(widest.labels, str(widest.path)).labels
+    if not set(map(label_key, labels)).issuperset(map(label_key, widest.labels)):
+        notify(
+            f"{file.path} has only the labels {brief(file.labels)}, and {widest.path} "
+            f"has {brief(widest.labels)}.",
+            DataWarning,
+        )
 
 
 def _require_enough_rows(labels: list[str], counts: Counter[str]) -> None:
@@ -320,7 +366,8 @@ def _require_enough_rows(labels: list[str], counts: Counter[str]) -> None:
             f"to learn from: {brief(labels)}. If that is the wrong column, set data.label. If "
             "these are not classes, set task.name to regression or generation."
         )
-    if strays := [label for label, count in counts.items() if count == 1]:
+    strays = [label for label, count in counts.items() if count == 1]
+    if strays:
         notify(
             f"The label(s) {brief(strays)} have one row each. Is that a typo, or a total row?",
             DataWarning,

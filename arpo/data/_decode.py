@@ -1,4 +1,4 @@
-"""From a path to text, through any compression and encoding."""
+"""Turns a path into text, whatever the file's compression, encoding and line endings."""
 
 import codecs
 import contextlib
@@ -14,25 +14,29 @@ from arpo.data._encoding import find_encoding
 from arpo.data._limits import MOST_ROW_CHARACTERS, check_bytes, check_expansion
 from arpo.errors import DataError, DataWarning, notify
 
+_GZIP = b"\x1f\x8b"
 _OTHER_ARCHIVE = re.compile(rb"BZh\d1AY&SY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a")
 _QUOTED = re.compile(r'"[^"]*"')
 
 
 @contextlib.contextmanager
 def opened(path: Path) -> Iterator[io.BufferedReader]:
-    """The file's bytes, after any gzip."""
+    """Opens a file for its bytes, and unpacks it on the fly if it is gzipped."""
     try:
         with path.open("rb") as file:
             if _OTHER_ARCHIVE.match(file.peek(10)):
                 raise DataError(f"{path} is compressed, and not with gzip. Unpack it first.")
-            zipped = file.peek(2)[:2] == b"\x1f\x8b"
-            yield io.BufferedReader(gzip.GzipFile(fileobj=file)) if zipped else file  # type: ignore[type-var]
+            if file.peek(2).startswith(_GZIP):
+                yield io.BufferedReader(gzip.GzipFile(fileobj=file))  # type: ignore[type-var]
+            else:
+                yield file
     except (OSError, EOFError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or error
         raise DataError(f"Cannot read {path}: {cause}.") from error
 
 
 def read_all(stream: BinaryIO, path: Path) -> bytes:
+    """Returns all of the stream's bytes. It stops with an error as soon as they pass a limit."""
     if isinstance(getattr(stream, "raw", None), io.FileIO):
         check_bytes(path.stat().st_size, path)
     content = io.BytesIO()
@@ -44,10 +48,16 @@ def read_all(stream: BinaryIO, path: Path) -> bytes:
 
 
 class TextFile:
-    """A file's text, in one encoding. That may end in ":replace", which lets bad bytes pass."""
+    """Decodes a file in blocks of whole lines.
+
+    Args:
+        stream: The file's bytes.
+        path: The file's path, for messages and limits.
+        encoding: None detects it. A name that ends in ":replace" lets bad bytes pass.
+        size: How many bytes are read at a time, or -1 for the whole file.
+    """
 
     def __init__(self, stream: BinaryIO, path: Path, encoding: str | None, size: int) -> None:
-        """It is read `size` bytes at a time. -1 is all."""
         self._stream = stream
         self._path = path
         self._size = size
@@ -59,7 +69,7 @@ class TextFile:
         self._decoder = _decoder_of(encoding)
 
     def blocks(self) -> Iterator[str]:
-        """Whole lines, each ending in a line feed."""
+        """Yields blocks of whole lines, in which every line ends in a line feed."""
         rest = ""
         uses_returns = None
         for piece in self._pieces():
@@ -72,7 +82,11 @@ class TextFile:
                 text = text.replace("\r", "\n")
             if text and is_last:
                 text += "\n"
-            end = text.rfind("\n") + 1 if self._size > 0 or is_last else 0
+            if self._size < 0 and not is_last:  # a file that is read whole is one block
+                end = 0
+            else:
+                last_line_feed = text.rfind("\n")
+                end = last_line_feed + 1
             block = text[:end]
             rest = text[end:]
             check_bytes(len(rest), self._path)
@@ -81,7 +95,7 @@ class TextFile:
                 yield block.replace("\n\ufeff", "\n").removeprefix("\ufeff")
 
     def _pieces(self) -> Iterator[bytes]:
-        """They end with a line, unless that is too long to read. The last one is empty."""
+        """Yields bytes up to the end of a line, unless it is too long. The last piece is empty."""
         total = 0
         while piece := self._stream.read(self._size):
             piece += self._stream.readline(MOST_ROW_CHARACTERS)
@@ -113,7 +127,10 @@ class TextFile:
         return text
 
     def _without_nuls(self, text: str) -> str:
-        """A database may write a NUL for no value. UTF-16 that is misread has one on each line."""
+        """Drops NULs, which a database may write for no value.
+
+        A NUL on most lines is an error instead, since that is how misread UTF-16 looks.
+        """
         line = self._lines + text.count("\n", 0, text.index("\0")) + 1
         lines = text.removesuffix("\n").split("\n")
         if sum("\0" in line for line in lines) > max(1, len(lines) / 2):
@@ -133,10 +150,16 @@ def _decoder_of(encoding: str) -> codecs.IncrementalDecoder:
         raise DataError(
             f"data.encoding must name an encoding, such as utf-8 or cp1252. Got {encoding!r}."
         ) from None
-    return codecs.getincrementaldecoder(name)("strict" if name == encoding else "replace")
+    errors = "strict" if name == encoding else "replace"
+    return codecs.getincrementaldecoder(name)(errors)
 
 
 def _ends_lines_with_returns(text: str) -> bool:
-    """As on old Macs. In any other file, a lone carriage return is part of its text."""
-    bare = _QUOTED.sub("", text) if "\r" in text else ""
-    return bare.count("\r") > bare.count("\n")
+    """Returns whether lines end in a carriage return, as on old Macs.
+
+    In any other file, a lone carriage return is part of its text.
+    """
+    if "\r" not in text:
+        return False
+    unquoted = _QUOTED.sub("", text)
+    return unquoted.count("\r") > unquoted.count("\n")

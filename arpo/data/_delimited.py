@@ -1,4 +1,4 @@
-"""Delimited text, parsed once. A row that does not fit the table is an error."""
+"""Parses delimited text, such as CSV and TSV. A row that does not fit the table is an error."""
 
 import csv
 import itertools
@@ -8,7 +8,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from arpo.data._dialect import Dialect, find_dialect
-from arpo.data._header import Row, filled, split_header, table_of_rows, usual_width, without_repeats
+from arpo.data._header import (
+    Row,
+    commonest_width,
+    count_filled,
+    split_header,
+    table_of_rows,
+    without_repeated_headers,
+)
 from arpo.data._labels import is_numeric
 from arpo.data._limits import MOST_ROW_CHARACTERS, SAMPLE_ROWS, check_shape, too_long
 from arpo.data._prose import is_table_file
@@ -22,30 +29,31 @@ _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?\n', re.IGNORECASE)
 def delimited_tables(
     blocks: Iterator[str], path: Path, options: ReadOptions, *, labelled: bool
 ) -> Iterator[Table]:
-    """About one table for each block. The first settles the dialect and the columns."""
-    text = next(blocks, "")
-    while text.count('"') % 2 and len(text) < MOST_ROW_CHARACTERS and (more := next(blocks, "")):
-        text += more  # a quoted text that is cut in two would look like a stray quote
-    if hint := _SEPARATOR_LINE.match(text):
-        text = "\n" + text[hint.end() :]
-        options = replace(options, delimiter=hint[1])
+    """Yields about one table for each block. The first block settles the dialect and columns."""
+    text = _first_block(blocks)
+    separator_line = _SEPARATOR_LINE.match(text)  # Excel's "sep=;"
+    if separator_line:
+        text = "\n" + text[separator_line.end() :]
+        options = replace(options, delimiter=separator_line[1])
     dialect = find_dialect(text, path, options, labelled=labelled)
     how: dict[str, object] = {"format": "lines"}
     if dialect.delimiter:
-        quoting = bool(dialect.quote) and dialect.quote in text
-        how = {"format": "delimited", "delimiter": dialect.delimiter, "quoting": quoting}
+        has_quotes = bool(dialect.quote) and dialect.quote in text
+        how = {"format": "delimited", "delimiter": dialect.delimiter, "quoting": has_quotes}
 
     batches = _parsed(itertools.chain([text], blocks), dialect, path)
-    first, first_spans = next(batches, ([], {}))
-    prose = not dialect.delimiter and not is_table_file(path)
-    header, first = split_header(first, path, options, prose=prose)
-    sample = [cells for _, cells in without_repeats(first[:SAMPLE_ROWS], header, path)]
-    width = len(header) if header else usual_width(sample)
-    check_shape(len(first), width, path)
+    first_rows, first_spans = next(batches, ([], {}))
+    is_prose = not dialect.delimiter and not is_table_file(path)
+    header, first_rows = split_header(first_rows, path, options, prose=is_prose)
+    sample_rows = without_repeated_headers(first_rows[:SAMPLE_ROWS], header, path)
+    sample = [cells for _, cells in sample_rows]
+    width = len(header) if header else commonest_width(sample)
+    check_shape(len(first_rows), width, path)
     stray_quotes = StrayQuotes(sample, width, dialect.delimiter, options.classes)
     is_sts = dialect.delimiter == "\t" and not header and _has_sts_layout(sample, width)
-    for rows, spans in itertools.chain([(first, first_spans)], batches):
-        rows = without_repeats(rows, header, path)
+
+    for rows, spans in itertools.chain([(first_rows, first_spans)], batches):
+        rows = without_repeated_headers(rows, header, path)
         if width > 1 and not options.quoting:
             stray_quotes.check(spans, path)
         if is_sts:
@@ -54,19 +62,31 @@ def delimited_tables(
         yield table_of_rows(header, rows, width, how)
 
 
+def _first_block(blocks: Iterator[str]) -> str:
+    """Takes blocks until the quotes pair up, since half a quoted text looks like a stray quote."""
+    text = next(blocks, "")
+    while text.count('"') % 2 == 1 and len(text) < MOST_ROW_CHARACTERS:
+        block = next(blocks, "")
+        if not block:
+            break
+        text += block
+    return text
+
+
 def _parsed(
     blocks: Iterator[str], dialect: Dialect, path: Path
 ) -> Iterator[tuple[list[Row], Spans]]:
-    taken: list[str] = []
-    available = 0
+    """Yields the rows of about a block at a time, and the raw lines of those that span several."""
+    row_lines: list[str] = []  # the lines that `csv` has read for the current row
+    lines_available = 0  # in the blocks that have been opened so far
 
     def lines() -> Iterator[str]:
-        nonlocal available
+        nonlocal lines_available
         for block in blocks:
-            available += block.count("\n")
+            lines_available += block.count("\n")
             # `csv` would end a row at a lone carriage return. Text has no NULs, so one stands in.
             for line in block.replace("\r", "\0").split("\n")[:-1]:
-                taken.append(line)
+                row_lines.append(line)
                 yield line + "\n"
 
     reader = csv.reader(
@@ -82,19 +102,19 @@ def _parsed(
         rows: list[Row] = []
         spans: Spans = {}
         start = reader.line_num + 1
-        limit = csv.field_size_limit(MOST_ROW_CHARACTERS + 1)
+        previous_limit = csv.field_size_limit(MOST_ROW_CHARACTERS + 1)
         try:
             for cells in reader:
-                if len(taken) > 1:
-                    spans[start] = taken.copy()
-                if any("\0" in line for line in taken):
+                if len(row_lines) > 1:
+                    spans[start] = row_lines.copy()
+                if any("\0" in line for line in row_lines):
                     cells = [cell.replace("\0", "\r") for cell in cells]
                 # A blank line is no row, but a lone "" is a row with no text.
-                if any(map(str.strip, cells)) or (len(cells) == 1 and taken[0].strip()):
+                if any(map(str.strip, cells)) or (len(cells) == 1 and row_lines[0].strip()):
                     rows.append((start, cells))
-                taken.clear()
+                row_lines.clear()
                 start = reader.line_num + 1
-                if start > available and rows:
+                if start > lines_available and rows:
                     break
         except csv.Error as error:
             if "field limit" in str(error):
@@ -105,28 +125,31 @@ def _parsed(
                 "ordinary text."
             ) from None
         finally:
-            csv.field_size_limit(limit)
+            csv.field_size_limit(previous_limit)
         if not rows:
             return
         yield rows, spans
 
 
 def _has_sts_layout(sample: list[list[str]], width: int) -> bool:
-    """The STS benchmark's rows end in a score and two sentences, and some then name a source."""
+    """Returns whether the rows end in a score and two sentences, as the STS benchmark's do."""
     if width < 3:
         return False
-    scores, *sentences = zip(*(cells[-3:] for cells in sample if len(cells) == width), strict=True)
-    return is_numeric(scores) and all(" " in text for texts in sentences for text in texts[:9])
+    endings = [cells[-3:] for cells in sample if len(cells) == width]
+    scores, first_texts, second_texts = zip(*endings, strict=True)
+    return is_numeric(scores) and all(" " in text for text in first_texts[:9] + second_texts[:9])
 
 
 def _leave_out_credits(rows: list[Row], width: int, path: Path) -> None:
-    credited = [(line, cells) for line, cells in rows if filled(cells[width:]) == 2]
+    """Deletes the two further fields in which some rows of the STS benchmark name a source."""
+    credited = [(line, cells) for line, cells in rows if count_filled(cells[width:]) == 2]
     for _, cells in credited:
         del cells[width:]
     if credited:
         notify(
             f"{path}: {len(credited)} row(s), from line {credited[0][0]}, have more than {width} "
-            "fields. The last two were left out. If they belong to a text, put it in double quotes.",
+            "fields. The last two were left out. If they belong to a text, put it in double "
+            "quotes.",
             DataWarning,
         )
 
@@ -134,22 +157,25 @@ def _leave_out_credits(rows: list[Row], width: int, path: Path) -> None:
 def _require_width(
     rows: list[Row], width: int, header: list[str] | None, delimiter: str, path: Path
 ) -> None:
-    """A delimiter at the end of a row, or of the header, adds no field. Any other does."""
-    named = max(
-        (place for place, name in enumerate(header or (), 1) if name.strip()), default=width
-    )
+    """Pads or trims each row to `width` in place, and refuses a row that does not fit.
+
+    A delimiter at the end of a row, or of the header, adds no field. Any other does.
+    """
+    named_places = [place for place, name in enumerate(header or (), 1) if name.strip()]
+    fewest_fields = max(named_places, default=width)
     misfits = []
     for line, cells in rows:
         if len(cells) == width:
             continue
-        if len(cells) < named or filled(cells[width:]):
+        if len(cells) < fewest_fields or count_filled(cells[width:]):
             misfits.append((line, len(cells)))
         else:
             cells[:] = cells[:width] + [""] * (width - len(cells))
     if not misfits:
         return
     line, fields = misfits[0]
-    if header and len(rows) > 1 and [size for _, size in misfits] == [width + 1] * len(rows):
+    rows_with_one_more = sum(size == width + 1 for _, size in misfits)
+    if header and len(rows) > 1 and rows_with_one_more == len(rows):
         raise DataError(
             f"{path}: from line {line}, every row has one field more than the header. If it "
             "is the row's number, as R writes it, add a name for it at the start of the header. "

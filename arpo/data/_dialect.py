@@ -1,4 +1,4 @@
-"""What stands between a file's cells, and what wraps them. CleverCSV says, or the user does."""
+"""Finds a delimited file's delimiter and quoting, from the user's options or with CleverCSV."""
 
 import re
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ class Dialect:
 
 @dataclass(frozen=True)
 class _Quotes:
-    """How a text's double quotes stand, by CSV's standard."""
+    """Counts of how a text uses double quotes, judged by CSV's standard."""
 
     quoted_cells: int
     loose_lines: int  # those with a quote that wraps no cell
@@ -36,32 +36,45 @@ class _Quotes:
 
     @property
     def are_markup(self) -> bool:
+        """Whether the quotes mostly wrap cells, and so are not part of the texts."""
         return self.quoted_cells >= 2 * self.loose_lines
 
 
 def find_dialect(text: str, path: Path, options: ReadOptions, *, labelled: bool) -> Dialect:
-    """Refuses where the library is unsure. A wrong answer shows as rows of unequal length."""
-    delimiter = _given_delimiter(options)
+    """Returns the dialect of a file that starts with `text`.
+
+    It refuses where CleverCSV is unsure. A wrong answer shows later, as rows of unequal length.
+    """
+    given_delimiter = _given_delimiter(options)
     quoting = options.quoting
-    if quoting not in (None, *_QUOTINGS):
+    if quoting is not None and quoting not in _QUOTINGS:
         raise DataError(unknown("value of data.quoting", quoting, _QUOTINGS))
     sample = _sample(text)
-    candidates = _candidates(sample, path, options, labelled) if delimiter is None else [*delimiter]
+    if given_delimiter is None:
+        candidates = _candidates(sample, path, options, labelled)
+    else:
+        candidates = [given_delimiter] if given_delimiter else []
+
     if not candidates:
         if quoting is None:
             is_quoted = is_table_file(path) and _quotes_in(text, "").are_markup
             quoting = "double" if is_quoted else "none"
-        return Dialect("", *_QUOTINGS[quoting])
+        quote, escape = _QUOTINGS[quoting]
+        return Dialect("", quote, escape)
 
     delimiter, sniffed_quoting = _sniffed(sample, candidates, path)
     quotes = _quotes_in(text, delimiter)
     if quoting is None:
         quoting = _quoting(sniffed_quoting, quotes, delimiter, path)
-    return Dialect(delimiter, *_QUOTINGS[quoting], quoting == "double" and quotes.padded)
+    quote, escape = _QUOTINGS[quoting]
+    return Dialect(delimiter, quote, escape, padded=quoting == "double" and quotes.padded)
 
 
 def _quoting(sniffed: str, quotes: _Quotes, delimiter: str, path: Path) -> str:
-    """The library sees only a sample, and it forgives a loose quote, which `csv` does not."""
+    """Returns the value of data.quoting, after checking CleverCSV's guess against `quotes`.
+
+    CleverCSV sees only a sample, and it forgives a loose quote, which `csv` does not.
+    """
     if quotes.quoted_cells and not quotes.loose_lines:
         return "double"
     if sniffed in ("backslash", "single"):
@@ -75,7 +88,7 @@ def _quoting(sniffed: str, quotes: _Quotes, delimiter: str, path: Path) -> str:
 
 
 def _sniffed(sample: str, candidates: list[str], path: Path) -> tuple[str, str]:
-    """The delimiter, and the value of data.quoting."""
+    """Returns CleverCSV's guess at the delimiter, and at the value of data.quoting."""
     import clevercsv
 
     found = clevercsv.Detector().detect(sample, delimiters=candidates)
@@ -92,6 +105,7 @@ def _sniffed(sample: str, candidates: list[str], path: Path) -> tuple[str, str]:
 
 
 def _given_delimiter(options: ReadOptions) -> str | None:
+    """Returns the user's delimiter: "" if they said that there is none, and None if unset."""
     if not options.delimiter:
         return None
     if options.delimiter == "none":
@@ -109,12 +123,16 @@ def _sample(text: str) -> str:
 
 
 def _candidates(sample: str, path: Path, options: ReadOptions, labelled: bool) -> list[str]:
-    """A table has its delimiter in its header and on every line. A list of texts has none."""
+    """Returns the delimiters that most lines have, or none if the file is a list of texts.
+
+    A delimiter that splits a header into known names is preferred to any other.
+    """
     unquoted = _quoted_cell(_DELIMITERS).sub(lambda cell: _MARKS.sub("", cell[0]), sample)
     lines = [line for line in unquoted.split("\n") if line.strip()]
     in_header = [mark for mark in _DELIMITERS if has_known_header(lines, mark, options)]
     counts = {mark: sum(mark in line for line in lines) for mark in in_header or _DELIMITERS}
-    candidates = [mark for mark, count in counts.items() if count == max(counts.values()) > 0]
+    most_lines = max(counts.values())
+    candidates = [mark for mark, count in counts.items() if count > 0 and count == most_lines]
     if "\t" in candidates:  # texts have commas, but no tabs
         candidates = ["\t"]
     if not in_header and is_one_text_a_line(lines, candidates, path, options, labelled):
@@ -128,7 +146,11 @@ def _quoted_cell(delimiters: str) -> re.Pattern[str]:
 
 
 def _quotes_in(text: str, delimiter: str) -> _Quotes:
-    cell = _quoted_cell(delimiter)
-    cells = cell.findall(text) if '"' in text else []
-    loose = re.findall(r'"[^\n]*', cell.sub("x", text) if cells else text)
-    return _Quotes(len(cells), len(loose), any(quoted.startswith(" ") for quoted in cells))
+    pattern = _quoted_cell(delimiter)
+    cells = pattern.findall(text) if '"' in text else []
+    outside_cells = pattern.sub("x", text) if cells else text
+    return _Quotes(
+        quoted_cells=len(cells),
+        loose_lines=len(re.findall(r'"[^\n]*', outside_cells)),
+        padded=any(cell.startswith(" ") for cell in cells),
+    )

@@ -1,4 +1,4 @@
-"""Which encoding a file has. chardet says, and where it is unsure the user must."""
+"""Detects a file's encoding with chardet. Where that is unsure, the user must name it."""
 
 import codecs
 import itertools
@@ -11,11 +11,11 @@ from arpo.errors import DataError, DataWarning, notify
 
 # chardet's encodings of the modern web, and those of Excel for the Mac and for DOS.
 _ENCODINGS = (
-    *("utf-8", "utf-16", "utf-16-be", "utf-16-le", "utf-32", "utf-32-be", "utf-32-le"),
-    *(f"cp{number}" for number in range(1250, 1259)),
-    *("iso8859-2", "koi8-r", "koi8-u", "cp874", "mac-roman", "cp850", "cp866"),
-    *("cp932", "euc_jis_2004", "iso2022_jp_2", "gb18030", "big5hkscs", "cp949"),
-)
+    "utf-8", "utf-16", "utf-16-be", "utf-16-le", "utf-32", "utf-32-be", "utf-32-le",
+    "cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "cp1258",
+    "iso8859-2", "koi8-r", "koi8-u", "cp874", "mac-roman", "cp850", "cp866",
+    "cp932", "euc_jis_2004", "iso2022_jp_2", "gb18030", "big5hkscs", "cp949",
+)  # fmt: skip
 # chardet's confidence grows with the amount of text, so its lead over the runner-up says more.
 _LEAST_CONFIDENCE = 0.03
 _LEAST_LEAD = 1.1
@@ -39,13 +39,14 @@ class _Survey:
             self.utf8_lines += 1
         else:
             self.other_lines += 1
-            self.first_other_line = self.first_other_line or number
+            if self.other_lines == 1:
+                self.first_other_line = number
         if len(self.sample) < _SAMPLE_BYTES:
             self.sample += line + b"\n"
 
     @property
     def is_partly_utf8(self) -> bool:
-        """Text in another encoding is seldom valid UTF-8, by the line or by the character."""
+        """Whether more lines or characters are valid UTF-8 than another encoding would give."""
         text = self.sample.decode(errors="ignore")
         valid_characters = len(text) - len(text.encode("ascii", "ignore"))
         bad_bytes = len(self.sample) - len(text.encode())
@@ -53,12 +54,14 @@ class _Survey:
 
 
 def find_encoding(pieces: Iterator[bytes], path: Path) -> str:
-    """One for the whole file, whose bytes come in `pieces` of whole lines."""
+    """Returns one encoding for the whole file, whose bytes come in `pieces` of whole lines."""
     head = next(pieces, b"")
     if head.startswith(codecs.BOM_UTF8):
         return "utf-8"
-    if b"\0" in head and (wide := _wide_encoding(head)):
-        return wide
+    if b"\0" in head:
+        wide = _wide_encoding(head)
+        if wide:
+            return wide
     survey = _surveyed(itertools.chain([head], pieces))
     if not survey.other_lines:
         return "utf-8"
@@ -72,9 +75,10 @@ def find_encoding(pieces: Iterator[bytes], path: Path) -> str:
     sample = bytes(survey.sample)
     encoding = _sure_encoding(sample, fault)
     if not encoding.startswith("utf"):
-        word = _NOT_ASCII.search(sample.decode(encoding, "replace"))
+        match = _NOT_ASCII.search(sample.decode(encoding, "replace"))
+        word = match[0] if match else None
         notify(
-            f"{fault}, so the file was read as {encoding}, which gives {word and word[0]!r}. "
+            f"{fault}, so the file was read as {encoding}, which gives {word!r}. "
             "Set data.encoding if that is wrong.",
             DataWarning,
         )
@@ -82,7 +86,7 @@ def find_encoding(pieces: Iterator[bytes], path: Path) -> str:
 
 
 def _ranked(sample: bytes) -> list[tuple[str, float]]:
-    """The encodings that can read the sample and chardet's confidence in each, best first."""
+    """Returns the encodings that can read the sample, with chardet's confidence, best first."""
     import chardet
 
     results = chardet.detect_all(
@@ -92,11 +96,11 @@ def _ranked(sample: bytes) -> list[tuple[str, float]]:
         compat_names=False,
         no_match_encoding=None,
     )
-    return [(name, result["confidence"]) for result in results if (name := result["encoding"])]
+    return [(result["encoding"], result["confidence"]) for result in results if result["encoding"]]
 
 
 def _wide_encoding(head: bytes) -> str | None:
-    """UTF-16 or UTF-32, whose lines cannot be found until the encoding is known."""
+    """Detects UTF-16 and UTF-32, whose lines cannot be found until the encoding is known."""
     names = [name for name, _ in _ranked(head[:_SAMPLE_BYTES])]
     return names[0] if names and names[0].startswith(("utf-16", "utf-32")) else None
 
@@ -107,8 +111,9 @@ def _sure_encoding(sample: bytes, fault: str) -> str:
         raise DataError(f"{fault}, and its encoding is unknown. Set data.encoding.")
     encoding, confidence = ranked[0]
     text = sample.decode(encoding, "replace")
-    rival = max((c for name, c in ranked if sample.decode(name, "replace") != text), default=0.0)
-    is_sure = confidence >= max(_LEAST_CONFIDENCE, _LEAST_LEAD * rival)
+    disagreeing = [score for name, score in ranked if sample.decode(name, "replace") != text]
+    runner_up = max(disagreeing, default=0.0)
+    is_sure = confidence >= max(_LEAST_CONFIDENCE, _LEAST_LEAD * runner_up)
     # A few accents in English fit many encodings almost alike, and Western is by far the commonest.
     is_western = text == sample.decode("cp1252", "replace") and not _OTHER_SCRIPT.search(sample)
     if is_western:
@@ -126,10 +131,10 @@ def _surveyed(pieces: Iterator[bytes]) -> _Survey:
     survey = _Survey()
     lines_before = 0
     for piece in pieces:
-        lines = [] if _is_plain(piece) else piece.splitlines()
-        for number, line in enumerate(lines, lines_before + 1):
-            if not _is_plain(line):
-                survey.add(line, number)
+        if not _is_plain(piece):
+            for number, line in enumerate(piece.splitlines(), lines_before + 1):
+                if not _is_plain(line):
+                    survey.add(line, number)
         lines_before += piece.count(b"\n")
     return survey
 

@@ -1,4 +1,4 @@
-"""fastText's files: one text a line, with each label as a word that starts with `__label__`."""
+"""Reads fastText's files: one text a line, with each label as a word that starts `__label__`."""
 
 import json
 import re
@@ -13,17 +13,20 @@ _SAMPLE_LINES = 50
 
 
 def is_fasttext(text: str) -> bool:
+    """Returns whether most of the first lines are in fastText's format."""
     lines = [line for line in text.lstrip().split("\n", _SAMPLE_LINES)[:-1] if line.strip()]
     marked = [line for line in lines if "__label__" in line]
-    tabbed = marked == lines
+    all_marked = marked == lines
     fitting = [
-        line for line in marked if _LINE.search(line) or (tabbed and _TABBED.fullmatch(line))
+        line for line in marked if _LINE.search(line) or (all_marked and _TABBED.fullmatch(line))
     ]
     return 2 * len(fitting) > len(lines)
 
 
 def read_fasttext(text: str, lines_before: int) -> Table:
-    rows, numbers = [], []
+    """Returns a table of labels and texts. A line with several labels gets a JSON list of them."""
+    rows = []
+    numbers = []
     for number, line in enumerate(text.split("\n"), lines_before + 1):
         if line.strip():
             labels = _LABEL.findall(line)

@@ -14,7 +14,7 @@ _SENTENCES = ("This text is about {}.", "{}", "This is {}.", "topic: {}")
 
 
 def as_names(given: Mapping[str, str] | Sequence[str] | None) -> dict[str, str]:
-    """In a list, each name is its own label."""
+    """Returns `data.label_names` as a dict from label to name. A listed name is its own label."""
     if isinstance(given, str):
         raise DataError("data.label_names takes a list of names, or a name for each label.")
     if isinstance(given, Mapping):
@@ -23,11 +23,15 @@ def as_names(given: Mapping[str, str] | Sequence[str] | None) -> dict[str, str]:
 
 
 def names_by_label(names: Mapping[str, str], labels: Sequence[str], layout: str) -> dict[str, str]:
-    """Under the labels as the source spells them. A list names the labels 0, 1, 2 in its order."""
+    """Returns the names under the labels as the source spells them.
+
+    Where the labels are 0, 1, 2 and so on, a list of names gives theirs in that order.
+    """
     if names and layout != "classification":
         raise DataError("data.label_names is for classification, with one label a row.")
     numbers = [str(number) for number in range(len(names))]
-    if list(names) == list(names.values()) and set(labels) == set(numbers) != set(names):
+    was_a_list = list(names) == list(names.values())
+    if was_a_list and set(labels) == set(numbers) and set(names) != set(numbers):
         return dict(zip(numbers, names, strict=True))
     spelled = {label_key(label): label for label in labels}
     by_label = {}
@@ -40,7 +44,7 @@ def names_by_label(names: Mapping[str, str], labels: Sequence[str], layout: str)
 
 
 def name_sentences(labels: Sequence[str], names: Mapping[str, str]) -> list[str] | None:
-    """One for each label. None where some label, such as "3", has no word to go by."""
+    """Returns a sentence for each label, or None if some label, such as "3", has no word."""
     described = [_in_words(names.get(label, label)) for label in labels]
     if not all(_HAS_A_WORD.search(name) for name in described):
         return None
@@ -48,7 +52,7 @@ def name_sentences(labels: Sequence[str], names: Mapping[str, str]) -> list[str]
 
 
 def rows_of_names(names: Mapping[str, str]) -> ExactLabels:
-    """The source of a zero-shot model: a few sentences for each label."""
+    """Returns the source of a zero-shot model: a few sentences for each label."""
     described = {label: _in_words(name) for label, name in names.items()}
     wordless = [label for label, name in described.items() if not _HAS_A_WORD.search(name)]
     if len(names) < 2 or wordless or len(set(described.values())) < len(names):

@@ -17,7 +17,11 @@ _NO_TYPE = (pyarrow.ArrowException, OverflowError, UnicodeError, ValueError)
 
 
 class ParquetBlocks:
-    """Keeps the blocks in a temporary folder, since a late one may widen a column's type."""
+    """Writes a Parquet file from blocks of rows.
+
+    The blocks wait in a temporary folder until `finish`, since a late one may widen a column's
+    type.
+    """
 
     def __init__(self, file: Path, names: Sequence[str]) -> None:
         self._file = file
@@ -56,12 +60,12 @@ class ParquetBlocks:
 
 
 def _array(values: Sequence[Any]) -> Any:
-    """A column of several types, such as numbers and words, is text."""
+    """Returns an Arrow array. Values of several types, such as numbers and words, become text."""
     with contextlib.suppress(*_NO_TYPE):
-        python = [as_python(value) for value in values]
-        kinds = {float if type(value) is int else type(value) for value in python}
+        python_values = [as_python(value) for value in values]
+        kinds = {float if type(value) is int else type(value) for value in python_values}
         if len(kinds - {type(None)}) <= 1:  # or Arrow would make a number of true
-            array = pyarrow.array(python)
+            array = pyarrow.array(python_values)
             if "struct<>" not in str(array.type):  # Parquet has no type for {}
                 return array
     return _texts(values)

@@ -21,18 +21,15 @@ def clustered(examples: Sequence[Example], count: int, seed: int) -> list[Exampl
     from sklearn.preprocessing import normalize
 
     texts = [f"{row.text} {row.pair or ''}" for row in examples]
+    labels = [row.label or "" for row in examples]
+    _, classes, class_sizes = np.unique(labels, return_inverse=True, return_counts=True)
     try:
-        counts = TfidfVectorizer(sublinear_tf=True, min_df=2, max_features=20_000).fit_transform(
-            texts
-        )
-        topics = TruncatedSVD(min(_TOPICS, counts.shape[1] - 1), random_state=seed).fit_transform(
-            counts
-        )
-        labels, sizes = np.unique(
-            [row.label or "" for row in examples], return_inverse=True, return_counts=True
-        )[1:]
-        for label in np.flatnonzero(sizes >= 5 * count):
-            topics[labels == label] -= topics[labels == label].mean(0)
+        vectoriser = TfidfVectorizer(sublinear_tf=True, min_df=2, max_features=20_000)
+        word_weights = vectoriser.fit_transform(texts)
+        svd = TruncatedSVD(min(_TOPICS, word_weights.shape[1] - 1), random_state=seed)
+        topics = svd.fit_transform(word_weights)
+        for index in np.flatnonzero(class_sizes >= 5 * count):
+            topics[classes == index] -= topics[classes == index].mean(0)
         clusters = KMeans(count, n_init=4, random_state=seed).fit_predict(normalize(topics))
     except ValueError as error:
         raise DataError(f"data.pseudo_domains: the source has too little text: {error}") from error

@@ -1,4 +1,4 @@
-"""Parts the rows, so that no score comes from a text that was trained on."""
+"""Splits the rows, so that no score comes from a text that was trained on."""
 
 import random
 from collections import Counter, defaultdict
@@ -17,20 +17,24 @@ def split(
     by_label: bool,
     content: Callable[[Example], Hashable],
 ) -> tuple[list[Example], list[Example]]:
-    """Holds out that share of each domain and label. Rows of equal `content` stay on one side."""
+    """Returns the training rows, and the held-out `share` of each domain and label.
+
+    Rows of equal `content` stay on one side.
+    """
     contents = [content(row) for row in rows]
-    cells: dict[Hashable, dict[Hashable, None]] = defaultdict(dict)  # ordered sets
+    groups: dict[Hashable, dict[Hashable, None]] = defaultdict(dict)  # ordered sets
     for row, key in zip(rows, contents, strict=True):
-        cells[row.domain, row.label if by_label else None][key] = None
+        label = row.label if by_label else None
+        groups[row.domain, label][key] = None
 
     rng = random.Random(seed)
-    held: set[Hashable] = set()
-    for cell in cells.values():
-        count = max(1, round(share * len(cell)))
-        held.update(rng.sample(list(cell), min(count, len(cell) - 1)))
+    held_contents: set[Hashable] = set()
+    for group in groups.values():
+        count = max(1, round(share * len(group)))
+        held_contents.update(rng.sample(list(group), min(count, len(group) - 1)))
 
-    train = [row for row, key in zip(rows, contents, strict=True) if key not in held]
-    held_out = [row for row, key in zip(rows, contents, strict=True) if key in held]
+    train = [row for row, key in zip(rows, contents, strict=True) if key not in held_contents]
+    held_out = [row for row, key in zip(rows, contents, strict=True) if key in held_contents]
     if not train or not held_out:
         texts = len(set(contents))
         copies = f" They are copies of {texts} text(s)." if texts < len(rows) else ""
@@ -41,18 +45,21 @@ def split(
 
 
 def few_shots(rows: Sequence[Example], shots: int, seed: int, *, by_label: bool) -> list[Example]:
-    """That many rows of each label, or of all."""
-    cells: dict[str | None, list[Example]] = defaultdict(list)
+    """Returns a random sample of `shots` rows for each label, or in all without `by_label`."""
+    groups: dict[str | None, list[Example]] = defaultdict(list)
     for row in rows:
-        cells[row.label if by_label else None].append(row)
+        groups[row.label if by_label else None].append(row)
     rng = random.Random(seed)
-    return [row for cell in cells.values() for row in rng.sample(cell, min(shots, len(cell)))]
+    sample = []
+    for group in groups.values():
+        sample += rng.sample(group, min(shots, len(group)))
+    return sample
 
 
 def without_repeats(
     targets: Sequence[Example], sources: Sequence[Example]
 ) -> tuple[list[Example], dict[str, int]]:
-    """The target rows that are no copy of a source row, and by domain how many were.
+    """Returns the target rows that copy no source row, and how many did in each domain.
 
     The source's held-out rows count too. They steer the training, and with them every seed and
     method is scored on the same rows.
@@ -78,7 +85,7 @@ def without_repeats(
 
 
 def notify_of_overlap(targets: Sequence[Example], rows: Sequence[Example], where: str) -> None:
-    """For target rows that are scored, though training saw their texts."""
+    """Warns of target rows that are scored, though training saw their texts in `rows`."""
     is_copy = _are_copies(targets, rows)
     sizes = Counter(row.domain for row in targets)
     seen = Counter(row.domain for row, copied in zip(targets, is_copy, strict=True) if copied)

@@ -1,4 +1,4 @@
-"""Two stray quotes make one valid cell of all the rows between them. This refuses such a file."""
+"""Refuses a file in which two stray quotes make one valid cell of all the rows between them."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -6,12 +6,12 @@ from pathlib import Path
 from arpo.data._labels import holds_labels, is_number, is_numeric, label_key
 from arpo.errors import DataError
 
-# The lines of each row that takes up several, by the number of its first.
+# For each row that spans several lines: the number of its first line, and the lines themselves.
 Spans = dict[int, list[str]]
 
 
 class StrayQuotes:
-    """Knows a table's rows by their width, and by its columns of labels or numbers."""
+    """Recognises lines that look like a table's rows, by their width and labels or numbers."""
 
     def __init__(
         self, sample: list[list[str]], width: int, delimiter: str, classes: Sequence[str]
@@ -29,9 +29,11 @@ class StrayQuotes:
                 self._tests[index] = _is_among(keys | known)
 
     def check(self, spans: Spans, path: Path) -> None:
+        """Raises `DataError` if most lines inside a quoted cell look like rows."""
         for start, lines in spans.items():
-            rows = [self._is_row(line) for line in lines if line.strip()]
-            if sum(rows) > 1 and 2 * sum(rows) > len(rows):
+            filled_lines = [line for line in lines if line.strip()]
+            row_count = sum(self._is_row(line) for line in filled_lines)
+            if row_count > 1 and 2 * row_count > len(filled_lines):
                 raise DataError(
                     f"{path}: a quote on line {start} runs to line {start + len(lines) - 1}, over "
                     "lines that look like rows. If they are, set data.quoting=none. If they are "

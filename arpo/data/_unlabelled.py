@@ -12,7 +12,7 @@ from arpo.errors import DataError
 
 
 def read_unlabelled(source: Source, options: ReadOptions, *, pairs: bool) -> DataFile:
-    """The `data` keys describe the source, so they yield where these rows have no such column."""
+    """Reads with the source's options, and drops those that do not fit these rows."""
 
     def read(options: ReadOptions) -> DataFile:
         return read_file(source, options, labelled=False, pairs=pairs)
@@ -45,5 +45,5 @@ def read_unlabelled(source: Source, options: ReadOptions, *, pairs: bool) -> Dat
 
 
 def can_be_read_twice(source: Source) -> bool:
-    """A pipe cannot."""
+    """Returns False for a pipe, whose bytes are gone after one attempt."""
     return isinstance(source, InMemory) or Path(source).expanduser().is_file()

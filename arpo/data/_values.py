@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from arpo.data._columns import plain
+from arpo.data._columns import column_key
 from arpo.data._table import Table
 
 _NOT_FINITE = ("NaN", "Infinity", "-Infinity")
@@ -25,7 +25,7 @@ class JsonNumber(str):
 
 
 def typed_rows(table: Table) -> Iterator[list[Any]]:
-    """Each row's values, in the order of the columns. A missing one is None."""
+    """Yields each row's typed values, in the order of the columns. A missing one is None."""
     if not table.originals:
         yield from table.rows
         return
@@ -38,15 +38,15 @@ def typed_rows(table: Table) -> Iterator[list[Any]]:
 
 
 def _in_order(record: Mapping[str, Any], columns: list[str]) -> list[Any]:
-    """`Text` fills the column `text`, as it did when the table was read."""
+    """Returns a record's values by column. `Text` fills the column `text`, as in reading."""
     if record.keys() <= set(columns):
         return [record.get(name) for name in columns]
-    others = {plain(name): value for name, value in record.items() if name not in columns}
-    return [record.get(name, others.get(plain(name))) for name in columns]
+    others = {column_key(name): value for name, value in record.items() if name not in columns}
+    return [record.get(name, others.get(column_key(name))) for name in columns]
 
 
 def as_python(value: Any) -> Any:
-    """With each `JsonNumber` as an int or a float."""
+    """Returns the value with each `JsonNumber` in it as an int or a float."""
     if isinstance(value, JsonNumber):
         return int(value) if value.lstrip("-").isdecimal() else float(value)
     if isinstance(value, dict):
@@ -57,6 +57,7 @@ def as_python(value: Any) -> Any:
 
 
 def as_json(value: Any) -> str:
+    """Returns the value as JSON, in which each number is spelled as its file spelled it."""
     if isinstance(value, JsonNumber | decimal.Decimal):
         return str(value)
     if isinstance(value, Mapping):
@@ -73,7 +74,7 @@ def as_json(value: Any) -> str:
 
 
 def as_text(value: Any) -> str:
-    """Lists and objects become JSON."""
+    """Returns the value as a cell of delimited text. Lists and objects become JSON."""
     if value is None or value != value:  # NaN
         return ""
     if isinstance(value, bool | Mapping | list | tuple):
@@ -84,7 +85,7 @@ def as_text(value: Any) -> str:
 
 
 def as_sheet_value(value: Any) -> Any:
-    """What a spreadsheet would round, or cannot hold, becomes text."""
+    """Returns the value for a spreadsheet, as text if that would round it or cannot hold it."""
     if isinstance(value, JsonNumber | decimal.Decimal | int) and not isinstance(value, bool):
         digits = decimal.Decimal(value).as_tuple().digits
         is_whole = str(value).lstrip("-").isdecimal()

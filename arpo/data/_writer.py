@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from arpo.data._columns import plain
+from arpo.data._columns import column_key
 from arpo.data._table import Table
 from arpo.data._values import as_json, as_sheet_value, as_text, typed_rows
 from arpo.errors import DataError, DataWarning, notify, unknown
@@ -30,9 +30,9 @@ _MOST_CELL_CHARACTERS = 2**15 - 1
 
 @contextlib.contextmanager
 def table_writer(path: Path) -> Iterator[Callable[[Table, Sequence[Mapping[str, Any]]], None]]:
-    """Gives a function that takes a block, and the cells to add to each of its rows.
+    """Yields a function that writes a block of rows, given the cells to add to each.
 
-    The file ends whole, or as it was.
+    The rows go to a temporary file, which replaces `path` only once it is whole.
     """
     suffix = path.suffix.lower()
     if suffix not in _WRITERS:
@@ -64,7 +64,7 @@ def table_writer(path: Path) -> Iterator[Callable[[Table, Sequence[Mapping[str, 
 
 
 def _unused_names(added: Sequence[str], present: Sequence[str]) -> list[str]:
-    """An answer never takes the place of a column of the input, such as its true label."""
+    """Returns names for the added columns that hide no column of the input, such as its label."""
     taken = {name.strip().casefold() for name in present}
     names = []
     for name in added:
@@ -76,7 +76,7 @@ def _unused_names(added: Sequence[str], present: Sequence[str]) -> list[str]:
 
 
 def _distinct(names: Sequence[str], path: Path) -> list[str]:
-    """For a format that finds a cell by its column's name."""
+    """Renames duplicate columns, for a format that finds a cell by its column's name."""
     distinct: list[str] = []
     for name in names:
         new_name = name
@@ -94,8 +94,9 @@ def _distinct(names: Sequence[str], path: Path) -> list[str]:
 
 def _notify_of_late_fields(table: Table, path: Path) -> None:
     fields = {name for row in table.originals if isinstance(row, Mapping) for name in row}
-    known = set(map(plain, table.columns))
-    if late := sorted(name for name in fields if plain(name) not in known):
+    known = set(map(column_key, table.columns))
+    late = sorted(name for name in fields if column_key(name) not in known)
+    if late:
         notify(
             f"{path}: left out the field(s) {late[:9]}, which the first records lack. To keep "
             "them, write .jsonl, or add them to the first record.",
@@ -104,14 +105,14 @@ def _notify_of_late_fields(table: Table, path: Path) -> None:
 
 
 @contextlib.contextmanager
-def _delimited(file: Path, names: Sequence[str], path: Path) -> Iterator[Write]:
-    marked = 0
+def _delimited_writer(file: Path, names: Sequence[str], path: Path) -> Iterator[Write]:
+    escaped = 0
 
     def safe_text(value: Any) -> str:
-        nonlocal marked
+        nonlocal escaped
         text = as_text(value)
         if isinstance(value, str | bytes) and _FORMULA.match(text):
-            marked += 1
+            escaped += 1
             return f"'{text}"
         return text
 
@@ -121,19 +122,20 @@ def _delimited(file: Path, names: Sequence[str], path: Path) -> Iterator[Write]:
 
     # Without a byte-order mark, Excel takes UTF-8 for the local code page.
     with file.open("w", newline="", encoding="utf-8-sig", errors="replace") as stream:
-        writer = csv.writer(stream, delimiter="\t" if path.suffix.lower() == ".tsv" else ",")
+        delimiter = "\t" if path.suffix.lower() == ".tsv" else ","
+        writer = csv.writer(stream, delimiter=delimiter)
         writer.writerow(map(safe_text, names))
         yield write
-    if marked:
+    if escaped:
         notify(
-            f"{path}: put ' before {marked} cell(s) that a spreadsheet would run as a formula. "
+            f"{path}: put ' before {escaped} cell(s) that a spreadsheet would run as a formula. "
             "The other formats keep every cell as it is.",
             DataWarning,
         )
 
 
 @contextlib.contextmanager
-def _json_lines(file: Path, names: Sequence[str], path: Path) -> Iterator[Write]:
+def _json_lines_writer(file: Path, names: Sequence[str], path: Path) -> Iterator[Write]:
     names = _distinct(names, path)
 
     def write(table: Table, added: Rows) -> None:
@@ -152,7 +154,7 @@ def _json_lines(file: Path, names: Sequence[str], path: Path) -> Iterator[Write]
 
 
 @contextlib.contextmanager
-def _parquet(file: Path, names: Sequence[str], path: Path) -> Iterator[Write]:
+def _parquet_writer(file: Path, names: Sequence[str], path: Path) -> Iterator[Write]:
     from arpo.data._parquet_writer import ParquetBlocks
 
     with contextlib.closing(ParquetBlocks(file, _distinct(names, path))) as blocks:
@@ -161,12 +163,12 @@ def _parquet(file: Path, names: Sequence[str], path: Path) -> Iterator[Write]:
 
 
 @contextlib.contextmanager
-def _workbook(file: Path, names: Sequence[str], path: Path) -> Iterator[Write]:
+def _workbook_writer(file: Path, names: Sequence[str], path: Path) -> Iterator[Write]:
     import openpyxl
 
     book = openpyxl.Workbook(write_only=True)
     sheet = book.create_sheet("answers")
-    count = 0
+    row_count = 0
 
     def as_cell(value: Any) -> Any:
         value = as_sheet_value(value)
@@ -174,15 +176,17 @@ def _workbook(file: Path, names: Sequence[str], path: Path) -> Iterator[Write]:
             return value
         value = _CONTROL.sub(lambda match: f"_x{ord(match[0]):04X}_", value)
         if len(value) > _MOST_CELL_CHARACTERS:
-            raise DataError(f"Row {count} has a text too long for {path}. Write CSV or Parquet.")
+            raise DataError(
+                f"Row {row_count} has a text too long for {path}. Write CSV or Parquet."
+            )
         cell = openpyxl.cell.WriteOnlyCell(sheet, value)
-        cell.data_type = "s"
+        cell.data_type = "s"  # a string, even if it starts with "="
         return cell
 
     def append(values: Sequence[Any]) -> None:
-        nonlocal count
-        count += 1
-        if count > _MOST_SHEET_ROWS:
+        nonlocal row_count
+        row_count += 1
+        if row_count > _MOST_SHEET_ROWS:
             raise DataError(f"There are too many rows for {path}. Write CSV or Parquet.")
         sheet.append(list(map(as_cell, values)))
 
@@ -197,10 +201,11 @@ def _workbook(file: Path, names: Sequence[str], path: Path) -> Iterator[Write]:
         book.save(file)
 
 
+# Each takes the temporary file, the column names and the final path, and yields a `Write`.
 _WRITERS: dict[str, Any] = {
-    ".csv": _delimited,
-    ".tsv": _delimited,
-    ".jsonl": _json_lines,
-    ".parquet": _parquet,
-    ".xlsx": _workbook,
+    ".csv": _delimited_writer,
+    ".tsv": _delimited_writer,
+    ".jsonl": _json_lines_writer,
+    ".parquet": _parquet_writer,
+    ".xlsx": _workbook_writer,
 }

@@ -105,7 +105,8 @@ def test_texts_come_whole(read, name, texts):
 def test_a_doubt_is_named_and_its_key_settles_it(read, content, message, settled, rows):
     with pytest.raises(DataError, match=message):
         read(content)
-    assert settled is None or len(read(content, **settled).examples) == rows
+    if settled is not None:
+        assert len(read(content, **settled).examples) == rows
 
 
 @pytest.mark.parametrize(
@@ -122,7 +123,7 @@ def test_a_doubt_is_named_and_its_key_settles_it(read, content, message, settled
 def test_a_choice_between_readings_is_said(read, name, notice):
     with pytest.warns(ArpoWarning) as caught:
         read(name)
-    assert any(re.search(notice, str(own.message)) for own in caught)
+    assert any(re.search(notice, str(warning.message)) for warning in caught)
 
 
 FRAME = pd.DataFrame(ROWS, columns=["text", "label"])
@@ -142,7 +143,7 @@ FRAME = pd.DataFrame(ROWS, columns=["text", "label"])
         "".join(f"{text} __label__{label}\n" for text, label in ROWS),
         "".join(f"__label__{label} , {text}\n" for text, label in ROWS),
         "".join(json.dumps({"text": text, "label": [label]}) + "\n" for text, label in ROWS),
-        *(FRAME.to_json(orient=own) for own in ("columns", "index", "split", "table")),
+        *(FRAME.to_json(orient=orient) for orient in ("columns", "index", "split", "table")),
         spreadsheet(notes=[["Read me"], ["Made in March"]], films=[("text", "label"), *ROWS]),
     ],
     ids=range(16),
@@ -162,10 +163,10 @@ def test_a_first_row_that_is_data_is_kept(read, content, labels):
     assert len(read(content).examples) == labels
 
 
-@pytest.mark.parametrize("stray", ["nan", "n/a"])
-def test_one_stray_cell_leaves_minus_one_a_class(read, stray):
+@pytest.mark.parametrize(("stray", "counts"), [("nan", [6, 6]), ("n/a", [6, 6, 1])])
+def test_one_stray_cell_leaves_minus_one_a_class(read, stray, counts):
     data = read("text,label\n" + "a,1\nb,-1.0e+00\n" * 6 + f"c,{stray}\n")
-    assert list(data.summary()["labels"].values()) == [6, 6] + [1] * (stray != "nan")
+    assert list(data.summary()["labels"].values()) == counts
 
 
 @pytest.mark.parametrize("text", ["★!!!😀\x85ß¿", "$#Ж\u200b’ü", "é", "\x1b;|"])  # noqa: RUF001
@@ -220,10 +221,8 @@ def test_stock_replies_beside_classes_are_not_the_task(read, column, reply, task
     rows = [(f"film number {i} was shown", "ab"[i % 2]) for i in range(12)]
     lines = [f"{text}\t{kind}\t{reply.format(text=text, kind=kind)}\n" for text, kind in rows]
     data = read(f"text\t{column}\tresponse\n" + "".join(lines))
-    assert (data.layout, data.how["label"]) == (
-        task,
-        "response" if task == "generation" else column,
-    )
+    assert data.layout == task
+    assert data.how["label"] == ("response" if task == "generation" else column)
 
 
 def test_fasttext_rows_with_several_labels(read):
@@ -249,7 +248,8 @@ def test_fasttext_rows_with_several_labels(read):
     ids=range(8),
 )
 def test_a_small_file_is_cheap(read, content, outcome):
-    content, start = content(), time.process_time()
+    content = content()
+    start = time.process_time()
     tracemalloc.start()
     try:
         result = f"{len(read(content).examples)} rows"

@@ -27,11 +27,9 @@ def test_no_text_is_on_both_sides_of_the_split(toy_files):
     assert {row.text for row in data.train}.isdisjoint(row.text for row in data.validation)
     assert len(data.train) + len(data.validation) == 320
     assert len(data.validation) == pytest.approx(80, abs=10)
-    assert (data.labels, data.domains, len(data.target)) == (
-        ["Bad", "Good"],
-        ["gadgets", "films"],
-        160,
-    )
+    assert data.labels == ["Bad", "Good"]
+    assert data.domains == ["gadgets", "films"]
+    assert len(data.target) == 160
 
 
 def test_files_of_one_name_are_two_domains_and_a_column_can_name_them(tmp_path):

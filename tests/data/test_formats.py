@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from arpo.data import _limits, _stream
 from arpo.data._reader import examples_and_how, read_file
-from arpo.data._records import as_sources
+from arpo.data._records import InMemory, as_sources
 from arpo.data._table import ReadOptions
 from arpo.errors import DataError
 from arpo.types import Example
@@ -32,7 +32,8 @@ SEEDED = settings(max_examples=100, deadline=None, derandomize=True, database=No
 
 
 def spreadsheet(**sheets):
-    book, file = openpyxl.Workbook(), io.BytesIO()
+    book = openpyxl.Workbook()
+    file = io.BytesIO()
     for name, rows in sheets.items():
         sheet = book.create_sheet(name)
         for row in rows:
@@ -133,6 +134,7 @@ def test_a_choice_is_named_by_position_letter_or_text(read, content):
     [
         {"answers": [{"text": "red", "answer_start": 11}]},
         {"answers": {"text": ["red"], "answer_start": [11]}},
+        {"answers": {"text": ["red"], "answer_start": 11}},
         {"answers": ["RED"], "detected_answers": [{"text": "RED", "char_spans": [[11, 13]]}]},
     ],
 )
@@ -143,8 +145,9 @@ def test_an_answer_keeps_its_place_among_its_like(read, answers):
         {"header": {}},
         passage | {"qas": [{"question": "q"} | answers, {"question": "?", "answers": []}]},
     ]
-    for content in (flat, nested):
-        row = read(content).examples[-1]
+    in_memory = read_file(InMemory("rows", flat), ReadOptions())
+    for data in (read(flat), read(nested), in_memory):
+        row = data.examples[-1]
         assert (row.text, row.label, row.occurrence, row.protected) == ("q", "red", 1, ("red",))
 
 
@@ -224,12 +227,11 @@ def test_any_bytes_give_rows_or_a_clear_error(tmp_path_factory, pieces):
 
 
 def streamed(path, options):
-    for table in _stream.stream_tables(path, options, None):
-        yield (
-            [row.text for row in examples_and_how(table, ReadOptions(), path, False, None)[0]]
-            if table.rows
-            else []
-        )
+    """Yields the texts of each block."""
+    for table in _stream.stream_tables(path, options, pairs=None):
+        if table.rows:
+            examples, _ = examples_and_how(table, ReadOptions(), path, labelled=False, pairs=None)
+            yield [row.text for row in examples]
 
 
 @SEEDED
@@ -241,11 +243,12 @@ def streamed(path, options):
     encoding=st.sampled_from(["utf-8", "utf-16", "cp1252"]),
 )
 def test_a_file_in_blocks_reads_as_it_does_whole(tmp_path_factory, texts, form, encoding):
-    path, rows = tmp_path_factory.getbasetemp() / "blocks", [("id", "text"), *enumerate(texts)]
-    lines = (json.dumps({"text": text}, ensure_ascii=False) for text in texts)
-    path.write_bytes(
-        ("\n".join(lines) if form == "jsonl" else written(rows, delimiter=form)).encode(encoding)
-    )
+    if form == "jsonl":
+        content = "\n".join(json.dumps({"text": text}, ensure_ascii=False) for text in texts)
+    else:
+        content = written([("id", "text"), *enumerate(texts)], delimiter=form)
+    path = tmp_path_factory.getbasetemp() / "blocks"
+    path.write_bytes(content.encode(encoding))
     # A stray letter is too little to tell a code page by.
     options = ReadOptions(encoding=encoding if encoding == "cp1252" else None)
     with pytest.MonkeyPatch.context() as patch:

@@ -7,14 +7,15 @@ import pytest
 from arpo.data import RowReader, read_corpus
 from arpo.errors import ArpoWarning, ConfigError, DataError
 
-THREE, TWO = ("entailment", "neutral", "contradiction"), ("entailment", "not_entailment")
+THREE = ("entailment", "neutral", "contradiction")
+TWO = ("entailment", "not_entailment")
 MERGE = {"neutral": "not_entailment", "contradiction": "not_entailment"}
 
 
-def pairs(labels, start=0, **more):
+def pairs(labels, start=0, **other_columns):
     return [
         {"premise": f"this is text {start + i}", "hypothesis": f"and pair {i}", "label": label}
-        | more
+        | other_columns
         for i, label in enumerate(labels * 8)
     ]
 
@@ -88,11 +89,13 @@ def test_a_mistake_is_named(target, options, error, message):
 
 
 def test_mnli_meets_rte_in_both_of_its_real_spellings(shared):
-    source, rte = shared / "mnli_genres/dev.jsonl", shared / "rte/dev.tsv"
+    source = shared / "mnli_genres/dev.jsonl"
+    rte = shared / "rte/dev.tsv"
     numbers = {"entailment": 0, "neutral": 1, "contradiction": 1}
     corpus = read_corpus(source, rte, domain="genre", label_map=numbers)
     assert len(corpus.target) == 277
     assert corpus.target_labels["dev"] == {"0": ("entailment",), "1": ("contradiction", "neutral")}
     overrides = ["data.section=rte", f"data.label_map={json.dumps(MERGE)}"]
     rows, space, _ = corpus.reader.target(shared / "advglue/dev.json", overrides)
-    assert (len(rows), {row.label for row in rows}) == (81, set(space)) == (81, set(TWO))
+    assert len(rows) == 81
+    assert {row.label for row in rows} == set(space) == set(TWO)

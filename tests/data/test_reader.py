@@ -78,10 +78,8 @@ def test_every_way_of_saving_reads_alike(read, content):
     quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
 )
 def test_whatever_a_csv_writer_wrote_comes_back(tmp_path_factory, texts, delimiter, quoting):
-    rows, path = (
-        [(text, str(i % 2)) for i, text in enumerate(texts)],
-        tmp_path_factory.getbasetemp() / "fuzz.csv",
-    )
+    rows = [(text, str(i % 2)) for i, text in enumerate(texts)]
+    path = tmp_path_factory.getbasetemp() / "fuzz.csv"
     path.write_bytes(
         written([("text", "label"), *rows], delimiter=delimiter, quoting=quoting).encode()
     )
@@ -157,24 +155,15 @@ def test_real_quoting_encodings_and_sections(shared):
         return "\n".join(row.text for row in read_file(shared / name, ReadOptions()).examples)
 
     assert '""' not in texts("rte/train.tsv")
-    assert texts("uci_sentences/imdb_labelled.txt").count('"') == (
-        shared / "uci_sentences/imdb_labelled.txt"
-    ).read_bytes().count(b'"')
+    imdb = "uci_sentences/imdb_labelled.txt"
+    assert texts(imdb).count('"') == (shared / imdb).read_bytes().count(b'"')
     with warnings.catch_warnings(record=True, action="always") as caught:
         assert "é" in texts("fdu_mtl/MR.task.train")
     assert ["cp1252" in str(warning.message) for warning in caught] == [True]
-    for section, rows in {
-        "sst2": 148,
-        "qqp": 78,
-        "mnli": 121,
-        "mnli-mm": 162,
-        "qnli": 148,
-        "rte": 81,
-    }.items():
-        assert (
-            len(read_file(shared / "advglue/dev.json", ReadOptions(section=section)).examples)
-            == rows
-        )
+    sizes = {"sst2": 148, "qqp": 78, "mnli": 121, "mnli-mm": 162, "qnli": 148, "rte": 81}
+    for section, size in sizes.items():
+        data = read_file(shared / "advglue/dev.json", ReadOptions(section=section))
+        assert len(data.examples) == size
 
 
 @pytest.mark.parametrize(

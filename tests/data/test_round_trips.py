@@ -40,7 +40,8 @@ def by_csv_with_other_quotes(rng, rows):
 
 
 def by_pandas(rng, rows):
-    frame, file = pd.DataFrame(rows[1:], columns=rows[0]), io.BytesIO()
+    frame = pd.DataFrame(rows[1:], columns=rows[0])
+    file = io.BytesIO()
     if rng.random() < 0.3:
         frame.to_json(file, orient=rng.choice(["records", "columns", "split"]), force_ascii=False)
     else:
@@ -61,7 +62,9 @@ def normal(text):
     [(by_csv, 1), (by_csv_with_other_quotes, 1), (by_pandas, 1), (by_openpyxl, 0.1)],
 )
 def test_a_written_table_comes_back(tmp_path, write, share):
-    path, refusals, tables = tmp_path / "table", [], round(TABLES * share)
+    path = tmp_path / "table"
+    refusals = []
+    tables = round(TABLES * share)
     for seed in range(tables):
         rng = random.Random(seed)
         rows, order = table(rng)
@@ -86,7 +89,8 @@ def test_sentences_with_no_header_come_back(tmp_path):
     for seed in range(TABLES // 3):
         rng = random.Random(seed)
         texts = [" ".join(rng.choices(words, k=rng.randint(3, 9))) for _ in range(8)]
-        rows, order = [(text, str(i % 2)) for i, text in enumerate(texts)], rng.choice([1, -1])
+        rows = [(text, str(i % 2)) for i, text in enumerate(texts)]
+        order = rng.choice([1, -1])
         (tmp_path / "table").write_bytes(by_csv(rng, [row[::order] for row in rows]))
         examples = read_file(tmp_path / "table", ReadOptions()).examples
         assert [(row.text, row.label) for row in examples] == rows, seed

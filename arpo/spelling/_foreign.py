@@ -1,4 +1,4 @@
-"""How much of a set of texts is in another language than English."""
+"""Measures how much of a set of texts is not in English."""
 
 from collections.abc import Sequence
 
@@ -8,12 +8,13 @@ from arpo.spelling._words import Words
 
 
 def foreign_share(texts: Sequence[str]) -> float:
+    """Returns the share of the texts that are in another language or script."""
     words = Words(dictionary(), public_lexicon())
     foreign = [_is_in_another_script(text) or bool(foreign_language(text, words)) for text in texts]
     return sum(foreign) / len(texts)
 
 
 def _is_in_another_script(text: str) -> bool:
-    """Chinese or Thai has no spaces, and so no words to look up."""
+    """Returns whether most letters are not ASCII. Chinese or Thai has no words to look up."""
     letters = [character for character in text[:500] if character.isalpha()]
     return 2 * sum(not letter.isascii() for letter in letters) > len(letters)

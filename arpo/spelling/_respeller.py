@@ -1,3 +1,5 @@
+"""The public `Respeller`, which holds a vocabulary and applies the rules to rows."""
+
 import base64
 import functools
 import os
@@ -52,7 +54,7 @@ class Respeller:
         english: bool = True,
         glossary: Sequence[str] = (),
     ) -> "Respeller":
-        """Knows the words of `texts`, and prefers them.
+        """Builds a respeller that knows the words of `texts`, and prefers them.
 
         Args:
             texts: Strings or `Example`s, such as the training rows.
@@ -73,16 +75,16 @@ class Respeller:
         return respeller
 
     def __call__(self, rows: Sequence[Row]) -> list[Row]:
-        """A respelt copy of each string or `Example`."""
+        """Returns a respelt copy of each string or `Example`."""
         require(not isinstance(rows, str | Example), "Pass a list, as in respeller([text]).")
         return [self._row(row) for row in rows]
 
     def respell(self, text: str, protected: Sequence[str] = ()) -> str:
-        """One text. Each of `protected` stays as it is, wherever it occurs."""
+        """Returns one text, respelt. Each of `protected` stays as it is, wherever it occurs."""
         return self._rules.respell(text, protected)
 
     def without_rare_words(self) -> "Respeller":
-        """A copy that has learnt nothing of a word that fewer than five of its texts have."""
+        """Returns a copy that has learnt nothing of words that fewer than five texts have."""
         frequencies = self.frequencies | self._rare
         known = {word: frequency for word, frequency in frequencies.items() if frequency}
         respeller = type(self)(known, glossary=self.glossary)
@@ -92,13 +94,16 @@ class Respeller:
     def save_standalone(self, folder: str | os.PathLike[str]) -> None:
         """Writes a respell.py whose `respell(text)` needs only RapidFuzz, and its word lists.
 
-        It is this respeller `without_rare_words`, as that of a run always is.
+        The files hold this respeller `without_rare_words`, as a run's folder does.
         """
         frequencies = self.without_rare_words().frequencies
         write_standalone(Path(folder), frequencies, self.glossary, self._lexicon)
 
     def __getstate__(self) -> dict[str, Any]:
-        """As JSON. The lexicon is in it, so that no upgrade of a package changes an answer."""
+        """Returns the state in JSON's types.
+
+        The lexicon is part of it, so that no upgrade of a package changes an answer.
+        """
         return {
             "frequencies": self.frequencies,
             "glossary": list(self.glossary),
@@ -123,11 +128,12 @@ class Respeller:
     def _row(self, row: Row) -> Row:
         if isinstance(row, str):
             return self.respell(row)
-        pair = row.pair and self.respell(row.pair, row.protected)
+        pair = None if row.pair is None else self.respell(row.pair, row.protected)
         return replace(row, text=self.respell(row.text, row.protected), pair=pair)
 
 
 def checked_glossary(glossary: Sequence[str]) -> tuple[str, ...]:
+    """Returns the glossary as a tuple, or raises `InputError` if it is no list of strings."""
     advice = 'The glossary is a list of words or phrases, as in ["Zelle", "top up"]'
     require(isinstance(glossary, Iterable) and not isinstance(glossary, str), f"{advice}.")
     entries = tuple(glossary)
@@ -137,7 +143,7 @@ def checked_glossary(glossary: Sequence[str]) -> tuple[str, ...]:
 
 
 def stored_respeller(stored: Mapping[str, Any], tokenizer: Any) -> Respeller:
-    """From its `__getstate__`, or from the bare frequencies that a run of format 2 has."""
+    """Rebuilds a respeller from its `__getstate__`, or from a format-2 run's bare frequencies."""
     if not isinstance(stored.get("frequencies"), dict):
         return Respeller(_vocabulary.without_rare_words(stored, tokenizer))
     respeller = Respeller({})

@@ -1,4 +1,4 @@
-"""How a text is respelt: a noisy channel, in which "this is a word I do not know" competes."""
+"""Respells a text by a noisy-channel model, in which "this is an unknown word" is a reading."""
 
 import math
 import re
@@ -24,8 +24,8 @@ _SHARE_OF_CARELESS_ROWS = 0.02
 _SHORTEST = 3  # letters
 _LONGEST_ACRONYM = 4
 # How many times likelier an unknown word is to be meant, given its capitals.
-_NAME = 300
-_OTHER_CAPITALS = 20
+_ODDS_OF_A_NAME = 300
+_ODDS_OF_OTHER_CAPITALS = 20
 # How often each stands between two words that are meant as two.
 _SEPARATORS = {" ": 1.0, "-": 0.03, ".": 0.003}
 # How many times likelier a reading must be than those that differ from it in negation.
@@ -35,6 +35,8 @@ _END_OF_A_SENTENCE = re.compile(r"(?:^|[.!?:\n])\W*$")
 
 
 class Edit(NamedTuple):
+    """A proposal to replace `text[start:end]`."""
+
     start: int
     end: int
     replacement: str
@@ -42,6 +44,8 @@ class Edit(NamedTuple):
 
 
 class Rules:
+    """Proposes edits to a text, and makes those that are likelier right than wrong."""
+
     def __init__(
         self, frequencies: Mapping[str, int], glossary: Iterable[str], lexicon: Lexicon
     ) -> None:
@@ -50,31 +54,33 @@ class Rules:
         self._lexicon = lexicon
 
     def respell(self, text: str, protected: Sequence[str] = ()) -> str:
-        """One text. Each of `protected` stays as it is, wherever it occurs."""
+        """Returns one text, respelt. Each of `protected` stays as it is, wherever it occurs."""
         tokens = tokens_of(text, protected, self._glossary)
-        edits = _likely(self._possible_edits(text, tokens), len(tokens))
+        edits = _likely_edits(self._possible_edits(text, tokens), len(tokens))
         if edits and self._words.is_english:  # any other list is meant for foreign rows
             # Broken and disguised words look foreign, so the language is read without them.
             mechanical = [edit for edit in edits if _is_mechanical(text, edit)]
-            if language := foreign_language(_edited(text, mechanical), self._words):
-                edits = [edit for edit in mechanical if self._suits(language, text, edit)]
+            language = foreign_language(_edited(text, mechanical), self._words)
+            if language is not None:
+                edits = [edit for edit in mechanical if self._suits_language(language, text, edit)]
         return _edited(text, edits)
 
-    def _suits(self, language: str, text: str, edit: Edit) -> bool:
+    def _suits_language(self, language: str, text: str, edit: Edit) -> bool:
+        """Returns whether the edit makes a word of the language from something that was not."""
         pieces = re.split(r"\W", text[edit.start : edit.end])
-        if all(self._is_in(language, piece) for piece in pieces):
+        if all(self._is_in_language(language, piece) for piece in pieces):
             return False
-        return self._is_in(language, edit.replacement)
+        return self._is_in_language(language, edit.replacement)
 
-    def _is_in(self, language: str, word: str) -> bool:
-        """Whether the language's list has it, or the texts that were learnt and not English."""
+    def _is_in_language(self, language: str, word: str) -> bool:
+        """Returns whether the word is in the language's list, or was learnt and is not English."""
         word = word.lower()
         if word in self._lexicon.languages.get(language, ()):
             return True
         return self._words.frequency(word) > 100 * self._lexicon.english.get(word, 10)
 
     def _possible_edits(self, text: str, tokens: Sequence[Token]) -> list[Edit]:
-        """In order, and none overlaps another."""
+        """Returns the candidate edits in the text's order. None overlaps another."""
         joins = [self._join(text, tokens, index) for index in range(len(tokens))]
         edits: list[Edit] = []
         for index, token in enumerate(tokens):
@@ -83,14 +89,16 @@ class Rules:
             join = joins[index]
             if join and _evidence(join) > max(1, _evidence(joins[index + 1])):
                 edits.append(join)
-            elif correction := self._correction(text, tokens, index):
-                is_half = _evidence(joins[index]) + _evidence(joins[index - 1]) > 1
-                if not is_half:
+                continue
+            correction = self._correction(text, tokens, index)
+            if correction is not None:
+                is_half_of_a_word = _evidence(join) + _evidence(joins[index - 1]) > 1
+                if not is_half_of_a_word:
                     edits.append(correction)
         return edits
 
     def _join(self, text: str, tokens: Sequence[Token], index: int) -> Edit | None:
-        """Reads a token and the next as the halves of a broken word."""
+        """Returns the edit that joins a token to the next, as the halves of a broken word."""
         if index + 1 == len(tokens):
             return None
         first = tokens[index]
@@ -112,13 +120,15 @@ class Rules:
         apart = self._as_two_words(first.lower, separator, second.lower)
         before = _neighbour(text, tokens, index, -1)
         after = _neighbour(text, tokens, index + 1, 1)
-        apart *= self._fit(before, first.lower, "") * self._fit("", second.lower, after)
-        joined = words.frequency(whole) * self._fit(before, whole, after)
+        apart *= self._context_lift(before, first.lower, "") * self._context_lift(
+            "", second.lower, after
+        )
+        joined = words.frequency(whole) * self._context_lift(before, whole, after)
         joined *= CHANCE_OF_A_DISGUISE / len(whole)
         return Edit(first.start, second.end, first.typed + second.typed, joined / apart)
 
     def _as_two_words(self, first: str, separator: str, second: str) -> float:
-        """How often, in `PER` words, these are typed and meant."""
+        """Returns how often, in `PER` words, the two are typed like this and meant as two."""
         words = self._words
         weight = self._lexicon.lift(first, second) / PER
         for half in (first, second):
@@ -129,6 +139,7 @@ class Rules:
         return weight * _SEPARATORS[separator]
 
     def _correction(self, text: str, tokens: Sequence[Token], index: int) -> Edit | None:
+        """Returns the edit that replaces an unknown token by its likeliest reading."""
         token = tokens[index]
         if token.is_fixed or len(token.typed) < _SHORTEST or self._words.is_known(token.lower):
             return None
@@ -141,7 +152,7 @@ class Rules:
         before = _neighbour(text, tokens, index, -1)
         after = _neighbour(text, tokens, index, 1)
         weights = {
-            word: weight * self._fit(before, word, after)
+            word: weight * self._context_lift(before, word, after)
             for word, weight in readings.mistyped.items()
         }
         best = max(weights, key=lambda word: (weights[word], word))
@@ -163,20 +174,21 @@ class Rules:
         return weights[best] < odds * opposed
 
     def _given_capitals(self, as_typed: float, text: str, token: Token) -> float:
+        """Raises the weight of "meant as typed" for a token whose capitals suggest a name."""
         if token.typed == token.lower:
             return as_typed
         if token.typed[0].islower() or token.typed.isupper():
-            return as_typed * _OTHER_CAPITALS
+            return as_typed * _ODDS_OF_OTHER_CAPITALS
         preceding = text[max(0, token.start - 20) : token.start]
         if token.typed.istitle() and _END_OF_A_SENTENCE.search(preceding):
-            return as_typed * _OTHER_CAPITALS
+            return as_typed * _ODDS_OF_OTHER_CAPITALS
         # A name may be spelt as a common misspelling is.
-        return as_typed * _NAME + self._lexicon.english.get(token.lower, 0)
+        return as_typed * _ODDS_OF_A_NAME + self._lexicon.english.get(token.lower, 0)
 
-    def _fit(self, before: str, word: str, after: str) -> float:
-        """How many times likelier the word is between these two than anywhere.
+    def _context_lift(self, before: str, word: str, after: str) -> float:
+        """Returns how many times likelier the word is between these two than anywhere.
 
-        The pairs come from books, so they are trusted only in part.
+        The counts of pairs come from books, so they are trusted only in part.
         """
         return (self._lexicon.lift(before, word) * self._lexicon.lift(word, after)) ** 0.7
 
@@ -186,7 +198,7 @@ def _evidence(edit: Edit | None) -> float:
 
 
 def _neighbour(text: str, tokens: Sequence[Token], index: int, step: int) -> str:
-    """The word before or after a token, if only a space is between them."""
+    """Returns the word before (`step=-1`) or after a token, or "" unless one space parts them."""
     if not 0 <= index + step < len(tokens):
         return ""
     first = min(index, index + step)
@@ -201,13 +213,16 @@ def _cased_as(typed: str, word: str) -> str:
 
 
 def _is_mechanical(text: str, edit: Edit) -> bool:
-    """Whether it joins two halves or undoes a disguise, and so guesses no letter."""
+    """Returns whether the edit joins two halves or undoes a disguise, and so guesses no letter."""
     typed = text[edit.start : edit.end].lower()
     return not typed.isalnum() or edit.replacement.lower() in undisguised(typed)
 
 
-def _likely(edits: Sequence[Edit], words: int) -> list[Edit]:
-    """Those that are likelier right than wrong. Each typo in a row makes the others likelier."""
+def _likely_edits(edits: Sequence[Edit], words: int) -> list[Edit]:
+    """Returns the edits that are likelier right than wrong, in a row of so many `words`.
+
+    The row is either tidy or careless, so each typo in it makes the others likelier.
+    """
 
     def log_likelihood(rate: float) -> float:
         mistyped = sum(math.log1p(_odds(edit, rate)) for edit in edits)
@@ -228,6 +243,7 @@ def _likely(edits: Sequence[Edit], words: int) -> list[Edit]:
 
 
 def _odds(edit: Edit, rate: float) -> float:
+    """Returns the odds that the edit is right, where the share `rate` of words is mistyped."""
     return edit.evidence * rate / (1 - rate)
 
 

@@ -35,7 +35,7 @@ _AT_THE_START = 0.3  # the first letter is seldom the wrong one
 
 
 def undisguised(typed: str) -> list[str]:
-    """With its one digit as a letter, or with each stretched letter once or twice."""
+    """Returns the string with its one digit as a letter, or stretched letters once or twice."""
     digits = [character for character in typed if character.isdigit()]
     if len(digits) == 1:
         return [typed.replace(digits[0], letter) for letter in _LOOKALIKES.get(digits[0], "")]
@@ -47,7 +47,7 @@ def undisguised(typed: str) -> list[str]:
 
 
 def spellings_by_ear(typed: str) -> Iterator[tuple[str, float]]:
-    """Strings that sound like this one, each with the chance of the slip."""
+    """Yields strings that sound like this one, each with the chance of the slip."""
     groups = [(group, _CHANCE_OF_A_SOUND) for group in _SOUNDS]
     for group, chance in [*groups, (_VOWEL_SPELLINGS, _CHANCE_OF_A_VOWEL)]:
         for spelling in group:
@@ -63,8 +63,8 @@ def spellings_by_ear(typed: str) -> Iterator[tuple[str, float]]:
 
 
 def chance_of_edit(meant: str, typed: str) -> float:
-    """For two strings that are one edit apart."""
-    at = 0
+    """Returns the chance that `meant` is mistyped as `typed`, which is one edit away."""
+    at = 0  # the first place where they differ
     while meant[at : at + 1] == typed[at : at + 1]:
         at += 1
     chance = _CHANCE_OF_AN_EDIT / len(meant)
@@ -74,14 +74,14 @@ def chance_of_edit(meant: str, typed: str) -> float:
         longer = max(meant, typed, key=len)
         if at > 0 and longer[at] == longer[at - 1]:
             return _CHANCE_OF_A_DOUBLING
-        return chance if longer == meant else chance / 26
+        return chance if longer == meant else chance / 26  # an added letter is one of 26
     if meant[at + 1 :] != typed[at + 1 :]:  # two letters changed places
         return chance
     return chance / 10 if _are_neighbours(meant[at], typed[at]) else chance / 40
 
 
 def is_habitual(meant: str, typed: str, chance: float) -> bool:
-    """Whether this is a kind of slip that people make so often that word lists have it.
+    """Returns whether people make this kind of slip so often that word lists have it.
 
     A short word with another vowel is more often a name: "cleese" is not "close".
     """
@@ -91,7 +91,7 @@ def is_habitual(meant: str, typed: str, chance: float) -> bool:
 
 
 def chance_of_two_edits(meant: str, typed: str) -> float:
-    """Or 0, where the string is more likely a name than so bad a typo."""
+    """Returns the chance of two slips, or 0 where `typed` is likelier to be a name."""
     changed = min(2, OSA.distance(_consonants(meant), _consonants(typed)))
     if len(typed) < SHORTEST_WITH_TWO_EDITS + changed or typed.startswith(meant):
         return 0.0
@@ -103,6 +103,7 @@ def _consonants(word: str) -> str:
 
 
 def _are_neighbours(key: str, other: str) -> bool:
+    """Returns whether two letters are next to each other on a QWERTY keyboard."""
     if key not in _KEYS or other not in _KEYS:
         return False
     return all(abs(a - b) <= 1 for a, b in zip(_KEYS[key], _KEYS[other], strict=True))

@@ -33,7 +33,7 @@ CREDIT = (
 
 @functools.cache
 def dictionary() -> dict[str, int]:
-    """SymSpell's list of correctly spelt words, with their uses in `PER` words."""
+    """Returns SymSpell's correctly spelt words, with their uses in `PER` words."""
     counts = {word: int(count) for word, count in _symspell("frequency_dictionary_en_82_765.txt")}
     total = sum(counts.values())
     return {
@@ -43,7 +43,7 @@ def dictionary() -> dict[str, int]:
 
 @functools.cache
 def public_lexicon() -> Lexicon:
-    """From the installed packages. It holds nothing of any user's texts.
+    """Builds the lexicon from the installed packages. It holds nothing of any user's texts.
 
     "english" and each of "languages" map a frequency to the words that have it. "pairs" maps a
     word to those that follow it, each with the base-2 logarithm of its lift. "letters" counts runs
@@ -65,7 +65,7 @@ def public_lexicon() -> Lexicon:
 
 
 def _symspell(name: str) -> Iterator[list[str]]:
-    """SymSpell's own index takes seconds to build, so only its files are read."""
+    """Returns the fields of each line of a SymSpell file. Its index takes seconds to build."""
     package = importlib.util.find_spec("symspellpy")
     assert package is not None
     text = Path(package.origin or "").with_name(name).read_text("utf-8-sig")
@@ -73,7 +73,7 @@ def _symspell(name: str) -> Iterator[list[str]]:
 
 
 def _wordfreq(language: str, size: str, rarest: int) -> dict[str, int]:
-    import wordfreq  # a run that is loaded has its own copy, and need not wait for this
+    import wordfreq  # here, since a loaded run has a copy of the lists and need not wait for it
 
     frequencies: dict[str, int] = {}
     for centibels, words in enumerate(wordfreq.read_cBpack(_files(size)[language])):
@@ -86,14 +86,14 @@ def _wordfreq(language: str, size: str, rarest: int) -> dict[str, int]:
 
 @functools.cache
 def _files(size: str) -> dict[str, str]:
-    """`get_frequency_list` would keep each whole list in memory for good."""
+    """Returns wordfreq's file for each language. Its `get_frequency_list` caches whole lists."""
     import wordfreq
 
     return wordfreq.available_languages(size)
 
 
 def _english() -> dict[str, int]:
-    """A contraction is listed as it is typed without its apostrophe."""
+    """Returns wordfreq's English words, with each contraction listed without its apostrophe."""
     written = _wordfreq("en", "large", _RAREST_ENGLISH)
     english = {word: frequency for word, frequency in written.items() if WORD.fullmatch(word)}
     for word, frequency in written.items():
@@ -126,7 +126,10 @@ def _pairs() -> dict[str, str]:
 
 
 def _letters(english: Mapping[str, int]) -> Counter[str]:
-    """Each word counts once, since a new word looks more like the rare ones than the common."""
+    """Counts runs of two and three letters.
+
+    Each word counts once, since a new word looks more like the rare ones than the common.
+    """
     text = "".join(f"  {word} " for word in list(english)[::3] if word.isalpha())
     triples = Counter(text[start : start + 3] for start in range(len(text) - 2))
     counts: Counter[str] = Counter()

@@ -29,7 +29,7 @@ class Token(NamedTuple):
     lower: str
     start: int
     end: int
-    is_fixed: bool
+    is_fixed: bool  # whether it must stay as it is
 
 
 class Glossary:
@@ -38,20 +38,24 @@ class Glossary:
     def __init__(self, entries: Iterable[str]) -> None:
         self._by_first_word = defaultdict(list)
         for entry in entries:
-            if first := _RUN_OF_LETTERS.search(entry):
+            first = _RUN_OF_LETTERS.search(entry)
+            if first:
                 pattern = r"\s+".join(map(re.escape, entry[first.start() :].split()))
                 self._by_first_word[first[0].lower()].append(re.compile(rf"(?i){pattern}(?!\w)"))
 
     def spans(self, text: str) -> Iterator[tuple[int, int]]:
+        """Yields the start and end of each entry that the text has."""
         if not self._by_first_word:
             return
         for word in _RUN_OF_LETTERS.finditer(text):
             for pattern in self._by_first_word.get(word[0].lower(), ()):
-                if match := pattern.match(text, word.start()):
+                match = pattern.match(text, word.start())
+                if match:
                     yield match.span()
 
 
 def tokens_of(text: str, protected: Sequence[str], glossary: Glossary) -> list[Token]:
+    """Returns the text's words. Those in code, links, `protected` or the glossary are fixed."""
     spans = [match.span() for match in _LEFT_ALONE.finditer(text)]
     spans += glossary.spans(text)
     for phrase in filter(None, protected):
@@ -62,5 +66,6 @@ def tokens_of(text: str, protected: Sequence[str], glossary: Glossary) -> list[T
     tokens = []
     for match in _TOKEN.finditer(text):
         start, end = match.span()
-        tokens.append(Token(match[0], match[0].lower(), start, end, 1 in fixed[start:end]))
+        is_fixed = 1 in fixed[start:end]
+        tokens.append(Token(match[0], match[0].lower(), start, end, is_fixed))
     return tokens

@@ -35,6 +35,7 @@ respell = Rules(
 def write_standalone(
     folder: Path, frequencies: Mapping[str, int], glossary: Sequence[str], lexicon: Lexicon
 ) -> None:
+    """Writes respell.py, which is the source of `_MODULES` joined, and its two word lists."""
     parts = [_HEADER.format(credit=textwrap.fill(CREDIT, 100, break_on_hyphens=False))]
     for module in _MODULES:
         source = Path(__file__).with_name(f"{module}.py").read_text("utf-8")

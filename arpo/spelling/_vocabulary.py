@@ -21,6 +21,7 @@ _LETTERS_AND_DIGITS = re.compile(r"[^\W_]+")
 
 
 def public_frequencies(tokenizer: Any, *, english: bool) -> dict[str, int]:
+    """Returns the words of the English dictionary and of the tokenizer, with frequencies."""
     frequencies = dict(dictionary()) if english else {}
     if tokenizer is not None:
         for word in _whole_words(tokenizer):
@@ -29,7 +30,7 @@ def public_frequencies(tokenizer: Any, *, english: bool) -> dict[str, int]:
 
 
 def learnt_frequencies(rows: Iterable[Sequence[str]]) -> tuple[dict[str, int], set[str]]:
-    """What the rows add to each word's frequency, and the words that few of them have.
+    """Returns what the rows add to each word's frequency, and the words that few rows have.
 
     A row is one text or a pair. The copies of a text count as one row, however they differ in case,
     spacing, punctuation or numbers.
@@ -58,7 +59,7 @@ def glossary_frequencies(glossary: Iterable[str]) -> dict[str, int]:
 
 
 def without_rare_words(mixed: Mapping[str, int], tokenizer: Any) -> dict[str, int]:
-    """The list of a run of format 2, less what it learnt of each word that was seldom used.
+    """Returns the word list of a format-2 run, less what it learnt of seldom used words.
 
     That list added `learnt_frequencies` of every word to the public ones. The smallest addition is
     that of one use or more, which bounds the uses of every other word from below.
@@ -82,7 +83,7 @@ def _words_of(text: str) -> list[str]:
 
 
 def _whole_words(tokenizer: Any) -> list[str]:
-    """The tokens that can start a word: they have no "##", or they carry a space."""
+    """Returns the tokens that can start a word: they have no "##", or they carry a space."""
     tokens = sorted(tokenizer.get_vocab())
     spaced = [token[1:] for token in tokens if token[:1] in ("\u0120", "\u2581")]
     return [token.lower() for token in spaced or tokens if WORD.fullmatch(token.lower())]

@@ -69,10 +69,10 @@ def test_clean_text_is_left_nearly_alone(respell):
 
 def test_the_vocabulary_is_the_texts_the_tokenizers_and_english(tiny_model):
     tokenizer = transformers.AutoTokenizer.from_pretrained(tiny_model)
-    own = Respeller.from_texts(["das Wetter"] * 3, tokenizer, english=False)
-    assert {"wetter", "battery"} < own.frequencies.keys()
-    assert own(["Weter, elefant"]) == ["Wetter, elefant"]
-    assert Respeller(own.frequencies)(["weter"]) == ["wetter"]
+    respeller = Respeller.from_texts(["das Wetter"] * 3, tokenizer, english=False)
+    assert {"wetter", "battery"} < respeller.frequencies.keys()
+    assert respeller(["Weter, elefant"]) == ["Wetter, elefant"]
+    assert Respeller(respeller.frequencies)(["weter"]) == ["wetter"]
 
 
 @pytest.mark.parametrize("piece", ["a", "a.", "`", "@", "/a", "<", "\u0301"])

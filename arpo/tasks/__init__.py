@@ -1,4 +1,4 @@
-"""How an example becomes tokens, and its loss and metrics."""
+"""Tasks, which say how an example becomes tokens, and what its loss and metrics are."""
 
 from arpo.tasks import _choices, _code, _generation, _regression, _spans  # noqa: F401 (they register)
 from arpo.tasks._classification import Classification as Classification

@@ -1,3 +1,5 @@
+"""The multiple-choice task."""
+
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -18,14 +20,18 @@ class MultipleChoice(Decision):
     head = Head("sequence", 1)
 
     def sequences(self, examples: Sequence[Example]) -> list[list[Tokens]]:
-        each = (self.tokeniser.leading(_with_each_choice(row)) for row in examples)
-        return [list(map(self.tokeniser.cut, sequences)) for sequences in each]
+        """Returns one sequence for each choice of each row."""
+        rows = []
+        for example in examples:
+            uncut = self.tokeniser.leading(_with_each_choice(example))
+            rows.append([self.tokeniser.cut(tokens) for tokens in uncut])
+        return rows
 
     def targets(self, examples: Sequence[Example]) -> Tensor:
         return torch.tensor([int(row.label or -1) for row in examples])
 
     def options(self, logits: Tensor, batch: Batch) -> Tensor:
-        return by_row(logits[:, 0], batch.owner, -torch.inf)
+        return by_row(logits[:, 0], batch.owner, fill=-torch.inf)
 
     def predict(self, model: Model, examples: Sequence[Example]) -> list[str]:
         chosen = self._decide(model, examples)
@@ -42,5 +48,6 @@ class MultipleChoice(Decision):
 
 
 def _with_each_choice(row: Example) -> list[Example]:
+    """Returns a pair for each choice: the question with any passage, and that choice."""
     text = row.text if row.pair is None else f"{row.text} {row.pair}"
     return [replace(row, text=text, pair=choice) for choice in row.choices]

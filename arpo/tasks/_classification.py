@@ -1,3 +1,5 @@
+"""Classification, and the base class of the tasks that choose one option."""
+
 import copy
 import math
 from collections import Counter
@@ -21,11 +23,11 @@ class Decision(Task):
     has_margins = True
 
     def options(self, logits: Tensor, batch: Batch) -> Tensor:
-        """(rows, options)."""
+        """Returns the (rows, options) logits that the loss is taken on."""
         return logits
 
     def standings(self, logits: Tensor, batch: Batch) -> Tensor:
-        """(rows, options). The highest is the answer."""
+        """Returns (rows, options) scores whose highest is the answer, after any thresholds."""
         return self.options(logits, batch)
 
     def losses(self, logits: Tensor, batch: Batch) -> Tensor:
@@ -33,14 +35,18 @@ class Decision(Task):
         return torch.nn.functional.cross_entropy(scores, batch.targets, reduction="none")
 
     def margins(self, logits: Tensor, batch: Batch) -> Tensor:
-        """The right option's logit less the best other one's: positive where the model is right."""
+        """Returns the right option's score less the best other one's. Positive means right."""
         scores = self.standings(logits, batch)
         right = batch.targets[:, None]
-        return scores.gather(-1, right)[:, 0] - scores.scatter(-1, right, -torch.inf).amax(-1)
+        right_score = scores.gather(-1, right)[:, 0]
+        best_other_score = scores.scatter(-1, right, -torch.inf).amax(-1)
+        return right_score - best_other_score
 
     def headroom(self, logits: Tensor, batch: Batch) -> Tensor:
         # The loss changes 1 - p times as fast as the margin, where p is the right option's share.
-        return self.margins(logits, batch).clamp_min(0) * -(-self.losses(logits, batch)).expm1()
+        margins = self.margins(logits, batch)
+        slopes = -torch.expm1(-self.losses(logits, batch))
+        return margins.clamp_min(0) * slopes
 
     def merits(self, margins: Tensor) -> Tensor:
         return (margins > 0).float()
@@ -65,7 +71,7 @@ class Classification(Decision):
     """
 
     layout = "classification"
-    fitted = ("shares", "thresholds")
+    fitted = ("shares", "thresholds")  # the attributes that training sets, and a run stores
     shares: list[float] | None = None
     thresholds: list[float] | None = None
 
@@ -78,16 +84,18 @@ class Classification(Decision):
     ) -> None:
         super().__init__(tokeniser)
         self._name_classes(labels)
-        self.head, self.untrained_loss = Head("sequence", len(labels)), math.log(len(labels))
+        self.untrained_loss = math.log(len(labels))
         if label_words or tokeniser.family == "encoder_decoder":
             self.head = Head("words", words=self._word_tokens(label_words or {}))
+        else:
+            self.head = Head("sequence", len(labels))
 
     @classmethod
     def facts(cls, examples: Sequence[Example], labels: Sequence[str]) -> dict[str, Any]:
         return {"labels": list(labels)}
 
     def with_labels(self, labels: Sequence[str]) -> Self:
-        """A copy that reads rows alike, for logits that have a column for each of these."""
+        """Returns a copy that tokenises alike, for logits with a column for each of `labels`."""
         other = copy.copy(self)
         other._name_classes(labels)
         other.shares = None
@@ -134,11 +142,12 @@ class Classification(Decision):
         return logits - logits.new_tensor(self.thresholds).log()
 
     def _name_classes(self, labels: Sequence[str]) -> None:
-        self.labels, self.classes = list(labels), len(labels)
-        self._indices: dict[str | None, int] = {label: i for i, label in enumerate(labels)}
+        self.labels = list(labels)
+        self.classes = len(labels)
+        self._indices: dict[str | None, int] = {label: index for index, label in enumerate(labels)}
 
     def _word_tokens(self, words: Mapping[str, str]) -> tuple[int, ...]:
-        """Each label's first token that is not blank, and that no other label's word has."""
+        """Returns each label's first token that is not blank, and that no other's word has."""
         for label in words:
             if label not in self.labels:
                 raise ConfigError(f"task.label_words: {unknown('label', label, self.labels)}")
@@ -149,11 +158,10 @@ class Classification(Decision):
             for label, word in spelled.items()
         }
         chosen = []
-        for label, own in pieces.items():
-            taken = {token for other in pieces if other != label for token in pieces[other]}
-            free = [
-                token for token in own if token not in taken and tokenizer.decode(token).strip()
-            ]
+        words_with_token = Counter(token for tokens in pieces.values() for token in set(tokens))
+        for label, tokens in pieces.items():
+            unique = [token for token in tokens if words_with_token[token] == 1]
+            free = [token for token in unique if tokenizer.decode(token).strip()]
             if not free:
                 raise ConfigError(
                     f"Every token of the label word {spelled[label]!r} is also in another label's "

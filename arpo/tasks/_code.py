@@ -1,3 +1,5 @@
+"""The task of completing a Python function, scored by running its tests."""
+
 import ast
 import re
 import warnings
@@ -24,7 +26,7 @@ class Code(Generation):
         max_new_tokens: The longest completion.
         samples: 1 is greedy. With more, they are drawn at `temperature`, and pass@k is reported
             for k of 1, 10, 100 and `samples`, as far as they go. The draws follow the run's seed.
-        temperature: See above.
+        temperature: The temperature at which several samples are drawn.
         seconds: The limit on each program's time.
         megabytes: The limit on its memory.
         run_code: Whether generated code may be run. Otherwise it is only checked to parse.
@@ -45,22 +47,22 @@ class Code(Generation):
     ) -> None:
         super().__init__(tokeniser, max_new_tokens=max_new_tokens)
         require(samples >= 1 and temperature > 0, "Need samples >= 1 and temperature > 0.")
-        self._samples, self._temperature = samples, temperature
-        self._limits, self._run_code = (seconds, megabytes), run_code
+        self._samples = samples
+        self._temperature = temperature
+        self._seconds = seconds
+        self._megabytes = megabytes
+        self._run_code = run_code
         self.metric = "pass@1" if run_code else "parses"
         self._verdicts: dict[str, bool] = {}
 
     def predict(self, model: Model, examples: Sequence[Example]) -> list[Any]:
-        sampling = {"do_sample": True, "temperature": self._temperature, "top_k": 0, "top_p": 0.95}
+        options: dict[str, Any] = {}
+        if self._samples > 1:
+            options.update(do_sample=True, temperature=self._temperature, top_k=0, top_p=0.95)
         with seeded(model.seed):
-            rounds = [
-                self._generate(model, examples, **(sampling if self._samples > 1 else {}))
-                for _ in range(self._samples)
-            ]
-        return [
-            [_BEYOND_THE_FUNCTION.split(text, maxsplit=1)[0] + "\n" for text in texts]
-            for texts in zip(*rounds, strict=True)
-        ]
+            rounds = [self._generate(model, examples, **options) for _ in range(self._samples)]
+        texts_by_row = zip(*rounds, strict=True)
+        return [[_function_body(text) for text in texts] for texts in texts_by_row]
 
     def score(self, prediction: Any, example: Example) -> float:
         return self._successes(prediction, example) / len(prediction)
@@ -68,23 +70,30 @@ class Code(Generation):
     def metrics(self, predictions: Sequence[Any], examples: Sequence[Example]) -> dict[str, float]:
         if not self._run_code:
             return super().metrics(predictions, examples)
-        counts, n = list(map(self._successes, predictions, examples)), len(predictions[0])
+        counts = list(map(self._successes, predictions, examples))
+        samples = len(predictions[0])
         return {
-            f"pass@{k}": sum(pass_at(k, n, count) for count in counts) / len(counts)
-            for k in sorted({1, 10, 100, n})
-            if k <= n
+            f"pass@{k}": sum(pass_at(k, samples, count) for count in counts) / len(counts)
+            for k in sorted({1, 10, 100, samples})
+            if k <= samples
         }
 
     def _successes(self, completions: Sequence[str], row: Example) -> int:
+        """Returns how many completions pass the row's tests, or parse if code is not run."""
         if not self._run_code:
             return sum(_parses(row.text + completion) for completion in completions)
         programs = [f"{row.text}{completion}\n{row.tests}" for completion in completions]
         for program in set(programs).difference(self._verdicts):
-            self._verdicts[program] = passes(program, *self._limits)
+            self._verdicts[program] = passes(program, self._seconds, self._megabytes)
         return sum(self._verdicts[program] for program in programs)
 
     def _continuation(self, row: Example) -> str:
         return row.label or ""
+
+
+def _function_body(completion: str) -> str:
+    """Returns a completion up to its first line that is not indented."""
+    return _BEYOND_THE_FUNCTION.split(completion, maxsplit=1)[0] + "\n"
 
 
 def _parses(source: str) -> bool:

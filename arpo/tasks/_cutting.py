@@ -10,16 +10,21 @@ _FURTHEST_SPACE = 16  # tokens
 
 
 def middle_of(text: str, ends: Sequence[int], room: int) -> range:
-    """The tokens to leave out, so that at most `room` remain. `ends` are offsets in `text`."""
+    """Returns the tokens to leave out, so that at most `room` remain.
 
-    def at_a_space(places: range) -> int:
-        for place in places:
-            if 0 < place < len(ends) and text[ends[place - 1] : ends[place - 1] + 1].isspace():
-                return place
-        return places[0]
+    `ends` has the offset in `text` at which each token ends.
+    """
 
-    first = max(1, room // _PARTS)
-    first = at_a_space(range(first, first - _FURTHEST_SPACE, -1))
-    last = len(ends) - (room - first)
-    last = at_a_space(range(last, last + _FURTHEST_SPACE))
-    return range(first, last)
+    def first_at_a_space(cuts: range) -> int:
+        for cut in cuts:
+            if 0 < cut < len(ends):
+                offset = ends[cut - 1]
+                if text[offset : offset + 1].isspace():
+                    return cut
+        return cuts[0]
+
+    start = max(1, room // _PARTS)
+    start = first_at_a_space(range(start, start - _FURTHEST_SPACE, -1))
+    stop = len(ends) - (room - start)
+    stop = first_at_a_space(range(stop, stop + _FURTHEST_SPACE))
+    return range(start, stop)

@@ -26,14 +26,15 @@ open(mark, "w").close()
 
 
 def passes(program: str, seconds: float, megabytes: int) -> bool:
-    """Whether the program runs to its end."""
+    """Returns whether the program runs to its end within the limits."""
     if sys.platform != "linux":
         raise ConfigError("Generated code is run only on Linux, where its memory can be limited.")
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         mark = Path(folder, "passed")
-        limits = str(math.ceil(seconds)), str(megabytes << 20)
+        cpu_seconds = str(math.ceil(seconds))
+        memory_bytes = str(megabytes * 2**20)
         with subprocess.Popen(
-            [sys.executable, "-I", "-c", _RUNNER, *limits, mark],
+            [sys.executable, "-I", "-c", _RUNNER, cpu_seconds, memory_bytes, mark],
             cwd=folder,
             env={"OMP_NUM_THREADS": "1"},
             stdin=subprocess.PIPE,

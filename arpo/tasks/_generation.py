@@ -1,3 +1,5 @@
+"""The task of writing a free-text answer."""
+
 from collections.abc import Sequence
 from typing import Any
 
@@ -31,12 +33,13 @@ class Generation(Task):
                 "An encoder cannot write text. Choose a causal or encoder-decoder model, as in "
                 "--model HuggingFaceTB/SmolLM2-135M-Instruct."
             )
-        self.max_new_tokens, self._beams = min(max_new_tokens, tokeniser.room), beams
+        self._beams = beams
+        self.max_new_tokens = min(max_new_tokens, tokeniser.room)
         if tokeniser.family == "causal":  # the answer shares its positions with the text
             spare = max(tokeniser.room - tokeniser.max_length, tokeniser.room // 2)
             self.max_new_tokens = min(max_new_tokens, spare)
             tokeniser.max_length = min(tokeniser.max_length, tokeniser.room - self.max_new_tokens)
-        self._answers: dict[str, list[int]] = {}
+        self._cached_answers: dict[str, list[int]] = {}
 
     @property
     def longest_sequence(self) -> int:
@@ -47,14 +50,17 @@ class Generation(Task):
         return self.tokeniser.batch(self.sequences(examples), torch.empty(0), answers)
 
     def losses(self, logits: Tensor, batch: Batch) -> Tensor:
-        """The mean over each row's answer tokens."""
+        """Returns the mean negative log-probability of each row's answer tokens."""
         assert batch.answers is not None
         return -logits.sum(1) / (batch.answers != NO_TOKEN).sum(1)
 
     def headroom(self, logits: Tensor, batch: Batch) -> Tensor:
-        """The mean over the answer's tokens. Each is sure to be chosen until its odds are even."""
+        """Returns the mean headroom of each row's answer tokens.
+
+        A token is sure to be chosen until its probability p falls to one half.
+        """
         assert batch.answers is not None
-        others = -logits.expm1()
+        others = -logits.expm1()  # 1 - p, since the logits are log p
         room = (logits * others - others.xlogy(others)).clamp_min(0)  # (1 - p) log(p / (1 - p))
         return room.sum(1) / (batch.answers != NO_TOKEN).sum(1)
 
@@ -66,7 +72,8 @@ class Generation(Task):
 
     def notify_of_cuts(self, examples: Sequence[Example]) -> None:
         super().notify_of_cuts(examples)
-        if cut := sum(len(self._answer_tokens(row)) > self.max_new_tokens for row in examples):
+        cut = sum(len(self._answer_tokens(row)) > self.max_new_tokens for row in examples)
+        if cut:
             notify(
                 f"{cut} of {len(examples)} answers are longer than {self.max_new_tokens} tokens "
                 "(task.options.max_new_tokens).",
@@ -74,16 +81,24 @@ class Generation(Task):
             )
 
     def _generate(self, model: Model, examples: Sequence[Example], **options: Any) -> list[str]:
-        lengths = {"max_new_tokens": self.max_new_tokens, "num_beams": self._beams}
-        return model.generate(self.encode(examples), **lengths | options)
+        return model.generate(
+            self.encode(examples),
+            max_new_tokens=self.max_new_tokens,
+            num_beams=self._beams,
+            **options,
+        )
 
     def _continuation(self, row: Example) -> str:
-        spaced = self.tokeniser.family != "causal" or row.template[-1].isspace()
-        return ("" if spaced else " ") + (row.label or "")
+        """Returns the text to write. In a causal model a space must part it from the prompt."""
+        answer = row.label or ""
+        if self.tokeniser.family == "causal" and not row.template[-1].isspace():
+            return f" {answer}"
+        return answer
 
     def _answer_tokens(self, row: Example) -> list[int]:
-        text, tokenizer = self._continuation(row), self.tokeniser.tokenizer
-        if text not in self._answers:
+        text = self._continuation(row)
+        tokenizer = self.tokeniser.tokenizer
+        if text not in self._cached_answers:
             tokens = tokenizer.encode(text, add_special_tokens=False, verbose=False)
-            self._answers[text] = [*tokens, tokenizer.eos_token_id]
-        return self._answers[text]
+            self._cached_answers[text] = [*tokens, tokenizer.eos_token_id]
+        return self._cached_answers[text]

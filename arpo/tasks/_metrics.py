@@ -1,4 +1,4 @@
-"""Each task's usual figure."""
+"""The standard metrics of each task."""
 
 import math
 import re
@@ -33,7 +33,7 @@ _FINAL = "####"
 def f1_and_matthews(
     truth: Sequence[Hashable], predicted: Sequence[Hashable]
 ) -> tuple[float, float]:
-    """F1 is the mean over the labels, so that none has to be called the positive one."""
+    """Returns macro F1, which needs no label to be the positive one, and Matthews' correlation."""
     from sklearn.metrics import f1_score, matthews_corrcoef
 
     with warnings.catch_warnings(action="ignore"):  # of labels that were never predicted
@@ -42,8 +42,10 @@ def f1_and_matthews(
 
 
 def pearson(a: Sequence[float], b: Sequence[float]) -> float:
-    """0 where either is constant."""
-    return statistics.correlation(a, b) if len(set(a)) > 1 and len(set(b)) > 1 else 0.0
+    """Returns Pearson's correlation, or 0 if either sequence is constant."""
+    if len(set(a)) < 2 or len(set(b)) < 2:
+        return 0.0
+    return statistics.correlation(a, b)
 
 
 def spearman(a: Sequence[float], b: Sequence[float]) -> float:
@@ -53,7 +55,10 @@ def spearman(a: Sequence[float], b: Sequence[float]) -> float:
 
 
 def _words(text: str) -> list[str]:
-    """SQuAD's normal form: no case, punctuation or articles. Maths keeps its signs."""
+    """Returns the words in SQuAD's normal form, with no case, punctuation or articles.
+
+    Unlike SQuAD's script, it keeps the signs that change the value of a formula.
+    """
     text = _SPACED.sub(r"\1\2", _THOUSANDS.sub("", text.lower().replace("\u2212", "-")))
     return _ARTICLE.sub(" ", _PUNCTUATION.sub(r"\1", text)).split()
 
@@ -63,9 +68,13 @@ def exact_match(prediction: str, answer: str) -> bool:
 
 
 def token_f1(prediction: str, answer: str) -> float:
-    said, right = Counter(_words(prediction)), Counter(_words(answer))
-    total = said.total() + right.total()
-    return 2 * (said & right).total() / total if total else 1.0
+    """Returns SQuAD's F1 between the two texts' bags of words."""
+    predicted_words = Counter(_words(prediction))
+    answer_words = Counter(_words(answer))
+    total = predicted_words.total() + answer_words.total()
+    if total == 0:
+        return 1.0
+    return 2 * (predicted_words & answer_words).total() / total
 
 
 def final_answer_match(prediction: str, answer: str) -> bool:
@@ -74,12 +83,15 @@ def final_answer_match(prediction: str, answer: str) -> bool:
     Where the answer is a number, it is compared by value with the first number after the
     prediction's mark, or else its last number.
     """
-    prediction, answer = (text.replace("\u2212", "-") for text in (prediction, answer))
+    prediction = prediction.replace("\u2212", "-")
+    answer = answer.replace("\u2212", "-")
     wanted = answer.rpartition(_FINAL)[2].strip()
     _, marked, after = prediction.partition(_FINAL)
     if not _NUMBER.fullmatch(wanted):
-        said = after if marked else prediction
-        return exact_match(said, wanted) if _words(wanted) else said.strip() == wanted
+        final = after if marked else prediction
+        if not _words(wanted):  # such as the choice "A", which the normal form would drop
+            return final.strip() == wanted
+        return exact_match(final, wanted)
     numbers = _NUMBER.findall(after)[:1] if marked else _NUMBER.findall(prediction)[-1:]
     return any(_value(number) == _value(wanted) for number in numbers)
 
@@ -90,5 +102,5 @@ def _value(number: str) -> Fraction:
 
 
 def pass_at(k: int, samples: int, passed: int) -> float:
-    """The chance that k of the samples, drawn at random, include one that passed."""
+    """Returns the chance that k of the samples, drawn at random, include one that passed."""
     return 1 - math.comb(samples - passed, k) / math.comb(samples, k)

@@ -1,3 +1,6 @@
+"""Multi-label classification."""
+
+import itertools
 import json
 import math
 import warnings
@@ -33,7 +36,8 @@ class MultiLabel(Task):
         thresholds: Sequence[float] | None = None,
     ) -> None:
         super().__init__(tokeniser)
-        self.labels, self.classes = list(labels), len(labels)
+        self.labels = list(labels)
+        self.classes = len(labels)
         self.thresholds = list(thresholds or [0.5] * len(labels))
         self.head = Head("sequence", len(labels))
 
@@ -42,8 +46,8 @@ class MultiLabel(Task):
         return {"labels": list(labels)}
 
     def targets(self, examples: Sequence[Example]) -> Tensor:
-        """(rows, labels), of 0s and 1s."""
-        return self._flags([json.loads(row.label or "[]") for row in examples])
+        """Returns a (rows, labels) tensor of 0s and 1s."""
+        return self._multi_hot([json.loads(row.label or "[]") for row in examples])
 
     def probabilities(self, logits: Tensor) -> Tensor:
         return logits.sigmoid()
@@ -54,12 +58,12 @@ class MultiLabel(Task):
         ).mean(-1)
 
     def margins(self, logits: Tensor, batch: Batch) -> Tensor:
-        """That of the label which is nearest to being wrong."""
-        return self._leads(logits, batch.targets).amin(-1)
+        """Returns the margin of the label that is nearest to being wrong in each row."""
+        return self._label_margins(logits, batch.targets).amin(-1)
 
     def headroom(self, logits: Tensor, batch: Batch) -> Tensor:
         slopes = (logits.sigmoid() - batch.targets).abs()
-        return (self._leads(logits, batch.targets).clamp_min(0) * slopes).mean(-1)
+        return (self._label_margins(logits, batch.targets).clamp_min(0) * slopes).mean(-1)
 
     def merits(self, margins: Tensor) -> Tensor:
         return (margins > 0).float()
@@ -72,40 +76,50 @@ class MultiLabel(Task):
         return targets.argmax(-1)
 
     def decode(self, logits: Tensor) -> list[list[str]]:
-        given = (self._leads(logits, torch.ones_like(logits)) > 0).tolist()
-        return [[name for name, on in zip(self.labels, row, strict=True) if on] for row in given]
+        is_given = self._label_margins(logits, torch.ones_like(logits)) > 0
+        return [list(itertools.compress(self.labels, flags)) for flags in is_given.tolist()]
 
     def predict(self, model: Model, examples: Sequence[Example]) -> list[list[str]]:
         return self.decode(model(self.encode(examples)).logits)
 
     def score(self, prediction: Sequence[str], example: Example) -> float:
-        """The row's own F1."""
-        said, truth = set(prediction), set(json.loads(example.label or "[]"))
-        return 2 * len(said & truth) / (len(said) + len(truth)) if said or truth else 1.0
+        """Returns the F1 between the row's predicted and true labels."""
+        predicted = set(prediction)
+        truth = set(json.loads(example.label or "[]"))
+        if not predicted and not truth:
+            return 1.0
+        return 2 * len(predicted & truth) / (len(predicted) + len(truth))
 
     def metrics(
         self, predictions: Sequence[Sequence[str]], examples: Sequence[Example]
     ) -> dict[str, float]:
         from sklearn.metrics import f1_score
 
-        truth, said = self.targets(examples).numpy(), self._flags(predictions).numpy()
-        present = (truth + said).any(0).nonzero()[0] if truth.any() else None
+        truth = self.targets(examples).numpy()
+        predicted = self._multi_hot(predictions).numpy()
+        # The macro average leaves out the labels that are neither true nor predicted in any row.
+        present = (truth + predicted).any(0).nonzero()[0] if truth.any() else None
         with warnings.catch_warnings(action="ignore"):
             return {
-                "micro_f1": float(f1_score(truth, said, average="micro")),
-                "macro_f1": float(f1_score(truth, said, labels=present, average="macro")),
-                "accuracy": float((truth == said).all(1).mean()),
+                "micro_f1": float(f1_score(truth, predicted, average="micro")),
+                "macro_f1": float(f1_score(truth, predicted, labels=present, average="macro")),
+                "accuracy": float((truth == predicted).all(1).mean()),
             }
 
     def guessing_score(self, examples: Sequence[Example]) -> float:
-        """Always giving the commonest few labels."""
-        hits = self.targets(examples).sum(0).sort(descending=True).values.cumsum(0)
-        return float((2 * hits / (hits[-1] + len(examples) * torch.arange(1, len(hits) + 1))).max())
+        """Returns the micro F1 of always giving the k commonest labels, for the best k."""
+        label_counts = self.targets(examples).sum(0).sort(descending=True).values
+        hits = label_counts.cumsum(0)  # for each k
+        true_total = hits[-1]
+        predicted_totals = len(examples) * torch.arange(1, len(hits) + 1)
+        return float((2 * hits / (true_total + predicted_totals)).max())
 
-    def _flags(self, lists: Sequence[Sequence[str]]) -> Tensor:
+    def _multi_hot(self, label_lists: Sequence[Sequence[str]]) -> Tensor:
+        label_sets = map(set, label_lists)
         return torch.tensor(
-            [[float(name in own) for name in self.labels] for own in map(set, lists)]
+            [[float(label in given) for label in self.labels] for given in label_sets]
         )
 
-    def _leads(self, logits: Tensor, targets: Tensor) -> Tensor:
+    def _label_margins(self, logits: Tensor, targets: Tensor) -> Tensor:
+        """Returns (rows, labels): how far each logit is on its target's side of the threshold."""
         return (logits - logits.new_tensor(self.thresholds).logit()) * (2 * targets - 1)

@@ -1,3 +1,5 @@
+"""The regression task."""
+
 import statistics
 from collections.abc import Sequence
 from typing import Any
@@ -20,18 +22,21 @@ class Regression(Task):
     layout = "regression"
     metric = "pearson"
     lowest_score = -float("inf")
-    classes = 3
+    classes = 3  # the terciles of the target
     untrained_loss = 1.0
     head = Head("sequence", 1)
 
     def __init__(self, tokeniser: Tokeniser, *, mean: float, deviation: float) -> None:
         super().__init__(tokeniser)
-        self.mean, self.deviation = mean, deviation
+        self.mean = mean
+        self.deviation = deviation
 
     @classmethod
     def facts(cls, examples: Sequence[Example], labels: Sequence[str]) -> dict[str, Any]:
         values = list(map(_number, examples))
-        return {"mean": statistics.fmean(values), "deviation": statistics.pstdev(values) or 1.0}
+        mean = statistics.fmean(values)
+        deviation = statistics.pstdev(values)
+        return {"mean": mean, "deviation": 1.0 if deviation == 0 else deviation}
 
     def targets(self, examples: Sequence[Example]) -> Tensor:
         return torch.tensor([(_number(row) - self.mean) / self.deviation for row in examples])
@@ -40,7 +45,7 @@ class Regression(Task):
         return (logits[:, 0] - batch.targets).square()
 
     def headroom(self, logits: Tensor, batch: Batch) -> Tensor:
-        """A row counts as wrong once the mean would be the better answer."""
+        """Returns the rise in loss after which the mean would be the better answer."""
         errors = (logits[:, 0] - batch.targets).abs()
         return (batch.targets.abs() - errors).clamp_min(0) * 2 * errors
 

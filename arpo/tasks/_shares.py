@@ -1,4 +1,4 @@
-"""Label shares, as a user gives them."""
+"""Checks and completes the label shares that a user gives."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -10,9 +10,12 @@ _ROUNDING = 0.02  # by which all the shares may miss a sum of 1
 
 
 def completed_shares(
-    given: Mapping[Any, Any], labels: Sequence[str], usual: Sequence[float]
+    given: Mapping[Any, Any], labels: Sequence[str], default_shares: Sequence[float]
 ) -> list[float]:
-    """One for each label. Those that are not given divide the rest, as their `usual` ones do."""
+    """Returns a share for each label, which together sum to 1.
+
+    The labels that are not `given` divide the rest in proportion to their `default_shares`.
+    """
     require(isinstance(given, Mapping), "Give the shares by label, as in {'spam': 0.05}.")
     shares = {}
     for label, value in given.items():
@@ -21,7 +24,9 @@ def completed_shares(
 
     total = sum(shares.values())
     others = {
-        label: share for label, share in zip(labels, usual, strict=True) if label not in shares
+        label: share
+        for label, share in zip(labels, default_shares, strict=True)
+        if label not in shares
     }
     if not others:
         require(abs(total - 1) <= _ROUNDING, f"The labels' shares must sum to 1, not {total:g}.")

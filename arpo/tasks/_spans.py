@@ -1,4 +1,7 @@
+"""Extractive question answering, in which the answer is a span of the passage."""
+
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -9,7 +12,17 @@ from arpo.tasks._task import Model, Task, by_row, tasks
 from arpo.tasks._tokeniser import Tokeniser, Tokens
 from arpo.types import Batch, Example, Head, occurrences
 
-_OUTSIDE, _PASSAGE, _GOLD = 0, 1, 2
+# What the targets say of a token, as a start or as an end of the answer.
+_OUTSIDE = 0
+_PASSAGE = 1
+_GOLD = 2
+_MASKED = -1e4  # a logit that has no weight in a softmax, and unlike -inf gives no NaN
+
+
+class _Span(NamedTuple):
+    score: float
+    first: int  # the indices of its first and last token
+    last: int
 
 
 @tasks.register("extractive_qa")
@@ -25,7 +38,7 @@ class ExtractiveQA(Task):
 
     def __init__(self, tokeniser: Tokeniser, *, max_answer_length: int = 30) -> None:
         super().__init__(tokeniser)
-        self._longest = max_answer_length
+        self._max_answer_length = max_answer_length
 
     def sequences(self, examples: Sequence[Example]) -> list[list[Tokens]]:
         return [self.tokeniser.windows(tokens) for tokens in self.tokeniser.whole(examples)]
@@ -35,49 +48,40 @@ class ExtractiveQA(Task):
         return super().encode(examples)._replace(token_type_ids=None)
 
     def targets(self, examples: Sequence[Example]) -> Tensor:
-        """(sequences, tokens, 2): which tokens are in the passage, and start or end the answer."""
+        """Returns (sequences, tokens, 2) marks of the passage and the answer's start and end."""
         marks = []
         wholes = self.tokeniser.whole(examples)
         for row, whole, windows in zip(examples, wholes, self.sequences(examples), strict=True):
-            ends = _answer_tokens(row, whole)
-            for tokens in windows:
-                gold = (tokens[:, None] == ends) if len(ends) else np.zeros((len(tokens), 2), bool)
-                marks.append(torch.tensor((tokens["part"] == 1)[:, None] * (_PASSAGE + gold)))
+            answer_ends = _answer_tokens(row, whole)
+            marks += [_marks(tokens, answer_ends) for tokens in windows]
         return torch.nn.utils.rnn.pad_sequence(marks, batch_first=True, padding_value=_OUTSIDE)
 
     def losses(self, logits: Tensor, batch: Batch) -> Tensor:
-        def total(least: int) -> Tensor:
-            kept = logits.masked_fill(batch.targets < least, -1e4)
-            return by_row(kept, batch.owner, -1e4).logsumexp((1, 2))
-
+        """Returns the mean cross-entropy of the start and the end, over all of a row's windows."""
+        passage = _masked_by_row(logits, batch, batch.targets >= _PASSAGE).logsumexp((1, 2))
+        gold = _masked_by_row(logits, batch, batch.targets == _GOLD).logsumexp((1, 2))
         # A row whose answer no token covers has nothing to teach.
         answered = by_row(batch.targets, batch.owner, _OUTSIDE).amax((1, 2)) == _GOLD
-        return ((total(_PASSAGE) - total(_GOLD)) * answered).mean(-1)
+        return ((passage - gold) * answered).mean(-1)
 
     def headroom(self, logits: Tensor, batch: Batch) -> Tensor:
-        """The mean over the start and the end, each of which is a choice among the tokens."""
-
-        def scores(kept: Tensor) -> Tensor:
-            return by_row(logits.masked_fill(~kept, -1e4), batch.owner, -1e4).flatten(1, 2)
-
-        gold, others = scores(batch.targets == _GOLD), scores(batch.targets == _PASSAGE)
+        """Returns the mean headroom of the start and the end, each a choice among the tokens."""
+        gold = _masked_by_row(logits, batch, batch.targets == _GOLD).flatten(1, 2)
+        others = _masked_by_row(logits, batch, batch.targets == _PASSAGE).flatten(1, 2)
         slopes = (others.logsumexp(1) - gold.logsumexp(1)).sigmoid()
         return ((gold.amax(1) - others.amax(1)).clamp_min(0) * slopes).mean(-1)
 
     def predict(self, model: Model, examples: Sequence[Example]) -> list[str]:
         batch = self.encode(examples)
         logits = model(batch).logits.masked_fill(batch.targets == _OUTSIDE, -torch.inf)
-        starts, ends = logits.cpu().unbind(-1)
-        # For each start, the ends from there to the longest answer.
-        reach = torch.nn.functional.pad(ends, (0, self._longest - 1), value=-torch.inf)
-        scores, spans = (starts[..., None] + reach.unfold(1, self._longest, 1)).flatten(1).max(1)
-        best = iter(zip(scores.tolist(), spans.tolist(), strict=True))
+        best_spans = iter(_best_spans(logits.cpu(), self._max_answer_length))
         answers = []
         for row, windows in zip(examples, self.sequences(examples), strict=True):
-            tokens, (score, span) = max(zip(windows, best, strict=False), key=lambda w: w[1][0])
-            first, more = divmod(span, self._longest)
-            text = (row.pair or "")[tokens["start"][first] : tokens["end"][first + more]]
-            answers.append(text.strip() if score > -torch.inf else "")
+            spans = [next(best_spans) for _ in windows]
+            best = max(spans, key=lambda span: span.score)
+            tokens = windows[spans.index(best)]
+            text = (row.pair or "")[tokens["start"][best.first] : tokens["end"][best.last]]
+            answers.append(text.strip() if best.score > -torch.inf else "")
         return answers
 
     def score(self, prediction: str, example: Example) -> float:
@@ -91,12 +95,42 @@ class ExtractiveQA(Task):
         return super().metrics(predictions, examples) | {"exact_match": exact / len(examples)}
 
 
+def _marks(tokens: Tokens, answer_ends: Tokens) -> Tensor:
+    """Returns one window's (tokens, 2) targets."""
+    marks = np.full((len(tokens), 2), _PASSAGE)
+    if len(answer_ends):
+        marks[tokens[:, None] == answer_ends] = _GOLD
+    marks[tokens["part"] != 1] = _OUTSIDE
+    return torch.tensor(marks)
+
+
+def _masked_by_row(logits: Tensor, batch: Batch, kept: Tensor) -> Tensor:
+    """Returns (rows, windows, tokens, 2) logits, in which all but the `kept` ones are masked."""
+    return by_row(logits.masked_fill(~kept, _MASKED), batch.owner, _MASKED)
+
+
+def _best_spans(logits: Tensor, longest: int) -> list[_Span]:
+    """Returns each sequence's best span of at most `longest` tokens."""
+    starts, ends = logits.unbind(-1)  # (sequences, tokens)
+    padded_ends = torch.nn.functional.pad(ends, (0, longest - 1), value=-torch.inf)
+    ends_after_start = padded_ends.unfold(1, longest, 1)  # (sequences, tokens, longest)
+    scores, indices = (starts[..., None] + ends_after_start).flatten(1).max(1)
+    spans = []
+    for score, index in zip(scores.tolist(), indices.tolist(), strict=True):
+        first, offset = divmod(index, longest)
+        spans.append(_Span(score, first, first + offset))
+    return spans
+
+
 def _answers(row: Example) -> tuple[str, ...]:
     return row.answers or (row.label or "",)
 
 
 def _answer_tokens(row: Example, whole: Tokens) -> Tokens:
-    """The answer's first and last token, or none. Edits move an answer, so it is found anew."""
+    """Returns the answer's first and last token, or no token if the passage lacks it.
+
+    The answer is searched for each time, since an edit to the passage moves it.
+    """
     places = occurrences(row.label, row.pair or "") if row.label else []
     if not places:
         return whole[:0]

@@ -47,7 +47,11 @@ def test_humanevals_own_solutions_all_pass_and_an_empty_body_fails(shared, build
     rows = read_file(shared / "humaneval/HumanEval.jsonl.gz", ReadOptions()).examples
     task = build("gpt2", "code", {"task.run_code": True}).task
     assert len(rows) == 164
-    assert task.metrics([[row.label] for row in rows], rows) == {"pass@1": 1}
+    # One process runs them all, each in a fresh namespace, since starting 164 is slow.
+    programs = [f"{row.text}{row.label}\n{row.tests}" for row in rows]
+    run_all = f"for program in {programs!r}:\n    exec(program, {{}})"
+    assert passes(run_all, seconds=60, megabytes=1024)
+    assert task.metrics([[row.label] for row in rows[:8]], rows[:8]) == {"pass@1": 1}
     mixed = [[row.label, "    pass\n", "    pass\n", "    pass\n"] for row in rows[:3]]
     assert task.metrics(mixed, rows[:3]) == {"pass@1": 0.25, "pass@4": 1}
 

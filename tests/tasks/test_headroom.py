@@ -23,7 +23,8 @@ def as_a_classifier(scores, right):
 
 
 def test_a_regression_may_be_pushed_until_the_mean_is_as_good():
-    task, rows = bare("regression"), batch(torch.tensor([2.0, -2.0, 0.5]))
+    task = bare("regression")
+    rows = batch(torch.tensor([2.0, -2.0, 0.5]))
     logits = torch.tensor([[1.5], [-2.25], [2.0]], requires_grad=True)
     (slopes,) = torch.autograd.grad(task.losses(logits, rows).sum(), logits)
     to_the_boundary = torch.tensor([0.0 - 1.5, -4.0 + 2.25, 0.0])
@@ -52,10 +53,10 @@ def test_each_end_of_a_span_is_a_choice_among_the_tokens_of_all_windows():
 
 @pytest.mark.parametrize(("untrained", "expected"), [(1.0, [0.75, 0.0]), (None, [0.25, 3.0])])
 def test_a_users_task_has_a_limit_too(untrained, expected):
-    class Own(Task):
+    class Custom(Task):
         untrained_loss = untrained
 
         def losses(self, logits, batch):
             return logits
 
-    assert Own(None).headroom(torch.tensor([0.25, 3.0]), batch()).tolist() == expected
+    assert Custom(None).headroom(torch.tensor([0.25, 3.0]), batch()).tolist() == expected

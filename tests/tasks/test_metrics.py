@@ -10,7 +10,8 @@ from arpo.tasks import _metrics
 
 
 def test_f1_and_matthews_have_their_closed_forms():
-    truth, said = "aaaaaabbbb", "aaaabbabbb"  # 4 and 3 right; 2 and 1 wrong
+    truth = "aaaaaabbbb"
+    said = "aaaabbabbb"  # 4 and 3 right; 2 and 1 wrong
     want = ((8 / 11 + 6 / 9) / 2, (4 * 3 - 2 * 1) / (6 * 4 * 5 * 5) ** 0.5)
     assert _metrics.f1_and_matthews(list(truth), list(said)) == pytest.approx(want)
 

@@ -24,10 +24,10 @@ def rows(count, seed):
 @pytest.fixture(scope="module")
 def run(tiny_model, tmp_path_factory):
     folder = tmp_path_factory.mktemp("topics")
-    lines = [json.dumps({"text": text, "labels": own}) for text, own in rows(150, 0)]
+    lines = [json.dumps({"text": text, "labels": labels}) for text, labels in rows(150, 0)]
     (folder / "lists.jsonl").write_text("\n".join(lines))
     for name, seed in (("cells.csv", 1), ("target.csv", 2)):
-        cells = [f"{text},{'|'.join(own).upper()}" for text, own in rows(100, seed)]
+        cells = [f"{text},{'|'.join(labels).upper()}" for text, labels in rows(100, seed)]
         (folder / name).write_text("\n".join(["text,labels", *cells]))
     config = {"data.source": [folder / "lists.jsonl", folder / "cells.csv"], "out": folder / "run"}
     config |= {"data.target": folder / "target.csv", "model.name": tiny_model}
@@ -36,13 +36,12 @@ def run(tiny_model, tmp_path_factory):
 
 
 def test_it_learns_and_its_figures_are_scikit_learns(run):
-    model, scores = arpo.load(run), run.metrics["target"]["target"]
+    model = arpo.load(run)
+    scores = run.metrics["target"]["target"]
     texts, truth = zip(*rows(100, 2), strict=True)
     flags = MultiLabelBinarizer(classes=model.labels).fit_transform
-    said, thresholds = (
-        model.predict(texts),
-        run.metrics["stages"]["main"]["calibration"]["thresholds"],
-    )
+    said = model.predict(texts)
+    thresholds = run.metrics["stages"]["main"]["calibration"]["thresholds"]
     for average in ("micro", "macro"):
         want = f1_score(flags(truth), flags(said), average=average)
         assert scores[f"{average}_f1"] == pytest.approx(want)
@@ -57,10 +56,8 @@ def test_it_learns_and_its_figures_are_scikit_learns(run):
 
 def test_the_commands_give_lists(run, tmp_path):
     (tmp_path / "new.txt").write_text("the battery and plot\n")
-    assert json.loads(command("predict", run.path, tmp_path / "new.txt").stdout)["labels"] == [
-        "power",
-        "story",
-    ]
+    answer = json.loads(command("predict", run.path, tmp_path / "new.txt").stdout)
+    assert answer["labels"] == ["power", "story"]
     command("predict", run.path, tmp_path / "new.txt", "--out", tmp_path / "answers.jsonl")
     assert json.loads((tmp_path / "answers.jsonl").read_text())["labels"] == "power; story"
     printed = command("audit", run.path, run.path.with_name("target.csv"), "--rows=9", "--sample=0")

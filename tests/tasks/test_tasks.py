@@ -38,7 +38,8 @@ def chosen(rng, nouns):
 
 
 def located(rng, nouns):
-    words, answer = rng.choices(NOUNS, k=30), rng.choice(["great", "lovely"])
+    words = rng.choices(NOUNS, k=30)
+    answer = rng.choice(["great", "lovely"])
     words.insert(rng.randrange(30), answer)
     return {"question": nouns, "context": " ".join(words), "answers": [answer]}
 
@@ -54,20 +55,19 @@ def written(rng, nouns):
 @pytest.fixture
 def learn(fit, make_model):
     def run(family, make, settings=None):
-        usual = {
-            "model.name": make_model(family),
-            "data.target": [],
+        defaults = {
             "method": "arpo",
-            "train.steps": 60,
-        }
-        usual |= {
+            "model.name": make_model(family),
             "model.tuning": "lora",
+            "data.source": rows(make),
+            "data.target": [],
+            "data.validation": 0.15,
+            "train.steps": 60,
             "train.lr": 0.01,
             "gate.name": "warmup",
             "gate.options.warmup": 55,
         }
-        usual |= EVERY_TERM | {"data.validation": 0.15}
-        result = fit(usual | {"data.source": rows(make)} | (settings or {}))
+        result = fit(defaults | EVERY_TERM | (settings or {}))
         return result.metrics["source"]["source"], arpo.load(result)
 
     return run
@@ -87,19 +87,13 @@ def test_regression(learn, family):
 def test_multiple_choice(learn, family):
     scores, model = learn(family, chosen)
     assert scores["accuracy"] == 1
-    assert (
-        model.predict(
-            [
-                ("cast room plot", choices)
-                for choices in (["dull", "great", "slow"], ["great", "thin"])
-            ]
-        )
-        == ["great"] * 2
-    )
-    assert (
-        model.evaluate(rows(chosen, 8), sample=8)["embedding_pgd"]["radii"]["0.02"]["accuracy"]
-        > 0.5
-    )
+    questions = [
+        ("cast room plot", ["dull", "great", "slow"]),
+        ("cast room plot", ["great", "thin"]),
+    ]
+    assert model.predict(questions) == ["great", "great"]
+    under_pgd = model.evaluate(rows(chosen, 8), sample=8)["embedding_pgd"]
+    assert under_pgd["radii"]["0.02"]["accuracy"] > 0.5
 
 
 @pytest.mark.parametrize("family", ["roberta", "qwen3", "t5"])
@@ -107,9 +101,8 @@ def test_extractive_qa_finds_an_answer_in_any_window(learn, family):
     scores, model = learn(family, located, {"data.max_length": 24, "train.batch_size": 6})
     assert min(scores["f1"], scores["exact_match"]) > 0.85
     passages = [" ".join([*(NOUNS * 6)[:at], "Lovely", *(NOUNS * 6)[at:]]) for at in (2, 31, 55)]
-    assert model.predict([("cast room plot", passage) for passage in [*passages, ""]]) == [
-        "Lovely"
-    ] * 3 + [""]
+    answers = model.predict([("cast room plot", passage) for passage in [*passages, ""]])
+    assert answers == ["Lovely", "Lovely", "Lovely", ""]
 
 
 @pytest.mark.parametrize("family", ["llama", "t5"])
@@ -123,7 +116,8 @@ def test_generation(learn, family):
 def test_an_encoder_cannot_write_and_leaves_no_claim_on_the_folder(learn):
     with pytest.raises(ConfigError, match="cannot write text"):
         learn("bert", written)
-    assert learn("gpt2", written, {"train.steps": 1, "task.options.max_new_tokens": 2})
+    scores, _ = learn("gpt2", written, {"train.steps": 1, "task.options.max_new_tokens": 2})
+    assert "accuracy" in scores
 
 
 def test_label_words_are_told_apart_by_a_token_of_their_own(build):
@@ -166,7 +160,7 @@ def test_attacks_may_move_only_the_users_own_tokens(build):
         Example("dull", pair=""),
     ]
     batch = task.encode(examples)
-    kept = [ids[own] for ids, own in zip(batch.input_ids, batch.editable, strict=True)]
+    kept = [ids[editable] for ids, editable in zip(batch.input_ids, batch.editable, strict=True)]
     assert task.tokeniser.tokenizer.batch_decode(kept) == ["great fine", "dull"]
     scores = task.word_scores(
         examples, torch.arange(batch.input_ids.shape[1]).expand(2, -1).float()
@@ -176,17 +170,13 @@ def test_attacks_may_move_only_the_users_own_tokens(build):
 
 def test_pairs_are_tokenised_as_transformers_does_and_only_once(build):
     tokeniser = build("bert", settings={"data.max_length": 21}).task.tokeniser
-    tokenizer, pairs = (
-        tokeniser.tokenizer,
-        [("great " * a, "dull " * b) for a in (2, 30) for b in (3, 40)],
-    )
+    tokenizer = tokeniser.tokenizer
+    pairs = [("great " * a, "dull " * b) for a in (2, 30) for b in (3, 40)]
     examples = [Example(text, pair=pair) for text, pair in pairs]
     tokeniser.whole(examples)
     tokeniser.tokenizer = None
     for tokens, pair in zip(tokeniser.whole(examples), pairs, strict=True):
         want = tokenizer(*pair, truncation=True, max_length=21)
         cut = tokeniser.cut(tokens)
-        assert (cut["id"].tolist(), cut["type"].tolist()) == (
-            want["input_ids"],
-            want["token_type_ids"],
-        )
+        assert cut["id"].tolist() == want["input_ids"]
+        assert cut["type"].tolist() == want["token_type_ids"]

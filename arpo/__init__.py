@@ -24,16 +24,34 @@ __all__ = [
 ]
 
 # Resolved at first use, so that `import arpo.estimators` does not load transformers.
-_HOMES = dict.fromkeys(__all__, "composer") | {
+_HOMES = {
     "Example": "types",
     "TextClassifier": "_classifier",
     "audit": "auditing",
+    "compare": "composer",
+    "compose": "composer",
+    "compose_distillation": "composer",
     "load": "inference",
     "load_student": "distill",
 }
 _PACKAGES = (
-    *("data", "distill", "errors", "estimators", "evaluation", "gate", "inference", "kernels"),
-    *("losses", "models", "perturb", "search", "spelling", "tasks", "training"),
+    "data",
+    "distill",
+    "errors",
+    "estimators",
+    "evaluation",
+    "experiments",
+    "gate",
+    "inference",
+    "kernels",
+    "losses",
+    "models",
+    "perturb",
+    "rivals",
+    "search",
+    "spelling",
+    "tasks",
+    "training",
 )
 
 

@@ -89,7 +89,7 @@ def trained_weights(model):
 def measured(args, data, tests, method):
     def trial(rate):
         job = fitted(args, data, method, rate)
-        run, corpus = job.fit(), job._corpus
+        run, corpus = job.fit(), job.corpus
         predictor = Predictor.of(arpo.load(run).model, "main")
         if method == "head":
             logistic_regression(predictor, corpus.train, by_domain=True)

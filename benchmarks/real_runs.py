@@ -109,7 +109,7 @@ def measure(name, args):
     config = data() | own | {"seed": args.seed}
     config["train.steps"] = max(1, round(args.scale * config["train.steps"]))
     job = arpo.compose(config | {"out": args.folder / name})
-    trainer = job._fit_in_memory()
+    trainer = job.train()
     most = min(args.rows, LOSS_ROWS) if name in BY_LOSS else args.rows
     rows = fixed_sample(trainer.corpora["main"].target, most)
 

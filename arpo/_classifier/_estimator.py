@@ -102,7 +102,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
             "data.unlabelled": [] if unlabelled is None else _examples(unlabelled),
             "data.multi_label": labels.is_multi_label,
         }
-        trainer = Job(settings, self._parameters(), self.config or {})._fit_in_memory()
+        trainer = Job(settings, self._parameters(), self.config or {}).train()
         trainer.model.backbone.forget_states()
 
         self.model_ = TrainedModel(trainer.model)

@@ -67,5 +67,5 @@ def select(
         from arpo.runs import RunFolder
 
         check_report(RunFolder(run), overwrite=overwrite)
-        chosen = Job._of_run(run, overrides or [], run_code=run_code).select(trial, progress)
+        chosen = Job.from_run(run, overrides or [], run_code=run_code).select(trial, progress)
     _tables.print_run(chosen.metrics, chosen.path)

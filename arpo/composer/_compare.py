@@ -11,7 +11,7 @@ from typing import Any
 from arpo.composer._compared_job import ComparedJob
 from arpo.composer._config import as_settings
 from arpo.composer._fit_schema import FIT, resolve_run
-from arpo.composer._job import ConfigSource, Job
+from arpo.composer._job import ConfigSource
 from arpo.composer._schema import Config
 from arpo.composer._sweep import checked_sweep, variants
 from arpo.errors import ConfigError, require
@@ -70,9 +70,9 @@ def compare(
     base, _ = FIT.resolve(shared)
     backbones: dict[object, Any] = {}
     folder = FIT.folder(base)
-    from arpo.composer._pipeline import fill_from_tuning
+    from arpo.composer._filling import fill_from_tuning
+    from arpo.experiments import Comparison
     from arpo.report import COMPARISON, check_comparison, write_comparison
-    from arpo.training import run_comparison
 
     @functools.cache
     def configured(method: str) -> Config:
@@ -80,7 +80,7 @@ def compare(
         fill_from_tuning(config, objects)
         return config
 
-    def prepare(method: str, fold: str | None, seed: int, factor: float) -> Job:
+    def prepare(method: str, fold: str | None, seed: int, factor: float) -> ComparedJob:
         given = shared | FIT.flatten({"seed": seed, **_keys_of(method)})
         rate = {"train.lr": factor * (configured(method).train.lr or 0)}
         if "train.lr" in given:
@@ -98,27 +98,43 @@ def compare(
             not any("data.hold_out" in name.split("+") for name in values),
             "With no target each domain is held out in turn, so data.hold_out needs no sweep.",
         )
-        corpus = Job(shared, {"out": None})._corpus
-        folds = list(dict.fromkeys(row.domain for row in corpus.validation))
-        if len(folds) < 2:
-            raise ConfigError(
-                "A comparison needs a --target, or two source domains to hold out in turn."
-            )
+        folds = list(_source_domains(shared))
     swept = variants(values, methods, configured)
-    every_variant = [
-        name for key in swept.values() for row in key.values() for name in row.values()
-    ]
-    inputs = [path for method in (*methods, *every_variant) for path in _inputs(configured(method))]
+    every_method = list(methods)
+    for by_method in swept.values():
+        for by_value in by_method.values():
+            every_method += by_value.values()
+    inputs = [path for method in every_method for path in _inputs(configured(method))]
     if isinstance(config, str | os.PathLike):
         inputs.append(os.fspath(config))
     check_comparison(folder, inputs, overwrite=overwrite)
-    every_seed = range(base.seed, base.seed + seeds)
-    results = run_comparison(
-        prepare, methods, folds, every_seed, lr_factors, swept, strengths, progress
+    comparison = Comparison(
+        prepare=prepare,
+        methods=methods,
+        folds=folds,
+        seeds=range(base.seed, base.seed + seeds),
+        lr_factors=lr_factors,
+        variants=swept,
+        strengths=strengths,
+        progress=progress,
     )
+    results = comparison.run()
     folder.write_json(COMPARISON, results)
     write_comparison(folder)
     return results
+
+
+def _source_domains(settings: Mapping[str, Any]) -> list[str]:
+    from arpo.composer._corpora import read_corpora
+
+    config, objects = resolve_run(settings, {"out": None})
+    (corpus,) = read_corpora(config, objects).values()
+    domains = list(dict.fromkeys(row.domain for row in corpus.validation))
+    if len(domains) < 2:
+        raise ConfigError(
+            "A comparison needs a --target, or two source domains to hold out in turn."
+        )
+    return domains
 
 
 def _inputs(config: Config) -> list[str]:

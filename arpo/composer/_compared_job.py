@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 from arpo.composer._config import FREE_KEYS, Settings
 from arpo.composer._fit_schema import FIT
 from arpo.composer._job import Job
-from arpo.errors import DataWarning, notify
-from arpo.runs import CONFIG, RunFolder
+from arpo.errors import RunWarning, notify
+from arpo.runs import CONFIG, MANIFEST, VALIDATION, RunFolder
+from arpo.types import Progress, no_progress
 
 if TYPE_CHECKING:
-    from arpo.models import Backbone
+    from arpo.models import Backbone, PromptedModel
 
 
 class ComparedJob(Job):
@@ -36,19 +37,42 @@ class ComparedJob(Job):
         self._record = f"{out.name}.keys.json"
         self._require_same_command(RunFolder(out))
 
-    def _check(self) -> None:
-        super()._check()
-        folder = FIT.folder(self._config)
+    def source_score(self, progress: Progress) -> float:
+        """Trains, but scores only the validation rows. `fit` later goes on from there."""
+        with self._claimed() as folder:
+            if not folder.has(VALIDATION):
+                score = self._pipeline.validation_score(folder, progress)
+                folder.write_json(VALIDATION, {"score": score})
+            return folder.read_json(VALIDATION)["score"]
+
+    def saved_model(self) -> "PromptedModel":
+        from arpo.inference import load
+
+        config = self.config
+        return load(FIT.folder(config), run_code=config.task.run_code, device=config.device).model
+
+    def check(self) -> None:
+        """Raises what `fit` would before its first step, and starts no run."""
+        folder = FIT.folder(self.config)
+        if not folder.is_unused():
+            with self._claimed():
+                pass
+        if not folder.has(MANIFEST):
+            self._pipeline.build(None, no_progress)
+        self._notify_of_kept_values(folder)
+
+    def _notify_of_kept_values(self, folder: RunFolder) -> None:
+        """For a stored run with no record of its command's keys."""
         if not folder.has(CONFIG) or self._parent.has(self._record):
             return
-        stored = FIT._compared(FIT.stored(folder))
+        stored = FIT.compared(FIT.stored(folder))
         fresh = self._fresh_keys()
         differing = [f"{key}={value}" for key, value in stored.items() if fresh.get(key) != value]
         if differing:
             notify(
                 f"{folder.path} goes on with {', '.join(differing)}, which this command does not "
                 "set. For today's defaults, choose another folder.",
-                DataWarning,
+                RunWarning,
             )
 
     @contextlib.contextmanager
@@ -63,8 +87,8 @@ class ComparedJob(Job):
             return
         dropped = set(self._parent.read_json(self._record)) - self._given.keys()
         if dropped:
-            folder.require_same(FIT._compared(FIT.stored(folder)), self._fresh_keys())
+            folder.require_same(FIT.compared(FIT.stored(folder)), self._fresh_keys())
 
     def _fresh_keys(self) -> dict[str, Any]:
-        """As the command would set them in an empty folder."""
-        return FIT._compared(Job(self._given, {"out": None}, fallback=self._fallback)._config)
+        """Returns the keys as the command would set them in an empty folder."""
+        return FIT.compared(Job(self._given, {"out": None}, fallback=self._fallback).config)

@@ -20,8 +20,9 @@ from omegaconf.errors import OmegaConfBaseException
 
 from arpo._component import describe
 from arpo._yaml import MOST_BYTES, parse_yaml
+from arpo.composer._defaults import Default
 from arpo.errors import ConfigError, RunError, unknown
-from arpo.runs import CONFIG, MANIFEST, RunFolder, began_before_format_3
+from arpo.runs import CONFIG, MANIFEST, RunFolder, keys_once_guessed
 
 C = TypeVar("C")
 Settings = Mapping[str, Any]
@@ -35,8 +36,6 @@ FREE_KEYS = (
     "task.run_code",
 )
 FILE_KEYS = ("data.source", "data.target", "data.unlabelled")
-# Earlier readers guessed these where today's may ask, so a run of theirs may be given them late.
-_ONCE_GUESSED = ("data.encoding", "data.delimiter", "data.quoting")
 _EXPONENT = re.compile(r"[-+]?\d+\.?\d*[eE][-+]?\d+")
 
 
@@ -48,12 +47,22 @@ class Schema(Generic[C]):
     ) -> None:
         """`values_before` are those under which a stored config that lacks a key was run."""
         self.values_before = values_before or {}
-        self.root, self.presets, self.keys = root, presets, dict(_walk(root))
+        self.root = root
+        self.presets = presets
+        self.keys = dict(_walk(root))
         self._sections = {name.partition(".")[0] for name in self.keys if "." in name}
-        self._open = tuple(f"{name}." for name, f in self.keys.items() if _is_a(f, "dict"))
+        # The prefixes under which the user may choose the names, such as "model.options.".
+        self._open = tuple(f"{name}." for name, field in self.keys.items() if _is_a(field, "dict"))
+
+    def default(self, name: str) -> Any:
+        """Returns a key's default, before any preset."""
+        field = self.keys[name]
+        if field.default_factory is dataclasses.MISSING:
+            return field.default
+        return field.default_factory()
 
     def parse_overrides(self, items: Iterable[str]) -> Settings:
-        """KEY=VALUE strings. The value of a key that holds text is not parsed."""
+        """Parses KEY=VALUE strings. The value of a key that holds text is not parsed."""
         settings = {}
         for item in items:
             name, equals, value = item.partition("=")
@@ -69,7 +78,7 @@ class Schema(Generic[C]):
         return settings
 
     def flatten(self, settings: Settings, prefix: str = "") -> dict[str, Any]:
-        """Dotted keys, each checked against the schema."""
+        """Returns dotted keys, each checked against the schema."""
         flat: dict[str, Any] = {}
         for part, value in settings.items():
             name = f"{prefix}{part}"
@@ -98,14 +107,19 @@ class Schema(Generic[C]):
         given: dict[str, Any] = {}
         for layer in layers:
             given |= self.flatten(layer)
-        merged, objects = OmegaConf.structured(self.root), dict[str, Any]()
-        usual = self._preset(given)
-        for name, value in ((usual if preset else {}) | given).items():
+        preset_values = self._preset(given)  # which also checks the method's name
+        if preset:
+            given = preset_values | given
+        merged = OmegaConf.structured(self.root)
+        objects: dict[str, Any] = {}
+        for name, value in given.items():
+            if isinstance(value, Default):
+                value = value.value()
             value = self._stored(name, value, objects)
-            if name in self.keys and _is_a(self.keys[name], "list") and value is not None:
-                value = (
-                    value if isinstance(value, Sequence) and not isinstance(value, str) else [value]
-                )
+            takes_list = name in self.keys and _is_a(self.keys[name], "list")
+            is_list = isinstance(value, Sequence) and not isinstance(value, str)
+            if takes_list and not is_list and value is not None:
+                value = [value]
             try:
                 self._set(merged, name, _literal(value))
             except (OmegaConfBaseException, ValueError, TypeError) as error:
@@ -134,7 +148,7 @@ class Schema(Generic[C]):
     def claim(
         self, config: C, kind: str, objects: Settings, data: list[str]
     ) -> Iterator[RunFolder]:
-        """The run's folder, if it is unused or holds this run. Only the first process claims it."""
+        """In the first process, locks the run's folder, if it is unused or holds this run."""
         from arpo.optim import ProcessGroup
 
         folder = self.folder(config)
@@ -144,14 +158,16 @@ class Schema(Generic[C]):
         claimed = folder.claimed(kind, {"made_by": "config"} | built, data)
         with contextlib.nullcontext() if ProcessGroup().rank else claimed:
             if folder.is_claimed and folder.has(CONFIG):
-                stored = self._compared(self.stored(folder))
-                now = self._compared(config)
-                if began_before_format_3(folder):
-                    stored |= {key: now[key] for key in _ONCE_GUESSED if stored[key] is None}
+                stored = self.compared(self.stored(folder))
+                now = self.compared(config)
+                for key in keys_once_guessed(folder):
+                    if stored[key] is None:
+                        stored[key] = now[key]
                 folder.require_same(stored, now)
             yield folder
 
     def begin(self, folder: RunFolder, config: Any, facts: Settings) -> None:
+        """Writes the manifest and the config, unless the folder has them."""
         if not folder.has(MANIFEST):
             folder.update_manifest(facts)
         if not folder.has(CONFIG):
@@ -175,41 +191,38 @@ class Schema(Generic[C]):
     def _maps_text(self, name: str) -> bool:
         return name in self.keys and self.keys[name].type == dict[str, str]
 
-    def _compared(self, config: Any) -> dict[str, Any]:
-        """Files are compared by their contents, so they may move."""
-        flat = self.flatten(dataclasses.asdict(config))
-        counts = {
-            k: f"{len(v) if isinstance(v, list) else 1} file(s)"
-            for k, v in flat.items()
-            if k.endswith(FILE_KEYS)
-        }
-        return {key: value for key, value in (flat | counts).items() if key not in FREE_KEYS}
+    def compared(self, config: Any) -> dict[str, Any]:
+        """Returns the keys that must match for a run to resume."""
+        compared = {}
+        for key, value in self.flatten(dataclasses.asdict(config)).items():
+            if key.endswith(FILE_KEYS):  # files are compared by their contents, so they may move
+                compared[key] = f"{len(value) if isinstance(value, list) else 1} file(s)"
+            elif key not in FREE_KEYS:
+                compared[key] = value
+        return compared
 
     def _preset(self, given: Settings) -> dict[str, Any]:
-        method = given.get("method", self.keys["method"].default)
+        method = given.get("method", self.default("method"))
         if not isinstance(method, str) or method not in self.presets:
             raise ConfigError(unknown("method", method, self.presets))
         preset = self.flatten(self.presets[method])
-        # A preset's options are for its own gate.
-        return {
-            k: v for k, v in preset.items() if not ("gate.name" in given and "gate.options." in k)
-        }
+        if "gate.name" in given:  # the preset's options would be for another gate
+            preset = {key: value for key, value in preset.items() if "gate.options." not in key}
+        return preset
 
     def _stored(self, name: str, value: Any, objects: dict[str, Any]) -> Any:
-        """What the config holds for a value. A built object goes into `objects`."""
+        """Returns what the config holds for a value. A built object goes into `objects`."""
         if name in self.keys and self.keys[name].metadata["built"] and not is_plain(value):
             objects[name] = value
             return placeholder(value)
         # YAML 1.1 reads 1e-3 as text, and these keys have no type to say otherwise.
         untyped = self._type(name) is None and "label_words" not in name
-        return (
-            float(value)
-            if untyped and isinstance(value, str) and _EXPONENT.fullmatch(value)
-            else value
-        )
+        if untyped and isinstance(value, str) and _EXPONENT.fullmatch(value):
+            return float(value)
+        return value
 
     def _in_full(self, name: str, value: Any) -> str:
-        """The key that a shorthand stands for."""
+        """Returns the key that a shorthand stands for."""
         return name
 
     def _holds_rows(self, name: str) -> bool:
@@ -223,7 +236,8 @@ class Schema(Generic[C]):
 
     def _check(self, config: C) -> None:
         for name, field in self.keys.items():
-            within, value = field.metadata["within"], operator.attrgetter(name)(config)
+            within = field.metadata["within"]
+            value = operator.attrgetter(name)(config)
             if value is None:
                 continue
             if within and isinstance(within[0], str):
@@ -236,8 +250,10 @@ class Schema(Generic[C]):
 
     def _unknown_key(self, name: str) -> str:
         misplaced = [key for key in self.keys if key.rpartition(".")[2] == name.rpartition(".")[2]]
-        options, cutoff = (misplaced, 0.0) if misplaced else ([*self.keys, *self._sections], 0.6)
-        nearest = difflib.get_close_matches(name, options, n=1, cutoff=cutoff)
+        if misplaced:
+            nearest = difflib.get_close_matches(name, misplaced, n=1, cutoff=0.0)
+        else:
+            nearest = difflib.get_close_matches(name, [*self.keys, *self._sections], n=1)
         hint = f"Did you mean {nearest[0]!r}?" if nearest else "`arpo list` shows every key."
         return f"Unknown config key {name!r}. {hint}"
 
@@ -289,6 +305,7 @@ def _without_numpy(value: Any) -> Any:
 
 
 def _literal(value: Any) -> Any:
+    """Escapes each "${", which OmegaConf would interpolate."""
     if isinstance(value, list | tuple):
         return [_literal(item) for item in value]
     if isinstance(value, str | os.PathLike):

@@ -1,8 +1,6 @@
 """Every config key of `arpo distill`, and its methods.
 
-A mistyped key is reported before torch is imported, so this file cannot import `arpo.distill`.
-Where a key repeats the default of an object there, tests/distill/test_config.py checks that the two
-agree.
+Where a key is passed to an argument, its default is that argument's.
 """
 
 # ruff: noqa: RUF009 (key() returns a dataclasses.field)
@@ -12,9 +10,17 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from arpo.composer._config import Schema, Settings
+from arpo.composer._defaults import DefaultsOf
 from arpo.composer._schema import key
 
 _ANY = float("inf")
+_ADVERSARY = DefaultsOf("arpo.distill:Adversary")
+_ALIGN = DefaultsOf("arpo.distill:align")
+_AUTO_ATTACK = DefaultsOf("arpo.distill:AutoAttack")
+_CHECKPOINT = DefaultsOf("arpo.runs:Checkpoint")
+_CONV_TOWER = DefaultsOf("arpo.distill:ConvTower")
+_SCHEDULE = DefaultsOf("arpo.distill:Schedule")
+_TASK = DefaultsOf("arpo.distill:image_task")
 
 
 @dataclass
@@ -26,7 +32,9 @@ class StudentConfig:
         "The image tower: the model's `pretrained` one, a small new `conv`, or an image model",
         built=True,
     )
-    width: int = key(32, "The channels in the first layer of a `conv` tower", (1, _ANY))
+    width: int = key(
+        _CONV_TOWER.width, "The channels in the first layer of a `conv` tower", (1, _ANY)
+    )
     tuning: str = key(
         "full", "What is trained: the `full` tower, or only `prompt` tokens", ("full", "prompt")
     )
@@ -57,8 +65,8 @@ class ImagesConfig:
     size: int = key(
         0, "The side in pixels that images are read at. 0 is the student's size", (0, _ANY)
     )
-    template: str = key("This is a photo of {}.", "The prompt for a class or label")
-    absent: str = key("This is a photo with no {}.", "The prompt for a label's absence")
+    template: str = key(_TASK.template, "The prompt for a class or label")
+    absent: str = key(_TASK.absent, "The prompt for a label's absence")
     validation: float = key(0.1, "The share of the source that is held out and scored", (0, 0.9))
 
 
@@ -73,17 +81,21 @@ class StepsConfig:
         None, "The peak rate of visual prompts. By default `train.lr` if it is set, or else 0.003"
     )
     align_steps: int = key(
-        300, "The steps that fit an image model's new projection before training", (0, _ANY)
+        _ALIGN.steps,
+        "The steps that fit an image model's new projection before training",
+        (0, _ANY),
     )
-    weight_decay: float = key(0.01, "AdamW's weight decay", (0, _ANY))
-    warmup: float = key(0.1, "The share of the steps over which the rate rises", (0, 1))
-    augment: bool = key(False, "Whether the images are mirrored and shifted at random")
+    weight_decay: float = key(_SCHEDULE.weight_decay, "AdamW's weight decay", (0, _ANY))
+    warmup: float = key(
+        _SCHEDULE.warmup, "The share of the steps over which the rate rises", (0, 1)
+    )
+    augment: bool = key(_SCHEDULE.augment, "Whether the images are mirrored and shifted at random")
     mixed_precision: str = key(
-        "none",
+        _SCHEDULE.mixed_precision,
         "The autocast type of the training: `none`, `bfloat16` or `float16`",
         ("none", "bfloat16", "float16"),
     )
-    save_every: float = key(30.0, "The seconds between checkpoints", (0, _ANY))
+    save_every: float = key(_CHECKPOINT.seconds, "The seconds between checkpoints", (0, _ANY))
 
 
 @dataclass
@@ -95,8 +107,10 @@ class ObjectiveConfig:
 @dataclass
 class AdversaryConfig:
     name: str | None = key("moo", "The adversary that attacks the training images", built=True)
-    radius: float = key(2 / 255, "The most that a pixel may change. `4/255` is understood", (0, 1))
-    steps: int = key(10, "The number of gradient steps in each attack", (1, _ANY))
+    radius: float = key(
+        _ADVERSARY.radius, "The most that a pixel may change. `4/255` is understood", (0, 1)
+    )
+    steps: int = key(_ADVERSARY.steps, "The number of gradient steps in each attack", (1, _ANY))
     options: dict[str, Any] = key({}, "The adversary's other options, such as `repulsion`")
 
 
@@ -112,13 +126,17 @@ class ScoringConfig:
     radius: float | None = key(None, "The scoring attack's radius. By default the adversary's")
     steps: int = key(20, "The scoring attack's number of steps", (1, _ANY))
     attack: str = key("pgd", "The scoring attack: `pgd` or `autoattack`", ("pgd", "autoattack"))
-    targets: int = key(9, "The number of wrong classes that `autoattack` aims at", (0, _ANY))
-    queries: int = key(5000, "The number of queries of Square, in `autoattack`", (0, _ANY))
+    targets: int = key(
+        _AUTO_ATTACK.targets, "The number of wrong classes that `autoattack` aims at", (0, _ANY)
+    )
+    queries: int = key(
+        _AUTO_ATTACK.queries, "The number of queries of Square, in `autoattack`", (0, _ANY)
+    )
 
 
 @dataclass
 class DistillConfig:
-    seed: int = key(0, "The seed of every random choice", (0, 2**31 - 1))
+    seed: int = key(_SCHEDULE.seed, "The seed of every random choice", (0, 2**31 - 1))
     out: str | None = key(None, "The run folder")
     method: str = key("moo_ad", "A preset, which any other key overrides")
     model: StudentConfig = field(default_factory=StudentConfig)

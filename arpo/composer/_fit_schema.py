@@ -6,14 +6,15 @@ import re
 from typing import Any
 
 from arpo.composer._config import FILE_KEYS, FREE_KEYS, Schema, Settings, is_plain, placeholder
-from arpo.composer._presets import METHODS, VALUES_BEFORE
+from arpo.composer._presets import METHODS
 from arpo.composer._schema import Config
 from arpo.data import InMemory, as_names, as_sources
 from arpo.errors import ConfigError
-from arpo.runs import CONFIG, MANIFEST, RunFolder, current_manifest
+from arpo.runs import CONFIG, CONFIG_VALUES_BEFORE, MANIFEST, RunFolder, current_manifest
 
 _OPERATOR = re.compile(r"strategy\.operators\.[^.]+")
 _IN_A_TASK = re.compile(r"^tasks\.[^.]+\.")
+_PROMPT_TUNINGS = ("split_prefix", "prompt", "deep_prompt", "dept")
 _PREFIX_KEYS = (
     "model.prefix_length",
     "model.invariant_share",
@@ -31,9 +32,10 @@ class _FitSchema(Schema[Config]):
         return super().flatten(named, prefix)
 
     def _preset(self, given: Settings) -> dict[str, Any]:
-        prefixed = any(given.get(name) for name in _PREFIX_KEYS)
-        usual = "split_prefix" if prefixed else self.keys["model.tuning"].default
-        preset = {"model.tuning": usual} | super()._preset(given)
+        preset = super()._preset(given)
+        asks_for_prefix = any(given.get(name) for name in _PREFIX_KEYS)
+        tuning = "split_prefix" if asks_for_prefix else self.default("model.tuning")
+        preset = {"model.tuning": tuning} | preset
         asks_for_attack = any(name.startswith(("strategy.", "gate.")) for name in given)
         is_top_lora = (preset | dict(given))["model.tuning"] == "top_lora"
         if is_top_lora and not (asks_for_attack or given.get("search.trials")):
@@ -49,7 +51,7 @@ class _FitSchema(Schema[Config]):
             sources = as_sources(value, name.rpartition(".")[2])
             if any(isinstance(source, InMemory) for source in sources):
                 objects[name] = sources
-            return [f"<{s.name}>" if isinstance(s, InMemory) else s for s in sources]
+            return [f"<{item.name}>" if isinstance(item, InMemory) else item for item in sources]
         if "task.label_words." in name and isinstance(value, bool):
             raise ConfigError(f"{name}: put the word in quotes, or YAML reads it as {value}.")
         return super()._stored(name, value, objects)
@@ -77,25 +79,23 @@ def _is_list_of_names(key: str, value: object) -> bool:
     return key.endswith("data.label_names") and isinstance(value, list | tuple)
 
 
-FIT = _FitSchema(Config, METHODS, VALUES_BEFORE)
+FIT = _FitSchema(Config, METHODS, CONFIG_VALUES_BEFORE)
 
 
 def task_configs(config: Config) -> dict[str, Config]:
-    """The config as each task sees it. One in `tasks` inherits all but the files."""
+    """Returns the config as each task sees it. One in `tasks` inherits all but the files."""
     configs = {"main": config} if config.data.source or not config.tasks else {}
     shared = dataclasses.asdict(dataclasses.replace(config, tasks={}))
     shared["data"]["label_names"] = {}  # they are for the main task's labels
     for name, settings in config.tasks.items():
-        if name in configs or not (
-            isinstance(settings, dict) and set(settings) <= {"data", "task"}
-        ):
+        has_known_keys = isinstance(settings, dict) and set(settings) <= {"data", "task"}
+        if name in configs or not has_known_keys:
             raise ConfigError(
                 f"tasks.{name} needs a name of its own, and takes only data.* and task.* keys, as "
                 f"in tasks.{name}.data.source=FILE."
             )
-        configs[name] = FIT.resolve(
-            shared, {key: [] for key in (*FILE_KEYS, "data.hold_out")}, settings
-        )[0]
+        no_files: dict[str, Any] = {key: [] for key in (*FILE_KEYS, "data.hold_out")}
+        configs[name], _ = FIT.resolve(shared, no_files, settings)
     return configs
 
 
@@ -107,9 +107,11 @@ def resolve_run(
     `fallback` is for keys that neither the layers nor such a folder settle.
     """
     given = {name: value for layer in layers for name, value in FIT.flatten(layer).items()}
-    if not (stored := _config_in(given.get("out"))):
+    stored = _config_in(given.get("out"))
+    if stored is None:
         return FIT.resolve(_from_transfer(given), fallback or {}, given)
-    kept = {k: v for k, v in FIT.flatten(dataclasses.asdict(stored)).items() if k not in FREE_KEYS}
+    flat = FIT.flatten(dataclasses.asdict(stored))
+    kept = {key: value for key, value in flat.items() if key not in FREE_KEYS}
     for name, options in (("gate.name", "gate.options."), ("model.tuning", "model.options.")):
         if isinstance(given.get(name), str) and given[name] != kept[name]:
             kept = {key: value for key, value in kept.items() if not key.startswith(options)}
@@ -125,24 +127,25 @@ def _config_in(path: object) -> Config | None:
 
 
 def _from_transfer(given: Settings) -> dict[str, Any]:
-    """The earlier run's weights mean something only on its backbone, and in its tuning."""
-    run, defaults = given.get("transfer.run"), dict[str, Any]()
+    """Returns the defaults that `transfer.run` implies, if it is set.
+
+    That run's weights mean something only on its backbone, and in its tuning.
+    """
+    run = given.get("transfer.run")
     if not (isinstance(run, str | os.PathLike) and RunFolder(run).has(MANIFEST)):
         return {}
-    if "tuning" not in (earlier := current_manifest(RunFolder(run))):
+    earlier = current_manifest(RunFolder(run))
+    if "tuning" not in earlier:
         return {}
+    defaults: dict[str, Any] = {}
     if given.get("model.name") is None:
-        names = ("name", "revision", "pooling", "input_prefix")
-        defaults = {f"model.{name}": earlier["backbone"][name] for name in names}
+        for name in ("name", "revision", "pooling", "input_prefix"):
+            defaults[f"model.{name}"] = earlier["backbone"][name]
         defaults["model.pooling"] = defaults["model.pooling"].removeprefix("causal_")
-    options = {k: v for k, v in earlier["tuning_options"].items() if k != "seed"}
-    if "length" in options or earlier["tuning"] in (
-        "split_prefix",
-        "prompt",
-        "deep_prompt",
-        "dept",
-    ):
-        return defaults | {"model.prefix_length": options.get("length", earlier["prefix_length"])}
-    if "model.tuning" not in given and given.get("method", "arpo") in ("arpo", "spot"):
-        return defaults | {"model.tuning": earlier["tuning"], "model.options": options}
+    options = {key: value for key, value in earlier["tuning_options"].items() if key != "seed"}
+    if "length" in options or earlier["tuning"] in _PROMPT_TUNINGS:
+        defaults["model.prefix_length"] = options.get("length", earlier["prefix_length"])
+    elif "model.tuning" not in given and given.get("method", "arpo") in ("arpo", "spot"):
+        defaults["model.tuning"] = earlier["tuning"]
+        defaults["model.options"] = options
     return defaults

@@ -4,19 +4,20 @@ import dataclasses
 import os
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from arpo.composer._config import Settings, as_settings
 from arpo.composer._distill_schema import DISTILL
 from arpo.composer._fit_schema import FIT, resolve_run
 from arpo.errors import RunError
-from arpo.runs import MANIFEST, METRICS, VALIDATION, Run, RunFolder
+from arpo.runs import METRICS, Run, RunFolder
 from arpo.types import Progress, no_progress
 
 if TYPE_CHECKING:
     from arpo.composer._distill import DistillJob
     from arpo.data import Corpus
-    from arpo.models import Backbone, PromptedModel
+    from arpo.models import Backbone
+    from arpo.training import Trainer
 
 ConfigSource = Settings | str | os.PathLike[str]
 
@@ -34,7 +35,7 @@ def compose(config: ConfigSource, overrides: Iterable[str] = ()) -> "Job":
         ['books', 'dvd']
     """
     job = Job(as_settings(config), FIT.parse_overrides(overrides))
-    FIT.folder(job._config)
+    FIT.folder(job.config)
     return job
 
 
@@ -59,6 +60,12 @@ def compose_distillation(config: ConfigSource, overrides: Iterable[str] = ()) ->
 
 
 class Job:
+    """A checked config and its data. `compose` gives one.
+
+    Attributes:
+        config: Every key, with what the data settles filled in.
+    """
+
     def __init__(
         self,
         *layers: Settings,
@@ -66,18 +73,19 @@ class Job:
         backbones: "dict[object, Backbone] | None" = None,
     ) -> None:
         """Jobs that share `backbones` read each one, and embed each row, once between them."""
-        self._config, objects = resolve_run(*layers, fallback=fallback)
+        self.config, objects = resolve_run(*layers, fallback=fallback)
         from arpo.composer._pipeline import Pipeline
 
-        self._pipeline = Pipeline(self._config, objects, {} if backbones is None else backbones)
+        self._pipeline = Pipeline(self.config, objects, {} if backbones is None else backbones)
 
     @classmethod
-    def _of_run(cls, run: os.PathLike[str], overrides: Iterable[str], *, run_code: bool) -> "Job":
+    def from_run(cls, run: os.PathLike[str], overrides: Iterable[str], *, run_code: bool) -> "Job":
+        """Returns the job that made a run, to be continued on this machine."""
         folder = RunFolder(run)
         folder.manifest()
-        stored, own = dataclasses.asdict(FIT.stored(folder)), FIT.parse_overrides(overrides)
+        stored = dataclasses.asdict(FIT.stored(folder))
         here = {"out": run, "task.run_code": run_code, "train.trackers": [], "search.workers": 0}
-        return cls(stored | {"device": None}, own, here)
+        return cls(stored | {"device": None}, FIT.parse_overrides(overrides), here)
 
     def fit(self, progress: Progress = no_progress) -> Run:
         """Trains, searches and scores. In a folder that holds this run already, it resumes.
@@ -100,36 +108,15 @@ class Job:
             self._pipeline.run(folder, progress, choose=trial)
             return Run(folder.path, folder.read_json(METRICS))
 
-    def _source_score(self, progress: Progress) -> float:
-        """Trains, but scores only the validation rows. `fit` later goes on from there."""
-        with self._claimed() as folder:
-            if not folder.has(VALIDATION):
-                score = self._pipeline.validation_score(folder, progress)
-                folder.write_json(VALIDATION, {"score": score})
-            return folder.read_json(VALIDATION)["score"]
-
-    def _check(self) -> None:
-        """Raises what `fit` would before its first step, and starts no run."""
-        folder = FIT.folder(self._config)
-        if not folder.is_unused():
-            with self._claimed():
-                pass
-        if not folder.has(MANIFEST):
-            self._pipeline.build(None, no_progress)
-
     @property
-    def _corpus(self) -> "Corpus":
+    def corpus(self) -> "Corpus":
+        """The rows of the job's one task."""
         (corpus,) = self._pipeline.corpora.values()
         return corpus
 
-    def _saved_model(self) -> "PromptedModel":
-        from arpo.inference import load
-
-        config = self._config
-        return load(FIT.folder(config), run_code=config.task.run_code, device=config.device).model
-
-    def _fit_in_memory(self) -> Any:
-        return self._pipeline.trained(None, no_progress)
+    def train(self) -> "Trainer":
+        """Trains in memory, with no folder and no scoring."""
+        return self._pipeline.train(None, no_progress)
 
     def _claimed(self) -> AbstractContextManager[RunFolder]:
-        return FIT.claim(self._config, "fit", self._pipeline.objects, self._pipeline.fingerprints)
+        return FIT.claim(self.config, "fit", self._pipeline.objects, self._pipeline.fingerprints)

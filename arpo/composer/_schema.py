@@ -1,10 +1,31 @@
-"""Every config key, with its default, its meaning and its allowed range."""
+"""Every config key, with its meaning and its allowed range.
+
+Where a key is passed to an argument, its default is that argument's.
+"""
 
 import copy
 from dataclasses import dataclass, field
 from typing import Any
 
+from arpo.composer._defaults import Default, DefaultsOf
+
 _ANY = float("inf")
+_BACKBONE = DefaultsOf("arpo.models:open_backbone")
+_CALIBRATION = DefaultsOf("arpo.training:Calibration")
+_CORPUS = DefaultsOf("arpo.data:read_corpus")
+_DADEE = DefaultsOf("arpo.rivals:DAdEE")
+_EVALUATE = DefaultsOf("arpo.training:Trainer.evaluate")
+_HEAD = DefaultsOf("arpo.training:ClosedFormHead")
+_INFOPROMPT = DefaultsOf("arpo.rivals:InfoPrompt")
+_MODEL = DefaultsOf("arpo.models:PromptedModel")
+_RUN_SCORING = DefaultsOf("arpo.training:default_scoring")
+_SCORING = DefaultsOf("arpo.evaluation:Scoring")
+_SEARCH = DefaultsOf("arpo.experiments:StrategySearch")
+_TASK = DefaultsOf("arpo.models:TaskSpec.of")
+_TERMS = DefaultsOf("arpo.losses:Disentanglement")
+_TRAINING = DefaultsOf("arpo.training:TrainingArguments")
+_TRANSFER = DefaultsOf("arpo.training:Transfer")
+_XPROMPT = DefaultsOf("arpo.rivals:XPrompt")
 
 
 def key(
@@ -14,8 +35,17 @@ def key(
     *,
     built: bool = False,
 ) -> Any:
-    """`within` is a range, or the allowed words. With `built`, Python may pass an object."""
+    """Declares a key.
+
+    Args:
+        default: A value, or the `Default` of an argument.
+        about: Its meaning, for the table of keys.
+        within: Its range, or its allowed words.
+        built: Whether Python callers may pass an object in place of a name.
+    """
     metadata = {"about": about, "within": within, "built": built}
+    if isinstance(default, Default):
+        return field(default_factory=default.value, metadata=metadata)
     if isinstance(default, list | dict):
         return field(default_factory=lambda: copy.deepcopy(default), metadata=metadata)
     return field(default=default, metadata=metadata)
@@ -29,16 +59,16 @@ class ModelConfig:
     )
     revision: str | None = key(None, "Its branch, tag or commit")
     tuning: str = key(
-        "top_lora",
+        _MODEL.tuning,
         "What is trained beside the head. Setting either prefix key makes it `split_prefix`",
         built=True,
     )
     options: dict[str, Any] = key({}, "That tuning's options, such as `rank`")
-    prefix_length: int = key(20, "Prompt vectors", (1, _ANY))
-    invariant_share: float = key(0.5, "The share of them that is DI", (0, 1))
-    dtype: str = key("float32", "Of the frozen weights", ("float32", "bfloat16", "float16"))
+    prefix_length: int = key(_MODEL.prefix_length, "Prompt vectors", (1, _ANY))
+    invariant_share: float = key(_MODEL.invariant_share, "The share of them that is DI", (0, 1))
+    dtype: str = key(_BACKBONE.dtype, "Of the frozen weights", ("float32", "bfloat16", "float16"))
     pooling: str = key(
-        "auto",
+        _BACKBONE.pooling,
         "What a closed-form head reads: the model's own choice, the `mean` state, an encoder's "
         "`first` or a causal model's `last`",
         ("auto", "mean", "first", "last"),
@@ -50,19 +80,29 @@ class ModelConfig:
 
 @dataclass
 class HeadConfig:
-    closed_form: bool = key(True, "Starts the head as a ridge fit to the untuned features")
+    closed_form: bool = key(
+        _MODEL.closed_form_head, "Starts the head as a ridge fit to the untuned features"
+    )
     penalty: float | None = key(
-        None, "Of that fit, in units of a feature's variance. null is searched for", (1e-6, _ANY)
+        _HEAD.penalty,
+        "Of that fit, in units of a feature's variance. null is searched for",
+        (1e-6, _ANY),
     )
-    split: bool = key(True, "Learns DI and DS as narrow maps, where there are two domains")
+    split: bool = key(_HEAD.split, "Learns DI and DS as narrow maps, where there are two domains")
     independence: float | None = key(
-        None, "The weight that keeps the domain out of DI. null is searched for", (0, _ANY)
+        _HEAD.independence,
+        "The weight that keeps the domain out of DI. null is searched for",
+        (0, _ANY),
     )
-    invariant_width: int | None = key(None, "DI's width. null is searched for", (1, _ANY))
+    invariant_width: int | None = key(
+        _HEAD.invariant_width, "DI's width. null is searched for", (1, _ANY)
+    )
     search: bool = key(
-        True, "Cross-validates those three. Without it they are 1, 0.5 and the labels"
+        _HEAD.search, "Cross-validates those three. Without it they are 1, 0.5 and the labels"
     )
-    names: bool = key(True, "Draws each class toward its name, as far as the rows bear that out")
+    names: bool = key(
+        _HEAD.names, "Draws each class toward its name, as far as the rows bear that out"
+    )
     refit: bool = key(True, "At the end, lets the head learn from the validation rows too")
     self_training: bool = key(
         True, "Adapts the head and the label shares to `data.unlabelled`, where its checks pass"
@@ -76,7 +116,8 @@ class HeadConfig:
     )
     calibrate: bool = key(True, "Fits a temperature, offsets and any thresholds to held-out rows")
     threshold: str | None = key(
-        None, "Moves a rare label's decision: `f1` to the best F1, or such as `precision:0.9`"
+        _CALIBRATION.threshold,
+        "Moves a rare label's decision: `f1` to the best F1, or such as `precision:0.9`",
     )
     threshold_labels: list[str] = key([], "The labels that it is for. Without any, the rare ones")
 
@@ -92,8 +133,8 @@ class TaskConfig:
 @dataclass
 class TransferConfig:
     run: str | None = key(None, "A run folder whose weights are the start")
-    keep: str = key("invariant", "Its DI slots, or all of its tuning", ("invariant", "all"))
-    freeze: bool = key(True, "Holds the kept DI slots still")
+    keep: str = key(_TRANSFER.keep, "Its DI slots, or all of its tuning", ("invariant", "all"))
+    freeze: bool = key(_TRANSFER.freeze, "Holds the kept DI slots still")
 
 
 @dataclass
@@ -102,15 +143,27 @@ class RivalConfig:
         None, "Of a rival's first phase, which precedes `train.steps`. null is as many", (0, _ANY)
     )
     runs: list[str] = key([], "ATTEMPT: prompt runs to mix. Without any, one is trained a domain")
-    token_share: float = key(0.3, "XPrompt: the share of the tokens that is pruned", (0, 0.99))
-    piece_share: float = key(0.3, "XPrompt: that of the other tokens' pieces", (0, 0.99))
-    pieces: int = key(16, "XPrompt: pieces in a token", (1, _ANY))
-    rows: int = key(32, "XPrompt: the rows that importance is measured on", (1, _ANY))
-    head_weight: float = key(0.1, "InfoPrompt: the weight of its term on the head", (0, _ANY))
-    representation_weight: float = key(0.05, "InfoPrompt: that of its term on states", (0, _ANY))
-    distillation: float = key(1.0, "DAdEE: its weight, beside the adversarial term's 1", (0, _ANY))
+    token_share: float = key(
+        _XPROMPT.token_share, "XPrompt: the share of the tokens that is pruned", (0, 0.99)
+    )
+    piece_share: float = key(
+        _XPROMPT.piece_share, "XPrompt: that of the other tokens' pieces", (0, 0.99)
+    )
+    pieces: int = key(_XPROMPT.pieces, "XPrompt: pieces in a token", (1, _ANY))
+    rows: int = key(_XPROMPT.rows, "XPrompt: the rows that importance is measured on", (1, _ANY))
+    head_weight: float = key(
+        _INFOPROMPT.head_weight, "InfoPrompt: the weight of its term on the head", (0, _ANY)
+    )
+    representation_weight: float = key(
+        _INFOPROMPT.representation_weight, "InfoPrompt: that of its term on states", (0, _ANY)
+    )
+    distillation: float = key(
+        _DADEE.distillation, "DAdEE: its weight, beside the adversarial term's 1", (0, _ANY)
+    )
     threshold: float | None = key(
-        None, "DAdEE: how sure an exit must be. null is chosen on the validation rows", (0, 1)
+        _DADEE.threshold,
+        "DAdEE: how sure an exit must be. null is chosen on the validation rows",
+        (0, 1),
     )
 
 
@@ -120,8 +173,10 @@ class DataConfig:
     target: list[str] = key([], "Labelled files that are only scored")
     hold_out: list[str] = key([], "Domains of the source that become targets")
     unlabelled: list[str] = key([], "Texts of the new domain, to adapt to")
-    pseudo_domains: int = key(0, "Clusters the training rows into this many domains", (0, 64))
-    shots: int = key(0, "Trains on this many rows of each label. 0 is all", (0, _ANY))
+    pseudo_domains: int = key(
+        _CORPUS.pseudo_domains, "Clusters the training rows into this many domains", (0, 64)
+    )
+    shots: int = key(_CORPUS.shots, "Trains on this many rows of each label. 0 is all", (0, _ANY))
     text: list[str] = key([], "The text column, or the two of a pair")
     label: str | None = key(None, "The label column")
     domain: str | None = key(None, "A column that names each row's domain")
@@ -132,7 +187,7 @@ class DataConfig:
     section: str | None = key(None, "Which sheet, or which list of a JSON file, to read")
     no_label: list[str] | None = key(None, "Values that mark a row with no label")
     multi_label: bool | None = key(None, "Whether a cell such as `a,b` holds several labels")
-    template: str = key("{text}", "Wraps each text, and is never perturbed")
+    template: str = key(_CORPUS.template, "Wraps each text, and is never perturbed")
     label_names: dict[str, str] = key(
         {},
         "What a label means, as in `data.label_names.0=billing`. With no source, the model is "
@@ -149,50 +204,66 @@ class DataConfig:
         "words of their own",
     )
     max_length: int | None = key(
-        None, "Tokens kept from each row. null is the model's limit", (8, _ANY)
+        _TASK.max_length, "Tokens kept from each row. null is the model's limit", (8, _ANY)
     )
-    both_ends: bool = key(True, "A longer text keeps its start and its end, not only its start")
-    validation: float = key(0.1, "The share of each source held out", (0.001, 0.9))
+    both_ends: bool = key(
+        _TASK.both_ends, "A longer text keeps its start and its end, not only its start"
+    )
+    validation: float = key(_CORPUS.validation, "The share of each source held out", (0.001, 0.9))
     separate_copies: bool = key(
-        True, "Keeps near-copies on one side of a split, and the source's rows out of a target"
+        _CORPUS.separate_copies,
+        "Keeps near-copies on one side of a split, and the source's rows out of a target",
     )
 
 
 @dataclass
 class TrainConfig:
     steps: int | None = key(
-        None,
+        _TRAINING.steps,
         "Optimiser steps in each trial. null is up to three passes over the rows",
         (0, _ANY),
     )
-    batch_size: int = key(16, "Rows in each batch, over all processes", (1, _ANY))
-    accumulate: int = key(1, "Batches in each step", (1, _ANY))
-    lr: float | None = key(None, "The peak learning rate. null is the tuning's own", (0, _ANY))
-    head_lr_factor: float | None = key(None, "The head's, as a multiple of that", (0, _ANY))
-    weight_decay: float = key(0.01, "AdamW's", (0, _ANY))
-    warmup: float = key(0.1, "The share of the steps over which the rate rises", (0, 1))
-    balanced: bool = key(True, "Weights the rows so that the domain does not predict the label")
+    batch_size: int = key(_TRAINING.batch_size, "Rows in each batch, over all processes", (1, _ANY))
+    accumulate: int = key(_TRAINING.accumulate, "Batches in each step", (1, _ANY))
+    lr: float | None = key(
+        _TRAINING.lr, "The peak learning rate. null is the tuning's own", (0, _ANY)
+    )
+    head_lr_factor: float | None = key(
+        _TRAINING.head_lr_factor, "The head's, as a multiple of that", (0, _ANY)
+    )
+    weight_decay: float = key(_TRAINING.weight_decay, "AdamW's", (0, _ANY))
+    warmup: float = key(
+        _TRAINING.warmup, "The share of the steps over which the rate rises", (0, 1)
+    )
+    balanced: bool = key(
+        _TRAINING.balanced, "Weights the rows so that the domain does not predict the label"
+    )
     even_labels: bool | None = key(
-        None, "Batches have as many rows of each label. null is false from a closed-form head"
+        _TRAINING.even_labels,
+        "Batches have as many rows of each label. null is false from a closed-form head",
     )
     start_temperature: float | None = key(
-        None,
+        _TRAINING.start_temperature,
         "Softens a closed-form head as the tuning starts. null is 5, or 1 with no calibration",
         (1e-3, _ANY),
     )
     balance: str = key(
-        "sum",
+        _TRAINING.balance,
         "How the terms' gradients combine: `sum`, `pcgrad` or `reweight`",
         ("sum", "pcgrad", "reweight"),
     )
-    keep_best: bool = key(True, "Ends at the best state by validation, which may be the start")
+    keep_best: bool = key(
+        _TRAINING.keep_best, "Ends at the best state by validation, which may be the start"
+    )
     mixed_precision: str = key(
-        "auto",
+        _TRAINING.mixed_precision,
         "Of training's products. `auto` is bfloat16 on a GPU that has it",
         ("auto", "none", "bfloat16", "float16"),
     )
-    checkpointing: bool = key(False, "Recomputes each layer in the backward pass, to save memory")
-    save_every: float = key(30.0, "Seconds between checkpoints", (0, _ANY))
+    checkpointing: bool = key(
+        _TRAINING.checkpointing, "Recomputes each layer in the backward pass, to save memory"
+    )
+    save_every: float = key(_TRAINING.save_every, "Seconds between checkpoints", (0, _ANY))
     trackers: list[str] = key([], "Accelerate's trackers, such as `tensorboard`")
 
 
@@ -203,17 +274,31 @@ class LossConfig:
     orthogonality: float = key(0.0, "Weight: the two parts do not overlap", (0, _ANY))
     contrastive: float = key(0.0, "Weight: DI gathers by label, and DS by domain", (0, _ANY))
     conditional: float = key(0.0, "Weight: DI and DS are independent given the label", (0, _ANY))
-    spectral: float = key(0.0, "Weight: neither DI nor DS collapses to a few directions", (0, _ANY))
-    alignment: float = key(0.0, "Weight: positive pairs lie close on the unit sphere", (0, _ANY))
-    uniformity: float = key(0.0, "Weight: DI and DS each spread over that sphere", (0, _ANY))
-    pair: float = key(0.0, "Weight: perturbed rows' DS gathers by domain", (0, _ANY))
-    beta_invariant: float = key(0.1, "The label's part in the invariant term", (0, _ANY))
-    beta_specific: float = key(0.5, "The label's part in the specific term", (0, _ANY))
-    minimize_with: str = key(
-        "hsic", "The penalty or MI estimator for dependence pushed down", built=True
+    spectral: float = key(
+        _TERMS.spectral, "Weight: neither DI nor DS collapses to a few directions", (0, _ANY)
     )
-    maximize_with: str = key("hsic", "The same for dependence pushed up", built=True)
-    condition_with: str = key("hsic", "The same for the conditional term", built=True)
+    alignment: float = key(
+        _TERMS.alignment, "Weight: positive pairs lie close on the unit sphere", (0, _ANY)
+    )
+    uniformity: float = key(
+        _TERMS.uniformity, "Weight: DI and DS each spread over that sphere", (0, _ANY)
+    )
+    pair: float = key(
+        _TRAINING.pair_weight, "Weight: perturbed rows' DS gathers by domain", (0, _ANY)
+    )
+    beta_invariant: float = key(
+        _TERMS.beta_invariant, "The label's part in the invariant term", (0, _ANY)
+    )
+    beta_specific: float = key(
+        _TERMS.beta_specific, "The label's part in the specific term", (0, _ANY)
+    )
+    minimize_with: str = key(
+        _TERMS.minimize_with, "The penalty or MI estimator for dependence pushed down", built=True
+    )
+    maximize_with: str = key(_TERMS.maximize_with, "The same for dependence pushed up", built=True)
+    condition_with: str = key(
+        _TERMS.condition_with, "The same for the conditional term", built=True
+    )
     temperature: float = key(0.2, "Of the contrastive term", (0.01, 0.2))
     adapt_temperature: bool = key(False, "Lets the temperature follow the batches")
     temperature_variance: float | None = key(
@@ -227,7 +312,9 @@ class LossConfig:
     quantiles: list[float] | None = key(
         None, "Pairs by these two quantiles of distance, not all pairs"
     )
-    ramp: float = key(0.5, "The share of the steps over which all terms but `pair` rise", (0, 1))
+    ramp: float = key(
+        _TRAINING.ramp, "The share of the steps over which all terms but `pair` rise", (0, 1)
+    )
 
 
 @dataclass
@@ -243,9 +330,10 @@ class StrategyConfig:
         "Each operator's strength, or its options. 0 is off. With `top_lora`, `fgsm` is off "
         "unless a `strategy` or `gate` key, or `search.trials`, is set",
     )
-    alpha: float = key(1.0, "The weight of the perturbed losses", (0, _ANY))
+    alpha: float = key(_TRAINING.alpha, "The weight of the perturbed losses", (0, _ANY))
     reach: float | None = key(
-        1.0, "The share of a row's margin that a gradient attack may use up. null is no limit"
+        _TRAINING.reach,
+        "The share of a row's margin that a gradient attack may use up. null is no limit",
     )
 
 
@@ -259,8 +347,8 @@ class SearchConfig:
     trials: int = key(
         0, "Trainings to choose from. 0 trains once, with the default strategy", (0, _ANY)
     )
-    initial: int = key(5, "Trials before the first model is fitted", (1, _ANY))
-    acquisition: str = key("ehvi", "How the next trial is chosen", built=True)
+    initial: int = key(_SEARCH.initial, "Trials before the first model is fitted", (1, _ANY))
+    acquisition: str = key(_SEARCH.acquisition, "How the next trial is chosen", built=True)
     operators: list[str] = key(
         ["domain_swap", "phrase_swap", "char_swap", "fgsm", "pgd"],
         "Those to switch on and off, beside the default strategy's",
@@ -271,39 +359,53 @@ class SearchConfig:
         "knee is chosen, or with a budget the most accurate",
     )
     limits: dict[str, float] = key({}, "The worst acceptable value of any of those")
-    fidelity: float = key(0.15, "A trial's share of the steps after its gate opens", (0.01, 1))
-    finalists: int = key(3, "The best short trials, which are then trained in full", (1, _ANY))
-    fork: bool = key(True, "Trains the steps before the gate opens once. Short trials need it")
-    losses: bool = key(False, "Also searches the loss's settings. Such trials cannot fork")
+    fidelity: float = key(
+        _SEARCH.fidelity, "A trial's share of the steps after its gate opens", (0.01, 1)
+    )
+    finalists: int = key(
+        _SEARCH.finalists, "The best short trials, which are then trained in full", (1, _ANY)
+    )
+    fork: bool = key(
+        _SEARCH.fork, "Trains the steps before the gate opens once. Short trials need it"
+    )
+    losses: bool = key(_SEARCH.losses, "Also searches the loss's settings. Such trials cannot fork")
     holdout: float = key(
         0.1, "The share of each source kept from the search, and reported", (0, 0.5)
     )
     warm_start: str | None = key(None, "A run folder whose best strategies are tried early")
-    workers: int = key(0, "Trials that run at once on Ray. 0 needs no Ray", (0, _ANY))
+    workers: int = key(_SEARCH.workers, "Trials that run at once on Ray. 0 needs no Ray", (0, _ANY))
 
 
 @dataclass
 class EvaluationConfig:
     rows: int = key(2000, "The most rows of each domain that `fit` scores. 0 is all", (0, _ANY))
-    sample: int = key(0, "Rows of each target that face embedding PGD and `attacks`", (0, _ANY))
+    sample: int = key(
+        _SCORING.sample, "Rows of each target that face embedding PGD and `attacks`", (0, _ANY)
+    )
     attacks: list[str] = key([], "`typo_search`, or TextAttack recipes such as `deepwordbug`")
-    radii: list[float] = key([0.02, 0.05, 0.1], "Of embedding PGD, as shares of the mean norm")
-    suite: str = key("text-v2", "The text attacks: `text-v2`, or `text-v1` for spelling alone")
-    suite_rows: int | None = key(60, "The most rows of each domain that face them. null is all")
-    attack_sources: bool = key(True, "Whether the sources face it too, or only the targets")
-    probes: bool = key(True, "Whether the features are probed and plotted")
+    radii: list[float] = key(_SCORING.radii, "Of embedding PGD, as shares of the mean norm")
+    suite: str = key(_SCORING.suite, "The text attacks: `text-v2`, or `text-v1` for spelling alone")
+    suite_rows: int | None = key(
+        _RUN_SCORING.suite_rows, "The most rows of each domain that face them. null is all"
+    )
+    attack_sources: bool = key(
+        _EVALUATE.attack_sources, "Whether the sources face it too, or only the targets"
+    )
+    probes: bool = key(_EVALUATE.probes, "Whether the features are probed and plotted")
     independence_test: str | None = key(
         None,
         "Tests DI against the domain and against DS: by `permutation`, `gamma` or the `wild` "
         "bootstrap",
         ("permutation", "gamma", "wild"),
     )
-    baseline: bool = key(True, "Whether the closed-form head on the frozen model is scored too")
+    baseline: bool = key(
+        _EVALUATE.baseline, "Whether the closed-form head on the frozen model is scored too"
+    )
 
 
 @dataclass
 class Config:
-    seed: int = key(0, "For every random choice", (0, 2**31 - 1))
+    seed: int = key(_TRAINING.seed, "For every random choice", (0, 2**31 - 1))
     out: str | None = key(None, "The run folder")
     device: str | None = key(None, "Such as `cpu` or `cuda:1`. null is the accelerator, if any")
     method: str = key("arpo", "A preset, which any other key overrides")

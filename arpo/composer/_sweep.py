@@ -19,20 +19,24 @@ _REFUSED = {
 
 
 def checked_sweep(sweep: Mapping[str, Iterable[Any]], *, tunes_rate: bool) -> dict[str, list[str]]:
-    """Each value as the command line spells it."""
+    """Checks the keys, and returns each one's values as the command line spells them."""
     if not isinstance(sweep, Mapping):
         raise ConfigError(f"sweep maps keys to values, as in {{'data.shots': [4, 16]}}: {sweep!r}.")
-    refused = _REFUSED | ({"train.lr": "--lr-factor tunes it already"} if tunes_rate else {})
+    refused = dict(_REFUSED)
+    if tunes_rate:
+        refused["train.lr"] = "--lr-factor tunes it already"
     checked = {}
     for name, values in sweep.items():
-        listed = isinstance(values, Iterable) and not isinstance(values, str | Mapping)
-        texts = list(dict.fromkeys(_spelt(name, own) for own in values)) if listed else []
+        is_list = isinstance(values, Iterable) and not isinstance(values, str | Mapping)
+        texts = list(dict.fromkeys(_spelt(name, value) for value in values)) if is_list else []
         if not texts:
             raise ConfigError(f"The sweep of {name} needs a list of values, got {values!r}.")
         for key in name.split("+"):
-            if reason := refused.get(key, key.startswith("tasks.") and "a comparison has one task"):
-                raise ConfigError(f"{key} cannot be swept: {reason}.")
-            FIT.flatten(FIT.parse_overrides([f"{key}={texts[0]}"]))  # before torch is imported
+            if key in refused:
+                raise ConfigError(f"{key} cannot be swept: {refused[key]}.")
+            if key.startswith("tasks."):
+                raise ConfigError(f"{key} cannot be swept: a comparison has one task.")
+            FIT.flatten(FIT.parse_overrides([f"{key}={texts[0]}"]))  # names a mistyped key at once
         checked[name] = texts
     return checked
 
@@ -40,12 +44,16 @@ def checked_sweep(sweep: Mapping[str, Iterable[Any]], *, tunes_rate: bool) -> di
 def variants(
     sweep: Mapping[str, Sequence[str]], methods: Sequence[str], configured: Callable[[str], Config]
 ) -> dict[str, dict[str, dict[str, str]]]:
-    """By key, method and value. A value that changes nothing gives the method itself."""
+    """Returns, by key, method and value, the method with that key set.
+
+    A value that changes nothing gives the method itself.
+    """
 
     def variant(method: str, name: str, value: str) -> str:
         keys = name.split("+")
         changed = f"{method} {shlex.join(f'{key}={value}' for key in keys)}"
-        old, new = configured(method), configured(changed)
+        old = configured(method)
+        new = configured(changed)
         if old.model.tuning != new.model.tuning and "model.tuning" not in keys:
             notify(
                 f"Setting {name} also turns the tuning of {method!r} from {old.model.tuning} into "
@@ -54,19 +62,22 @@ def variants(
             )
         return method if old == new else changed
 
-    return {
-        name: {method: {own: variant(method, name, own) for own in values} for method in methods}
-        for name, values in sweep.items()
-    }
+    by_key: dict[str, dict[str, dict[str, str]]] = {}
+    for name, values in sweep.items():
+        by_key[name] = {}
+        for method in methods:
+            by_key[name][method] = {value: variant(method, name, value) for value in values}
+    return by_key
 
 
 def _spelt(name: str, value: Any) -> str:
-    def plain(own: Any) -> Any:
-        if isinstance(own, os.PathLike):
-            return os.fspath(own)
-        if hasattr(own, "tolist"):  # NumPy's numbers, and torch's
-            return own.tolist()
-        raise ConfigError(f"The sweep of {name} takes plain values, and not the object {own!r}.")
+    def plain(item: Any) -> Any:
+        if isinstance(item, os.PathLike):
+            return os.fspath(item)
+        if hasattr(item, "tolist"):  # NumPy's numbers, and torch's
+            return item.tolist()
+        raise ConfigError(f"The sweep of {name} takes plain values, and not the object {item!r}.")
 
-    value = os.fspath(value) if isinstance(value, os.PathLike) else value
-    return value if isinstance(value, str) else json.dumps(value, default=plain)
+    if isinstance(value, str | os.PathLike):
+        return os.fspath(value)
+    return json.dumps(value, default=plain)

@@ -8,6 +8,9 @@ from arpo.evaluation._comparison import before_suite as before_suite
 from arpo.evaluation._comparison import comparison_table as comparison_table
 from arpo.evaluation._comparison import run_figures as run_figures
 from arpo.evaluation._diagnostics import reading_scores as reading_scores
+from arpo.evaluation._domains import notify_of_sampling as notify_of_sampling
+from arpo.evaluation._domains import scored_domains as scored_domains
+from arpo.evaluation._domains import wholly_repeated as wholly_repeated
 from arpo.evaluation._predictor import Predictor as Predictor
 from arpo.evaluation._predictor import Scorable as Scorable
 from arpo.evaluation._probes import probe

@@ -17,7 +17,7 @@ from arpo.inference._export.folder import write_export
 from arpo.inference._outputs import mark_as_ours, require_replaceable
 from arpo.inference._storage import load_model
 from arpo.models import PromptedModel
-from arpo.runs import CONFIG, RunFolder
+from arpo.runs import RunFolder, stored_suite
 from arpo.spelling import Respeller
 from arpo.tasks import Classification, completed_shares
 from arpo.types import Example, Progress, no_progress
@@ -48,11 +48,7 @@ def load(
     model = load_model(folder, run_code=run_code, device=device)
     if task is not None and task not in model.tasks:
         raise RunError(f"{folder.path}: {unknown('task', task, model.tasks)}")
-    # A run whose config names no suite was scored when there was only the first.
-    suite = (
-        folder.stored_config()["evaluation"].get("suite", "text-v1") if folder.has(CONFIG) else None
-    )
-    trained = TrainedModel(model, task, suite=suite)
+    trained = TrainedModel(model, task, suite=stored_suite(folder))
     trained._folder = folder.path.absolute()
     return trained
 
@@ -105,14 +101,14 @@ class TrainedModel:
         """
         task = self.model.tasks[self._name]
         require(isinstance(task, Classification), "Shares are for a model of one label a row.")
-        usual = self.shares
-        if usual is None:
+        current = self.shares
+        if current is None:
             raise RunError(
                 "This run is from before label shares were recorded, so they cannot be changed. "
                 "Fit it again, into a new folder."
             )
         other = copy.copy(self)
-        other._shares = completed_shares(shares, self.labels, list(usual.values()))
+        other._shares = completed_shares(shares, self.labels, list(current.values()))
         return other
 
     def predict(self, texts: Any) -> list[Any]:

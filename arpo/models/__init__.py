@@ -1,28 +1,28 @@
 """Frozen backbones, and what is tuned on them."""
 
-from arpo.models import _adapters, _prompts  # noqa: F401 (they register tunings)
+from arpo.models._adapters import Adapter as Adapter
+from arpo.models._adapters import TopLoRA as TopLoRA
+from arpo.models._adapters import add_bottleneck as add_bottleneck
+from arpo.models._adapters import unfreeze as unfreeze
 from arpo.models._backbone import Backbone as Backbone
 from arpo.models._backbone import States as States
 from arpo.models._backbone import open_backbone as open_backbone
 from arpo.models._backbone import positions_of as positions_of
 from arpo.models._backbone import reopen_backbone as reopen_backbone
-from arpo.models._early_exits import EarlyExits as EarlyExits
-from arpo.models._frozen_linear import speed_up as speed_up
+from arpo.models._grouping import sequence_keys as sequence_keys
 from arpo.models._hub import check_unchanged as check_unchanged
 from arpo.models._hub import identity as identity
 from arpo.models._hub import load_tokenizer as load_tokenizer
 from arpo.models._hub import loading as loading
 from arpo.models._hub import pinned as pinned
 from arpo.models._layers import body_of as body_of
+from arpo.models._layers import input_stack as input_stack
 from arpo.models._layers import is_linear as is_linear
 from arpo.models._layers import layers_of as layers_of
-from arpo.models._network import sequence_keys as sequence_keys
 from arpo.models._projected_prefix import ProjectedPrefix as ProjectedPrefix
-from arpo.models._prompt_mixture import PromptMixture as PromptMixture
 from arpo.models._prompted import PromptedModel
-from arpo.models._pruned_prompt import PrunedPrompt as PrunedPrompt
+from arpo.models._prompts import Prompt as Prompt
 from arpo.models._readout import Readout as Readout
-from arpo.models._stacked_adapters import StackedAdapters as StackedAdapters
 from arpo.models._stock_checks import REFUSALS as REFUSALS
 from arpo.models._stock_checks import agree as agree
 from arpo.models._stock_head import as_linear as as_linear
@@ -32,6 +32,7 @@ from arpo.models._stock_head import make_pooling_layer as make_pooling_layer
 from arpo.models._task_spec import MAIN_TASK as MAIN_TASK
 from arpo.models._task_spec import TaskSpec
 from arpo.models._task_spec import by_task as by_task
+from arpo.models._tunings import LayerReader as LayerReader
 from arpo.models._tunings import Tuning, tunings
 
 __all__ = ["PromptedModel", "TaskSpec", "Tuning", "tunings"]

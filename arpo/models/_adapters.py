@@ -28,15 +28,17 @@ class NoTuning(Tuning):
 class LoRA(Tuning):
     """PEFT's low-rank update of every linear layer in the blocks, scaled by alpha / rank."""
 
-    learning_rate, head_lr_factor = 1.5e-3, 2.0
+    learning_rate = 1.5e-3
+    head_lr_factor = 2.0
 
     def __init__(self, backbone: Any, *, seed: int = 0, rank: int = 8, alpha: int = 16) -> None:
         super().__init__(backbone, seed=seed)
         require(rank >= 1, f"rank must be at least 1, got {rank}.")
-        self.rank, self.alpha = rank, alpha
+        self.rank = rank
+        self.alpha = alpha
 
     def peft_config(self, model: nn.Module, body: nn.Module, **options: Any) -> Any:
-        """For `model`, which is the body or a network around it."""
+        """Returns PEFT's config for `model`, which is the body or a network around it."""
         import peft
 
         layers = self._tuned_layers(body)
@@ -55,11 +57,8 @@ class LoRA(Tuning):
         trained = [weight for weight in body.parameters() if weight.requires_grad]
         with seeded(self.seed):
             peft.inject_adapter_in_model(self.peft_config(body, body), body)
-        for weight in trained:  # PEFT has frozen all but its own
+        for weight in trained:  # PEFT has frozen all but its adapters
             weight.requires_grad_()
-        for part in body.modules():
-            if type(part) is peft.tuners.lora.Linear:
-                part.__class__ = _fused_lora()
 
     def peft_adapter(self, model: Any, base: Any, **options: Any) -> Any:
         import peft
@@ -86,6 +85,7 @@ class TopLoRA(LoRA):
 
     _inputs = ("backbone", "has_pooled_head")
     learning_rate = 2e-3
+    encoder_share = 1 / 3
     fewest_rows = 100  # fewer are learnt by heart, and leave too few to show that
 
     def __init__(
@@ -103,7 +103,7 @@ class TopLoRA(LoRA):
         require(layers is None or layers >= 1, f"layers must be at least 1, got {layers}.")
         depth = max((len(stack) for _, stack in stacks_of(body_of(backbone))), default=1)
         if share is None:
-            share = 1 / 3 if has_pooled_head else 1.0
+            share = self.encoder_share if has_pooled_head else 1.0
         require(0 < share <= 1, f"share must be above 0 and at most 1, got {share}.")
         self.layers = max(1, round(share * depth)) if layers is None else layers
         self.frozen_layers = max(0, depth - self.layers)
@@ -119,12 +119,14 @@ class TopLoRA(LoRA):
 class Adapter(Tuning):
     """A residual bottleneck of `width` units after each block. It starts as the identity."""
 
-    learning_rate, head_lr_factor = 1e-3, 3.0
+    learning_rate = 1e-3
+    head_lr_factor = 3.0
 
     def __init__(self, backbone: Any, *, seed: int = 0, width: int = 32) -> None:
         super().__init__(backbone, seed=seed)
         require(width >= 1, f"width must be at least 1, got {width}.")
-        count, hidden = len(list(layers_of(body_of(backbone)))), backbone.config.hidden_size
+        count = len(list(layers_of(body_of(backbone))))
+        hidden = backbone.config.hidden_size
         down = torch.randn(count, hidden, width, generator=torch.Generator().manual_seed(seed))
         self.down = nn.Parameter(down / hidden**0.5)
         self.up = nn.Parameter(torch.zeros(count, width, hidden))
@@ -137,10 +139,7 @@ class Adapter(Tuning):
         raise ExportError("PEFT has no bottleneck adapters")
 
     def _add(self, index: int, _: nn.Module, args: Any, output: Any) -> Any:
-        hidden = output if isinstance(output, Tensor) else output[0]
-        narrow = nn.functional.layer_norm(hidden, hidden.shape[-1:]) @ self.down[index]
-        hidden = hidden + (nn.functional.gelu(narrow) @ self.up[index]).to(hidden.dtype)
-        return hidden if isinstance(output, Tensor) else (hidden, *output[1:])
+        return add_bottleneck(output, self.down[index], self.up[index])
 
 
 @tunings.register("bitfit")
@@ -154,7 +153,7 @@ class BitFit(Tuning):
 
     def adapt(self, body: nn.Module) -> None:
         biases = [weight for name, weight in body.named_parameters() if name.endswith(".bias")]
-        _unfreeze(biases or (weight for weight in body.parameters() if weight.ndim == 1))
+        unfreeze(biases or (weight for weight in body.parameters() if weight.ndim == 1))
 
     def peft_adapter(self, model: Any, base: Any, **options: Any) -> Any:
         raise ExportError("a PEFT adapter cannot hold biases alone")
@@ -164,40 +163,33 @@ class BitFit(Tuning):
 class Full(Tuning):
     """Every weight of the body."""
 
-    learning_rate, head_lr_factor = 5e-5, 20.0
+    learning_rate = 5e-5
+    head_lr_factor = 20.0
 
     def __init__(self, backbone: Any) -> None:
         super().__init__(backbone)
 
     def adapt(self, body: nn.Module) -> None:
-        _unfreeze(body.parameters())
+        unfreeze(body.parameters())
 
     def peft_adapter(self, model: Any, base: Any, **options: Any) -> Any:
         raise ExportError("every weight has changed, so there is no adapter")
 
 
-# These treat each token alone, so it is all one to them which rows share a sequence.
+# These treat each token alone, so several rows may be packed into one sequence.
 TOKENWISE = (NoTuning, LoRA, TopLoRA, Adapter, BitFit, Full)
 
 
-@functools.cache
-def _fused_lora() -> type:
-    """PEFT's layer, with the update added in place: two passes fewer over the widest tensors."""
-    from peft.tuners.lora import Linear
-
-    def forward(self: Any, x: Tensor) -> Tensor:
-        if self.merged or self.disable_adapters or torch.compiler.is_compiling():
-            return Linear.forward(self, x)
-        down, up, rows = self.lora_A["default"], self.lora_B["default"], x.flatten(0, -2)
-        out = self.base_layer(rows)
-        narrow = down(rows.to(down.weight.dtype)).to(out.dtype)
-        out = out.addmm_(narrow, up.weight.T.to(out.dtype), alpha=self.scaling["default"])
-        return out.unflatten(0, x.shape[:-1])
-
-    return type("Linear", (Linear,), {"forward": forward})
+def add_bottleneck(output: Any, down: Tensor, up: Tensor) -> Any:
+    """Returns a block's output, with an adapter's residual added to its hidden states."""
+    hidden = output if isinstance(output, Tensor) else output[0]
+    narrow = nn.functional.layer_norm(hidden, hidden.shape[-1:]) @ down
+    hidden = hidden + (nn.functional.gelu(narrow) @ up).to(hidden.dtype)
+    return hidden if isinstance(output, Tensor) else (hidden, *output[1:])
 
 
-def _unfreeze(weights: Iterable[nn.Parameter]) -> None:
+def unfreeze(weights: Iterable[nn.Parameter]) -> None:
+    """Copies each weight first, as its memory is shared with the frozen backbone."""
     for weight in weights:
         weight.data = weight.data.clone()
         weight.requires_grad_()

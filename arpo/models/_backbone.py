@@ -13,7 +13,6 @@ from torch import Tensor, nn
 from arpo._torch import chosen_device, seeded
 from arpo.errors import ConfigError, unknown
 from arpo.models._conventions import POOLINGS, Conventions, is_bidirectional
-from arpo.models._frozen_linear import speed_up
 from arpo.models._hub import check_unchanged, identity, load_tokenizer, loading, pinned
 from arpo.models._lower_layers import StateCache
 from arpo.models._stock_checks import match_embedding_scale
@@ -56,7 +55,7 @@ class Backbone:
 
     @functools.cached_property
     def record(self) -> dict[str, Any]:
-        """What `reopen_backbone` takes."""
+        """The description that a run stores, and that `reopen_backbone` takes."""
         pooling = self.pooling
         if self.family == "causal":
             pooling = _CAUSAL_MEAN if pooling == "mean" else "first"
@@ -80,7 +79,7 @@ class Backbone:
         return reopen_backbone, (self.record,)
 
     def networks(self, heads: Sequence[Head], seed: int) -> nn.ModuleList:
-        """A network for each head, all on one frozen body. Only new layers have a gradient."""
+        """Returns a network for each head, all on one frozen body. Only new layers are trained."""
         key = (*heads, seed if self.family == "encoder" else None)
         if key not in self._loaded:
             self._loaded.clear()
@@ -88,7 +87,7 @@ class Backbone:
         return self._loaded[key]
 
     def read(self, auto_class: str, dtype: str, outputs: int = 2) -> tuple[Any, set[str]]:
-        """The model as that class of transformers, and the new weights that its files lack."""
+        """Loads the model as that class of transformers, and names the weights that it lacked."""
         import transformers
 
         config = copy.deepcopy(self.config)
@@ -110,7 +109,8 @@ class Backbone:
         misfits = (key if isinstance(key, str) else key[0] for key in report["mismatched_keys"])
         missing = {*report["missing_keys"], *misfits}
         is_language_model = auto_class in _LANGUAGE_CLASSES.values()
-        if lacking := sorted(missing if is_language_model else _in_the_body(missing, network)):
+        lacking = sorted(missing if is_language_model else _in_the_body(missing, network))
+        if lacking:
             raise ConfigError(
                 f"{self.name} lacks {len(lacking)} of the weights of a {type(network).__name__}, "
                 f"or has them in another shape than its config says: {', '.join(lacking[:4])}. "
@@ -131,7 +131,6 @@ class Backbone:
                 networks = [network.requires_grad_(False)] * len(heads)
         # Dropout stays off: attacks need a model that does not change between passes.
         loaded = nn.ModuleList(networks).to(self.device).eval()
-        speed_up(networks[0])
         if self.scales_embeddings:
             match_embedding_scale(networks[0], self.name)
         return loaded
@@ -166,8 +165,7 @@ def open_backbone(
     *,
     device: str | torch.device | None = None,
 ) -> Backbone:
-    """The pooling and the input prefix are the model's own unless they are given."""
-
+    """Finds a model. Its pooling and input prefix are those of its makers, unless given."""
     if dtype not in _DTYPES:
         raise ConfigError(unknown("dtype", dtype, _DTYPES))
     if pooling not in _POOLINGS:
@@ -179,7 +177,9 @@ def open_backbone(
             input_prefix = conventions.input_prefix()
         wanted = pooling
         if pooling == "auto":
-            wanted = conventions.pooling(backbone.tokenizer, input_prefix) or _usual(backbone)
+            wanted = conventions.pooling(backbone.tokenizer, input_prefix) or _default_pooling(
+                backbone
+            )
     return dataclasses.replace(
         backbone, pooling=_checked_pooling(backbone, wanted), input_prefix=input_prefix
     )
@@ -188,7 +188,7 @@ def open_backbone(
 def reopen_backbone(
     record: Mapping[str, Any], device: str | torch.device | None = None
 ) -> Backbone:
-    """It reads none of sentence-transformers' files, as the record has what they said."""
+    """Finds the model of a `Backbone.record` again, with the pooling and prefix recorded there."""
     check_unchanged(record)
     backbone = _opened(
         record["name"], record["revision"], record["dtype"], record["scales_embeddings"], device
@@ -206,7 +206,7 @@ def _opened(
     scales_embeddings: bool,
     device: str | torch.device | None,
 ) -> Backbone:
-    """Its pooling and input prefix are yet to be set."""
+    """Reads the config and the tokenizer. The pooling and input prefix are yet to be set."""
     import transformers
 
     with loading(name):
@@ -233,7 +233,7 @@ def _opened(
     )
 
 
-def _usual(backbone: Backbone) -> str:
+def _default_pooling(backbone: Backbone) -> str:
     """The pooling of a model that names none."""
     return "mean" if backbone.is_bidirectional else "first"
 
@@ -254,7 +254,7 @@ def _checked_pooling(backbone: Backbone, pooling: str) -> str:
 
 
 def light_copy(networks: nn.ModuleList) -> nn.ModuleList:
-    """A copy that a tuning may rewire freely. It shares the memory of the frozen weights."""
+    """Returns a copy that a tuning may rewire. It shares the frozen weights' memory."""
     frozen = {
         id(weight): nn.Parameter(weight.data, requires_grad=False)
         for weight in networks.parameters()
@@ -264,10 +264,12 @@ def light_copy(networks: nn.ModuleList) -> nn.ModuleList:
 
 
 def positions_of(config: Any, family: Family) -> int:
+    """Returns how many tokens the model can read at once."""
     import transformers
 
     limits = (getattr(config, key, None) for key in ("max_position_embeddings", "max_seq_len"))
-    limit = next((own for own in limits if own and own > 0), 10**9)  # XLNet says -1 for no limit
+    # XLNet says -1 for no limit.
+    limit = next((stated for stated in limits if stated and stated > 0), 10**9)
     if family != "encoder":
         return limit
     with torch.device("meta"):

@@ -64,7 +64,7 @@ class Conventions:
         return _E5_PREFIX if _E5.search(self.name.lower()) else ""
 
     def pooling(self, tokenizer: Any, input_prefix: str) -> str | None:
-        """The one that gives the model's embedding, or None if it is no embedding model.
+        """Returns the pooling that gives the model's embedding, or None if it has no embedding.
 
         A model whose embedding none of them gives is refused.
         """
@@ -84,7 +84,7 @@ class Conventions:
         return pooling
 
     def _pooling_folder(self, tokenizer: Any) -> str | None:
-        """Where modules.json has the pooling, if it has one. Any other step is refused."""
+        """Returns the pooling's folder from modules.json, if any. Any other step is refused."""
         folder = None
         for module in self._read("modules.json", "model.pooling", list) or []:
             if not (isinstance(module, dict) and {"type", "path"} <= module.keys()):
@@ -102,7 +102,7 @@ class Conventions:
         return folder
 
     def _read(self, file: str, key: str, kind: type = dict) -> Any:
-        """None if the model has no such file. Setting `key` does without it."""
+        """Returns a JSON file's content, or None. Errors advise the user to set `key` instead."""
         advice = f"Connect once, or set {key}."
         path = find_file(self.name, self.revision, file, advice)
         if path is None:

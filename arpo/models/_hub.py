@@ -10,13 +10,18 @@ from typing import Any
 from arpo.errors import ConfigError, RunError
 
 _SETTINGS_FILES = (
-    *("config.json", "preprocessor_config.json", "tokenizer*", "*_tokens*.json"),
-    *("vocab.*", "merges.txt", "*.model"),
+    "config.json",
+    "preprocessor_config.json",
+    "tokenizer*",
+    "*_tokens*.json",
+    "vocab.*",
+    "merges.txt",
+    "*.model",
 )
 
 
 def pinned(name: str, revision: str | None) -> tuple[str, str | None]:
-    """A name and revision that will find the same model from anywhere, and later."""
+    """Returns a name and revision that will find the same model from anywhere, and later."""
     from huggingface_hub import try_to_load_from_cache
 
     if Path(name).is_dir():
@@ -26,7 +31,7 @@ def pinned(name: str, revision: str | None) -> tuple[str, str | None]:
 
 
 def find_file(name: str, revision: str | None, file: str, advice: str) -> Path | None:
-    """A file that a model may lack. None if the Hub says that it does, or has told the cache so.
+    """Finds a file that a model may lack. Returns None if the Hub or the cache says that it does.
 
     Where neither can tell, as when offline, the error ends with `advice`.
     """
@@ -55,7 +60,7 @@ def find_file(name: str, revision: str | None, file: str, advice: str) -> Path |
 
 
 def load_tokenizer(name: str, revision: str | None = None) -> Any:
-    """transformers alone takes a file that it cannot fetch for one that the model does not have."""
+    """Loads it whole, or raises. transformers would go on without a file that it cannot fetch."""
     import transformers
 
     find_file(name, revision, "tokenizer_config.json", "Connect once, to fetch the tokenizer.")
@@ -72,7 +77,7 @@ def load_tokenizer(name: str, revision: str | None = None) -> Any:
 
 
 def identity(name: str, revision: str | None) -> dict[str, Any]:
-    """What a run records of a pinned model. A folder has no revision, so its files are hashed."""
+    """Describes a pinned model for a run. A folder has no revision, so its files are hashed."""
     weights = b"".join(map(_digest, sorted(Path(name).glob("*.safetensors"))))
     paths = sorted(path for pattern in _SETTINGS_FILES for path in Path(name).glob(pattern))
     return {
@@ -84,14 +89,16 @@ def identity(name: str, revision: str | None) -> dict[str, Any]:
 
 
 def check_unchanged(recorded: Mapping[str, Any]) -> None:
-    """A record of format 1 has only the weights' hash."""
+    """Raises `RunError` unless the model still has the `identity` that was recorded."""
     name = recorded["name"]
     if not recorded["revision"] and Path(name).is_absolute() and not Path(name).is_dir():
         raise RunError(f"The run's backbone was the folder {name}, which is no longer there.")
     now = identity(name, recorded["revision"])
     if now["sha256"] != recorded["sha256"]:
         raise RunError(f"The weights in {name} have changed since the run.")
-    if changed := dict(now["files"].items() ^ recorded.get("files", now["files"]).items()):
+    files = recorded.get("files", now["files"])  # a record of format 1 has only the weights' hash
+    changed = {file for file, _ in now["files"].items() ^ files.items()}
+    if changed:
         raise RunError(f"{', '.join(sorted(changed))} in {name} have changed since the run.")
 
 
@@ -101,7 +108,7 @@ def _digest(path: Path) -> bytes:
 
 
 def _settings_digest(path: Path) -> str:
-    """Git may change a text file's line ends."""
+    """Ignores the line ends, which Git may change."""
     return hashlib.sha256(path.read_bytes().replace(b"\r\n", b"\n")).hexdigest()[:16]
 
 
@@ -111,7 +118,8 @@ def loading(name: str) -> Iterator[None]:
     from safetensors import SafetensorError
     from transformers import logging
 
-    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    verbosity = logging.get_verbosity()
+    bars = logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     try:

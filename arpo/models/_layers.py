@@ -14,7 +14,7 @@ def is_linear(module: nn.Module) -> bool:
 
 
 def stacks_of(module: nn.Module, prefix: str = "") -> Iterator[tuple[str, nn.ModuleList]]:
-    """Each outermost list that holds linear layers, with its dotted path."""
+    """Yields each outermost list that holds linear layers, with its dotted path."""
     for name, child in module.named_children():
         if isinstance(child, nn.ModuleList) and any(map(is_linear, child.modules())):
             yield prefix + name, child
@@ -23,20 +23,20 @@ def stacks_of(module: nn.Module, prefix: str = "") -> Iterator[tuple[str, nn.Mod
 
 
 def layers_of(module: nn.Module) -> Iterator[nn.Module]:
-    """The repeated blocks of every stack."""
+    """Yields the repeated blocks of every stack."""
     for _, stack in stacks_of(module):
         yield from stack
 
 
 def body_of(network: Any) -> Any:
-    """The network less its head. An encoder-decoder may be its own body."""
+    """Returns the network without its head. For an encoder-decoder that may be all of it."""
     if network.base_model is network and not network.config.is_encoder_decoder:
         return network.get_decoder()
     return network.base_model
 
 
 def input_stack(body: Any) -> nn.Module:
-    """The part that reads the prefix and the text."""
+    """Returns the part that reads the prefix and the text."""
     return body.get_encoder() if body.config.is_encoder_decoder else body
 
 

@@ -91,7 +91,7 @@ class _AsGiven(nn.Module):
 
 @torch.no_grad()
 def cut_in_two(body: Any, depth: int) -> Halves | None:
-    """None unless the two halves in turn give what the body does."""
+    """Cuts after `depth` layers. Returns None unless the halves in turn give what the body does."""
     stacks = dict(stacks_of(body))
     if len(stacks) != 1 or not hasattr(body, "embeddings"):
         return None

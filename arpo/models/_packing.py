@@ -34,7 +34,7 @@ class Packing:
     longest_row: int
 
     def run(self, body: Any, inputs: Mapping[str, Tensor], lengths: Sequence[int]) -> Tensor:
-        """The last states of right-padded `inputs`. Those of the padding mean nothing."""
+        """Returns the last states of right-padded `inputs`. Those of the padding mean nothing."""
         return self._run(body, inputs, lengths, _packs(lengths, self.widest))
 
     def _run(
@@ -47,15 +47,19 @@ class Packing:
         embeddings = inputs["inputs_embeds"]
         rows, width = embeddings.shape[:2]
         # For each place in a pack: its row, or -1 for padding, and its column in that row.
-        places = [torch.tensor([(i, j) for i in own for j in range(lengths[i])]) for own in packs]
+        places = []
+        for pack in packs:
+            places.append(torch.tensor([(i, j) for i in pack for j in range(lengths[i])]))
         row, column = nn.utils.rnn.pad_sequence(places, True, -1).unbind(-1)
-        source, real = (row * width + column).clamp_min(0), row >= 0
+        real = row >= 0
+        # Where each place is in the flattened inputs, and the other way round.
+        source = (row * width + column).clamp_min(0)
         back = torch.zeros(rows * width, dtype=torch.long)
         back[source[real]] = real.flatten().nonzero()[:, 0]
         row, column, source, back = (
-            own.to(embeddings.device, non_blocking=True) for own in (row, column, source, back)
+            index.to(embeddings.device, non_blocking=True) for index in (row, column, source, back)
         )
-        packed = {name: own.flatten(0, 1)[source] for name, own in inputs.items()}
+        packed = {name: padded.flatten(0, 1)[source] for name, padded in inputs.items()}
         mask = row[:, :, None] == row[:, None]
         if self.additive_mask:
             mask = torch.where(mask, 0.0, torch.finfo(embeddings.dtype).min).to(embeddings)[:, None]
@@ -65,7 +69,7 @@ class Packing:
 
 
 def find_packing(body: Any, longest: int, positions: int) -> Packing | None:
-    """A way under which the longest row, behind another, reads as it does alone, if any."""
+    """Finds a packing under which the longest row, behind another, reads as it does alone."""
     tried = vars(body).setdefault("_packings_that_were_tried", {})
     length = min(longest, _LONGEST_ROW, positions - 3)
     if length not in tried:
@@ -90,11 +94,13 @@ def _first_that_agrees(body: Any, lengths: list[int], positions: int) -> Packing
 
 
 def _packs(lengths: Sequence[int], widest: int) -> list[list[int]]:
-    """The rows of each pack. Each row, from the longest down, joins the emptiest."""
-    total, longest = sum(lengths), max(lengths)
+    """Returns the rows of each pack. Each row, from the longest down, joins the emptiest."""
+    total = sum(lengths)
+    longest = max(lengths)
     count = max(1, total // max(longest, _USUAL_WIDTH))
     while total < _FULL_ENOUGH * longest * len(lengths) and count < len(lengths):
-        packs, loads = [list[int]() for _ in range(count)], [0] * count
+        packs: list[list[int]] = [[] for _ in range(count)]
+        loads = [0] * count
         for row in sorted(range(len(lengths)), key=lambda row: -lengths[row]):
             emptiest = loads.index(min(loads))
             packs[emptiest].append(row)

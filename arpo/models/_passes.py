@@ -15,7 +15,7 @@ from arpo.types import NO_TOKEN, Head, ModelOutput
 CALL_COST = 64
 
 
-class Rows(NamedTuple):
+class Sequences(NamedTuple):
     """Sequences that go through the backbone together, cut to the longest."""
 
     ids: Tensor
@@ -25,12 +25,15 @@ class Rows(NamedTuple):
     answers: Tensor | None
     lengths: Sequence[int] = ()  # where the host knows them
 
-    def only(self, chosen: Tensor, width: int | None = None) -> "Rows":
+    def only(self, chosen: Tensor, width: int | None = None) -> "Sequences":
+        """Returns the `chosen` sequences, cut to `width` or else to the longest of them."""
         width = width or int(self.mask[chosen].sum(1).max())
-        ids, embeddings, mask = (field[chosen, :width] for field in self[:3])
-        types = None if self.types is None else self.types[chosen, :width]
-        return Rows(
-            ids, embeddings, mask, types, None if self.answers is None else self.answers[chosen]
+        return Sequences(
+            self.ids[chosen, :width],
+            self.embeddings[chosen, :width],
+            self.mask[chosen, :width],
+            None if self.types is None else self.types[chosen, :width],
+            None if self.answers is None else self.answers[chosen],
         )
 
 
@@ -40,23 +43,23 @@ class Passes:
 
     network: Any
     head: Head
-    linear: nn.Module | None  # the trained head, where the network has none of its own
+    linear: nn.Module | None  # the trained head, where the network has none
     tuning: Tuning
     tokenizer: Any
 
-    def run(self, rows: Rows) -> ModelOutput:
+    def run(self, sequences: Sequences) -> ModelOutput:
         raise NotImplementedError
 
-    def generate(self, rows: Rows, options: dict[str, Any]) -> Tensor:
-        """The new tokens."""
+    def generate(self, sequences: Sequences, options: dict[str, Any]) -> Tensor:
+        """Returns the new tokens."""
         raise NotImplementedError
 
     def groups(self, sizes: Sequence[int]) -> list[range]:
-        """Which sequences, sorted by size, run together."""
+        """Splits sequences, which are sorted by size, into those that run together."""
         return self._by_length(sizes, CALL_COST)
 
     def work(self, sizes: Sequence[int]) -> int:
-        """Real tokens pushed through the backbone for one group."""
+        """Counts the real tokens pushed through the backbone for one group."""
         return sum(sizes) + len(sizes) * self.tuning.length
 
     @property
@@ -69,36 +72,38 @@ class Passes:
             return [range(len(sizes))]
         return list(_length_groups(sizes, 0, len(sizes), call_cost))
 
-    def _prefix(self, rows: Rows) -> Tensor:
+    def _prefix(self, sequences: Sequences) -> Tensor:
         if not self.tuning.length:
-            return rows.embeddings[0, :0]
-        return self.tuning.prefix().to(rows.embeddings.dtype)
+            return sequences.embeddings[0, :0]
+        return self.tuning.prefix().to(sequences.embeddings.dtype)
 
-    def _after_prefix(self, rows: Rows) -> dict[str, Tensor]:
-        """The network's input, laid out as PEFT's prompt tuning has it."""
-        prefix, before = self._prefix(rows), (self.tuning.length, 0)
-        embeddings = rows.embeddings
+    def _after_prefix(self, sequences: Sequences) -> dict[str, Tensor]:
+        """Returns the network's input, laid out as PEFT's prompt tuning has it."""
+        prefix = self._prefix(sequences)
+        before = (self.tuning.length, 0)
+        embeddings = sequences.embeddings
         if self.tuning.length:
-            embeddings = torch.cat([prefix.expand(rows.ids.shape[0], -1, -1), embeddings], 1)
+            embeddings = torch.cat([prefix.expand(sequences.ids.shape[0], -1, -1), embeddings], 1)
         inputs = {
             "inputs_embeds": embeddings,
-            "attention_mask": nn.functional.pad(rows.mask, before, value=1),
+            "attention_mask": nn.functional.pad(sequences.mask, before, value=1),
         }
-        if rows.types is not None:
-            inputs["token_type_ids"] = nn.functional.pad(rows.types, before)
+        if sequences.types is not None:
+            inputs["token_type_ids"] = nn.functional.pad(sequences.types, before)
         return inputs
 
-    def _features(self, hidden: Tensor, rows: Rows) -> tuple[Tensor, Tensor]:
-        """DI and DS, from the states of slots that have seen the text."""
-        slots, text = hidden[:, : self.tuning.length], hidden[:, self.tuning.length :]
-        if parts := self.tuning.split(slots):
-            return parts[0].mean(1), parts[1].mean(1)
-        return halves(masked_mean(text, rows.mask))
+    def _features(self, hidden: Tensor, sequences: Sequences) -> tuple[Tensor, Tensor]:
+        """Returns DI and DS, from the states of slots that have seen the text."""
+        parts = self.tuning.split(hidden[:, : self.tuning.length])
+        if parts is not None:
+            invariant, specific = parts
+            return invariant.mean(1), specific.mean(1)
+        return halves(masked_mean(hidden[:, self.tuning.length :], sequences.mask))
 
     def _language_logits(
-        self, inputs: dict[str, Any], positions: Tensor, rows: Rows
+        self, inputs: dict[str, Any], positions: Tensor, sequences: Sequences
     ) -> tuple[Tensor, Tensor]:
-        """The head's logits, and the states that the vocabulary layer was given.
+        """Returns the head's logits, and the states that the vocabulary layer was given.
 
         That layer is the widest of all, so it runs only at the `positions` that are scored, which
         count through all the sequences.
@@ -111,10 +116,12 @@ class Passes:
 
         with self.network.get_output_embeddings().register_forward_pre_hook(select):
             logits = self.network(**inputs).logits[0]
-        if rows.answers is None:
+        if sequences.answers is None:
             return logits[:, list(self.head.words)], states[0]
-        scored = rows.answers != NO_TOKEN
-        losses = nn.functional.cross_entropy(logits.float(), rows.answers[scored], reduction="none")
+        scored = sequences.answers != NO_TOKEN
+        losses = nn.functional.cross_entropy(
+            logits.float(), sequences.answers[scored], reduction="none"
+        )
         return losses.new_zeros(scored.shape).masked_scatter(scored, -losses), states[0]
 
 
@@ -131,7 +138,7 @@ def masked_mean(states: Tensor, mask: Tensor) -> Tensor:
 
 
 def normalised_mean(states: Tensor, mask: Tensor) -> Tensor:
-    """Embedding models are trained at unit length."""
+    """Normalises the mean state, as embedding models are trained at unit length."""
     mean = masked_mean(states.float(), mask)
     return nn.functional.layer_norm(mean, mean.shape[-1:], eps=1e-12)
 

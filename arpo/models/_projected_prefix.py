@@ -29,7 +29,8 @@ class ProjectedPrefix(SplitPrefix):
     ) -> None:
         # It takes no seed, so that the vector means the same in a run that starts from this one.
         super().__init__(backbone, length=length, invariant_share=invariant_share)
-        start, generator = self.prompt_embeddings.requires_grad_(False), self._generator()
+        start = self.prompt_embeddings.requires_grad_(False)
+        generator = self._generator()
         require(
             isinstance(intrinsic, int) and 1 <= intrinsic <= start.numel(),
             f"intrinsic must be from 1 to the prefix's {start.numel()} entries, got {intrinsic}.",

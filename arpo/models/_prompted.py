@@ -13,7 +13,6 @@ from torch import Tensor
 from arpo.data import Corpus
 from arpo.errors import ConfigError
 from arpo.models._backbone import Backbone, open_backbone, reopen_backbone
-from arpo.models._early_exits import labels_of
 from arpo.models._network import TunedNetwork
 from arpo.models._stock_checks import sees_later_tokens
 from arpo.models._task_spec import TaskSpec, by_task
@@ -23,6 +22,7 @@ from arpo.spelling import Respeller
 from arpo.tasks import Task, Tokeniser
 from arpo.tasks import tasks as task_kinds
 
+DEFAULT_TUNING = "top_lora"
 _FEWEST_TEXT_POSITIONS = 8
 # Unless more are asked for. A batch of longer rows could outgrow the memory.
 _MOST_TOKENS = {"encoder": 2048, "causal": 512, "encoder_decoder": 512}
@@ -52,7 +52,7 @@ class PromptedModel(TunedNetwork):
         self,
         backbone: Backbone,
         specs: Mapping[str, TaskSpec],
-        tuning: str | Tuning = "top_lora",
+        tuning: str | Tuning = DEFAULT_TUNING,
         tuning_options: Mapping[str, Any] | None = None,
         prefix_length: int = 20,
         invariant_share: float = 0.5,
@@ -60,37 +60,45 @@ class PromptedModel(TunedNetwork):
         seed: int = 0,
         run_code: bool = False,
     ) -> None:
+        name = tuning if isinstance(tuning, str) else type(tuning).__name__
         options = dict(tuning_options or {})
         if isinstance(tuning, str):
-            usual = {"length": prefix_length, "seed": seed}
-            options = {k: v for k, v in usual.items() if takes(tunings.get(tuning), k)} | options
+            for option, value in (("length", prefix_length), ("seed", seed)):
+                if takes(tunings.get(tuning), option):
+                    options.setdefault(option, value)
         length = options.get("length", 0) if isinstance(tuning, str) else tuning.length
-        specs = {name: _with_max_length(spec, backbone) for name, spec in specs.items()}
-        tasks = {name: _task(backbone, spec, length, run_code) for name, spec in specs.items()}
+        specs = {key: _with_max_length(spec, backbone) for key, spec in specs.items()}
+        tasks = {key: _task(backbone, spec, length, run_code) for key, spec in specs.items()}
         heads = [task.head for task in tasks.values()]
         networks = backbone.networks(heads, seed)
-        readouts = [i for i, task in enumerate(tasks.values()) if task.takes_closed_form_head]
+        readouts = [
+            index
+            for index, task in enumerate(tasks.values())
+            if closed_form_head and task.takes_closed_form_head
+        ]
         longest = length + max(task.longest_sequence for task in tasks.values())
         try:
             if isinstance(tuning, str):
-                width = max(task.tokeniser.max_length for task in tasks.values())
-                offers = {"invariant_share": invariant_share, "text_length": width}
-                offers["exit_outputs"] = labels_of(heads[0])
-                is_pooled = closed_form_head and len(readouts) == len(heads)
-                offers["has_pooled_head"] = is_pooled and backbone.family == "encoder"
-                options = accepted(tunings.get(tuning), **offers) | options
-                built = tunings.create(tuning, backbone=networks[0], **options)
+                # A tuning gets those of these facts that its constructor names.
+                facts = accepted(
+                    tunings.get(tuning),
+                    invariant_share=invariant_share,
+                    text_length=max(task.tokeniser.max_length for task in tasks.values()),
+                    heads=heads,
+                    has_pooled_head=len(readouts) == len(heads) and backbone.family == "encoder",
+                )
+                built = tunings.create(tuning, backbone=networks[0], **facts | options)
             else:
                 built = copy.deepcopy(tuning)
-            super().__init__(backbone, networks, heads, built, readouts * closed_form_head, longest)
+            super().__init__(backbone, networks, heads, built, readouts, longest)
         except ConfigError:
             raise
         except (ValueError, TypeError) as error:
-            name = tuning if isinstance(tuning, str) else type(tuning).__name__
             raise ConfigError(f"model.tuning={name}: {error}") from error
-        self.specs, self.tasks = copy.deepcopy(dict(specs)), tasks
+        self.specs = copy.deepcopy(dict(specs))
+        self.tasks = tasks
         self.respellers: dict[str, Respeller] = {}
-        self.defaults: set[str] = set()  # of "tuning" and "max_length", those that were not given
+        self._defaults: set[str] = set()  # of "tuning" and "max_length", those that were not given
         self._arguments: dict[str, Any] = {
             "tuning": tuning if isinstance(tuning, str) else copy.deepcopy(tuning),
             "tuning_options": dict(tuning_options or {}),
@@ -117,7 +125,7 @@ class PromptedModel(TunedNetwork):
         run_code: bool = False,
         **backbone: Any,
     ) -> "PromptedModel":
-        """An untrained model for these rows.
+        """Builds an untrained model for these rows.
 
         Args:
             name: A Hugging Face encoder, encoder-decoder or causal model, or its folder.
@@ -140,15 +148,29 @@ class PromptedModel(TunedNetwork):
             key: given if isinstance(given, TaskSpec) else TaskSpec.of(given, max_length=max_length)
             for key, given in by_task(corpus).items()
         }
-        shape = prefix_length, invariant_share, closed_form_head
-        model = cls(opened, specs, tuning or "top_lora", tuning_options, *shape, seed, run_code)
+        model = cls(
+            opened,
+            specs,
+            tuning=tuning or DEFAULT_TUNING,
+            tuning_options=tuning_options,
+            prefix_length=prefix_length,
+            invariant_share=invariant_share,
+            closed_form_head=closed_form_head,
+            seed=seed,
+            run_code=run_code,
+        )
         if tuning is None:
-            model.defaults.add("tuning")
+            model._defaults.add("tuning")
         if all(spec.max_length is None for spec in specs.values()):
-            model.defaults.add("max_length")
+            model._defaults.add("max_length")
         if opened.is_bidirectional:
             _check_bidirectional(model)
         return model
+
+    @property
+    def seed(self) -> int:
+        """The seed that it was built with."""
+        return self._arguments["seed"]
 
     @property
     def tasks_with_readouts(self) -> list[str]:
@@ -156,19 +178,22 @@ class PromptedModel(TunedNetwork):
         return [name for index, name in enumerate(self.tasks) if self.readout(index)]
 
     def get_config(self) -> dict[str, Any]:
-        """JSON from which `from_config` builds this model again, untrained."""
-        given, own_class = self._arguments["tuning"], tunings.name_of(self.tuning)
-        if not (name := given if isinstance(given, str) else own_class):
+        """Returns JSON from which `from_config` builds this model again, untrained."""
+        given = self._arguments["tuning"]
+        name = given if isinstance(given, str) else tunings.name_of(self.tuning)
+        if not name:
             raise ConfigError(
                 f"Register {type(self.tuning).__name__} in arpo.models.tunings first, or the run "
                 "could not be loaded."
             )
-        # All of its options, so that a later change of default cannot alter a stored model.
-        is_class = tunings.get(name) is type(self.tuning)
+        options = self._arguments["tuning_options"]
+        if tunings.get(name) is type(self.tuning):  # and not a function that builds it
+            # All of its options, so that a later change of default cannot alter a stored model.
+            options = self.tuning.get_config()
         config = {key: self._arguments[key] for key in _STORED} | {
             "backbone": self.backbone.record,
             "tuning": name,
-            "tuning_options": self.tuning.get_config() if is_class else self._options,
+            "tuning_options": options,
             "tasks": {key: dataclasses.asdict(spec) for key, spec in self.specs.items()},
         }
         try:
@@ -184,48 +209,62 @@ class PromptedModel(TunedNetwork):
         run_code: bool = False,
         device: str | torch.device | None = None,
     ) -> "PromptedModel":
-        """From `get_config()`. It is refused if the backbone's files have changed since."""
-        specs = {name: TaskSpec(**own) for name, own in config["tasks"].items()}
+        """Builds it from `get_config()`, unless the backbone's files have changed since."""
+        specs = {name: TaskSpec(**fields) for name, fields in config["tasks"].items()}
         arguments = {key: config[key] for key in ("tuning", "tuning_options", *_STORED)}
         return cls(
             reopen_backbone(config["backbone"], device), specs, **arguments, run_code=run_code
         )
 
     def untrained(self, backbone: Backbone | None = None, **changes: Any) -> "PromptedModel":
-        """Another on the same frozen weights, with any of `from_pretrained`'s arguments changed."""
-        model = type(self)(backbone or self.backbone, self.specs, **self._arguments | changes)
+        """Builds another on the same frozen weights, with any of this one's arguments changed."""
+        arguments = self._arguments | changes
+        if "invariant_share" in changes:  # a loaded model has it among the options, which would win
+            arguments["tuning_options"] = dict(arguments["tuning_options"])
+            arguments["tuning_options"].pop("invariant_share", None)
+        model = type(self)(backbone or self.backbone, self.specs, **arguments)
         for name, task in model.tasks.items():
             task.tokeniser.share_memory(self.tasks[name].tokeniser)
         return model
 
-    def rebuild_as(self, config: Mapping[str, Any]) -> None:
-        """Takes from a stored `get_config()` what was left to defaults that have changed since.
+    def become(self, other: "PromptedModel") -> None:
+        """Takes over all the parts of another model, so that whoever holds this one gets them."""
+        vars(self).update(vars(other))
+
+    def take_defaults(self, tuning: str, tasks: Mapping[str, Mapping[str, Any]]) -> None:
+        """Takes other defaults for what `from_pretrained` was not given, as to resume an older run.
 
         If that changes anything, the model is built again in place, untrained.
+
+        Args:
+            tuning: The default tuning.
+            tasks: The fields of each task's `TaskSpec`, for its `max_length` and `both_ends`.
         """
         specs = dict(self.specs)
-        for name in specs.keys() & config["tasks"].keys():
-            stored = TaskSpec(**config["tasks"][name])
+        for name in specs.keys() & tasks.keys():
+            stored = TaskSpec(**tasks[name])
             specs[name] = dataclasses.replace(specs[name], both_ends=stored.both_ends)
-            if "max_length" in self.defaults:
+            if "max_length" in self._defaults:
                 specs[name].max_length = stored.max_length
         arguments = dict(self._arguments)
-        if "tuning" in self.defaults and config["tuning"] == "lora":
-            arguments["tuning"] = "lora"
+        if "tuning" in self._defaults:
+            arguments["tuning"] = tuning
         if specs != self.specs or arguments != self._arguments:
-            PromptedModel.__init__(self, self.backbone, specs, **arguments)
+            self.become(type(self)(self.backbone, specs, **arguments))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        built = self.backbone, self.specs, self._arguments
-        return _restored, (type(self), *built, self.trained_weights(), self.respellers)
+        return _restored, (
+            type(self),
+            self.backbone,
+            self.specs,
+            self._arguments,
+            self.trained_weights(),
+            self.respellers,
+        )
 
     def __deepcopy__(self, _: object) -> "PromptedModel":
         restore, arguments = self.__reduce__()
         return restore(*arguments)
-
-    @property
-    def _options(self) -> dict[str, Any]:
-        return self._arguments["tuning_options"]
 
 
 def _restored(
@@ -266,7 +305,8 @@ def _with_max_length(spec: TaskSpec, backbone: Backbone) -> TaskSpec:
 
 
 def _task(backbone: Backbone, spec: TaskSpec, prefix_length: int, run_code: bool) -> Task:
-    if (room := backbone.positions - prefix_length) < _FEWEST_TEXT_POSITIONS:
+    room = backbone.positions - prefix_length
+    if room < _FEWEST_TEXT_POSITIONS:
         raise ConfigError(
             f"model.prefix_length={prefix_length} leaves no room for text in "
             f"{backbone.positions} positions."

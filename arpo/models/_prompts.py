@@ -117,8 +117,8 @@ class DeepPrompt(SplitPrefix):
         hidden, *rest = args
         if hidden.shape[1] == 1:  # a step of generation, with the prefix in its cache
             return args
-        own = self.layer_embeddings[index].to(hidden.dtype).expand(hidden.shape[0], -1, -1)
-        return torch.cat([hidden[:, :1], own, hidden[:, self.length :]], 1), *rest
+        slots = self.layer_embeddings[index].to(hidden.dtype).expand(hidden.shape[0], -1, -1)
+        return torch.cat([hidden[:, :1], slots, hidden[:, self.length :]], 1), *rest
 
 
 @tunings.register("dept")

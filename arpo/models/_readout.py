@@ -33,7 +33,7 @@ class Readout(nn.Module):
         return self.specific.shape[1] > 0
 
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The logits, DI and DS."""
+        """Returns the logits, DI and DS."""
         with torch.autocast(features.device.type, enabled=False):
             standard = self.standardise(features)
             invariant = standard @ self.invariant
@@ -55,15 +55,16 @@ class Readout(nn.Module):
         self.scale.copy_((len(variance) * variance.clamp_min(floor)).sqrt())
 
     def load(self, weights: dict[str, Tensor]) -> None:
-        """With no "specific" among the weights, nothing is split."""
+        """Takes weights of any width. With no "specific" among them, nothing is split."""
         weights = {"specific": self.specific[:, :0]} | weights
         for name in ("invariant", "specific", "weight"):
-            own = getattr(self, name)
-            if name in weights and weights[name].shape != own.shape:
-                own.data = own.new_zeros(weights[name].shape)
+            parameter = getattr(self, name)
+            if name in weights and weights[name].shape != parameter.shape:
+                parameter.data = parameter.new_zeros(weights[name].shape)
         self.load_state_dict(weights)
 
     def _one(self, features: Tensor) -> Tensor | float:
+        """Returns the constant 1, or what stands in for it in a head with no bias."""
         if self.has_bias:
             return 1.0
         return features @ self.centre[:, None] / self.centre.square().sum().clamp_min(1e-12)

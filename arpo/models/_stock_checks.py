@@ -14,14 +14,15 @@ REFUSALS = (RuntimeError, TypeError, ValueError, IndexError, AttributeError, Ass
 
 
 def agree(ours: Tensor, stock: Tensor, dtype: torch.dtype) -> bool:
-    """To within the rounding of `dtype`."""
+    """Whether the two are equal to within the rounding of `dtype`."""
     rounding = max(1e-4, 4 * torch.finfo(dtype).eps)
-    ours, stock = ours.float(), stock.float()
+    ours = ours.float()
+    stock = stock.float()
     return ours.shape == stock.shape and not (ours - stock).norm() > rounding * stock.norm()
 
 
 def sample_ids(count: int, device: torch.device) -> Tensor:
-    """(1, count) tokens that any vocabulary has."""
+    """Returns (1, count) tokens that any vocabulary has."""
     return (5 + torch.arange(count, device=device) % 11)[None]
 
 
@@ -29,8 +30,10 @@ def sample_ids(count: int, device: torch.device) -> Tensor:
 def match_embedding_scale(network: Any, name: str) -> None:
     """Makes the network read embeddings as it reads their ids. Pegasus scales only the latter."""
     body = body_of(network)
-    stack, ids = input_stack(body), sample_ids(6, network.device)
-    embeddings, mask = body.get_input_embeddings()(ids), torch.ones_like(ids)
+    stack = input_stack(body)
+    ids = sample_ids(6, network.device)
+    embeddings = body.get_input_embeddings()(ids)
+    mask = torch.ones_like(ids)
     try:
         stock = stack(input_ids=ids, attention_mask=mask)[0]
         for scale in (1.0, getattr(stack, "embed_scale", embeddings.shape[-1] ** 0.5)):

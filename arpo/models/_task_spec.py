@@ -41,7 +41,7 @@ class TaskSpec:
         both_ends: bool = True,
         **options: Any,
     ) -> "TaskSpec":
-        """For these rows.
+        """Describes the task of a corpus.
 
         Args:
             corpus: From `read_corpus`.
@@ -52,7 +52,8 @@ class TaskSpec:
             **options: The task's own, such as `label_words` or `max_new_tokens`.
         """
         name = task or corpus.layout
-        if words := corpus.reader.other_task.label_words:
+        words = corpus.reader.other_task.label_words
+        if words:
             options.setdefault("label_words", words)
         tasks.check_options(name, options)
         kind: Any = tasks.get(name)
@@ -66,20 +67,21 @@ class TaskSpec:
         return RowReader.from_config(self.reader | {"layout": task.layout})
 
     def for_labels(self, labels: Sequence[str], words: Mapping[str, str]) -> "TaskSpec":
-        """The same task on other labels. `words` are laid over those that it has."""
-        layers = self._words_as_read, self.options.get("label_words", {}), words
-        by_key = {label_key(str(label)): word for own in layers for label, word in own.items()}
-        own = {label: by_key.get(label_key(label), label) for label in labels}
+        """Returns the same task on other labels. `words` are laid over those that it has."""
+        by_key: dict[str, str] = {}
+        for layer in (self._words_as_read, self.options.get("label_words", {}), words):
+            by_key |= {label_key(str(label)): word for label, word in layer.items()}
+        label_words = {label: by_key.get(label_key(label), label) for label in labels}
         facts = {k: v for k, v in self.facts.items() if k not in Classification.fitted}
         facts["labels"] = list(labels)
-        options = self.options | {"label_words": own}
+        options = self.options | {"label_words": label_words}
         return replace(self, facts=facts, options=options)
 
     def build(self, tokeniser: Tokeniser, *, run_code: bool) -> Task:
-        """`run_code` is the caller's to give, and never a stored option's."""
+        """Builds the task. Only the caller can set `run_code`: a stored option is ignored."""
         options = {k: v for k, v in (self.options | self.facts).items() if k != "run_code"}
-        if words := options.get("label_words"):
-            options["label_words"] = self._own_words(words)
+        if options.get("label_words"):
+            options["label_words"] = self._source_words(options["label_words"])
         options |= accepted(tasks.get(self.task), run_code=run_code)
         # Set afterwards, so that a subclass with a constructor of its own need not take them.
         names = getattr(tasks.get(self.task), "fitted", ())
@@ -93,18 +95,19 @@ class TaskSpec:
 
     @property
     def _words_as_read(self) -> dict[str, str]:
-        """Those that `read_corpus` found a label for, in the source or in a target."""
+        """The label words that `read_corpus` found a label for, in the source or in a target."""
         return self.reader.get("other_task", {}).get("label_words", {})
 
-    def _own_words(self, words: Mapping[Any, str]) -> dict[str, str]:
-        """Without those of labels that only a target has."""
-        spelled = {label_key(label): label for label in self.facts.get("labels", ())}
-        foreign = set(map(label_key, self._words_as_read)) - set(spelled)
-        return {label: label for label in spelled.values()} | {
-            spelled.get(key, label): word
-            for label, word in words.items()
-            if (key := label_key(str(label))) not in foreign
-        }
+    def _source_words(self, words: Mapping[Any, str]) -> dict[str, str]:
+        """Returns a word for each label, and leaves out the labels that only a target has."""
+        labels = {label_key(label): label for label in self.facts.get("labels", ())}
+        target_only = set(map(label_key, self._words_as_read)) - set(labels)
+        source_words = {label: label for label in labels.values()}
+        for label, word in words.items():
+            key = label_key(str(label))
+            if key not in target_only:
+                source_words[labels.get(key, label)] = word
+        return source_words
 
 
 def by_task(given: Any) -> dict[str, Any]:

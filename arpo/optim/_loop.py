@@ -9,7 +9,6 @@ from torch import Tensor
 
 from arpo.errors import TrainingWarning, notify
 from arpo.optim._optimizer import Optimizer
-from arpo.optim._processes import ProcessGroup
 from arpo.runs import Checkpoint
 
 
@@ -22,7 +21,11 @@ class _Unread(NamedTuple):
 
 
 class Loop:
-    """A subclass writes `training_step`, which ends in `_update`, and its state's two methods."""
+    """Takes optimiser steps, records their terms, and checkpoints between them.
+
+    A subclass writes `training_step`, which ends in `_update`, and `state_dict` and
+    `load_state_dict`.
+    """
 
     _optimizer: Optimizer
     _history: list[dict[str, float]]
@@ -36,7 +39,8 @@ class Loop:
 
     @history.setter
     def history(self, steps: list[dict[str, float]]) -> None:
-        self._history, self._unread = steps, None
+        self._history = steps
+        self._unread = None
 
     @property
     def step(self) -> int:
@@ -59,20 +63,19 @@ class Loop:
             self._read()
 
     def _read(self, *wanted: Tensor) -> list[Tensor]:
-        """Brings `wanted` to the host, flat, and with them the last step's terms, in one wait."""
-        last, self._unread = self._unread, None
-        parts = [own.detach().flatten() for own in (*wanted, *([last.values] if last else ()))]
-        read = list(torch.cat(parts).cpu().split([len(own) for own in parts])) if parts else []
+        """Copies `wanted` to the host, flat. The last step's terms come along in the same wait."""
+        last = self._unread
+        self._unread = None
+        parts = [tensor.detach().flatten() for tensor in wanted]
+        if last:
+            parts.append(last.values.detach().flatten())
+        if not parts:
+            return []
+        read = list(torch.cat(parts).cpu().split([len(part) for part in parts]))
         if last:
             terms = self._optimizer.finite_terms(self.step, last.terms, read.pop().tolist())
             self._history.append(terms | {"gate": round(last.gate, 5)})
         return read
-
-    def _resume(self, checkpoint: Checkpoint) -> bool:
-        """Every process takes the state that the first one finds, if it finds any."""
-        if state := ProcessGroup().broadcast(checkpoint.restore()):
-            self.load_state_dict(state)
-        return bool(state)
 
     def _run(self, steps: int, checkpoint: Checkpoint, on_step: Callable[[], None]) -> None:
         with checkpoint.keeping(self.state_dict) as tick:

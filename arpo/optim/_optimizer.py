@@ -23,8 +23,9 @@ class Optimizer:
     Args:
         groups: Parameter groups, whose "lr" is their peak rate.
         steps: How many the training has. Half of them, or ten, may be bad in a row.
-        precision: Of the products. With "none" or "auto", `accelerate launch --mixed_precision`
-            decides. Failing that, "auto" is bfloat16 on a GPU that has it.
+        precision: That of the matrix products. With "none" or "auto",
+            `accelerate launch --mixed_precision` decides. Failing that, "auto" is bfloat16 on a
+            GPU that has it.
         float16_weights: Whether the frozen weights are in float16.
 
     Attributes:
@@ -47,11 +48,13 @@ class Optimizer:
             precision = _FROM_ACCELERATE.get(launched, precision)
         if precision == "auto" and not float16_weights and _has_bfloat16(self._device):
             precision = "bfloat16"
-        self._peaks, self._dtype = [group["lr"] for group in groups], PRECISIONS[precision]
+        self._peaks = [group["lr"] for group in groups]
+        self._dtype = PRECISIONS[precision]
         self._adam = torch.optim.AdamW(list(groups), weight_decay=weight_decay, fused=True)
         scales = float16_weights or precision == "float16"
         self._scaler = torch.amp.GradScaler(self._device, init_scale=256.0, enabled=scales)
-        self._patience, self._processes = min(_MOST_BAD_STEPS, math.ceil(steps / 2)), ProcessGroup()
+        self._patience = min(_MOST_BAD_STEPS, math.ceil(steps / 2))
+        self._processes = ProcessGroup()
         self.faults: list[tuple[int, str]] = []
 
     @property
@@ -65,47 +68,55 @@ class Optimizer:
         self._scaler.scale(loss).backward()
 
     def step(self, terms: Mapping[str, Tensor], lr_factor: float) -> Tensor:
-        """Uses the gradients up, without waiting for the device.
+        """Updates the weights and clears the gradients, without waiting for the device.
 
         Returns the `terms`, as means over the processes, and then the gradient's norm.
         """
         self._processes.average_gradients(self._weights)
         self._scaler.unscale_(self._adam)
         norm = torch.nn.utils.clip_grad_norm_(self._weights, 1.0)
-        every = self._processes.mean(torch.stack([*terms.values(), norm]).detach())
+        means = self._processes.mean(torch.stack([*terms.values(), norm]).detach())
         for group, peak in zip(self._adam.param_groups, self._peaks, strict=True):
             group["lr"] = peak * lr_factor
-        is_bad = ~every.isfinite().all()
+        is_bad = ~means.isfinite().all()
         if self._device != "mps":  # the other devices' fused AdamW skips the step by itself
             vars(self._adam)["found_inf"] = is_bad.float()
         if self._device != "mps" or not is_bad:
             self._adam.step()
         self._scaler.update()
         self._adam.zero_grad()
-        return every
+        return means
 
-    def finite_terms(self, number: int, terms: list[str], every: list[float]) -> dict[str, float]:
-        """From what `step` returned. It notes a step that was skipped, and raises at too many."""
-        values = dict(zip([*terms, "gradient"], every, strict=True))
+    def finite_terms(self, number: int, terms: list[str], means: list[float]) -> dict[str, float]:
+        """Returns the finite terms among what `step` returned for the step of that number.
+
+        It records a step that was skipped, and raises after too many in a row.
+        """
+        values = dict(zip([*terms, "gradient"], means, strict=True))
         bad = [name for name, value in values.items() if not math.isfinite(value)]
-        self.faults += [(number, name) for name in bad[:1]]
-        if bad and sum(number - at < self._patience for at, _ in self.faults) == self._patience:
-            streak = f"{self._patience} steps in a row, up to " * (self._patience > 1)
+        if bad:
+            self._record_fault(number, bad[0])
+        return {name: round(values[name], 5) for name in terms if name not in bad}
+
+    def _record_fault(self, number: int, term: str) -> None:
+        self.faults.append((number, term))
+        recent = [step for step, _ in self.faults if number - step < self._patience]
+        if len(recent) == self._patience:
+            streak = f"{self._patience} steps in a row, up to " if self._patience > 1 else ""
             raise TrainingError(
-                f"The {bad[0]} term was not finite in {streak}step {number + 1}. "
+                f"The {term} term was not finite in {streak}step {number + 1}. "
                 "Lower train.lr, or that term's weight."
             )
-        return {name: round(values[name], 5) for name in terms if name not in bad}
 
     def state_dict(self) -> dict[str, Any]:
         moments = copy.deepcopy(self._adam.state_dict()["state"])
         return {"moments": moments, "scaler": self._scaler.state_dict(), "faults": [*self.faults]}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        moments = {
-            index: {name: _laid_out(self._weights[index], x) for name, x in own.items()}
-            for index, own in state["moments"].items()
-        }
+        moments = {}
+        for index, by_name in state["moments"].items():
+            weight = self._weights[index]
+            moments[index] = {name: _laid_out(weight, moment) for name, moment in by_name.items()}
         self._adam.load_state_dict(self._adam.state_dict() | {"state": moments})
         if state.get("scaler"):
             self._scaler.load_state_dict(state["scaler"])

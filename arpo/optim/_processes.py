@@ -20,7 +20,9 @@ _LONGEST_WAIT_FOR_A_MESSAGE = timedelta(days=7)
 class ProcessGroup:
     def __init__(self) -> None:
         state = process_state()
-        self.size, self.rank, self.device = state.num_processes, state.process_index, state.device
+        self.size = state.num_processes
+        self.rank = state.process_index
+        self.device = state.device
 
     def require_even_shares(self, batch_size: int) -> None:
         if batch_size % self.size:
@@ -30,30 +32,29 @@ class ProcessGroup:
 
     def share(self, rows: Sequence[T]) -> list[T]:
         """This process's part of a batch that every process has."""
-        each = len(rows) // self.size
-        return list(rows[self.rank * each : (self.rank + 1) * each])
+        size = len(rows) // self.size
+        return list(rows[self.rank * size : (self.rank + 1) * size])
 
-    def gather(self, own: Tensor) -> Tensor:
+    def gather(self, local: Tensor) -> Tensor:
         """Every process's rows, with a gradient in this one's."""
         if self.size == 1:
-            return own
-        parts = list(gather(own.detach().contiguous()).chunk(self.size))
-        if own.requires_grad:
+            return local
+        parts = list(gather(local.detach().contiguous()).chunk(self.size))
+        if local.requires_grad:
             # Each row's gradient arises in one process, and is then averaged over all of them.
-            parts[self.rank] = parts[self.rank] + self.size * (own - own.detach())
+            parts[self.rank] = parts[self.rank] + self.size * (local - local.detach())
         return torch.cat(parts)
 
-    def mean(self, own: Tensor) -> Tensor:
-        return own if self.size == 1 else reduce(own.to(self.device), "mean")
+    def mean(self, local: Tensor) -> Tensor:
+        return local if self.size == 1 else reduce(local.to(self.device), "mean")
 
     def average_gradients(self, weights: Iterable[nn.Parameter]) -> None:
         if self.size > 1:
             gradients = [weight.grad for weight in weights if weight.grad is not None]
             means = reduce(torch.cat([gradient.flatten() for gradient in gradients]), "mean")
-            for own, mean in zip(
-                gradients, means.split([g.numel() for g in gradients]), strict=True
-            ):
-                own.copy_(mean.view_as(own))
+            sizes = [gradient.numel() for gradient in gradients]
+            for gradient, mean in zip(gradients, means.split(sizes), strict=True):
+                gradient.copy_(mean.view_as(gradient))
 
     def broadcast(self, message: Any = None, sender: int = 0) -> Any:
         """What the `sender` passed, with its tensors on the CPU. The others wait however long."""

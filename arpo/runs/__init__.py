@@ -1,7 +1,6 @@
 """The run folder. docs/run-folder.md gives its format. Nothing here is public."""
 
 from arpo.runs._checkpoint import Checkpoint as Checkpoint
-from arpo.runs._distill_migration import current_distill_manifest as current_distill_manifest
 from arpo.runs._folder import CONFIG as CONFIG
 from arpo.runs._folder import FORMAT_VERSION as FORMAT_VERSION
 from arpo.runs._folder import FULL as FULL
@@ -18,6 +17,14 @@ from arpo.runs._folder import WEIGHTS as WEIGHTS
 from arpo.runs._folder import Run as Run
 from arpo.runs._folder import RunFolder as RunFolder
 from arpo.runs._folder import trial_file as trial_file
-from arpo.runs._migrations import began_before_format_3 as began_before_format_3
+from arpo.runs._migrations import CONFIG_VALUES_BEFORE as CONFIG_VALUES_BEFORE
+from arpo.runs._migrations import EarlierDefaults as EarlierDefaults
+from arpo.runs._migrations import comparable_with_earlier as comparable_with_earlier
+from arpo.runs._migrations import current_checkpoint as current_checkpoint
+from arpo.runs._migrations import current_distill_manifest as current_distill_manifest
 from arpo.runs._migrations import current_manifest as current_manifest
+from arpo.runs._migrations import current_start as current_start
+from arpo.runs._migrations import earlier_defaults as earlier_defaults
 from arpo.runs._migrations import earlier_guesses as earlier_guesses
+from arpo.runs._migrations import keys_once_guessed as keys_once_guessed
+from arpo.runs._migrations import stored_suite as stored_suite

@@ -14,12 +14,21 @@ CHECKPOINT = "checkpoint.safetensors"
 
 
 class Checkpoint:
-    """One file of a folder. `key` says which training it belongs to. None keeps no file."""
+    """The file that holds a training's state.
+
+    Args:
+        folder: Where it is kept. With None, nothing is saved.
+        key: Names the training, so that another does not resume from its state.
+        seconds: Between two saves.
+    """
 
     def __init__(
         self, folder: RunFolder | None, key: str, seconds: float = 30.0, name: str = CHECKPOINT
     ) -> None:
-        self._folder, self._key, self._seconds, self._name = folder, key, seconds, name
+        self._folder = folder
+        self._key = key
+        self._seconds = seconds
+        self._name = name
 
     def restore(self) -> dict[str, Any] | None:
         if not (self._folder and self._folder.has(self._name)):
@@ -59,8 +68,8 @@ class Checkpoint:
 def _deferred_interrupt() -> Iterator[threading.Event]:
     """The first Ctrl-C only sets the event. A second one interrupts as usual."""
     event = threading.Event()
-    usual = signal.getsignal(signal.SIGINT) is signal.default_int_handler
-    if not usual or threading.current_thread() is not threading.main_thread():
+    is_unhandled = signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    if not is_unhandled or threading.current_thread() is not threading.main_thread():
         yield event
         return
 

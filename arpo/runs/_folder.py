@@ -30,7 +30,8 @@ TRIALS = "trials.json"
 VALIDATION = "validation.json"
 REPORT = "report.html"
 HISTORY = "history.json"
-FULL, SHORT = "json", "short.json"  # the suffixes of a trial's history
+FULL = "json"  # the suffix of a trial's record
+SHORT = "short.json"  # the same for a short trial
 _LOCK = ".lock"
 _PARTIAL = ".partial"
 _ADVICE = "Choose another folder with --out, or remove this one."
@@ -86,17 +87,19 @@ class RunFolder:
                 self._claim = None
 
     def require_same(self, old: Mapping[str, Any], new: Mapping[str, Any]) -> None:
-        if changes := list(_changes(old, new))[:4]:
+        changes = list(_changes(old, new))[:4]
+        if changes:
             self.refuse(f"a run with another config: {'; '.join(changes)}")
 
     def refuse(self, held: str) -> NoReturn:
         raise RunError(f"{self.path} holds {held}. {_ADVICE}")
 
     def update_manifest(self, facts: Mapping[str, Any]) -> None:
-        """The first call marks a claimed folder as this run's."""
+        """Adds facts to the manifest. The first call marks a claimed folder as this run's."""
         header = {"format_version": FORMAT_VERSION, "arpo_version": arpo.__version__}
         earlier = self.manifest() if self.has(MANIFEST) else {}
-        self.write_json(MANIFEST, header | earlier | header | (self._claim or {}) | dict(facts))
+        kept = {key: value for key, value in earlier.items() if key not in header}
+        self.write_json(MANIFEST, header | kept | (self._claim or {}) | dict(facts))
 
     def stored_config(self) -> dict[str, Any]:
         try:
@@ -110,7 +113,10 @@ class RunFolder:
     def reads(self, name: str) -> bool:
         """Whether that file is there, and whole."""
         try:
-            self.read_json(name) if name.endswith(".json") else self.read_weights(name)
+            if name.endswith(".json"):
+                self.read_json(name)
+            else:
+                self.read_weights(name)
         except RunError:
             return False
         return True
@@ -162,7 +168,7 @@ class RunFolder:
         return manifest
 
     def digest(self) -> str:
-        """Of the chosen weights."""
+        """Returns the hash of the chosen weights."""
         with self._explained("read", WEIGHTS):
             return hashlib.sha256((self.path / WEIGHTS).read_bytes()).hexdigest()
 
@@ -223,7 +229,7 @@ class RunFolder:
             self.refuse(f"a run of `arpo {manifest.get('kind')}`")
         old = manifest.get("settings", {"made_by": "config"})
         shared = old.keys() & settings.keys()
-        self.require_same(*({key: own[key] for key in shared} for own in (old, settings)))
+        self.require_same({key: old[key] for key in shared}, {key: settings[key] for key in shared})
         return manifest
 
     @contextlib.contextmanager

@@ -1,13 +1,64 @@
-"""What it takes to open, and to resume, a run of an older format."""
+"""All that it takes to open, and to resume, what an earlier release stored.
 
+Each function turns stored data into today's form, so that no other module knows of a format.
+"""
+
+import os
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
+from arpo.errors import RunError
 from arpo.runs._folder import CONFIG, MANIFEST, METRICS, RunFolder
+
+# For each config key that a stored config may lack, the value under which that run was made.
+CONFIG_VALUES_BEFORE: dict[str, Any] = {
+    # Added in format 2.
+    "head.split": False,
+    "head.self_training": False,
+    "model.respell": False,
+    "head.closed_form": False,
+    "train.keep_best": False,
+    "head.calibrate": False,
+    "evaluation.suite": "text-v1",
+    "evaluation.baseline": False,
+    # Added in format 3.
+    "head.prior": False,
+    "head.names": False,
+    "head.refit": False,
+    "data.separate_copies": False,
+    "data.both_ends": False,
+    "train.even_labels": True,
+    "train.start_temperature": 1.0,
+}
+
+_UNRECORDED_PROMPT_LR = 1e-2  # the default of the releases that did not record this rate
+
+
+class EarlierDefaults(NamedTuple):
+    """The defaults under which a `Trainer` began a folder, where today's differ.
+
+    Attributes:
+        tuning: The model's default tuning.
+        tasks: Each task's stored `TaskSpec`, which has the `max_length` and `both_ends`.
+        arguments: Values for the `TrainingArguments` that are None.
+        step_options: For `default_steps`.
+        head_options: For `ClosedFormHead`.
+        later_stages: The names of today's default stages that did not exist.
+    """
+
+    tuning: str
+    tasks: dict[str, dict[str, Any]]
+    arguments: dict[str, Any]
+    step_options: dict[str, Any]
+    head_options: dict[str, Any]
+    later_stages: list[str]
 
 
 def current_manifest(folder: RunFolder) -> dict[str, Any]:
-    """The manifest as this release writes it. In format 1 only the config described the model."""
+    """Returns the manifest as this release writes it.
+
+    In format 1, only the config described the model.
+    """
     manifest = folder.manifest()
     if manifest["format_version"] > 1 or manifest.get("kind") != "fit":
         return manifest
@@ -23,25 +74,106 @@ def current_manifest(folder: RunFolder) -> dict[str, Any]:
         "invariant_share": searched.get("invariant_share", model["invariant_share"]),
         "closed_form_head": False,
         "seed": config["seed"],
-        "tasks": {name: _task(config, name, own) for name, own in manifest["tasks"].items()},
-        "suite": "text-v1",
+        "tasks": {
+            name: _task_of_format_1(config, name, record)
+            for name, record in manifest["tasks"].items()
+        },
     }
 
 
-def began_before_format_3(folder: RunFolder) -> bool:
-    """Told by the config, which unlike the manifest is never written again."""
-    if not (folder.has(MANIFEST) and folder.has(CONFIG)):
-        return False
-    is_fit = folder.manifest().get("kind") == "fit"
-    return is_fit and "prior" not in folder.stored_config().get("head", {})
+def current_distill_manifest(folder: RunFolder) -> dict[str, Any]:
+    """Returns a distillation's manifest as this release writes it. The folder is not changed.
+
+    Earlier releases described the student only in the config. The earliest also had no named image
+    models, no `model.image_size` or `model.prompt`, and no record of the visual prompts' rate.
+    """
+    manifest = folder.manifest()
+    if "student_spec" in manifest:
+        return manifest
+
+    config = folder.stored_config()
+    try:
+        model = config["model"]
+        lr = config["train"]["lr"]
+        student_spec = {
+            "tower": model["tower"],
+            "width": model["width"],
+            "visual_prompts": model["prefix_length"] if model["tuning"] == "prompt" else 0,
+            "image_size": model.get("image_size", 0),
+            "prompt": model.get("prompt"),
+        }
+    except KeyError as error:
+        raise RunError(f"{folder.path / CONFIG} is damaged: it has no {error}.") from None
+    return manifest | {
+        "student_spec": student_spec,
+        "tower": manifest.get("tower"),
+        "prompt_lr": manifest.get("prompt_lr", _UNRECORDED_PROMPT_LR if lr is None else lr),
+    }
+
+
+def stored_suite(folder: RunFolder) -> str | None:
+    """Returns the text suite that a run's config chose. Earlier manifests did not record it."""
+    suite = folder.manifest().get("suite")
+    if suite is None and folder.has(CONFIG):
+        return folder.stored_config()["evaluation"].get("suite", "text-v1")
+    return suite
+
+
+def current_checkpoint(state: dict[str, Any]) -> dict[str, Any]:
+    """Returns a training's saved state with today's keys. Format 1 had fewer, and other names."""
+    record = dict(state["record"])
+    faults = record.pop("faults", ())
+    current: dict[str, Any] = {"tokens": 0.0, "stage_losses": {}, **state, "record": record}
+    updates = current.pop("updates", None)
+    if updates:
+        moments = updates["optimiser"]["state"]
+        current["optimizer"] = updates | {"moments": moments, "faults": faults}
+    return current
+
+
+def current_start(start: dict[str, Any]) -> dict[str, Any]:
+    """Returns a stored closed-form start with today's keys. Format 2 had no out-of-fold scores."""
+    return {"out_of_fold": {}} | start
+
+
+def comparable_with_earlier(settings: dict[str, Any]) -> dict[str, Any]:
+    """Respells a `Trainer`'s settings, so that an earlier release's can equal them."""
+    options = dict(settings["training_options"])
+    model = dict(settings["model"])
+    if options["mixed_precision"] == "auto":  # the default was "none"
+        options["mixed_precision"] = "none"
+    balance = options.pop("balance")
+    if balance != "sum":  # earlier trainers summed their terms' gradients, and do not say so
+        model["balance"] = balance
+    return settings | {"model": model, "training_options": options}
+
+
+def earlier_defaults(path: str | os.PathLike[str]) -> EarlierDefaults | None:
+    """Returns None unless the folder holds a training that a `Trainer` began in format 2."""
+    folder = RunFolder(path)
+    manifest = folder.manifest() if folder.has(MANIFEST) else {}
+    settings = manifest.get("settings", {})
+    if "training_options" not in settings:
+        return None
+    # Resuming writes the settings again, with today's keys and this mark.
+    if "prior" in settings["training_options"] and not settings.get("began_in_format_2"):
+        return None
+    return EarlierDefaults(
+        tuning="lora",
+        tasks=manifest["tasks"],
+        arguments={"prior": False, "even_labels": True, "start_temperature": 1.0},
+        step_options={"passes": 1, "backbone": None, "has_label_words": False},
+        head_options={"names": False},
+        later_stages=["refit"],
+    )
 
 
 def earlier_guesses(folder: RunFolder, task: str) -> dict[str, Any]:
-    """The `data` keys that the readers guessed before format 3, and might now settle otherwise.
+    """Returns the `data` keys that readers guessed before format 3, and might now settle otherwise.
 
     With them, such a run reads its source into the rows that it began with.
     """
-    if not began_before_format_3(folder):
+    if not _began_before_format_3(folder):
         return {}
     record = current_manifest(folder).get("tasks", {}).get(task)
     if record is None:
@@ -56,18 +188,39 @@ def earlier_guesses(folder: RunFolder, task: str) -> dict[str, Any]:
     return guesses
 
 
-def _task(config: Mapping[str, Any], name: str, record: Mapping[str, Any]) -> dict[str, Any]:
-    own = config["tasks"].get(name, {})
-    data, task = (config[section] | own.get(section, {}) for section in ("data", "task"))
+def keys_once_guessed(folder: RunFolder) -> tuple[str, ...]:
+    """Returns the keys that a resumed run may gain, as today's readers may ask for them."""
+    if _began_before_format_3(folder):
+        return ("data.encoding", "data.delimiter", "data.quoting")
+    return ()
+
+
+def _began_before_format_3(folder: RunFolder) -> bool:
+    """The config tells, as unlike the manifest it is never written again."""
+    if not (folder.has(MANIFEST) and folder.has(CONFIG)):
+        return False
+    is_fit = folder.manifest().get("kind") == "fit"
+    return is_fit and "prior" not in folder.stored_config().get("head", {})
+
+
+def _task_of_format_1(
+    config: Mapping[str, Any], name: str, record: Mapping[str, Any]
+) -> dict[str, Any]:
+    overrides = config["tasks"].get(name, {})
+    data = config["data"] | overrides.get("data", {})
+    task = config["task"] | overrides.get("task", {})
     options = config["task"]["options"] | task["options"]
-    if words := config["task"]["label_words"] | task["label_words"]:
+    words = config["task"]["label_words"] | task["label_words"]
+    if words:
         options["label_words"] = words
-    text = data["text"] if isinstance(data["text"], list) else [data["text"]]
-    label, domain = (None if data[key] is None else str(data[key]) for key in ("label", "domain"))
+    text_columns = data["text"] if isinstance(data["text"], list) else [data["text"]]
+    reading: dict[str, Any] = {"text": [str(column) for column in text_columns]}
+    for key in ("label", "domain"):
+        reading[key] = None if data[key] is None else str(data[key])
     reader = {
         "pairs": record["pairs"],
         "template": data["template"],
-        "readings": [{"text": list(map(str, text)), "label": label, "domain": domain}],
+        "readings": [reading],
         "classes": record["facts"].get("labels", []),
         "no_label": data["no_label"],
     }

@@ -1,22 +1,28 @@
+"""`TrainingArguments`."""
+
 import math
-from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
-from arpo.data import Corpus
 from arpo.errors import require, unknown
 from arpo.optim import PRECISIONS
 
-_PASSES = 3
-_FEWEST_STEPS = 50
-_FEWEST_FROM_SCRATCH = 300
-_MOST_STEPS = 2000
+_LOWEST_VALUES = {
+    "steps": 0,
+    "lr": 0,
+    "head_lr_factor": 0,
+    "alpha": 0,
+    "pair_weight": 0,
+    "warmup": 0,
+    "batch_size": 1,
+    "accumulate": 1,
+}
 _BALANCES = ("sum", "pcgrad", "reweight")
 
 
 @dataclass(frozen=True, kw_only=True)
 class TrainingArguments:
-    """The numbers of a training. Each step minimises
+    """The settings of a training. Each step minimises
 
         task(clean) + disentanglement + gate * alpha * (task(perturbed) + pair_weight * pair)
 
@@ -27,8 +33,8 @@ class TrainingArguments:
         batch_size: Rows in each batch, over all processes.
         accumulate: Batches in each step.
         lr: The peak learning rate. None is the tuning's `learning_rate`.
-        head_lr_factor: The head's, as a multiple of that. None is the tuning's.
-        weight_decay: AdamW's.
+        head_lr_factor: The head's learning rate, as a multiple of `lr`. None is the tuning's.
+        weight_decay: AdamW's weight decay.
         warmup: The share of the steps over which the rate rises. It then falls evenly to 0.
         balanced: Weights the rows so that the domain does not predict the label.
         even_labels: With `balanced`, a batch draws evenly from every pairing of a domain and a
@@ -42,7 +48,7 @@ class TrainingArguments:
         save_every: Seconds between checkpoints, where the training has a folder.
         alpha: The weight of the perturbed losses.
         reach: The share of a row's margin that a gradient attack may use up. None is no limit.
-        pair_weight: Of the term that gathers perturbed rows' DS features by domain.
+        pair_weight: The weight of the term that gathers perturbed rows' DS features by domain.
         ramp: The share of the steps over which the disentanglement terms rise.
         seed: For the batches, the perturbations and the stages.
         balance: How a step combines its terms' gradients. "sum" adds them. With "pcgrad", each
@@ -86,10 +92,7 @@ class TrainingArguments:
         return self.prior is not False or bool(self.shares)
 
     def __post_init__(self) -> None:
-        lowest = dict.fromkeys(
-            ("steps", "lr", "head_lr_factor", "alpha", "pair_weight", "warmup"), 0
-        )
-        for name, least in (lowest | {"batch_size": 1, "accumulate": 1}).items():
+        for name, least in _LOWEST_VALUES.items():
             value = getattr(self, name)
             fits = value is None or least <= value < math.inf
             require(fits, f"{name} must be {least} or more, got {value}.")
@@ -103,39 +106,3 @@ class TrainingArguments:
             f"start_temperature must be above 0, got {self.start_temperature}.",
         )
         require(self.balance in _BALANCES, unknown("balance", self.balance, _BALANCES))
-
-
-def default_steps(
-    corpora: Collection[Corpus],
-    rows_per_step: int,
-    *,
-    from_scratch: bool,
-    passes: int = _PASSES,
-    fewest_rows: int = 0,
-) -> int:
-    rows = sum(len(corpus.train) for corpus in corpora)
-    fewest = len(corpora) * (_FEWEST_FROM_SCRATCH if from_scratch else _FEWEST_STEPS)
-    one_pass = math.ceil(rows / rows_per_step)
-    if any(corpus.is_zero_shot for corpus in corpora):
-        return 0
-    if from_scratch:
-        return max(fewest, min(one_pass, _MOST_STEPS))
-    if rows < fewest_rows:
-        return 0
-    # Past this, the rare groups of a shortcut are known by heart, and the shortcut is learnt.
-    share = min(1.0, *(2 * _effective_share(corpus) for corpus in corpora))
-    if share < 1:
-        passes = 1
-    return math.ceil(share * max(fewest, min(passes * one_pass, _MOST_STEPS)))
-
-
-def _effective_share(corpus: Corpus) -> float:
-    """Kish's effective share of the rows, once weights make the domain and label independent."""
-    if not corpus.has_classes:
-        return 1.0
-    groups = Counter((row.domain, row.label) for row in corpus.train)
-    domains = Counter(row.domain for row in corpus.train)
-    labels = Counter(row.label for row in corpus.train)
-    totals = {(domain, label): domains[domain] * labels[label] for domain, label in groups}
-    squares = sum(total**2 / groups[group] for group, total in totals.items())
-    return sum(totals.values()) ** 2 / squares / len(corpus.train)

@@ -23,12 +23,15 @@ class Choice(NamedTuple):
 
 
 def suited_backbone(corpora: Collection[Corpus]) -> Choice:
-    """By the training rows and the unlabelled ones. A target is never looked at."""
+    """Chooses by the training rows and the unlabelled ones. A target is never looked at."""
     if all(corpus.layout == "extractive_qa" for corpus in corpora):
         return Choice(READING_BACKBONE, "which was trained to find answers in a passage")
-    parts = [rows for corpus in corpora for rows in (corpus.train, corpus.unlabelled) if rows]
-    samples = [[row.text for row in fixed_sample(rows, _ROWS_READ)] for rows in parts]
-    foreign = max(map(foreign_share, samples))
+    foreign = 0.0
+    for corpus in corpora:
+        for rows in (corpus.train, corpus.unlabelled):
+            if rows:
+                texts = [row.text for row in fixed_sample(rows, _ROWS_READ)]
+                foreign = max(foreign, foreign_share(texts))
     if foreign > _MOST_FOREIGN:
         return Choice(MULTILINGUAL_BACKBONE, f"as {foreign:.0%} of the rows are not in English")
     if all(corpus.is_read_whole and corpus.reader.pairs for corpus in corpora):

@@ -3,17 +3,16 @@
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from arpo.errors import ConfigError, MissingDependencyError, unknown
 from arpo.types import Progress
 
-if TYPE_CHECKING:
-    from arpo.training._trainer import Trainer
-
 
 class Callback:
-    """Override any of these. Under `accelerate launch`, only the first process calls them.
+    """Watches a `Trainer`, which passes itself as `trainer`. Override any of the methods.
+
+    Under `accelerate launch`, only the first process calls them.
 
     Example:
         >>> class Losses(Callback):
@@ -25,23 +24,25 @@ class Callback:
         3
     """
 
-    def on_train_begin(self, trainer: "Trainer") -> None:
-        """Before the first stage."""
+    def on_train_begin(self, trainer: Any) -> None:
+        """Called before the first stage."""
 
-    def on_step_end(self, trainer: "Trainer") -> None:
-        """After each optimiser step. In a search, `trainer` is the trial's."""
+    def on_step_end(self, trainer: Any) -> None:
+        """Called after each optimiser step. In a search, `trainer` is the trial's."""
 
-    def on_train_end(self, trainer: "Trainer") -> None:
-        """After the last stage."""
+    def on_train_end(self, trainer: Any) -> None:
+        """Called after the last stage."""
 
     def on_progress(self, stage: str, done: int, total: int) -> None:
-        """Often, in every phase of the work."""
+        """Called often, in every phase of the work."""
 
     def on_log(self, group: str, values: Mapping[str, Any], step: int) -> None:
-        """With each step's terms, each trial's scores, and each domain's."""
+        """Called with each step's terms, each trial's scores, and each domain's."""
 
 
 class ProgressCallback(Callback):
+    """Passes the progress on to a function."""
+
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
 
@@ -63,28 +64,31 @@ class TrackerCallback(Callback):
     """
 
     def __init__(self, names: Sequence[str], folder: str | os.PathLike[str]) -> None:
-        self._kinds, self._folder, self._started = (
-            list(map(_kind, names)),
-            Path(folder),
-            list[Any](),
-        )
+        self._tracker_classes = [_tracker_class(name) for name in names]
+        self._folder = Path(folder)
+        self._started: list[Any] = []
 
     def on_log(self, group: str, values: Mapping[str, Any], step: int) -> None:
-        for kind in self._kinds[len(self._started) :]:
-            place = [str(self._folder / "logs")] if kind.requires_logging_directory else []
-            self._started.append(kind(self._folder.name, *place))
-            self._started[-1].start()
-        numbers = {f"{group}/{k}": v for k, v in values.items() if isinstance(v, float)}
+        for tracker_class in self._tracker_classes[len(self._started) :]:
+            if tracker_class.requires_logging_directory:
+                tracker = tracker_class(self._folder.name, str(self._folder / "logs"))
+            else:
+                tracker = tracker_class(self._folder.name)
+            self._started.append(tracker)
+            tracker.start()
+        numbers = {
+            f"{group}/{name}": value for name, value in values.items() if isinstance(value, float)
+        }
         for tracker in self._started:
             tracker.log(numbers, step=step)
 
     def close(self) -> None:
-        """Flushes them. A later log starts them again."""
+        """Flushes the trackers. A later log starts them again."""
         while self._started:
             self._started.pop().finish()
 
 
-def _kind(name: str) -> Any:
+def _tracker_class(name: str) -> Any:
     from accelerate import tracking
 
     if name not in tracking.LOGGER_TYPE_TO_CLASS:

@@ -15,12 +15,12 @@ _CHUNK_ROWS = 512  # for each process
 
 
 def embed(predictor: Predictor, examples: Sequence[Example], progress: Progress) -> Tensor:
-    """As `embed_shared`, for work that one process does alone."""
+    """Returns what the head reads of each example: (rows, width), on the model's device."""
     return _embed(predictor, examples, progress, shared=False)
 
 
 def embed_shared(predictor: Predictor, examples: Sequence[Example], progress: Progress) -> Tensor:
-    """What the head reads of each of one or more examples: (rows, width), on the model's device.
+    """As `embed`, with the work shared among the processes.
 
     Every process must call it, with the same examples. Each embeds its share, and gets all the
     rows. A predictor that remembers states then has those of the other processes too.
@@ -31,7 +31,13 @@ def embed_shared(predictor: Predictor, examples: Sequence[Example], progress: Pr
 def cache_lower_states(
     predictor: Predictor, examples: Sequence[Example], progress: Progress
 ) -> None:
-    """In batches that depend on the rows alone, so that a resumed run gets the very same states."""
+    """Caches the states below the tuned layers, where the model can be cut there.
+
+    The batches depend on the rows alone, so a resumed run gets the very same states. With several
+    processes nothing is cached, as each would need every row, which costs more than it saves.
+    """
+    if not examples or predictor.model.halves is None or ProcessGroup().size > 1:
+        return
     done = 0
     for batch in predictor.batches(examples):
         progress("Reading the texts", done, len(examples))
@@ -71,7 +77,7 @@ def _embed(
 def _embed_and_exchange(
     predictor: Predictor, share: Sequence[Example], processes: ProcessGroup
 ) -> list[Tensor]:
-    """The features of each process that has a share, by rank."""
+    """Returns the features of each process that has a share, by rank."""
     states = {} if predictor.states is None else predictor.states
     known = len(states)
     features = predictor.features(share)["head"] if share else None

@@ -1,76 +1,75 @@
 """Runs the backbone once for each text, for as long as its weights stay the same."""
 
+import functools
 from collections import ChainMap
-from collections.abc import Callable, ItemsView, Sequence
+from collections.abc import ItemsView, Mapping
 from dataclasses import replace
 from typing import cast
 
 import torch
 from torch import Tensor
 
+from arpo.data import Corpus
 from arpo.evaluation import Predictor
 from arpo.models import PromptedModel, States
-from arpo.types import Example
 
 
 class _View(ChainMap[bytes, list[Tensor | None]]):
     """Stands for the one dict in its `maps`, which can be swapped for another."""
 
     def items(self) -> ItemsView[bytes, list[Tensor | None]]:
-        """The dict's own, which are in order and can be reversed."""
+        """Returns the dict's items, which are in order and can be reversed."""
         return self.maps[0].items()
 
 
 class FeatureCache:
-    """The backbone's states for one task.
+    """The backbone's states for each task of a model.
 
     While the model reads texts just as the frozen backbone does, the two share their states.
-
-    Args:
-        rows: A few rows, whose features show whether the tuned weights have changed.
-        untuned: Gives the same model with no tuning.
     """
 
-    def __init__(
-        self,
-        model: PromptedModel,
-        task: str,
-        rows: Sequence[Example],
-        untuned: Callable[[], PromptedModel],
-    ) -> None:
+    def __init__(self, model: PromptedModel, corpora: Mapping[str, Corpus]) -> None:
         self._model = model
-        self._task = task
-        self._rows = rows
-        self._untuned = untuned
-        # Every predictor holds this one view, so `forget` also reaches those given out earlier.
-        self._states = _View()
-        self._features: Tensor | None = None
+        # The features of a few rows show whether the tuned weights have changed.
+        self._sample_rows = {task: corpus.train[:2] for task, corpus in corpora.items()}
+        self._sample_features: dict[str, Tensor] = {}
+        # Every predictor holds its task's one view, so `forget` reaches those given out earlier.
+        self._states = {task: _View() for task in corpora}
 
-    def predictor(self) -> Predictor:
-        predictor = Predictor.of(self._model, self._task)
-        if self._task not in self._model.tasks_with_readouts:
+    @functools.cached_property
+    def untuned_model(self) -> PromptedModel:
+        """The same model with no tuning."""
+        model = self._model.untrained(tuning="none", tuning_options={}, closed_form_head=True)
+        model.cut_at(self._model.tuning.frozen_layers)
+        return model
+
+    def predictor(self, task: str) -> Predictor:
+        predictor = Predictor.of(self._model, task)
+        if task not in self._model.tasks_with_readouts:
             return predictor
-        features = self._sample_features(self._model)
-        if self._features is None or not torch.equal(features, self._features):
-            is_frozen = self._reads_as_frozen(features)
-            self._states.maps = [self._model.backbone.untuned_states if is_frozen else {}]
-            self._features = features
-        return predictor.remembering(cast(States, self._states))
+        features = self._embed_sample(self._model, task)
+        known = self._sample_features.get(task)
+        if known is None or not torch.equal(features, known):
+            is_frozen = self._reads_as_frozen(task, features)
+            self._states[task].maps = [self._model.backbone.untuned_states if is_frozen else {}]
+            self._sample_features[task] = features
+        return predictor.remembering(cast(States, self._states[task]))
 
     def forget(self) -> None:
         """Call it whenever the tuned weights change."""
-        self._states.maps = [{}]
-        self._features = None
+        for view in self._states.values():
+            view.maps = [{}]
+        self._sample_features.clear()
 
-    def _reads_as_frozen(self, features: Tensor) -> bool:
+    def _reads_as_frozen(self, task: str, features: Tensor) -> bool:
         if self._model.tuning.length or self._model.is_split:
             return False
-        return torch.equal(features, self._sample_features(self._untuned()))
+        return torch.equal(features, self._embed_sample(self.untuned_model, task))
 
-    def _sample_features(self, model: PromptedModel) -> Tensor:
-        """It counts as no work."""
+    def _embed_sample(self, model: PromptedModel, task: str) -> Tensor:
+        """The pass is left out of the model's count of tokens."""
         tokens_seen = model.tokens_seen
-        predictor = replace(Predictor.of(model, self._task), respeller=None)
-        features = predictor.features(self._rows)["head"]
+        predictor = replace(Predictor.of(model, task), respeller=None)
+        features = predictor.features(self._sample_rows[task])["head"]
         model.tokens_seen = tokens_seen
         return features

@@ -1,6 +1,5 @@
-"""total = task(clean) + disentangle + gate * alpha * (task(perturbed) + pair)."""
+"""The loss: task(clean) + disentanglement + gate * alpha * (task(perturbed) + pair)."""
 
-import functools
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -16,33 +15,17 @@ from arpo.losses import Disentanglement, pair_loss
 from arpo.optim import ProcessGroup
 from arpo.perturb import Strategy
 from arpo.training._arguments import TrainingArguments
+from arpo.training._stage import StepBatch, Terms
 from arpo.types import Batch, Example, ModelOutput
-
-Terms = dict[str, Tensor]
 
 
 class CleanPass(NamedTuple):
-    """After the backward pass, `embeddings` has a gradient, which attacks reuse."""
+    """A pass over clean rows. After the backward pass, attacks reuse `embeddings.grad`."""
 
     examples: list[Example]
     batch: Batch
     embeddings: Tensor
     logits: Tensor
-
-
-@dataclass
-class StepBatch:
-    """What a stage's loss is given. The model runs only if `output` is read."""
-
-    rows: list[Example]
-    unlabelled: list[Example]
-    batch: Batch
-    embeddings: Tensor
-    _forward: Callable[[Batch, Tensor], ModelOutput]
-
-    @functools.cached_property
-    def output(self) -> ModelOutput:
-        return self._forward(self.batch, self.embeddings)
 
 
 @dataclass(frozen=True)
@@ -64,52 +47,49 @@ class TaskLoss:
     def clean(
         self, examples: list[Example], unlabelled: list[Example], ramp: float
     ) -> tuple[Terms, CleanPass | None]:
-        task, batch = self.predictor.task, self.predictor.task.encode(examples)
+        """Returns the terms on clean rows, and the pass that an attack can start from, if any.
+
+        The disentanglement terms are multiplied by `ramp`.
+        """
+        task = self.predictor.task
+        batch = task.encode(examples)
         embeddings = self._inputs(batch).requires_grad_()
         embeddings.retain_grad()
-        step, more = StepBatch(examples, unlabelled, batch, embeddings, self._forward), Terms()
+        step = StepBatch(examples, unlabelled, batch, embeddings, self._forward)
+        stage_terms: Terms = {}
         for stage_loss in self.stage_losses:
             with self.autocast():
-                more |= stage_loss(step)
-        if "task" in more:
+                stage_terms |= stage_loss(step)
+        if "task" in stage_terms:
             require(
                 not (len(self.strategy) or self.disentanglement),
                 "A stage replaces the task's loss, so there can be no operator or disentanglement.",
             )
-            return more, None
-        out = step.output
-        terms = {"task": task.losses(out.logits, batch).mean()} | more
+            return stage_terms, None
+        terms = {"task": task.losses(step.output.logits, batch).mean()} | stage_terms
         if self.disentanglement is not None:
-            columns = [self._columns(out, batch, examples)]
-            if unlabelled:
-                extra = task.encode(unlabelled)
-                columns.append(self._columns(self._forward(extra), extra, unlabelled))
-            di, ds, labels, domains = map(torch.cat, zip(*columns, strict=True))
-            tuning = self.predictor.model.tuning
-            prefixes = tuning.split(tuning.prefix()) if tuning.length else None
-            parts = self.disentanglement(di, ds, labels, domains, prefixes)
-            terms |= {name: ramp * value for name, value in parts.items()}
-        return terms, CleanPass(examples, batch, embeddings, out.logits.detach())
+            for name, value in self._disentanglement_terms(step).items():
+                terms[name] = ramp * value
+        return terms, CleanPass(examples, batch, embeddings, step.output.logits.detach())
 
     def perturbed(self, clean: CleanPass, seed: int, loss_scale: float) -> Terms:
-        """`loss_scale` is what the clean loss was multiplied by before its backward pass."""
-        task, gradient = self.predictor.task, clean.embeddings.grad
-        assert gradient is not None
-        aimed = any(operator.choose == "salient" for operator in self.strategy.text_operators)
-        saliency = task.word_scores(clean.examples, gradient.norm(dim=-1)) if aimed else None
-        edited = self.strategy.edit(
-            clean.examples, seed=seed, loss=self._row_losses, saliency=saliency
-        )
+        """Returns the terms on edited and attacked rows. Call it after the clean backward pass.
+
+        `loss_scale` is what the clean loss was multiplied by before that pass.
+        """
+        task = self.predictor.task
+        edited = self._edited(clean, seed)
         start = clean if edited == clean.examples else None
         batch = start.batch if start else task.encode(edited)
-        if self.args.reach and any(
-            own.follows_gradient for own in self.strategy.embedding_operators
-        ):
-            start = start or self._slope_pass(edited, batch, loss_scale)
-            attacked = self._attacked(batch, start, seed, loss_scale)
-            attacked = self._shortened(attacked, start, self.args.reach, loss_scale)
+        embeddings = self._inputs(batch)
+        operators = self.strategy.embedding_operators
+        if self.args.reach and any(operator.follows_gradient for operator in operators):
+            if start is None:
+                start = self._slope_pass(edited, batch, embeddings, loss_scale)
+            attacked = self._attacked(batch, embeddings, start, seed, loss_scale)
+            attacked = self._shortened(attacked, embeddings, start, self.args.reach, loss_scale)
         else:
-            attacked = self._attacked(batch, start, seed, loss_scale)
+            attacked = self._attacked(batch, embeddings, start, seed, loss_scale)
         out = self._forward(batch, attacked)
         terms = {"perturbed": task.losses(out.logits, batch).mean()}
         if self.args.pair_weight and out.z_specific is not None:
@@ -117,47 +97,82 @@ class TaskLoss:
             names = [zlib.crc32(row.domain.encode(errors="replace")) for row in edited]
             domains = ProcessGroup().gather(batch.owner.new_tensor(names))
             if len(domains.unique()) > 1:
-                terms["pair"] = self.args.pair_weight * pair_loss(
-                    ProcessGroup().gather(out.z_specific), domains
-                )
+                specific = ProcessGroup().gather(out.z_specific)
+                terms["pair"] = self.args.pair_weight * pair_loss(specific, domains)
         return terms
 
     def lambdas(self, ramp: float, gate: float) -> dict[str, float]:
-        """What a step multiplies each term by."""
+        """Returns what a step multiplies each term by."""
         weights = self.disentanglement.weights._asdict() if self.disentanglement else {}
-        perturbed = gate * self.args.alpha
-        attacked = {"perturbed": perturbed, "pair": perturbed * self.args.pair_weight}
-        return {name: ramp * weight for name, weight in weights.items()} | attacked
+        lambdas = {name: ramp * weight for name, weight in weights.items()}
+        lambdas["perturbed"] = gate * self.args.alpha
+        lambdas["pair"] = lambdas["perturbed"] * self.args.pair_weight
+        return lambdas
 
-    def _slope_pass(self, examples: list[Example], batch: Batch, loss_scale: float) -> CleanPass:
-        """For edited rows, whose gradient is not the clean one. It trains nothing."""
-        embeddings = self._inputs(batch).detach().requires_grad_()
+    def _disentanglement_terms(self, step: StepBatch) -> Terms:
+        assert self.disentanglement is not None
+        columns = [self._columns(step.output, step.batch, step.rows)]
+        if step.unlabelled:
+            batch = self.predictor.task.encode(step.unlabelled)
+            columns.append(self._columns(self._forward(batch), batch, step.unlabelled))
+        di, ds, labels, domains = (torch.cat(parts) for parts in zip(*columns, strict=True))
+        tuning = self.predictor.model.tuning
+        prefixes = tuning.split(tuning.prefix()) if tuning.length else None
+        return self.disentanglement(di, ds, labels, domains, prefixes)
+
+    def _edited(self, clean: CleanPass, seed: int) -> list[Example]:
+        """Returns the rows after the strategy's text operators."""
+        gradient = clean.embeddings.grad
+        assert gradient is not None
+        saliency = None
+        if any(operator.choose == "salient" for operator in self.strategy.text_operators):
+            saliency = self.predictor.task.word_scores(clean.examples, gradient.norm(dim=-1))
+        return self.strategy.edit(
+            clean.examples, seed=seed, loss=self._row_losses, saliency=saliency
+        )
+
+    def _slope_pass(
+        self, examples: list[Example], batch: Batch, embeddings: Tensor, loss_scale: float
+    ) -> CleanPass:
+        """Finds the input gradient of edited rows, and leaves the weights' gradients alone."""
+        embeddings = embeddings.detach().requires_grad_()
         logits = self._forward(batch, embeddings).logits
         loss = loss_scale * self.predictor.task.losses(logits, batch).mean()
         loss.backward(inputs=[embeddings])
         return CleanPass(examples, batch, embeddings, logits.detach())
 
     def _attacked(
-        self, batch: Batch, start: CleanPass | None, seed: int, loss_scale: float
+        self,
+        batch: Batch,
+        embeddings: Tensor,
+        start: CleanPass | None,
+        seed: int,
+        loss_scale: float,
     ) -> Tensor:
-        task = self.predictor.task
+        def loss_at(moved: Tensor) -> Tensor:
+            logits = self._forward(batch, moved).logits
+            return loss_scale * self.predictor.task.losses(logits, batch).mean()
+
+        gradient = start.embeddings.grad if start else None
         return self.strategy.attack(
-            self._inputs(batch),
-            lambda moved: (
-                loss_scale * task.losses(self._forward(batch, moved).logits, batch).mean()
-            ),
-            mask=batch.editable,
-            gradient=start.embeddings.grad if start else None,
-            seed=seed,
+            embeddings, loss_at, mask=batch.editable, gradient=gradient, seed=seed
         )
 
     def _shortened(
-        self, attacked: Tensor, start: CleanPass, reach: float, loss_scale: float
+        self,
+        attacked: Tensor,
+        embeddings: Tensor,
+        start: CleanPass,
+        reach: float,
+        loss_scale: float,
     ) -> Tensor:
-        """A model that cannot withstand the whole radius would learn to ignore its input."""
-        batch, gradient = start.batch, start.embeddings.grad
+        """Shrinks each row's attack until, to first order, it uses only `reach` of its margin.
+
+        A model that cannot withstand the whole radius would otherwise learn to ignore its input.
+        """
+        batch = start.batch
+        gradient = start.embeddings.grad
         assert gradient is not None
-        embeddings = self._inputs(batch)
         allowed = reach * self.predictor.task.headroom(start.logits, batch)
         offset = attacked - embeddings
         by_sequence = (gradient * offset.detach()).sum((1, 2)) * len(allowed) / loss_scale
@@ -181,7 +196,7 @@ class TaskLoss:
             return self.predictor(batch, embeddings)
 
     def _columns(self, out: ModelOutput, batch: Batch, examples: Sequence[Example]) -> list[Tensor]:
-        """DI, DS, the labels and the domains, over all processes."""
+        """Returns DI, DS, the labels and the domains, over all processes."""
         assert out.z_invariant is not None
         assert out.z_specific is not None
         labels = self.predictor.task.classes_of(out.logits.detach(), batch)

@@ -1,182 +1,148 @@
 """The figures of a finished training, as metrics.json has them."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+import statistics
+from collections.abc import Mapping
+from typing import Any
 
-from arpo.data import Corpus
-from arpo.errors import ReliabilityWarning, notify
+import torch
+from torch import Tensor
+
+from arpo.errors import ConfigWarning, notify
 from arpo.evaluation import (
     Predictor,
     Scoring,
     clean_scores,
     fixed_sample,
-    guessing_warning,
-    on_labels,
+    notify_of_sampling,
     probe_model,
     projection,
+    scored_domains,
+    wholly_repeated,
 )
-from arpo.training._embedding import embed
-from arpo.training._head.held_out import HeldOut
-from arpo.training._head.readouts import fit_readout
-from arpo.training._head.recipe import HeadRecipe
-from arpo.training._head.refit import refit_readout
-from arpo.training._prior import store_fact
-from arpo.training._stages.calibration import Calibration
-from arpo.training._stages.head import head_stage
-from arpo.training._stages.refit import Refit, before_the_refit
-from arpo.types import Example, Progress
+from arpo.losses import Disentanglement
+from arpo.training._baseline import baseline_scores
+from arpo.training._embedding import cache_lower_states
+from arpo.training._outcome import Selection
+from arpo.training._prior import validation_predictor
+from arpo.training._stage import StageContext
 
-if TYPE_CHECKING:
-    from arpo.training._trainer import Trainer
-
-Score = Callable[[str, str, str, list[Example]], dict[str, Any]]  # of a task, role, domain and rows
+_MOST_COUNTED_ROWS = 5000
+_MOST_TESTED_ROWS = 500
+_FEWEST_OF_A_LABEL = 4
 
 
 def run_metrics(
-    trainer: "Trainer", scoring: Scoring, attack_sources: bool, probes: bool, baseline: bool
+    context: StageContext,
+    record: Mapping[str, Any],
+    selection: Selection,
+    scoring: Scoring,
+    *,
+    attack_sources: bool,
+    probes: bool,
+    baseline: bool,
 ) -> dict[str, Any]:
-    record, tasks = trainer._outcome or {}, list(trainer.corpora)
-    scorings = {"source": scoring.of_sources(attacked=attack_sources), "target": scoring}
-    sampled = []
-
-    def score(task: str, role: str, name: str, rows: list[Example]) -> dict[str, Any]:
-        stage = f"Scoring {role} {name}"
-        if 0 < scoring.rows < len(rows):
-            sampled.append(f"{name} ({len(rows):,})")
-        predictor = _for_domain(trainer.predictor(task), trainer.corpora[task], rows)
-        corpus = trainer.corpora[task]
-        were_refitted_on = role == "source" and corpus.holdout == corpus.validation
-        with before_the_refit(trainer, task) if were_refitted_on else contextlib.nullcontext():
-            scores = scorings[role](predictor, rows, trainer.progress, stage)
-        repeated = trainer.corpora[task].repeated.get(rows[0].domain)
-        if role == "target" and repeated:
-            scores["repeated_rows"] = repeated
-        trainer.log(f"{role}/{name}", scores, trainer.step)
-        if warning := guessing_warning(scores):
-            notify(f"On {name}: {warning}", ReliabilityWarning)
-        return scores
-
-    if any(corpus.is_zero_shot for corpus in trainer.corpora.values()):
+    """`record` is that of the tuning's `Outcome`. The options are those of `Trainer.evaluate`."""
+    if any(corpus.is_zero_shot for corpus in context.corpora.values()):
         baseline = False
         probes = False
-    if baseline:  # which reads the same rows
-        for task, corpus in trainer.corpora.items():
-            for rows in _domains_of(corpus.target):
-                trainer._cache_lower_states(task, _scored(rows, scoring))
-    scores = _by_domain(trainer, tasks, score)
-    if sampled:
-        notify(
-            f"The scores are of {scoring.rows:,} rows from each of: {', '.join(sampled)}. "
-            "evaluation.rows=0 scores every row, as does `arpo evaluate`.",
-            ReliabilityWarning,
-        )
-    first, corpus = trainer.predictor(tasks[0]), trainer.corpora[tasks[0]]
-    return {
-        **trainer._choice,
-        **{key: record.get(key) for key in ("strategy", "training_tokens", "kept", "gate")},
+    if baseline:  # it reads the same rows as the model, so their lower states are worth keeping
+        for domain in scored_domains(context.corpora):
+            if domain.role == "target":
+                predictor = Predictor.of(context.model, domain.task)
+                cache_lower_states(predictor, domain.sample(scoring), context.progress)
+
+    metrics = {
+        "trial": selection.trial,
+        "trials": selection.trials,
+        "search": selection.summary,
+        "strategy": record.get("strategy"),
+        "training_tokens": record.get("training_tokens"),
+        "kept": record.get("kept"),
+        "gate": record.get("gate"),
         "objectives": record["scores"],
-        "start_tokens": sum(_start_tokens(trainer)),
-        "steps": trainer.step,
-        "stages": trainer.stage_records,
-        **scores,
-        "wholly_repeated": _wholly_repeated(trainer),
-        "baseline": _baseline(trainer, scoring) if baseline else None,
-        "probes": probe_model(first, corpus.holdout) if probes else None,
-        "projection": projection(first, [*corpus.holdout, *corpus.target]) if probes else None,
+        "start_tokens": _start_tokens(context),
+        "steps": context.step,
+        "stages": context.stage_records,
+        **_domain_scores(context, scoring, attack_sources),
+        "wholly_repeated": wholly_repeated(context.corpora),
+        "baseline": baseline_scores(context, scoring) if baseline else None,
+        "probes": None,
+        "projection": None,
     }
+    if probes:
+        task, corpus = next(iter(context.corpora.items()))
+        predictor = context.predictor(task)
+        metrics["probes"] = probe_model(predictor, corpus.holdout)
+        metrics["projection"] = projection(predictor, [*corpus.holdout, *corpus.target])
+    return metrics
 
 
-def _for_domain(predictor: Predictor, corpus: Corpus, rows: list[Example]) -> Predictor:
-    """A target of another task is scored on its own labels."""
-    return on_labels(predictor, corpus.target_labels.get(rows[0].domain))
+def validation_score(context: StageContext) -> float:
+    """Returns the mean over the tasks of each one's metric on its validation rows."""
+    scores = []
+    for task, corpus in context.corpora.items():
+        predictor = validation_predictor(context.predictor(task), corpus, context.args)
+        with context.before_refit(task):
+            figures = clean_scores(predictor, corpus.validation)
+        scores.append(figures[figures["metric"]])
+    return statistics.fmean(scores)
 
 
-def _by_domain(trainer: "Trainer", tasks: list[str], score: Score) -> dict[str, Any]:
+def independence_tests(context: StageContext, method: str) -> dict[str, Any] | None:
+    """Runs `Disentanglement.test` on the first task's held-out rows, if they allow it."""
+    task, corpus = next(iter(context.corpora.items()))
+    chosen = set(fixed_sample(corpus.holdout, _MOST_TESTED_ROWS, context.args.seed))
+    rows = [row for row in corpus.holdout if row in chosen][:_MOST_TESTED_ROWS]
+    labels = _numbered([row.label if corpus.has_classes else None for row in rows])
+    features = context.predictor(task).features(rows)
+    if "invariant" not in features:
+        lack = "this model has no DI and DS features"
+    elif labels.bincount().max() < _FEWEST_OF_A_LABEL:
+        lack = f"no label has {_FEWEST_OF_A_LABEL} held-out rows"
+    else:
+        tests = Disentanglement.test(
+            features["invariant"],
+            features["specific"],
+            labels,
+            _numbered([row.domain for row in rows]),
+            method=method,
+            seed=context.args.seed,
+        )
+        results = {name: test._asdict() for name, test in tests.items()}
+        return {"method": method, "rows": len(rows)} | results
+    notify(f"evaluation.independence_test is left out: {lack}.", ConfigWarning)
+    return None
+
+
+def _domain_scores(context: StageContext, scoring: Scoring, attack_sources: bool) -> dict[str, Any]:
+    scorings = {"source": scoring.of_sources(attacked=attack_sources), "target": scoring}
+    domains = scored_domains(context.corpora)
     scores: dict[str, Any] = {"source": {}, "target": {}}
-    for task in tasks:
-        corpus = trainer.corpora[task]
-        for role, examples in (("source", corpus.holdout), ("target", corpus.target)):
-            for rows in _domains_of(examples):
-                domain = rows[0].domain
-                name = f"{task}: {domain}" if len(trainer.corpora) > 1 else domain
-                scores[role][name] = score(task, role, name, rows)
+    for domain in domains:
+        with contextlib.ExitStack() as stack:
+            if domain.is_validation:
+                stack.enter_context(context.before_refit(domain.task))
+            predictor = context.predictor(domain.task)
+            figures = domain.score(predictor, scorings[domain.role], context.progress)
+        context.log(f"{domain.role}/{domain.name}", figures, context.step)
+        scores[domain.role][domain.name] = figures
+    notify_of_sampling(domains, scoring)
     return scores
 
 
-def _scored(rows: list[Example], scoring: Scoring) -> Sequence[Example]:
-    return fixed_sample(rows, scoring.rows or len(rows), scoring.seed)
+def _start_tokens(context: StageContext) -> float:
+    """Estimates the work of fitting the heads: a pass with no gradient, which counts half."""
+    model = context.model
+    tokens = 0.0
+    for task in model.tasks_with_readouts:
+        rows = context.corpora[task].train
+        sample = model.tasks[task].sequences(rows[:: 1 + len(rows) // _MOST_COUNTED_ROWS])
+        mean_length = sum(len(sequence) for (sequence,) in sample) / len(sample)
+        tokens += len(rows) * (mean_length + model.tuning.length) / 2
+    return tokens
 
 
-def _domains_of(examples: list[Example]) -> Iterator[list[Example]]:
-    for domain in dict.fromkeys(row.domain for row in examples):
-        yield [row for row in examples if row.domain == domain]
-
-
-def _wholly_repeated(trainer: "Trainer") -> dict[str, int]:
-    """The targets that have no score, as each of their rows repeats the source. By their rows."""
-    counts: dict[str, int] = {}
-    for corpus in trainer.corpora.values():
-        scored = {row.domain for row in corpus.target}
-        counts |= {name: rows for name, rows in corpus.repeated.items() if name not in scored}
-    return counts
-
-
-def _baseline(trainer: "Trainer", scoring: Scoring) -> dict[str, Any] | None:
-    """The scores of a closed-form head on the frozen backbone."""
-    tasks = [name for name, task in trainer.model.tasks.items() if task.takes_closed_form_head]
-    if not tasks:
-        return None
-
-    def progress(stage: str, done: int, total: int) -> None:
-        trainer.progress("Scoring the baseline", done, total)
-
-    frozen = {}
-    to_refit = {}
-    for task in tasks:
-        frozen[task], recipe = _frozen_head(trainer, task, progress)
-        if Refit.name in trainer.stage_records[task]:
-            to_refit[task] = recipe
-
-    def score(task: str, role: str, name: str, rows: list[Example]) -> dict[str, Any]:
-        corpus = trainer.corpora[task]
-        # As in the run, the head learns from the validation rows once they have been scored.
-        if task in to_refit and (role == "target" or corpus.holdout != corpus.validation):
-            refit_readout(frozen[task], corpus, to_refit.pop(task), progress)
-        predictor = _for_domain(frozen[task], corpus, rows)
-        return clean_scores(predictor, _scored(rows, scoring))
-
-    return _by_domain(trainer, tasks, score)
-
-
-def _frozen_head(trainer: "Trainer", task: str, progress: Progress) -> tuple[Predictor, HeadRecipe]:
-    """With the run's label shares, and calibrated as the run was, so that neither flatters it."""
-    model = trainer._untuned
-    corpus = trainer.corpora[task]
-    shares = getattr(trainer.model.tasks[task], "shares", None)
-    if shares is not None:
-        store_fact(model, task, "shares", shares)
-    predictor = Predictor.of(model, task).remembering(model.backbone.untuned_states)
-    features = embed(predictor, corpus.train, progress)
-    recipe = replace(head_stage(trainer)._recipe(trainer.args), build_terms=None)
-    _, record, out_of_fold = fit_readout(predictor, corpus, features, recipe)
-
-    def held_out() -> HeldOut:
-        return HeldOut.of(predictor, corpus, out_of_fold, is_tuned=False, balanced=recipe.balanced)
-
-    for stage in trainer.stages:
-        if isinstance(stage, Calibration) and corpus.labels:
-            stage._apply(predictor, task, corpus, trainer.args, held_out)
-    return predictor, replace(recipe, penalty=record["penalty"])
-
-
-def _start_tokens(trainer: "Trainer") -> Iterator[float]:
-    """Fitting a head takes a pass with no gradient, which counts half. It is judged by a sample."""
-    model = trainer.model
-    for name in model.tasks_with_readouts:
-        rows = trainer.corpora[name].train
-        sample = model.tasks[name].sequences(rows[:: 1 + len(rows) // 5000])
-        yield (
-            len(rows) * (sum(len(own) for (own,) in sample) / len(sample) + model.tuning.length) / 2
-        )
+def _numbered(names: list[Any]) -> Tensor:
+    numbers = {name: number for number, name in enumerate(dict.fromkeys(names))}
+    return torch.tensor([numbers[name] for name in names])

@@ -16,7 +16,7 @@ from arpo.training._arguments import TrainingArguments
 
 
 def set_priors(model: PromptedModel, corpora: dict[str, Corpus], args: TrainingArguments) -> None:
-    """Before the head is fitted, or a step taken."""
+    """Gives each task its shares. Call it before the head is fitted or a step is taken."""
     for name, shares in chosen_shares(model, corpora, args).items():
         store_fact(model, name, "shares", shares)
         store_fact(model, name, "thresholds", None)
@@ -25,7 +25,10 @@ def set_priors(model: PromptedModel, corpora: dict[str, Corpus], args: TrainingA
 def chosen_shares(
     model: PromptedModel, corpora: dict[str, Corpus], args: TrainingArguments
 ) -> dict[str, list[float]]:
-    """For each single-label task. Of several, `args.shares` are for those that have its labels."""
+    """Returns the shares of each single-label task.
+
+    With several tasks, `args.shares` applies to those that have all the labels that it names.
+    """
     names = [name for name, task in model.tasks.items() if isinstance(task, Classification)]
     given = dict(args.shares or {})
     require(bool(names) or not given, "head.shares is for classification, with one label a row.")
@@ -48,14 +51,15 @@ def is_given_shares(corpus: Corpus, args: TrainingArguments) -> bool:
 
 
 def source_shares(corpus: Corpus) -> list[float]:
-    """Over the training rows of all domains."""
+    """Returns the labels' shares over the training rows of all domains."""
     return _normalised(Counter(row.label for row in corpus.train), corpus.labels)
 
 
 def training_predictor(predictor: Predictor, corpus: Corpus, args: TrainingArguments) -> Predictor:
-    """Its logits include the shares that batches are drawn at, and the model's keep their prior.
+    """Returns a predictor whose logits include the shares that batches are drawn at.
 
-    This is logit adjustment: the loss is that of a balanced model, whatever the prior is.
+    This is logit adjustment. The model keeps its prior, and the loss is that of a balanced model
+    whatever the prior is.
     """
     if not _has_prior(predictor, args):
         return predictor
@@ -81,7 +85,7 @@ def draws_evenly(predictor: Predictor, args: TrainingArguments) -> bool:
 def validation_predictor(
     predictor: Predictor, corpus: Corpus, args: TrainingArguments
 ) -> Predictor:
-    """The validation rows have the source's shares, whichever the model is meant for."""
+    """Returns a predictor at the source's shares, which are those of the validation rows."""
     if not _has_prior(predictor, args):
         return predictor
     return predictor.at_shares(source_shares(corpus))

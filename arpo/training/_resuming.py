@@ -1,36 +1,92 @@
 """Keeps two trainings out of one folder, and a resumed one at the precision that it began in."""
 
+import contextlib
+import dataclasses
 import os
-from collections.abc import Mapping
+import zlib
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
 
+from arpo.data import Corpus
 from arpo.errors import RunWarning, notify
 from arpo.models import PromptedModel
 from arpo.optim import PRECISIONS, Optimizer
-from arpo.runs import FORMAT_VERSION, MANIFEST, TRIALS, WEIGHTS, RunFolder
-from arpo.training._strategies import Outcome
+from arpo.runs import FORMAT_VERSION, MANIFEST, TRIALS, RunFolder, comparable_with_earlier
+from arpo.training._arguments import TrainingArguments
+from arpo.training._outcome import Outcome
 
 _PRECISION = "mixed_precision"  # the manifest's key
 
 
-def require_same_kind(folder: RunFolder, *, searched: bool) -> None:
-    """A search and a single training both number their trials from 0."""
+@contextlib.contextmanager
+def claimed_for(
+    model: PromptedModel,
+    corpora: Mapping[str, Corpus],
+    path: str | os.PathLike[str],
+    describe_training: Callable[[], dict[str, Any]],
+    search: Mapping[str, Any] | None,
+) -> Iterator[RunFolder]:
+    """Locks a folder that is unused or holds this training, unless the caller has claimed it.
+
+    Args:
+        describe_training: Returns the settings that must match those in the folder.
+        search: The settings of the search that does the training, if one does.
+    """
+    folder = path if isinstance(path, RunFolder) else RunFolder(path)
+    config = model.get_config()  # first, as it refuses a model that could not be loaded again
+    with contextlib.ExitStack() as stack:
+        if not folder.is_claimed:
+            fingerprints = [sha for corpus in corpora.values() for sha in corpus.fingerprints]
+            settings = describe_training()
+            if search:
+                settings["search"] = search
+            stack.enter_context(folder.claimed("fit", settings, fingerprints))
+            _require_same_kind(folder, searched=search is not None)
+        if not folder.has(MANIFEST):
+            folder.update_manifest(config)
+        yield folder
+
+
+def settings_to_match(
+    model: PromptedModel, corpora: Mapping[str, Corpus], args: TrainingArguments
+) -> dict[str, Any]:
+    """Describes the model, the split and the arguments.
+
+    A setting that a stored run lacks is not compared, at the top level or among options.
+    """
+    config = model.get_config()
+    tuning_options = dict(config["tuning_options"])
+    tuning_options.pop("invariant_share", None)  # a search may end with another
+    options = dataclasses.asdict(args)
+    options["save_every"] = None  # it does not change the result
+    options["prior"] = args.prior is not False
+    splits = []
+    for corpus in corpora.values():
+        texts = [row.text for row in corpus.train]
+        splits.append(zlib.crc32(ascii(texts).encode()))
+    settings = {
+        "made_by": "Trainer",
+        "model": {key: config[key] for key in ("backbone", "tuning", "closed_form_head", "seed")},
+        "tuning_options": tuning_options,
+        "tasks": [(spec.task, spec.options, spec.max_length) for spec in model.specs.values()],
+        "split": splits,
+        "training_options": options,
+        "mixed_precision": args.mixed_precision,
+    }
+    return comparable_with_earlier(settings)
+
+
+def _require_same_kind(folder: RunFolder, *, searched: bool) -> None:
+    """A search and a single training both number their trials from 0, so they cannot share."""
     if not folder.has(MANIFEST):
         return
-    manifest = folder.manifest()
-    holds_search = "search" in manifest.get("settings", {}) or folder.has(TRIALS)
+    holds_search = "search" in folder.manifest().get("settings", {}) or folder.has(TRIALS)
     if holds_search and not searched:
         folder.refuse("a search, and this training is not one")
     if searched and not holds_search:
         folder.refuse("a single training, and this is a search")
-
-
-def require_trials(folder: RunFolder) -> None:
-    """For a search that is about to run. `save` alone writes the chosen trial and no other."""
-    if folder.has(WEIGHTS) and (folder.path / "trials").is_dir() and not folder.has(TRIALS):
-        folder.refuse("the saved model of a search, without the trials that it would resume from")
 
 
 def require_same_steps(folder: RunFolder, trial: int, record: Mapping[str, Any]) -> None:
@@ -40,20 +96,8 @@ def require_same_steps(folder: RunFolder, trial: int, record: Mapping[str, Any])
         folder.refuse("another training with the same settings")
 
 
-def manifest_of_format_2(path: str | os.PathLike[str]) -> dict[str, Any] | None:
-    """That of a training which a `Trainer` began before format 3, and None for any other folder."""
-    folder = RunFolder(path)
-    manifest = folder.manifest() if folder.has(MANIFEST) else {}
-    settings = manifest.get("settings", {})
-    if "training_options" not in settings:
-        return None
-    # Resuming writes the settings again, with today's keys and a mark.
-    is_earlier = "prior" not in settings["training_options"] or settings.get("began_in_format_2")
-    return manifest if is_earlier else None
-
-
 def precision_to_use(asked: str, model: PromptedModel, folder: RunFolder | None) -> str:
-    """The one that the folder's training began in. A new training's is stored there."""
+    """Returns the precision that the folder's training began in. A new training's is stored."""
     here = _precision_here(asked, model)
     if folder is None:
         return here
@@ -69,14 +113,14 @@ def precision_to_use(asked: str, model: PromptedModel, folder: RunFolder | None)
 
 
 def store_precision(folder: RunFolder, precision: str) -> None:
-    """Unless one is stored. A folder of an older format is left in that format."""
+    """Does nothing if one is stored. A folder of an older format is left in that format."""
     manifest = folder.manifest()
     if _PRECISION not in manifest and manifest["format_version"] == FORMAT_VERSION:
         folder.update_manifest({_PRECISION: precision})
 
 
 def _precision_here(asked: str, model: PromptedModel) -> str:
-    """What an `Optimizer` makes of `asked`, on this device and under this launch."""
+    """Returns what an `Optimizer` makes of `asked`, on this device and under this launch."""
     weight = torch.zeros(1, device=model.device, requires_grad=True)
     optimizer = Optimizer(
         [{"params": [weight], "lr": 0.0}],

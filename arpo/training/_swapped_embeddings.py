@@ -30,10 +30,10 @@ def swapped_embeddings(network: Any, ids: Tensor, embeddings: Tensor) -> Iterato
             start = _first_row(args[0].transpose(0, batch_dim), ids)
             if start is not None:
                 was_read = True
-                usual = found.transpose(0, batch_dim)
-                swapped = embeddings[start : start + len(usual)].to(usual)
+                looked_up = found.transpose(0, batch_dim)
+                swapped = embeddings[start : start + len(looked_up)].to(looked_up)
                 # Longformer adds padding of its own.
-                padding = usual[:, ids.shape[1] :]
+                padding = looked_up[:, ids.shape[1] :]
                 return torch.cat([swapped, padding], 1).transpose(0, batch_dim)
         return found
 
@@ -51,14 +51,14 @@ def swapped_embeddings(network: Any, ids: Tensor, embeddings: Tensor) -> Iterato
 
 
 def _embedding_layers(network: Any) -> set[nn.Module]:
-    """An encoder may have a layer of its own, tied to the model's."""
+    """Returns the input embeddings, and any layer that is tied to them, as an encoder's may be."""
     layer = network.get_input_embeddings()
     tables = (part for part in network.modules() if isinstance(part, nn.Embedding))
     return {layer, *(table for table in tables if table.weight is layer.weight)}
 
 
 def _first_row(asked: Tensor, ids: Tensor) -> int | None:
-    """Where the rows of `asked` start among `ids`, as a replica of `DataParallel` has only some."""
+    """Finds where the rows of `asked` start among `ids`. A `DataParallel` replica has only some."""
     rows, length = ids.shape
     if asked.ndim != 2 or len(asked) > rows or asked.shape[1] < length:
         return None

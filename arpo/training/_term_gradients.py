@@ -13,14 +13,18 @@ _NORM_POWER = 0.5
 
 
 class TermGradients:
-    """Between two calls, each weight's `.grad` is the plain sum so far, which the gate reads."""
+    """Collects a gradient for each term.
+
+    Between two calls, each weight's `.grad` is the plain sum so far, which the gate reads.
+    """
 
     def __init__(self, weights: Iterable[nn.Parameter], optimizer: Optimizer) -> None:
-        self._weights, self._optimizer = list(weights), optimizer
+        self._weights = list(weights)
+        self._optimizer = optimizer
         self._by_term: dict[str, dict[nn.Parameter, Tensor]] = {}
 
     def backward(self, terms: Mapping[str, Tensor]) -> None:
-        """A pass for each term. Those of one name add up, over the batches of a step."""
+        """Runs a backward pass for each term. Terms of one name add up over a step's batches."""
         live = [name for name, term in terms.items() if term.requires_grad]
         for name in live:
             self._clear()
@@ -30,26 +34,37 @@ class TermGradients:
                 (self._optimizer.loss_scale * terms[name]).backward(retain_graph=True)
             for weight in self._weights:
                 if weight.grad is not None:
-                    own = self._by_term.setdefault(name, {})
-                    own[weight] = own.get(weight, 0) + weight.grad
+                    gradients = self._by_term.setdefault(name, {})
+                    gradients[weight] = gradients.get(weight, 0) + weight.grad
         for weight in self._weights:
-            parts = [own[weight] for own in self._by_term.values() if weight in own]
+            parts = [
+                gradients[weight] for gradients in self._by_term.values() if weight in gradients
+            ]
             weight.grad = torch.stack(parts).sum(0) if parts else None
 
     def combine(self, how: str, lambdas: Mapping[str, float], seed: int) -> None:
-        """Replaces the sum. `lambdas` are what the terms were multiplied by, where it is not 1."""
+        """Replaces each `.grad` with the combination, by "pcgrad" or "reweight".
+
+        `lambdas` are what the terms were multiplied by, where that is not 1.
+        """
         reached = [weight for weight in self._weights if weight.grad is not None]
-        sizes = [lambdas.get(name, 1.0) * self._optimizer.loss_scale for name in self._by_term]
-        # Each is linear, with the gradient of its unweighted term.
-        stand_ins = [
-            torch.stack([(weight * gradient).sum() for weight, gradient in own.items()]).sum()
-            / size
-            for own, size in zip(self._by_term.values(), sizes, strict=True)
-        ]
+        scales = []
+        stand_ins = []
+        for name, gradients in self._by_term.items():
+            scale = lambdas.get(name, 1.0) * self._optimizer.loss_scale
+            # A linear function of the weights, whose gradient is that of the unweighted term.
+            products = [(weight * gradient).sum() for weight, gradient in gradients.items()]
+            stand_ins.append(torch.stack(products).sum() / scale)
+            scales.append(scale)
         self._clear()
-        project, power = (True, 0.0) if how == "pcgrad" else (False, _NORM_POWER)
+        projects = how == "pcgrad"
         combine_gradients(
-            stand_ins, reached, weights=sizes, project=project, balance=power, seed=seed
+            stand_ins,
+            reached,
+            weights=scales,
+            project=projects,
+            balance=0.0 if projects else _NORM_POWER,
+            seed=seed,
         )
 
     def _clear(self) -> None:

@@ -10,8 +10,9 @@ from torch import Tensor, nn
 from arpo._serialise import dumps, loads
 from arpo.errors import require
 from arpo.estimators import IndependencePenalty
-from arpo.gate import DynamicGate, Gate
+from arpo.gate import Gate
 from arpo.perturb import Strategy
+from arpo.training._defaults import default_gate
 from arpo.training._swapped_embeddings import swapped_embeddings
 
 _GATE_FILE = "arpo_gate.safetensors"
@@ -22,11 +23,11 @@ class RobustTrainerMixin:
 
     Args:
         strategy: Its embedding operators perturb each batch while the gate is open.
-        gate: The default is `DynamicGate(threshold=0.1, window=10)`. Checkpoints hold its state.
+        gate: Says when they are on. The default is that of `Trainer`. Checkpoints hold its state.
         domain_penalty: Keeps the domain out of the mean last state, within each label. In an
             encoder-decoder that is the encoder's. The rows then need an integer `domain` column,
             and `remove_unused_columns=False`.
-        penalty_weight: Of that penalty.
+        penalty_weight: The weight of that penalty.
 
     Example:
         >>> class RobustTrainer(RobustTrainerMixin, transformers.Trainer):
@@ -48,7 +49,7 @@ class RobustTrainerMixin:
         **kwargs: Any,
     ) -> None:
         self.strategy = strategy or Strategy()
-        self.gate = gate or DynamicGate(threshold=0.1, window=10)
+        self.gate = gate or default_gate()
         require(not self.strategy.text_operators, "Its rows are tokens, so it cannot edit text.")
         self.domain_penalty = domain_penalty
         self.penalty_weight = penalty_weight
@@ -56,11 +57,12 @@ class RobustTrainerMixin:
         self._stock.add_callback(_gate_saver(self.gate))
 
     def train(self, resume_from_checkpoint: Any = None, *args: Any, **kwargs: Any) -> Any:
-        """As the stock trainer's."""
+        """Trains as the stock trainer does, and restores the gate from a checkpoint."""
         from transformers.trainer_utils import get_last_checkpoint
 
         path = resume_from_checkpoint
-        path = get_last_checkpoint(self._stock.args.output_dir) if path is True else path
+        if path is True:
+            path = get_last_checkpoint(self._stock.args.output_dir)
         if path and Path(path, _GATE_FILE).is_file():
             self.gate.load_state_dict(loads(Path(path, _GATE_FILE).read_bytes()))
         return super().train(resume_from_checkpoint, *args, **kwargs)  # type: ignore[misc]
@@ -68,7 +70,7 @@ class RobustTrainerMixin:
     def compute_loss(
         self, model: Any, inputs: Mapping[str, Any], return_outputs: bool = False, **options: Any
     ) -> Any:
-        """The stock loss, and in training the penalty and the gated loss under attack."""
+        """Returns the stock loss, plus in training the penalty and the gated loss under attack."""
         stock_loss: Any = super().compute_loss  # type: ignore[misc]
         given = {name: value for name, value in inputs.items() if name != "domain"}
         if not model.training:
@@ -108,6 +110,7 @@ class RobustTrainerMixin:
 
     @property
     def _stock(self) -> Any:
+        """This object as the `transformers.Trainer` that it is mixed into."""
         return self
 
 

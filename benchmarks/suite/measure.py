@@ -33,7 +33,7 @@ def measure(method, name, seed, backbones, *, attacked=False):
         said = list(predict(texts_of(data.test)))
     else:
         job = Job(data.config(), {"seed": seed}, method, backbones=backbones)
-        trainer = job._fit_in_memory()
+        trainer = job.train()
         figures = {"seconds": time.process_time() - began} if is_cold else {}
         rows = _examples(data.test)
         trainer._cache_lower_states("main", rows)
@@ -55,7 +55,7 @@ def measure(method, name, seed, backbones, *, attacked=False):
 def _warm_up():
     """Imports and word lists are paid for once, and are in no method's time."""
     rows = [{"text": f"{word} {n}", "label": word} for word in ("good", "bad") for n in range(8)]
-    Job({"data.source": rows})._fit_in_memory()
+    Job({"data.source": rows}).train()
 
 
 def _examples(rows):

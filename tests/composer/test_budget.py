@@ -115,7 +115,7 @@ def test_the_backbone_suits_the_rows_and_the_reason_is_given(
 ):
     rows = [arpo.Example(f"{text} {n}", "ab"[n % 2], pair=second) for n in range(20)]
     with caplog.at_level("INFO", "arpo"):
-        name = arpo.compose({"data.source": rows, "out": tmp_path})._config.model.name
+        name = arpo.compose({"data.source": rows, "out": tmp_path}).config.model.name
     assert backbone in name
     assert f"The model is {name}, " in caplog.text
 
@@ -126,7 +126,7 @@ def test_the_unlabelled_rows_count_and_the_target_does_not(tmp_path):
 
     def backbone(key):
         config = {"data.source": english, key: german, "out": tmp_path}
-        return arpo.compose(config)._config.model.name
+        return arpo.compose(config).config.model.name
 
     assert "multilingual" in backbone("data.unlabelled")
     assert "multilingual" not in backbone("data.target")

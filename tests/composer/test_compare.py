@@ -143,9 +143,9 @@ def test_the_command_prints_a_table(tiny_model, toy_files, tmp_path):
 @pytest.mark.filterwarnings("ignore::arpo.errors.ArpoWarning")
 def test_a_stored_run_keeps_the_rows_that_it_began_with(config, toy_files, tmp_path):
     settings = config | {"data.target": toy_files[:1], "train.steps": 1, "evaluation.suite_rows": 0}
-    assert arpo.compose(settings)._corpus.target == []
+    assert arpo.compose(settings).corpus.target == []
     job = arpo.compose(settings | {"data.separate_copies": False})
     stored = job.fit().path / "config.yaml"
     stored.write_text(stored.read_text().replace("  separate_copies: false\n", ""))
     assert "separate_copies" not in stored.read_text()
-    assert arpo.compose(settings)._corpus == job._corpus
+    assert arpo.compose(settings).corpus == job.corpus

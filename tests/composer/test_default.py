@@ -220,7 +220,7 @@ def test_the_top_layers_are_attacked_only_on_request(settings, strength):
 
 def test_the_steps_and_the_backbone_follow_the_data(tmp_path):
     def chosen_for(source):
-        config = arpo.compose({"data.source": source, "out": tmp_path})._config
+        config = arpo.compose({"data.source": source, "out": tmp_path}).config
         return config.model.name.partition("/")[2], config.train.steps
 
     many = [(f"row {n}", "ab"[n % 2]) for n in range(3200)]

@@ -26,7 +26,7 @@ def trained_on(source, settings=None, *, readings=True):
     job = arpo.compose({"data.source": str(source), "out": "unused"} | (settings or {}))
     stored = json.loads(json.dumps(job._pipeline._specs["main"].reader))
     if not readings:  # as a run of format 1 has it
-        stored["readings"] = [{key: getattr(job._config.data, key) for key in ("text", "label")}]
+        stored["readings"] = [{key: getattr(job.config.data, key) for key in ("text", "label")}]
     return RowReader.from_config(stored)
 
 

@@ -11,13 +11,13 @@ from html.parser import HTMLParser
 import numpy as np
 import pytest
 import scipy.stats
+from arpo.training._levels import LEVELS, perturbed
 
 import arpo
 from arpo.cli._compare import _parsed
 from arpo.composer import Job
 from arpo.errors import ArpoError, ArpoWarning
 from arpo.evaluation import fixed_sample
-from arpo.training._levels import LEVELS, perturbed
 from arpo.types import Example
 from tests.cli.test_commands import arpo as command
 from tests.support import ROOT

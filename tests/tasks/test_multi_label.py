@@ -3,11 +3,11 @@ import random
 
 import pytest
 import torch
+from arpo.training._head.thresholds import multi_label_thresholds
 from sklearn.metrics import f1_score
 from sklearn.preprocessing import MultiLabelBinarizer
 
 import arpo
-from arpo.training._head.thresholds import multi_label_thresholds
 from tests.cli.test_commands import arpo as command
 
 TOPICS = {"power": "battery", "story": "plot", "sleep": "bed"}

@@ -2,8 +2,6 @@
 
 import pytest
 import torch
-from sklearn.metrics import precision_recall_curve
-
 from arpo.training._head.adaptation import CurrentHead, adapt
 from arpo.training._head.recipe import HeadRecipe
 from arpo.training._head.ridge import Rows
@@ -11,6 +9,8 @@ from arpo.training._head.scaling import checked_scaling, logit_scaling
 from arpo.training._head.search import CrossValidation
 from arpo.training._head.shares import is_new_domain
 from arpo.training._head.thresholds import best_cut, class_thresholds
+from sklearn.metrics import precision_recall_curve
+
 from tests.training.test_head import WIDTH, accuracy, sample
 
 RARE = {(0, 0): 950, (0, 1): 50}

@@ -2,15 +2,15 @@
 
 import pytest
 import torch
+from arpo.training._head.recipe import HeadRecipe
+from arpo.training._head.ridge import Ridge, Rows
+from arpo.training._head.search import CrossValidation
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import LogisticRegression
 from sklearn.linear_model import Ridge as SklearnRidge
 
 from arpo.losses import Disentanglement
 from arpo.training import ClosedFormHead, TrainingArguments
-from arpo.training._head.recipe import HeadRecipe
-from arpo.training._head.ridge import Ridge, Rows
-from arpo.training._head.search import CrossValidation
 
 WIDTH = 12
 

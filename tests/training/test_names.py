@@ -5,6 +5,8 @@ from dataclasses import replace
 
 import pytest
 import torch
+from arpo.training._head.names import toward_names
+from arpo.training._head.ridge import Ridge, Rows
 
 import arpo
 from arpo.data import name_sentences, read_corpus
@@ -12,8 +14,6 @@ from arpo.errors import ConfigError, DataError
 from arpo.evaluation import Predictor
 from arpo.models import PromptedModel
 from arpo.training import ClosedFormHead, Refit, Trainer, TrainingArguments
-from arpo.training._head.names import toward_names
-from arpo.training._head.ridge import Ridge, Rows
 from tests.cli.test_commands import arpo as command
 
 TOPICS = {
@@ -79,7 +79,7 @@ def test_names_are_read_as_words_and_numbers_are_no_names():
 def test_numbered_labels_take_a_list_or_a_mapping(names, tmp_path):
     rows = [(f"row {n}", n % 2) for n in range(20)]
     job = arpo.compose({"data.source": rows, "data.label_names": names, "out": tmp_path})
-    assert job._corpus.label_names == {"0": "bad", "1": "good"}
+    assert job.corpus.label_names == {"0": "bad", "1": "good"}
     with pytest.raises(DataError, match=r"data\.label_names: .*'2'"):
         read_corpus(rows, label_names={"2": "good"})
 

@@ -8,6 +8,7 @@ import shutil
 import pytest
 import torch
 import transformers
+from arpo.training._ray import placement
 
 import arpo
 from arpo.data import read_corpus
@@ -25,7 +26,6 @@ from arpo.training import (
     Trainer,
     TrainingArguments,
 )
-from arpo.training._ray import placement
 
 TEXTS = ["plot cast script was great", "cable screen router is dull"]
 QUICK = {"evaluation": {"probes": False, "suite_rows": 0, "baseline": False}}

@@ -6,6 +6,7 @@ import math
 
 import pytest
 import torch
+from arpo.training._stages.udapter import multi_kernel_mmd
 from torch.nn.functional import cross_entropy, layer_norm, silu
 
 import arpo
@@ -25,7 +26,6 @@ from arpo.training import (
     XPrompt,
 )
 from arpo.training._loss import StepBatch
-from arpo.training._stages.udapter import multi_kernel_mmd
 from arpo.types import Example
 
 STAGES = {

@@ -5,12 +5,12 @@ import shutil
 
 import pytest
 import torch
+from arpo.training._strategies import Plan
+from arpo.training._trials import Request
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import arpo
 from arpo.errors import ArpoWarning, RunError
-from arpo.training._strategies import Plan
-from arpo.training._trials import Request
 from tests.support import EVERY_TERM, TOY_SEARCH, runner_of
 
 PLANS = [

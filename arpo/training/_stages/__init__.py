@@ -1,1 +1,1 @@
-"""What a trainer does to its model before the tuning and after it."""
+"""The stages of the default recipe, and `Transfer`."""

@@ -2,24 +2,26 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
 from arpo.data import Corpus
 from arpo.errors import ConfigError, ReliabilityWarning, notify, require, unknown
 from arpo.evaluation import Predictor, fit_temperature
+from arpo.heads import (
+    Cut,
+    Rows,
+    best_cut,
+    checked_scaling,
+    class_thresholds,
+    multi_label_thresholds,
+)
 from arpo.training._arguments import TrainingArguments
-from arpo.training._head.held_out import HeldOut
-from arpo.training._head.readouts import rescale, shares_of
-from arpo.training._head.ridge import Rows
-from arpo.training._head.scaling import checked_scaling
-from arpo.training._head.thresholds import Cut, best_cut, class_thresholds, multi_label_thresholds
+from arpo.training._held_out import HeldOut
 from arpo.training._prior import source_shares, store_fact
-from arpo.training._stages.base import Records, Stage
-
-if TYPE_CHECKING:
-    from arpo.training._trainer import Trainer
+from arpo.training._readouts import rescale, shares_of
+from arpo.training._stage import Records, Stage, StageContext
 
 _FEWEST_ROWS = 5  # of a label, for its threshold to be moved
 
@@ -60,36 +62,37 @@ class Calibration(Stage):
         self.threshold_labels = [str(label) for label in threshold_labels]
         self._precision = _stated_precision(threshold)
 
-    def setup(self, trainer: "Trainer") -> None:
-        known = {label for corpus in trainer.corpora.values() for label in corpus.labels}
+    def setup(self, context: StageContext) -> None:
+        known = {label for corpus in context.corpora.values() for label in corpus.labels}
         if self.threshold and not known:
             raise ConfigError("head.threshold is for a task that has labels.")
-        if self.threshold and any(corpus.is_zero_shot for corpus in trainer.corpora.values()):
+        if self.threshold and any(corpus.is_zero_shot for corpus in context.corpora.values()):
             raise ConfigError("head.threshold needs labelled rows. Pass a source.")
         for label in self.threshold_labels:
             if label not in known:
                 raise ConfigError(f"head.threshold_labels: {unknown('label', label, known)}")
 
-    def after_tuning(self, trainer: "Trainer") -> Records:
+    def after_tuning(self, context: StageContext) -> Records:
         records = {}
-        for task, corpus in trainer.corpora.items():
+        for task, corpus in context.corpora.items():
             if not corpus.labels or corpus.is_zero_shot:
                 continue
-            adapted = trainer.stage_records[task].get("self_training", {})
-            record = self._apply(
-                trainer.predictor(task),
+            adapted = context.stage_records[task].get("self_training", {})
+            is_for_new_domain = adapted.get("used") and adapted["new_domain"]
+            record = self.calibrate(
+                context.predictor(task),
                 task,
                 corpus,
-                trainer.args,
-                functools.partial(trainer._held_out, task),
-                rescales=not (adapted.get("used") and adapted["new_domain"]),
+                context.args,
+                functools.partial(context.held_out, task),
+                rescales=not is_for_new_domain,
             )
             self._notify_of_shortfalls(record)
             if record:
                 records[task] = record
         return records
 
-    def _apply(
+    def calibrate(
         self,
         predictor: Predictor,
         task: str,
@@ -99,7 +102,10 @@ class Calibration(Stage):
         *,
         rescales: bool = True,
     ) -> dict[str, Any]:
-        """To a run's model, or to its baseline. `held_out` scores the model as it then is."""
+        """Calibrates one task of any model, such as a run's baseline, and returns the record.
+
+        `held_out` scores the model as it is when it is called.
+        """
         record = {}
         if rescales:
             record = _calibrate(predictor, held_out(), args)
@@ -137,8 +143,10 @@ class Calibration(Stage):
             if is_wanted:
                 wanted = named if named else list(range(len(labels)))
             for label in _with_enough_rows(wanted, rows.targets.sum(0)):
-                columns = rows.features[:, label], rows.targets[:, label]
-                cuts[label] = best_cut(*columns, rows.weights, self._precision)
+                scores = rows.features[:, label]
+                cuts[label] = best_cut(
+                    scores, rows.targets[:, label], rows.weights, self._precision
+                )
                 thresholds[label] = float(torch.tensor(cuts[label].value).double().sigmoid())
         store_fact(predictor.model, task, "thresholds", thresholds)
 

@@ -1,23 +1,20 @@
 """The stage that fits the head to cached features."""
 
 import dataclasses
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import Any
 
 from arpo._component import rebuilt
 from arpo.errors import RunError, RunWarning, notify, require
 from arpo.evaluation import fixed_sample
+from arpo.heads import HeadRecipe, Rows
 from arpo.losses import Disentanglement, TermWeights
 from arpo.optim import ProcessGroup
-from arpo.runs import START, RunFolder
+from arpo.runs import START, RunFolder, current_start
 from arpo.training._arguments import TrainingArguments
 from arpo.training._embedding import embed_shared
-from arpo.training._head.readouts import fit_readout, fit_to_names
-from arpo.training._head.recipe import HeadRecipe
-from arpo.training._head.ridge import Rows
-from arpo.training._stages.base import Records, Stage
-
-if TYPE_CHECKING:
-    from arpo.training._trainer import Trainer
+from arpo.training._readouts import fit_readout, fit_to_names
+from arpo.training._stage import Records, Stage, StageContext
 
 _MOST_UNLABELLED_ROWS = 2000  # of which a zero-shot head takes the mean
 
@@ -29,7 +26,7 @@ class ClosedFormHead(Stage):
     which is learnt beside a domain-specific (DS) one under independence terms.
 
     Args:
-        penalty: Of the ridge fit, in units of a feature's variance.
+        penalty: The ridge penalty, in units of a feature's variance.
         split: Whether DI and DS are learnt.
         independence: The weight that keeps the domain out of DI.
         invariant_width: DI's width.
@@ -61,24 +58,26 @@ class ClosedFormHead(Stage):
         names: bool = True,
     ) -> None:
         require(penalty is None or penalty > 0, f"penalty must be above 0, got {penalty}.")
-        self.penalty, self.split, self.independence = penalty, split, independence
-        self.invariant_width, self.search = invariant_width, search
+        self.penalty = penalty
+        self.split = split
+        self.independence = independence
+        self.invariant_width = invariant_width
+        self.search = search
         self.names = names
         self._terms = terms or Disentanglement()
 
-    def before_tuning(self, trainer: "Trainer") -> Records:
+    def before_tuning(self, context: StageContext) -> Records:
         processes = ProcessGroup()
-        start = processes.broadcast(None if processes.rank else _stored_start(trainer.folder))
+        start = processes.broadcast(None if processes.rank else _stored_start(context.folder))
         if start is None:
-            start = self._fitted_start(trainer)
-        trainer.model.load_readouts(start["weights"])
-        # A start of format 2 has none.
-        stored = start.get("out_of_fold", {})
-        trainer._out_of_fold = {task: Rows(**columns) for task, columns in stored.items()}
+            start = self._fitted_start(context)
+        context.model.load_readouts(start["weights"])
+        for task, columns in start["out_of_fold"].items():
+            context.heads[task].out_of_fold = Rows(**columns)
         return start["heads"]
 
-    def _recipe(self, args: TrainingArguments) -> HeadRecipe:
-        """How this stage fits a head to features."""
+    def recipe(self, args: TrainingArguments) -> HeadRecipe:
+        """Returns how this stage fits a head to features."""
 
         def terms(di: int, ds: int, labels: int, domains: int, weight: float) -> Disentanglement:
             return rebuilt(
@@ -103,40 +102,43 @@ class ClosedFormHead(Stage):
             names=self.names,
         )
 
-    def _fitted_start(self, trainer: "Trainer") -> dict[str, Any]:
+    def _fitted_start(self, context: StageContext) -> dict[str, Any]:
         """Every process embeds its share of the rows, and the first fits the heads."""
         processes = ProcessGroup()
         start: dict[str, Any] = {"heads": {}, "out_of_fold": {}}
-        for task in trainer.model.tasks_with_readouts:
-            predictor = trainer.predictor(task)
-            corpus = trainer.corpora[task]
-            features = embed_shared(predictor, corpus.train, trainer.progress)
+        for task in context.model.tasks_with_readouts:
+            predictor = context.predictor(task)
+            corpus = context.corpora[task]
+            features = embed_shared(predictor, corpus.train, context.progress)
             if corpus.is_zero_shot:
                 rows = fixed_sample(corpus.unlabelled, _MOST_UNLABELLED_ROWS)
-                unlabelled = embed_shared(predictor, rows, trainer.progress) if rows else None
+                unlabelled = embed_shared(predictor, rows, context.progress) if rows else None
                 fit_to_names(predictor, corpus, features, unlabelled)
                 start["heads"][task] = {"zero_shot": True, "unlabelled_rows": len(rows)}
             elif not processes.rank:
-                trainer.progress("Fitting the head", 0, 1)
-                fitted = fit_readout(predictor, corpus, features, self._recipe(trainer.args))
-                trainer.progress("Fitting the head", 1, 1)
+                context.progress("Fitting the head", 0, 1)
+                fitted = fit_readout(predictor, corpus, features, self.recipe(context.args))
+                context.progress("Fitting the head", 1, 1)
                 start["heads"][task] = fitted.record
                 start["out_of_fold"][task] = dataclasses.asdict(fitted.out_of_fold)
-        start["weights"] = trainer.model.readout_weights()
-        if trainer.folder and start["heads"]:
-            trainer.folder.write_state(START, start)
+        start["weights"] = context.model.readout_weights()
+        if context.folder and start["heads"]:
+            context.folder.write_state(START, start)
         return processes.broadcast(start)
 
 
-def head_stage(trainer: "Trainer") -> ClosedFormHead:
-    stages = (stage for stage in trainer.stages if isinstance(stage, ClosedFormHead))
-    return next(stages, ClosedFormHead())
+def head_stage(stages: Sequence[Stage]) -> ClosedFormHead:
+    """Returns the first `ClosedFormHead` among the stages, or else a default one."""
+    for stage in stages:
+        if isinstance(stage, ClosedFormHead):
+            return stage
+    return ClosedFormHead()
 
 
 def _stored_start(folder: RunFolder | None) -> dict[str, Any] | None:
     if folder and folder.has(START):
         try:
-            return folder.read_state(START)
+            return current_start(folder.read_state(START))
         except RunError as error:
             notify(f"{error} The head is fitted again.", RunWarning)
     return None

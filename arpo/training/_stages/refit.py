@@ -1,19 +1,12 @@
 """The stage that lets the head learn from the validation rows too, once they have served."""
 
-import contextlib
 import copy
-from collections.abc import Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
-from arpo.training._head.readouts import readout_of
-from arpo.training._head.refit import refit_readout
-from arpo.training._stages.base import Records, Stage
+from arpo.training._readouts import readout_of, refit_readout
+from arpo.training._stage import Records, Stage, StageContext
 from arpo.training._stages.head import ClosedFormHead, head_stage
-from arpo.training._stages.self_training import is_self_trained
-
-if TYPE_CHECKING:
-    from arpo.training._trainer import Trainer
+from arpo.training._stages.self_training import SelfTraining
 
 _MOST_ROWS = 5000  # beyond these, a tenth more changes nothing
 
@@ -34,33 +27,19 @@ class Refit(Stage):
 
     name = "refit"
 
-    def after_tuning(self, trainer: "Trainer") -> Records:
+    def after_tuning(self, context: StageContext) -> Records:
         records = {}
-        for task, corpus in trainer.corpora.items():
-            earlier = trainer.stage_records[task]
-            is_adapted = is_self_trained(trainer, task)
+        for task, corpus in context.corpora.items():
+            earlier = context.stage_records[task]
+            is_adapted = earlier.get(SelfTraining.name, {}).get("used")
             has_spare_rows = not (corpus.is_few_shot or corpus.is_zero_shot)
             has_use = has_spare_rows and len(corpus.train) <= _MOST_ROWS
             if ClosedFormHead.name in earlier and has_use and not is_adapted:
-                predictor = trainer.predictor(task)
-                trainer._before_refit[task] = copy.deepcopy(readout_of(predictor).state_dict())
-                recipe = head_stage(trainer)._recipe(trainer.args)
+                predictor = context.predictor(task)
+                weights = readout_of(predictor).state_dict()
+                context.heads[task].before_refit = copy.deepcopy(weights)
+                recipe = head_stage(context.stages).recipe(context.args)
                 recipe = replace(recipe, penalty=earlier[ClosedFormHead.name]["penalty"])
-                refit_readout(predictor, corpus, recipe, trainer.progress)
+                refit_readout(predictor, corpus, recipe, context.progress)
                 records[task] = {"rows": len(corpus.train) + len(corpus.validation)}
         return records
-
-
-@contextlib.contextmanager
-def before_the_refit(trainer: "Trainer", task: str) -> Iterator[None]:
-    """Within it, the task's head has not seen the validation rows."""
-    if task not in trainer._before_refit:
-        yield
-        return
-    readout = readout_of(trainer.predictor(task))
-    refitted = copy.deepcopy(readout.state_dict())
-    readout.load(trainer._before_refit[task])
-    try:
-        yield
-    finally:
-        readout.load(refitted)

@@ -1,15 +1,13 @@
+"""The stage that puts a respeller before each classifier."""
+
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from arpo.errors import TrainingWarning, notify
 from arpo.evaluation import Predictor, fixed_sample
 from arpo.spelling import Respeller, checked_glossary
-from arpo.training._stages.base import Records, Stage
+from arpo.training._stage import Records, Stage, StageContext
 from arpo.types import Example
-
-if TYPE_CHECKING:
-    from arpo.training._trainer import Trainer
 
 _ROWS = 1000
 _MOST_COST = 0.005  # of accuracy
@@ -36,10 +34,10 @@ class Respelling(Stage):
     def __init__(self, *, glossary: Sequence[str] = ()) -> None:
         self.glossary = checked_glossary(glossary)
 
-    def after_tuning(self, trainer: "Trainer") -> Records:
-        model = trainer.model
+    def after_tuning(self, context: StageContext) -> Records:
+        model = context.model
         records = {}
-        for task, corpus in trainer.corpora.items():
+        for task, corpus in context.corpora.items():
             if not corpus.labels:
                 continue
             respeller = Respeller.from_texts(
@@ -47,7 +45,7 @@ class Respelling(Stage):
                 model.backbone.tokenizer,
                 glossary=self.glossary,
             ).without_rare_words()
-            predictor = trainer.predictor(task)
+            predictor = context.predictor(task)
             rows = fixed_sample(corpus.validation, _ROWS)
             before = _right(replace(predictor, respeller=None), rows)
             after = _right(replace(predictor, respeller=respeller), rows)

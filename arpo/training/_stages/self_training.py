@@ -2,15 +2,16 @@
 
 import copy
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
 from arpo.errors import TrainingWarning, notify
 from arpo.evaluation import Predictor, fixed_sample
+from arpo.heads import Adaptation, CurrentHead, adapt, checked_scaling
 from arpo.training._embedding import embed
-from arpo.training._head.adaptation import Adaptation, CurrentHead, adapt
-from arpo.training._head.readouts import (
+from arpo.training._prior import is_given_shares, source_shares, store_fact
+from arpo.training._readouts import (
     domain_numbers,
     install,
     name_features,
@@ -20,13 +21,8 @@ from arpo.training._head.readouts import (
     shares_of,
     standardised,
 )
-from arpo.training._head.scaling import checked_scaling
-from arpo.training._prior import is_given_shares, source_shares, store_fact
-from arpo.training._stages.base import Records, Stage
+from arpo.training._stage import Records, Stage, StageContext
 from arpo.training._stages.head import ClosedFormHead, head_stage
-
-if TYPE_CHECKING:
-    from arpo.training._trainer import Trainer
 
 _MOST_ROWS = 8000  # of each kind
 
@@ -49,33 +45,28 @@ class SelfTraining(Stage):
 
     name = "self_training"
 
-    def after_tuning(self, trainer: "Trainer") -> Records:
+    def after_tuning(self, context: StageContext) -> Records:
         records = {}
-        for task, corpus in trainer.corpora.items():
-            has_head = ClosedFormHead.name in trainer.stage_records[task]
+        for task, corpus in context.corpora.items():
+            has_head = ClosedFormHead.name in context.stage_records[task]
             if has_head and corpus.unlabelled and corpus.has_classes and not corpus.is_zero_shot:
-                records[task] = _self_train(trainer, task)
+                records[task] = _self_train(context, task)
         return records
 
 
-def is_self_trained(trainer: "Trainer", task: str) -> bool:
-    """Whether the stage has run on that task, and its head was kept."""
-    return trainer.stage_records[task].get(SelfTraining.name, {}).get("used", False)
-
-
 @torch.no_grad()
-def _self_train(trainer: "Trainer", task: str) -> dict[str, Any]:
-    predictor = trainer.predictor(task)
-    corpus = trainer.corpora[task]
+def _self_train(context: StageContext, task: str) -> dict[str, Any]:
+    predictor = context.predictor(task)
+    corpus = context.corpora[task]
     labelled = fixed_sample(corpus.train, _MOST_ROWS)
     unlabelled = fixed_sample(corpus.unlabelled, _MOST_ROWS)
-    features = embed(predictor, [*labelled, *unlabelled], trainer.progress)
+    features = embed(predictor, [*labelled, *unlabelled], context.progress)
     source_features, new_features = features.split([len(labelled), len(unlabelled)])
-    current = _current_head(trainer, task, new_features)
+    current = _current_head(context, task, new_features)
 
-    chosen = trainer.stage_records[task][ClosedFormHead.name]
+    chosen = context.stage_records[task][ClosedFormHead.name]
     settings = {name: chosen[name] for name in ("penalty", "weight", "width")}
-    recipe = replace(head_stage(trainer)._recipe(trainer.args), **settings)
+    recipe = replace(head_stage(context.stages).recipe(context.args), **settings)
     # On a copy, which takes the readout's place only if the checks pass.
     candidate = copy.deepcopy(readout_of(predictor))
     source = rows_of(predictor, corpus, labelled, source_features, balanced=recipe.balanced)
@@ -90,26 +81,27 @@ def _self_train(trainer: "Trainer", task: str) -> dict[str, Any]:
     if result.maps is not None:
         install(result.maps, candidate)
         readout_of(predictor).load(candidate.state_dict())
+        context.heads[task].is_tuned = True
     included = shares if result.maps is None else result.shares
-    if is_given_shares(corpus, trainer.args):
+    if is_given_shares(corpus, context.args):
         result = replace(result, basis="given")
-    elif trainer.args.wants_prior or result.maps is not None:
+    elif context.args.wants_prior or result.maps is not None:
         shares = result.shares
     else:
         result = replace(result, basis="none")
     rescale(readout_of(predictor), 1.0, shares.log() - included.log())
-    store_fact(trainer.model, task, "shares", shares.tolist())
+    store_fact(context.model, task, "shares", shares.tolist())
     return _record(result, predictor, len(unlabelled))
 
 
-def _current_head(trainer: "Trainer", task: str, features: torch.Tensor) -> CurrentHead:
-    """Calibrated first, as tuning may have made it too sure."""
-    predictor = trainer.predictor(task)
+def _current_head(context: StageContext, task: str, features: torch.Tensor) -> CurrentHead:
+    """Describes the head as it is, calibrated first, as tuning may have made it too sure."""
+    predictor = context.predictor(task)
     included = shares_of(predictor)
     assert included is not None
     evidence = readout_of(predictor)(features)[0].cpu().double() - included.log()
-    shares = torch.tensor(source_shares(trainer.corpora[task]), dtype=torch.float64)
-    held_out = trainer._held_out(task)
+    shares = torch.tensor(source_shares(context.corpora[task]), dtype=torch.float64)
+    held_out = context.held_out(task)
     scaling = checked_scaling(held_out.of_this_model, shares)
     if scaling is not None:
         evidence = scaling(evidence)

@@ -1,18 +1,19 @@
+"""The stage that starts a tuning from that of another run."""
+
 import os
-from typing import TYPE_CHECKING
 
 from torch import Tensor
 
-from arpo.errors import ConfigError, RunError, TrainingWarning, notify, require, unknown
+from arpo.errors import ConfigError, ConfigWarning, RunError, notify, require, unknown
+from arpo.models import PromptedModel
 from arpo.runs import WEIGHTS, RunFolder, current_manifest
-from arpo.training._stages.base import Stage
+from arpo.training._stage import Stage, StageContext
 
-if TYPE_CHECKING:
-    from arpo.training._trainer import Trainer
-
-_PROMPT, _LAYERS = "tuning.prompt_embeddings", "tuning.layer_embeddings"
+_PROMPT = "tuning.prompt_embeddings"
+_LAYER_PROMPTS = "tuning.layer_embeddings"
 _KEEPS = ("invariant", "all")
-_SPLIT, _UNSPLIT = ("split_prefix", "deep_prompt"), ("prompt", "dept")
+_SPLIT_TUNINGS = ("split_prefix", "deep_prompt")
+_UNSPLIT_TUNINGS = ("prompt", "dept")
 
 
 class Transfer(Stage):
@@ -35,65 +36,77 @@ class Transfer(Stage):
         self, run: str | os.PathLike[str], *, keep: str = "invariant", freeze: bool = True
     ) -> None:
         require(keep in _KEEPS, unknown("value of keep", keep, _KEEPS))
-        self.keep, self.freeze, folder = keep, freeze, RunFolder(run)
-        folder.manifest()
+        self.keep = keep
+        self.freeze = freeze
+        folder = RunFolder(run)
+        folder.manifest()  # which refuses a folder that is not a run
         if not folder.has(WEIGHTS):
             raise RunError(f"transfer.run: {folder.path} has no model yet. Finish that run first.")
         self._weights = folder.read_weights(WEIGHTS)
-        self._earlier = current_manifest(folder).get("tuning")
+        self._earlier_tuning = current_manifest(folder).get("tuning")
 
-    def setup(self, trainer: "Trainer") -> None:
-        model, trained = trainer.model, trainer.model.trained_parameters()
-        if not self._keeps_slots(trainer):
-            if self.keep == "invariant" and self._earlier in _SPLIT and model.tuning.length:
-                raise ConfigError("This tuning has no DI slots to keep. Set transfer.keep=all.")
-            if any("lora_" in name and name not in trained for name in self._weights):
-                raise ConfigError(
-                    "transfer.run has LoRA in layers that this model does not tune. Set "
-                    f"model.tuning={self._earlier}, with that run's options."
-                )
-            heads = set(model.head_parameters)
-            for name, weight in trained.items():
-                if weight not in heads:
-                    weight.data.copy_(self._matching(name, weight))
-        elif self._earlier in _UNSPLIT:  # its slots were trained as one, so none of them is DI
-            trained[_PROMPT].data.copy_(self._matching(_PROMPT, trained[_PROMPT]))
+    def setup(self, context: StageContext) -> None:
+        model = context.model
+        trained = model.trained_parameters()
+        if not self._keeps_slots(model):
+            self._copy_whole_tuning(model)
+        elif self._earlier_tuning in _UNSPLIT_TUNINGS:  # none of its slots is DI, so all are taken
+            trained[_PROMPT].data.copy_(self._stored_weight(_PROMPT, trained[_PROMPT]))
         else:
-            self._copy_invariant_slots(trainer)
-        if self._earlier in ("deep_prompt", "dept") and any(
-            name.startswith("tuning.") and name not in trained for name in self._weights
-        ):
+            self._copy_invariant_slots(model)
+
+        left_over = [name for name in self._weights.keys() - trained if name.startswith("tuning.")]
+        if left_over and self._earlier_tuning in ("deep_prompt", "dept"):
             notify(
                 "Only the prompt of transfer.run is taken. For the rest of its tuning, set "
-                f"model.tuning={self._earlier}.",
-                TrainingWarning,
+                f"model.tuning={self._earlier_tuning}.",
+                ConfigWarning,
             )
 
-    def after_step(self, trainer: "Trainer") -> None:
-        if self.freeze and self._earlier not in _UNSPLIT and self._keeps_slots(trainer):
-            self._copy_invariant_slots(trainer)
+    def after_step(self, context: StageContext) -> None:
+        has_frozen_slots = self.freeze and self._earlier_tuning not in _UNSPLIT_TUNINGS
+        if has_frozen_slots and self._keeps_slots(context.model):
+            self._copy_invariant_slots(context.model)
 
-    def _keeps_slots(self, trainer: "Trainer") -> bool:
-        prompt = trainer.model.trained_parameters().get(_PROMPT)
-        split = None if prompt is None else trainer.model.tuning.split(prompt.data)
-        return self.keep == "invariant" and split is not None
+    def _keeps_slots(self, model: PromptedModel) -> bool:
+        """Whether only the DI slots are wanted, and the model has such slots."""
+        prompt = model.trained_parameters().get(_PROMPT)
+        if self.keep != "invariant" or prompt is None:
+            return False
+        return model.tuning.split(prompt.data) is not None
 
-    def _copy_invariant_slots(self, trainer: "Trainer") -> None:
-        trained = trainer.model.trained_parameters()
-        parts = trainer.model.tuning.split(trained[_PROMPT].data)
+    def _copy_whole_tuning(self, model: PromptedModel) -> None:
+        trained = model.trained_parameters()
+        wants_slots = self.keep == "invariant" and self._earlier_tuning in _SPLIT_TUNINGS
+        if wants_slots and model.tuning.length:
+            raise ConfigError("This tuning has no DI slots to keep. Set transfer.keep=all.")
+        if any("lora_" in name and name not in trained for name in self._weights):
+            raise ConfigError(
+                "transfer.run has LoRA in layers that this model does not tune. Set "
+                f"model.tuning={self._earlier_tuning}, with that run's options."
+            )
+        head_weights = set(model.head_parameters)
+        for name, weight in trained.items():
+            if weight not in head_weights:
+                weight.data.copy_(self._stored_weight(name, weight))
+
+    def _copy_invariant_slots(self, model: PromptedModel) -> None:
+        trained = model.trained_parameters()
+        parts = model.tuning.split(trained[_PROMPT].data)
         assert parts is not None
-        slots = len(parts[0])
-        parts[0].copy_(self._matching(_PROMPT, trained[_PROMPT])[:slots])
-        if _LAYERS in trained and _LAYERS in self._weights:  # these begin at slot 1
-            kept = self._matching(_LAYERS, trained[_LAYERS])[:, : slots - 1]
-            trained[_LAYERS].data[:, : slots - 1].copy_(kept)
+        invariant, _ = parts
+        slots = len(invariant)
+        invariant.copy_(self._stored_weight(_PROMPT, trained[_PROMPT])[:slots])
+        if _LAYER_PROMPTS in trained and _LAYER_PROMPTS in self._weights:  # they begin at slot 1
+            kept = self._stored_weight(_LAYER_PROMPTS, trained[_LAYER_PROMPTS])[:, : slots - 1]
+            trained[_LAYER_PROMPTS].data[:, : slots - 1].copy_(kept)
 
-    def _matching(self, name: str, like: Tensor) -> Tensor:
-        weights = self._weights
-        if name not in weights or weights[name].shape != like.shape:
-            found = tuple(weights[name].shape) if name in weights else "none"
+    def _stored_weight(self, name: str, like: Tensor) -> Tensor:
+        weight = self._weights.get(name)
+        if weight is None or weight.shape != like.shape:
+            found = "none" if weight is None else tuple(weight.shape)
             raise ConfigError(
                 f"transfer.run needs {name} of shape {tuple(like.shape)}, and that run has "
                 f"{found}. Use the same model.tuning and model.prefix_length in both."
             )
-        return weights[name]
+        return weight

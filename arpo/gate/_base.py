@@ -1,4 +1,4 @@
-"""What every gate has in common: its state, its record, and its handling of bad values."""
+"""The base class of gates, which keeps their state and events and ignores non-finite losses."""
 
 import copy
 import math
@@ -15,7 +15,7 @@ State = dict[str, Any]
 
 
 class GateEvent(NamedTuple):
-    """The gate of `task` opened or closed at its `step`th update.
+    """Records that the gate of `task` opened or closed at its `step`th update, and why.
 
     Example:
         >>> gate = AlwaysGate()
@@ -68,7 +68,7 @@ class Gate(Component):
         Args:
             loss: A NaN or infinite one is ignored, and the last weight stands.
             gradient: Any cheap gradient of that loss, such as the head's.
-            task: Each task has a state of its own.
+            task: The name of the task. The gate keeps a separate state for each.
 
         In a `torch.distributed` group, loss and gradient are averaged, so all processes agree.
         """
@@ -78,21 +78,12 @@ class Gate(Component):
         )
         require(gradient is None or isinstance(gradient, Tensor), "gradient must be a tensor.")
         state = self._state(task)
-        value = (
-            loss.detach() if isinstance(loss, Tensor) else torch.tensor(loss, dtype=torch.double)
-        )
-        require(value.numel() == 1, f"loss must be one number, got shape {tuple(value.shape)}.")
-        both = value.flatten()
-        if gradient is not None:  # together, so that the host waits for an accelerator once
-            both = torch.cat([both, gradient.detach().flatten().to(both.device)])
-        both = _across_processes(both).cpu().double()
-        number = float(both[0])
-        gradient = both[1:] if gradient is not None and both[1:].isfinite().all() else None
-        if not math.isfinite(number):
+        loss, gradient = _on_the_host(loss, gradient)
+        if not math.isfinite(loss):
             return state["weight"]
 
         state["step"] += 1
-        weight, reason = self.decide(state, number, gradient)
+        weight, reason = self.decide(state, loss, gradient)
         if (weight > 0) != (state["weight"] > 0):
             state["changed"] = state["step"]
             self.events.append(GateEvent(task, state["step"], weight > 0, reason))
@@ -108,10 +99,11 @@ class Gate(Component):
         self._state(task)["untrained_loss"] = float(loss)
 
     def decide(self, state: State, loss: float, gradient: Tensor | None) -> tuple[float, str]:
-        """A `GateDecision`, or any (weight, reason).
+        """Returns this step's weight and the reason for it, as a `GateDecision` or a plain tuple.
 
-        `state` is this task's, and is saved with the gate: keep numbers, lists and tensors in it.
-        It holds `step` (from 1), the last `weight`, and the step at which it last `changed` side.
+        `state` belongs to the task and is saved with the gate, so keep only numbers, lists and
+        tensors in it. It holds the `step` (from 1), the last `weight`, and under `changed` the
+        step at which the gate last opened or closed.
         """
         raise NotImplementedError
 
@@ -119,23 +111,42 @@ class Gate(Component):
         return self._states.setdefault(task, {"step": 0, "weight": 0.0, "changed": 0})
 
     def state_dict(self) -> dict[str, Any]:
+        """Returns a copy of each task's state and of the events, for a checkpoint."""
         return {
             "tasks": copy.deepcopy(self._states),
             "events": [list(event) for event in self.events],
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Restores what `state_dict` returned."""
         self._states = copy.deepcopy(state["tasks"])
         self.events = [GateEvent(*event) for event in state["events"]]
 
 
-def _across_processes(value: Tensor) -> Tensor:
-    group = torch.distributed
-    if not (group.is_available() and group.is_initialized()):
+def _on_the_host(loss: float | Tensor, gradient: Tensor | None) -> tuple[float, Tensor | None]:
+    """Returns the loss and the flat gradient on the CPU, averaged over the processes.
+
+    The gradient is None unless all of it is finite.
+    """
+    if not isinstance(loss, Tensor):
+        loss = torch.tensor(loss, dtype=torch.double)
+    require(loss.numel() == 1, f"loss must be one number, got shape {tuple(loss.shape)}.")
+    packed = loss.detach().flatten()
+    if gradient is not None:  # in one tensor, so that the host waits for an accelerator once
+        packed = torch.cat([packed, gradient.detach().flatten().to(packed.device)])
+    packed = _mean_over_processes(packed).cpu().double()
+    if gradient is None or not packed[1:].isfinite().all():
+        return float(packed[0]), None
+    return float(packed[0]), packed[1:]
+
+
+def _mean_over_processes(value: Tensor) -> Tensor:
+    distributed = torch.distributed
+    if not (distributed.is_available() and distributed.is_initialized()):
         return value
-    total = value.to("cuda" if group.get_backend() == "nccl" else value.device, copy=True)
-    group.all_reduce(total)
-    return total / group.get_world_size()
+    total = value.to("cuda" if distributed.get_backend() == "nccl" else value.device, copy=True)
+    distributed.all_reduce(total)
+    return total / distributed.get_world_size()
 
 
 policies: Registry[Gate] = Registry("gate policy", "arpo.gate_policies")

@@ -1,3 +1,5 @@
+"""The gate of the ARPO paper."""
+
 import math
 
 from torch import Tensor
@@ -7,7 +9,7 @@ from arpo.gate._base import State, policies
 from arpo.gate._progress import ThresholdGate
 from arpo.gate._signals import track_instability
 
-_MOST_DIFFICULTY = 3.0
+_MAX_DIFFICULTY = 3.0
 
 
 @policies.register("dynamic")
@@ -53,32 +55,37 @@ class DynamicGate(ThresholdGate):
             gamma >= 0 and beta >= 0, f"gamma and beta cannot be negative, got {gamma} and {beta}."
         )
         require(0 < cap <= 1, f"cap must be above 0 and at most 1, got {cap}.")
-        self.gamma, self.beta, self.cap = gamma, beta, cap
+        self.gamma = gamma
+        self.beta = beta
+        self.cap = cap
 
     def _threshold(
         self, state: State, loss: float, progress: float, gradient: Tensor | None
     ) -> tuple[float, str]:
         instability = track_instability(state, gradient, self._averager)
         difficulty = self._difficulty(state, loss, progress)
-        theta = (
-            self.threshold * -math.expm1(-self.gamma * instability) * (1 + self.beta * difficulty)
-        )
-        return min(
-            self.cap, theta
-        ), f" (instability {instability:.2f}, difficulty {difficulty:.2f})"
+        noise_factor = -math.expm1(-self.gamma * instability)
+        theta = self.threshold * noise_factor * (1 + self.beta * difficulty)
+        detail = f" (instability {instability:.2f}, difficulty {difficulty:.2f})"
+        return min(self.cap, theta), detail
 
     def _difficulty(self, state: State, loss: float, progress: float) -> float:
+        """Returns fluctuation over descent, relative to that ratio in the first two windows."""
+        scale = abs(state["start"]) if state["start"] != 0 else 1.0
         # Neighbouring losses differ by the noise alone, whatever the trend.
-        jump = (loss - state.get("last_loss", loss)) / (abs(state["start"]) or 1.0)
+        jump = (loss - state.get("last_loss", loss)) / scale
         fluctuation = math.sqrt(self._averager.add(state, "jumps", jump**2))
-        descent = abs(
-            self._averager.add(state, "descent", progress - state.get("last_progress", progress))
-        )
-        state["last_loss"], state["last_progress"] = loss, progress
+        gain = progress - state.get("last_progress", progress)
+        descent = abs(self._averager.add(state, "descent", gain))
+        state["last_loss"] = loss
+        state["last_progress"] = progress
+
+        early_fluctuation, early_descent = state.get("usual", [0.0, 0.0])
         if state["step"] <= 2 * self._averager.window:
-            usual = state.get("usual", [0.0, 0.0])
-            state["usual"] = [usual[0] + fluctuation, usual[1] + descent]
+            state["usual"] = [early_fluctuation + fluctuation, early_descent + descent]
             return 1.0
-        usual_fluctuation, usual_descent = state["usual"]
-        harder, easier = fluctuation * usual_descent, descent * usual_fluctuation
-        return min(_MOST_DIFFICULTY, harder / easier) if easier else _MOST_DIFFICULTY * (harder > 0)
+        numerator = fluctuation * early_descent
+        denominator = descent * early_fluctuation
+        if denominator == 0:
+            return _MAX_DIFFICULTY if numerator > 0 else 0.0
+        return min(_MAX_DIFFICULTY, numerator / denominator)

@@ -12,10 +12,10 @@ class ThresholdGate(Gate):
     """Opens once the averaged loss has fallen by the share `threshold`.
 
     Args:
-        threshold: From 0 to 1.
+        threshold: The share of the first loss, from 0 to 1.
         window: How many steps the averages span.
         average: "ema" or "window".
-        warmup: Closed for this many steps. The default is two windows.
+        warmup: The gate stays closed for this many steps. The default is two windows.
         hysteresis: An open gate closes only this far below the threshold, or at 0.3 of it if
             that is higher: progress cannot fall below 0.
         dwell: The fewest steps between two changes. The default is one window.
@@ -42,14 +42,16 @@ class ThresholdGate(Gate):
         super().__init__()
         require(0 <= threshold <= 1, f"threshold must be from 0 to 1, got {threshold}.")
         require(0 <= hysteresis <= 1, f"hysteresis must be from 0 to 1, got {hysteresis}.")
-        self.threshold, self.hysteresis, self.winsorize = threshold, hysteresis, winsorize
+        self.threshold = threshold
+        self.hysteresis = hysteresis
+        self.winsorize = winsorize
         self.warmup = 2 * window if warmup is None else warmup
         self.dwell = window if dwell is None else dwell
         self._averager = Averager(window, average)
 
     def decide(self, state: State, loss: float, gradient: Tensor | None) -> tuple[float, str]:
-        steady, progress = track_progress(state, loss, self._averager, self.winsorize)
-        threshold, detail = self._threshold(state, steady, progress, gradient)
+        winsorised_loss, progress = track_progress(state, loss, self._averager, self.winsorize)
+        threshold, detail = self._threshold(state, winsorised_loss, progress, gradient)
         if state["step"] <= self.warmup:
             return 0.0, "warming up"
         if state["changed"] and state["step"] - state["changed"] < self.dwell:
@@ -62,13 +64,13 @@ class ThresholdGate(Gate):
             state["opened_at"] = threshold
         is_open = progress >= threshold
         verb = "reached" if is_open else "fell below"
-        return float(
-            is_open
-        ), f"progress {progress:.2f} {verb} the threshold {threshold:.2f}{detail}"
+        reason = f"progress {progress:.2f} {verb} the threshold {threshold:.2f}{detail}"
+        return float(is_open), reason
 
     def _threshold(
         self, state: State, loss: float, progress: float, gradient: Tensor | None
     ) -> tuple[float, str]:
+        """Returns this step's threshold, and any text to add to the reason."""
         return self.threshold, ""
 
 
@@ -76,11 +78,9 @@ class ThresholdGate(Gate):
 class PlateauGate(Gate):
     """Opens for good once the averaged loss has not improved for `patience` steps.
 
-    An improvement is a fall by the share `min_improvement` of the first loss.
-
     Args:
-        patience: In steps.
-        min_improvement: See above.
+        patience: How many steps may pass without an improvement.
+        min_improvement: The smallest fall that counts, as a share of the first loss.
         window: How many steps the average spans.
 
     Example:
@@ -94,13 +94,15 @@ class PlateauGate(Gate):
     ) -> None:
         super().__init__()
         require(patience >= 1, f"patience must be at least 1, got {patience}.")
-        self.patience, self.min_improvement = patience, min_improvement
+        self.patience = patience
+        self.min_improvement = min_improvement
         self._averager = Averager(window)
 
     def decide(self, state: State, loss: float, gradient: Tensor | None) -> tuple[float, str]:
-        _, progress = track_progress(state, loss, self._averager, 3.0)
+        _, progress = track_progress(state, loss, self._averager, deviations=3.0)
         if "best" not in state or progress > state["best"] + self.min_improvement:
-            state["best"], state["best_step"] = progress, state["step"]
+            state["best"] = progress
+            state["best_step"] = state["step"]
         stalled = state["step"] - state["best_step"] >= self.patience
         reason = f"no improvement on progress {state['best']:.2f} for {self.patience} steps"
         return float(stalled or state["weight"] > 0), reason

@@ -50,7 +50,8 @@ class RampGate(Gate):
             warmup >= 0 and length >= 1,
             f"Need warmup >= 0 and length >= 1, got {warmup} and {length}.",
         )
-        self.warmup, self.length = warmup, length
+        self.warmup = warmup
+        self.length = length
 
     def decide(self, state: State, loss: float, gradient: Tensor | None) -> tuple[float, str]:
         weight = min(1.0, max(0.0, (state["step"] - self.warmup) / self.length))

@@ -40,10 +40,9 @@ def falling(steps=400):
 @every
 @recorded
 def test_rescaling_the_loss_changes_no_decision(name, curve):
-    first, *others = (
-        weights(policies.create(name), curve, scale=scale) for scale in (1, 1e-9, 1e6)
-    )
-    assert others == [first, first]
+    unscaled = weights(policies.create(name), curve, scale=1)
+    for scale in (1e-9, 1e6):
+        assert weights(policies.create(name), curve, scale=scale) == unscaled
 
 
 @adaptive
@@ -57,11 +56,12 @@ def test_a_noisy_real_curve_opens_once_and_stays_open_when_converged(name, optio
 
 
 def test_hysteresis_and_dwell_stop_the_flicker_at_the_threshold():
-    hovering = [1.0] * 5 + (
-        0.7 + 0.15 * torch.randn(1000, generator=torch.Generator().manual_seed(0))
-    ).tolist()
-    steady, bare = policies.create("threshold"), policies.create("threshold", hysteresis=0, dwell=0)
-    weights(steady, hovering), weights(bare, hovering)
+    noise = torch.randn(1000, generator=torch.Generator().manual_seed(0))
+    hovering = [1.0] * 5 + (0.7 + 0.15 * noise).tolist()
+    steady = policies.create("threshold")
+    bare = policies.create("threshold", hysteresis=0, dwell=0)
+    weights(steady, hovering)
+    weights(bare, hovering)
     assert len(steady.events) == 1
     assert len(bare.events) > 20
 
@@ -70,7 +70,8 @@ def test_hysteresis_and_dwell_stop_the_flicker_at_the_threshold():
 @recorded
 @pytest.mark.parametrize("bad", [math.nan, math.inf])
 def test_one_bad_loss_changes_nothing(name, curve, bad):
-    clean, poisoned = policies.create(name), policies.create(name)
+    clean = policies.create(name)
+    poisoned = policies.create(name)
     for step, loss in enumerate(curve):
         if step in (0, 30, 200):
             poisoned.update(bad, torch.full((8,), bad))
@@ -80,11 +81,8 @@ def test_one_bad_loss_changes_nothing(name, curve, bad):
 def test_a_bad_gradient_or_one_wild_loss_does_not_shut_the_gate():
     gate = DynamicGate()
     weights(gate, falling())
-    assert (
-        gate.update(0.15, torch.full((8,), math.nan))
-        == gate.update(1e6, torch.full((8,), 1e9))
-        == 1
-    )
+    assert gate.update(0.15, torch.full((8,), math.nan)) == 1
+    assert gate.update(1e6, torch.full((8,), 1e9)) == 1
     unguarded = DynamicGate(winsorize=None)
     assert weights(unguarded, [*falling(), 1e6])[-1] == 0
 
@@ -96,16 +94,15 @@ def test_a_run_that_diverges_closes_the_gate_and_says_why():
 
 
 def test_noisy_gradients_and_difficulty_delay_the_opening():
-    assert opening(DynamicGate(threshold=0.6), falling(), noise=0.3) < opening(
-        DynamicGate(threshold=0.6), falling(), noise=5
-    )
+    when_quiet = opening(DynamicGate(threshold=0.6), falling(), noise=0.3)
+    when_noisy = opening(DynamicGate(threshold=0.6), falling(), noise=5)
+    assert when_quiet < when_noisy
     rough = [
-        loss + (0.1 * (-1) ** step if step > 40 else 0.01 * (-1) ** step)
-        for step, loss in enumerate(falling())
+        loss + (0.1 if step > 40 else 0.01) * (-1) ** step for step, loss in enumerate(falling())
     ]
-    assert opening(DynamicGate(beta=0), rough, noise=5) + 30 < opening(
-        DynamicGate(beta=0.5), rough, noise=5
-    )
+    without_difficulty = opening(DynamicGate(beta=0), rough, noise=5)
+    with_difficulty = opening(DynamicGate(beta=0.5), rough, noise=5)
+    assert without_difficulty + 30 < with_difficulty
     assert opening(DynamicGate(beta=50, cap=0.7), rough, noise=5) < 300
 
 
@@ -130,14 +127,17 @@ def test_schedules():
 def test_each_task_has_its_own_state():
     gate = DynamicGate()
     for loss in falling():
-        easy, hard = gate.update(loss, task="easy"), gate.update(1.0, task="hard")
+        easy = gate.update(loss, task="easy")
+        hard = gate.update(1.0, task="hard")
     assert (easy, hard, [event.task for event in gate.events]) == (1, 0, ["easy"])
 
 
 @every
 @recorded
 def test_a_saved_gate_resumes(name, curve):
-    first, second, file = policies.create(name), policies.create(name), io.BytesIO()
+    first = policies.create(name)
+    second = policies.create(name)
+    file = io.BytesIO()
     weights(first, curve[:45])
     torch.save(first.state_dict(), file)
     second.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))

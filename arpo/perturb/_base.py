@@ -1,3 +1,5 @@
+"""The base class of operators, and their registry."""
+
 from typing import ClassVar
 
 from arpo._component import Component

@@ -29,7 +29,10 @@ class EmbeddingOperator(Operator):
     def offset(
         self, embeddings: Tensor, mask: Tensor, slope: Loss, generator: torch.Generator
     ) -> Tensor:
-        """What to add to the embeddings. `slope` maps an offset to the loss's gradient there."""
+        """Returns the (..., tokens, width) offset to add to the embeddings.
+
+        `slope` maps an offset to the gradient of the loss at `embeddings + offset`.
+        """
         raise NotImplementedError
 
     def __call__(
@@ -47,7 +50,7 @@ class EmbeddingOperator(Operator):
             embeddings: (..., tokens, width).
             loss: Maps embeddings to the loss that an attack raises.
             mask: (..., tokens), True for the tokens that may move. The default is all.
-            gradient: That of `loss` at `embeddings`, if you have it. It saves the first pass.
+            gradient: The gradient of `loss` at `embeddings`, if known. It saves the first pass.
             seed: The same seed gives the same offset.
         """
         require(
@@ -63,7 +66,8 @@ class EmbeddingOperator(Operator):
             )
         if self.strength == 0:
             return embeddings
-        start, mask = embeddings.detach(), mask.bool()
+        start = embeddings.detach()
+        mask = mask.bool()
 
         def slope(offset: Tensor) -> Tensor:
             if gradient is not None and not offset.any():
@@ -84,7 +88,7 @@ class PGD(EmbeddingOperator):
 
     Args:
         strength: The furthest a token moves, as a share of its row's mean embedding norm.
-        steps: Each costs a forward and a backward pass.
+        steps: The number of ascent steps. Each costs a forward and a backward pass.
         norm: "l2", or "linf" for the cube whose corners lie at that distance.
         random_start: Starts at a random point of the ball.
     """
@@ -102,7 +106,9 @@ class PGD(EmbeddingOperator):
         super().__init__(strength)
         require(steps >= 1, f"steps must be at least 1, got {steps}.")
         require(norm in NORMS, unknown("norm", norm, NORMS))
-        self.steps, self.norm, self.random_start = steps, norm, random_start
+        self.steps = steps
+        self.norm = norm
+        self.random_start = random_start
 
     def offset(
         self, embeddings: Tensor, mask: Tensor, slope: Loss, generator: torch.Generator
@@ -110,7 +116,8 @@ class PGD(EmbeddingOperator):
         radius = token_radius(embeddings, mask, self.strength)
         if self.norm == "linf":
             radius = radius / embeddings.shape[-1] ** 0.5
-        offset = torch.zeros((), dtype=embeddings.dtype)  # on the host, so a look at it is free
+        # On the CPU, so that `slope` can test it for zero without waiting for an accelerator.
+        offset = torch.zeros((), dtype=embeddings.dtype)
         if self.random_start:
             offset = random_offset(embeddings, radius, self.norm, generator)
         step = radius * min(1.0, 2 / self.steps)
@@ -136,9 +143,8 @@ class EmbeddingNoise(EmbeddingOperator):
     def offset(
         self, embeddings: Tensor, mask: Tensor, slope: Loss, generator: torch.Generator
     ) -> Tensor:
-        return random_offset(
-            embeddings, token_radius(embeddings, mask, self.strength), "l2", generator
-        )
+        radius = token_radius(embeddings, mask, self.strength)
+        return random_offset(embeddings, radius, "l2", generator)
 
 
 @operators.register("embedding_dropout")

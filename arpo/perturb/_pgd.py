@@ -10,7 +10,7 @@ Loss = Callable[[Tensor], Tensor]
 
 
 def loss_gradient(loss: Loss, point: Tensor) -> Tensor:
-    """The gradient at `point`, leaving the `.grad` of every parameter alone."""
+    """Returns the gradient of `loss` at `point`, and leaves every parameter's `.grad` alone."""
     with torch.enable_grad():
         leaf = point.detach().requires_grad_()
         return torch.autograd.grad(loss(leaf).sum(), leaf)[0]
@@ -23,7 +23,10 @@ def _unit(vectors: Tensor) -> Tensor:
 
 
 def ascend(offset: Tensor, gradient: Tensor, step: Tensor, radius: Tensor, norm: str) -> Tensor:
-    """One step, then back into the ball. "l2" balls are over the last dimension."""
+    """Takes one step along the gradient, and projects the offset back into the ball.
+
+    The "l2" norm is over the last dimension.
+    """
     gradient = gradient.nan_to_num(0)
     if norm == "linf":
         return (offset + step * gradient.sign()).clamp(-radius, radius)
@@ -33,14 +36,14 @@ def ascend(offset: Tensor, gradient: Tensor, step: Tensor, radius: Tensor, norm:
 
 
 def random_offset(like: Tensor, radius: Tensor, norm: str, generator: torch.Generator) -> Tensor:
-    """Uniform in an "linf" ball, or on an "l2" sphere."""
+    """Returns a uniform draw from the "linf" ball or the "l2" sphere, in the shape of `like`."""
     if norm == "linf":
         return (2 * torch.rand(like.shape, generator=generator).to(like) - 1) * radius
     return _unit(torch.randn(like.shape, generator=generator).to(like)) * radius
 
 
 def token_radius(embeddings: Tensor, mask: Tensor, share: float) -> Tensor:
-    """(..., tokens, 1): that share of the row's mean token norm, and 0 outside the mask."""
+    """Returns (..., tokens, 1): `share` times the row's mean token norm, and 0 outside the mask."""
     norms = embeddings.detach().norm(dim=-1) * mask
     mean = norms.sum(-1, keepdim=True) / mask.sum(-1, keepdim=True).clamp_min(1)
     return (share * mean * mask)[..., None]

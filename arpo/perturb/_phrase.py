@@ -4,13 +4,12 @@ from collections.abc import Iterable, Sequence
 
 from arpo.perturb._base import operators
 from arpo.perturb._text import EditContext, WordOperator
-from arpo.perturb._words import Word, editable_words, stretches
+from arpo.perturb._words import Edit, Word, editable_words, stretches
 from arpo.types import Example
-
-Edits = Iterable[tuple[int, int, str]]
 
 
 def _phrases(words: Sequence[Word], context: EditContext) -> list[Word]:
+    """Joins neighbouring words into phrases. Their greatest length, 2 or 3, is drawn once."""
     return [
         words[stretch[0]]._replace(end=words[stretch[-1]].end)
         for stretch in stretches(words, context.rng.randint(2, 3))
@@ -23,18 +22,20 @@ class PhraseSwap(WordOperator):
 
     level = "phrase"
 
-    def _edits(self, text: str, words: list[Word], example: Example, context: EditContext) -> Edits:
+    def _edits(
+        self, text: str, words: list[Word], example: Example, context: EditContext
+    ) -> Iterable[Edit]:
         phrases = _phrases(words, context)
         if len(phrases) < 2:
             return
-        contents = [text[start:end] for start, end, _ in phrases]
+        contents = [text[phrase.start : phrase.end] for phrase in phrases]
         moved: set[int] = set()
         for index in self._pick(text, phrases, context):
-            other = index + 1 if index + 1 < len(phrases) else index - 1
-            if moved.isdisjoint((index, other)):
-                moved |= {index, other}
-                yield phrases[index].start, phrases[index].end, contents[other]
-                yield phrases[other].start, phrases[other].end, contents[index]
+            neighbour = index + 1 if index + 1 < len(phrases) else index - 1
+            if moved.isdisjoint((index, neighbour)):
+                moved |= {index, neighbour}
+                yield Edit(phrases[index].start, phrases[index].end, contents[neighbour])
+                yield Edit(phrases[neighbour].start, phrases[neighbour].end, contents[index])
 
 
 @operators.register("domain_phrase_swap")
@@ -44,15 +45,20 @@ class DomainPhraseSwap(WordOperator):
     level = "phrase"
     cross_domain = True
 
-    def _edits(self, text: str, words: list[Word], example: Example, context: EditContext) -> Edits:
+    def _edits(
+        self, text: str, words: list[Word], example: Example, context: EditContext
+    ) -> Iterable[Edit]:
         donor = context.donor(example)
-        offered = _phrases(editable_words(donor.text, donor.protected), context) if donor else []
-        if donor is None or not offered:
+        if donor is None:
+            return
+        donor_phrases = _phrases(editable_words(donor.text, donor.protected), context)
+        if not donor_phrases:
             return
         phrases = _phrases(words, context)
         for index in self._pick(text, phrases, context):
-            start, end, _ = context.rng.choice(offered)
-            yield phrases[index].start, phrases[index].end, donor.text[start:end]
+            borrowed = context.rng.choice(donor_phrases)
+            replacement = donor.text[borrowed.start : borrowed.end]
+            yield Edit(phrases[index].start, phrases[index].end, replacement)
 
 
 @operators.register("span_deletion")
@@ -61,9 +67,12 @@ class SpanDeletion(WordOperator):
 
     level = "phrase"
 
-    def _edits(self, text: str, words: list[Word], example: Example, context: EditContext) -> Edits:
+    def _edits(
+        self, text: str, words: list[Word], example: Example, context: EditContext
+    ) -> Iterable[Edit]:
         phrases = _phrases(words, context)
         for index in self._pick(text, phrases, context)[: len(phrases) - 1]:
             start, end, _ = phrases[index]
-            between_spaces = text[end : end + 1] == " " and text[start - 1 : start] in ("", " ")
-            yield start, end + between_spaces, ""
+            if text[start - 1 : start] in ("", " ") and text[end : end + 1] == " ":
+                end += 1  # or a space too many would be left
+            yield Edit(start, end, "")

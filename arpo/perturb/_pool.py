@@ -1,3 +1,5 @@
+"""The rows that cross-domain operators borrow from."""
+
 import random
 from collections import defaultdict
 from collections.abc import Iterable
@@ -18,8 +20,9 @@ class Pool:
         self._any_label = list(by_domain.values())
 
     def draw(self, like: Example, rng: random.Random, *, same_label: bool) -> Example | None:
-        """A row from a domain other than that of `like`, if there is one."""
+        """Returns a random row from another domain than that of `like`, if there is one."""
         domains = self._by_label.get(like.label, []) if same_label else self._any_label
+        # Two draws are enough, because at most one of them is the row's domain.
         for rows in rng.sample(domains, min(2, len(domains))):
             if rows[0].domain != like.domain:
                 return rng.choice(rows)

@@ -1,3 +1,5 @@
+"""`Strategy`, which applies several operators in turn."""
+
 import random
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -10,7 +12,8 @@ from arpo.perturb._base import operators as registered
 from arpo.perturb._embedding import EmbeddingOperator
 from arpo.perturb._pgd import Loss
 from arpo.perturb._pool import Pool
-from arpo.perturb._text import Row, RowLoss, Saliency, TextOperator
+from arpo.perturb._saliency import Saliency
+from arpo.perturb._text import Row, RowLoss, TextOperator
 from arpo.types import Example
 
 
@@ -35,26 +38,23 @@ class Strategy:
         pool: Iterable[Example] | None = None,
     ) -> None:
         named = by_name(operators)
-        given = list(named.values())
-        for operator in given:
+        for operator in named.values():
             require(
                 isinstance(operator, TextOperator | EmbeddingOperator),
                 f"{operator!r} is neither a TextOperator nor an EmbeddingOperator.",
             )
             require(operator.level in LEVELS, unknown("level", operator.level, LEVELS))
-        active = sorted(
-            (op for op in given if op.strength > 0), key=lambda op: LEVELS.index(op.level)
-        )
         self.operators = {name: op for name, op in named.items() if op.strength > 0}
-        self.text_operators = [op for op in active if isinstance(op, TextOperator)]
-        self.embedding_operators = [op for op in active if isinstance(op, EmbeddingOperator)]
+        by_level = sorted(self.operators.values(), key=lambda op: LEVELS.index(op.level))
+        self.text_operators = [op for op in by_level if isinstance(op, TextOperator)]
+        self.embedding_operators = [op for op in by_level if isinstance(op, EmbeddingOperator)]
         self._pool = None if pool is None else Pool(pool)
 
     def __len__(self) -> int:
         return len(self.text_operators) + len(self.embedding_operators)
 
     def get_config(self) -> dict[str, Any]:
-        """The arguments that build an equal strategy, less its pool."""
+        """Returns the arguments that build an equal strategy, apart from its pool."""
         return {"operators": dict(self.operators)}
 
     def edit(
@@ -88,15 +88,18 @@ class Strategy:
             embeddings = operator(
                 embeddings, loss, mask=mask, gradient=gradient, seed=seeds.getrandbits(32)
             )
-            gradient = None  # it held only where we started
+            gradient = None  # it is the gradient at the clean embeddings only
         return embeddings
 
 
 def by_name(operators: Iterable[Operator] | Mapping[str, Operator]) -> dict[str, Operator]:
+    """Keys the operators by their registered names. A repeated name gains its position."""
     if isinstance(operators, Mapping):
         return dict(operators)
     named: dict[str, Operator] = {}
     for operator in operators:
         name = registered.name_of(operator) or type(operator).__name__
-        named[f"{name} {len(named) + 1}" if name in named else name] = operator
+        if name in named:
+            name = f"{name} {len(named) + 1}"
+        named[name] = operator
     return named

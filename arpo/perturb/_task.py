@@ -13,6 +13,8 @@ _SENTENCE_END = re.compile(r"(?<=[.!?])\s+")
 
 
 class _Borrowing(TextOperator):
+    """Combines a row with a donor from another domain. A subclass writes `_combine`."""
+
     level = "task"
     max_strength = 0.5
     cross_domain = True
@@ -45,10 +47,13 @@ class DomainMixup(_Borrowing):
 
     def _combine(self, example: Example, donor: Example, context: EditContext) -> Example:
         first, second = context.rng.sample([example, donor], 2)
+        pair = example.pair
+        if pair:
+            pair = " ".join(row.pair for row in (first, second) if row.pair)
         return replace(
             example,
             text=f"{first.text} {second.text}",
-            pair=example.pair and " ".join(filter(None, (first.pair, second.pair))),
+            pair=pair,
             protected=example.protected + donor.protected,
         )
 
@@ -64,10 +69,11 @@ class Distractor(_Borrowing):
 
     def _combine(self, example: Example, donor: Example, context: EditContext) -> Example:
         sentence = context.rng.choice(_SENTENCE_END.split(donor.text.strip()))
-        extra = " ".join(sentence.split()[: len(example.text.split()) // 2])
-        if not extra:
+        max_words = len(example.text.split()) // 2
+        distractor = " ".join(sentence.split()[:max_words])
+        if not distractor:
             return example
-        return replace(example, text=" ".join(context.rng.sample([example.text, extra], 2)))
+        return replace(example, text=" ".join(context.rng.sample([example.text, distractor], 2)))
 
 
 @operators.register("template_swap")
@@ -91,7 +97,9 @@ class TemplateSwap(TextOperator):
     ) -> None:
         super().__init__(strength, choose=choose, candidates=candidates)
         require(len(templates) > 0 and not isinstance(templates, str), "templates must be a list.")
-        self.templates = [Example("", template=template).template for template in templates]
+        for template in templates:
+            Example("", template=template)  # raises unless it holds "{text}" once
+        self.templates = list(templates)
 
     def edit(self, example: Example, context: EditContext) -> Example:
         others = [template for template in self.templates if template != example.template]

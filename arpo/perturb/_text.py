@@ -1,22 +1,24 @@
-"""The bases of operators that edit text."""
+"""The base classes of operators that edit text."""
 
+import functools
+import math
 import random
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from torch import Tensor
 
-from arpo.errors import require, unknown
+from arpo.errors import InputError, require, unknown
 from arpo.perturb._base import Operator
 from arpo.perturb._pool import Pool
-from arpo.perturb._words import Word, editable_words, splice
+from arpo.perturb._saliency import Saliency, deletion_saliency
+from arpo.perturb._words import Edit, Word, editable_words, splice
 from arpo.types import Example
 
 Row = TypeVar("Row", str, Example)
 # Takes a version of each row, in order, and returns the model's loss on each.
 RowLoss = Callable[[list[Any]], Sequence[float] | Tensor]
-Saliency = Mapping[str, float]
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class EditContext:
     saliency: Saliency  # how much each word of this row matters, where that is known
 
     def donor(self, like: Example, *, same_label: bool = True) -> Example | None:
-        """A random row from another domain, if there is one."""
+        """Returns a random row from another domain than that of `like`, if there is one."""
         return self._pool.draw(like, self.rng, same_label=same_label)
 
 
@@ -46,7 +48,7 @@ class TextOperator(Operator):
     Args:
         strength: The share of rows, or of words, that are edited.
         choose: "random", or "worst": the one of `candidates` random edits with the highest loss.
-        candidates: For "worst".
+        candidates: How many random edits "worst" compares.
 
     Example:
         >>> class Sign(TextOperator):
@@ -65,9 +67,11 @@ class TextOperator(Operator):
         require(strength <= 1, f"A text operator's strength is a share, at most 1. Got {strength}.")
         require(choose in self._CHOICES, unknown("value of choose", choose, self._CHOICES))
         require(candidates >= 1, f"candidates must be at least 1, got {candidates}.")
-        self.choose, self.candidates = choose, candidates
+        self.choose = choose
+        self.candidates = candidates
 
     def edit(self, example: Example, context: EditContext) -> Example:
+        """Returns an edited copy of one row."""
         raise NotImplementedError
 
     def __call__(
@@ -82,7 +86,7 @@ class TextOperator(Operator):
         """Returns an edited copy of each row.
 
         Args:
-            rows: Strings or `Example`s. Each plain string counts as a domain of its own.
+            rows: Strings or `Example`s. Each plain string counts as a separate domain.
             seed: The same seed gives the same edits.
             pool: Rows that cross-domain operators borrow from. The default is `rows`.
             loss: Maps a list with a version of each row to the model's loss on each.
@@ -98,76 +102,62 @@ class TextOperator(Operator):
         examples = _as_examples(rows, "row")
         if not isinstance(pool, Pool):
             pool = Pool(examples if pool is None else _as_examples(pool, "pool"))
-
-        def like_input(edited: Sequence[Example]) -> list[Any]:
-            return [
-                _rendered(new) if isinstance(old, str) else new
-                for old, new in zip(rows, edited, strict=True)
-            ]
-
-        def losses(edited: Sequence[Example]) -> list[float]:
-            require(loss is not None, f"choose={self.choose!r} needs the model's loss: pass loss=.")
-            values = [float(value) for value in loss(like_input(edited))] if loss else []
-            require(
-                len(values) == len(rows),
-                f"loss must return one value for each of {len(rows)} rows.",
-            )
-            return values
-
+        losses = functools.partial(self._losses, loss, rows)
+        if saliency is None and self.choose == "salient":
+            saliency = deletion_saliency(examples, losses)
         if saliency is None:
-            saliency = (
-                _deletion_costs(examples, losses) if self.choose == "salient" else [{}] * len(rows)
-            )
+            saliency = [{} for _ in rows]
         rng = random.Random(seed)
         contexts = [EditContext(rng, pool, scores) for scores in saliency]
 
-        def version() -> list[Example]:
-            return [
-                self.edit(row, context) for row, context in zip(examples, contexts, strict=True)
-            ]
-
         if self.choose != "worst":
-            return like_input(version())
-        versions = [version() for _ in range(self.candidates)]
-        scores = zip(*map(losses, versions), strict=True)
-        return like_input([versions[row.index(max(row))][i] for i, row in enumerate(scores)])
+            return _in_the_form_of(rows, self._edit_all(examples, contexts))
+        versions = [self._edit_all(examples, contexts) for _ in range(self.candidates)]
+        return _in_the_form_of(rows, _worst(versions, losses))
+
+    def _edit_all(
+        self, examples: Sequence[Example], contexts: Sequence[EditContext]
+    ) -> list[Example]:
+        return [self.edit(row, context) for row, context in zip(examples, contexts, strict=True)]
+
+    def _losses(
+        self, loss: RowLoss | None, rows: Sequence[str | Example], edited: Sequence[Example]
+    ) -> list[float]:
+        """Returns the caller's loss on an edited version of each of `rows`."""
+        if loss is None:
+            raise InputError(f"choose={self.choose!r} needs the model's loss: pass loss=.")
+        values = [float(value) for value in loss(_in_the_form_of(rows, edited))]
+        require(
+            len(values) == len(rows), f"loss must return one value for each of {len(rows)} rows."
+        )
+        return values
 
 
 def _as_examples(rows: Iterable[str | Example], origin: str) -> list[Example]:
     return [
-        row if isinstance(row, Example) else Example(row, domain=f"{origin} {i}")
-        for i, row in enumerate(rows)
+        row if isinstance(row, Example) else Example(row, domain=f"{origin} {index}")
+        for index, row in enumerate(rows)
     ]
 
 
-def _rendered(example: Example) -> str:
-    return example.template.replace("{text}", example.text)
+def _in_the_form_of(rows: Sequence[str | Example], edited: Sequence[Example]) -> list[Any]:
+    """Returns the edited rows, each as a string in its template if it was given as a string."""
+    return [
+        example.template.replace("{text}", example.text) if isinstance(row, str) else example
+        for row, example in zip(rows, edited, strict=True)
+    ]
 
 
-def _without_each_word(row: Example) -> Iterator[tuple[str, Example]]:
-    for start, end, _ in editable_words(row.text, row.protected):
-        yield row.text[start:end], replace(row, text=row.text[:start] + row.text[end:])
-    pair = row.pair or ""
-    for start, end, _ in editable_words(pair, row.protected):
-        yield pair[start:end], replace(row, pair=pair[:start] + pair[end:])
-
-
-def _deletion_costs(
-    examples: Sequence[Example], losses: Callable[[Sequence[Example]], list[float]]
-) -> list[dict[str, float]]:
-    """The loss of each row without each of its words, a word of every row at a time."""
-    versions = [list(_without_each_word(row)) for row in examples]
-    costs: list[dict[str, float]] = [{} for _ in examples]
-    for index in range(max(map(len, versions))):
-        turn = [
-            own[index] if index < len(own) else ("", row)
-            for own, row in zip(versions, examples, strict=True)
-        ]
-        for cost, (word, _), value in zip(
-            costs, turn, losses([row for _, row in turn]), strict=True
-        ):
-            cost[word] = max(value, cost.get(word, value))
-    return costs
+def _worst(
+    versions: Sequence[list[Example]], losses: Callable[[Sequence[Example]], list[float]]
+) -> list[Example]:
+    """Returns each row's version of the highest loss. `versions` is (candidates, rows)."""
+    losses_by_row = zip(*map(losses, versions), strict=True)
+    worst = []
+    for row, row_losses in enumerate(losses_by_row):
+        candidate = row_losses.index(max(row_losses))
+        worst.append(versions[candidate][row])
+    return worst
 
 
 class WordOperator(TextOperator):
@@ -188,35 +178,41 @@ class WordOperator(TextOperator):
     _CHOICES = ("random", "worst", "salient")
 
     def rewrite(self, word: str, context: EditContext) -> str:
+        """Returns the replacement for one word."""
         raise NotImplementedError
 
     def edit(self, example: Example, context: EditContext) -> Example:
-        def edited(text: str) -> str:
-            words = editable_words(text, example.protected)
-            return splice(text, self._edits(text, words, example, context)) if words else text
+        text = self._edit_text(example.text, example, context)
+        pair = example.pair
+        if pair:
+            pair = self._edit_text(pair, example, context)
+        return replace(example, text=text, pair=pair)
 
-        return replace(
-            example, text=edited(example.text), pair=example.pair and edited(example.pair)
-        )
+    def _edit_text(self, text: str, example: Example, context: EditContext) -> str:
+        words = editable_words(text, example.protected)
+        if not words:
+            return text
+        return splice(text, self._edits(text, words, example, context))
 
     def _edits(
         self, text: str, words: list[Word], example: Example, context: EditContext
-    ) -> Iterable[tuple[int, int, str]]:
-        for start, end, _ in (words[index] for index in self._pick(text, words, context)):
-            yield start, end, self.rewrite(text[start:end], context)
+    ) -> Iterable[Edit]:
+        """Gives the edits to one text of `example`, whose editable words are `words`."""
+        for index in self._pick(text, words, context):
+            start, end, _ = words[index]
+            yield Edit(start, end, self.rewrite(text[start:end], context))
 
     def _pick(self, text: str, spans: Sequence[Word], context: EditContext) -> list[int]:
-        """The indices of the spans to edit. Rounding at random keeps the rate on short texts."""
+        """Returns the indices of the words or phrases to edit."""
+        # Rounding at random keeps the rate on short texts.
         count = int(self.strength * len(spans) + context.rng.random())
         if self.choose != "salient":
             return context.rng.sample(range(len(spans)), count)
+        scores = [_saliency_of(text[span.start : span.end], context.saliency) for span in spans]
+        return sorted(range(len(spans)), key=scores.__getitem__, reverse=True)[:count]
 
-        def weight(index: int) -> float:
-            phrase = text[spans[index].start : spans[index].end]
-            inside = (phrase[word.start : word.end] for word in editable_words(phrase))
-            return max(
-                (context.saliency.get(word, -float("inf")) for word in inside),
-                default=-float("inf"),
-            )
 
-        return sorted(range(len(spans)), key=weight, reverse=True)[:count]
+def _saliency_of(phrase: str, saliency: Saliency) -> float:
+    """Returns the score of the phrase's most salient word. A word with no score ranks last."""
+    words = (phrase[word.start : word.end] for word in editable_words(phrase))
+    return max((saliency.get(word, -math.inf) for word in words), default=-math.inf)

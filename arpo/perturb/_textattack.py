@@ -21,7 +21,7 @@ _INSTALL = 'pip install ".[textattack]" in the arpo folder'
 
 
 def load_textattack() -> Any:
-    """The `textattack` module. Importing it takes many seconds, so this waits for first use."""
+    """Returns the `textattack` module. It takes many seconds to import, so that is done on use."""
     if sys.modules.get("textattack") is not None:
         return sys.modules["textattack"]
     if importlib.util.find_spec("textattack") is None:
@@ -37,6 +37,7 @@ def load_textattack() -> Any:
 
 @contextlib.contextmanager
 def _contained_import() -> Iterator[None]:
+    """Inside the block, importing TextAttack downloads nothing and changes no global state."""
     import nltk
 
     cache = Path(os.environ.get("TA_CACHE_DIR", "~/.cache/textattack")).expanduser()
@@ -75,7 +76,8 @@ def _has_corpus(name: str) -> bool:
 def corpora(*names: str) -> Iterator[None]:
     """Checks for NLTK corpora, and stops TextAttack downloading them again inside the block."""
     load_textattack()
-    if missing := [name for name in names if not _has_corpus(name)]:
+    missing = [name for name in names if not _has_corpus(name)]
+    if missing:
         packages = " ".join(missing).replace("wordnet", "wordnet omw-1.4")
         raise MissingDependencyError(
             f"NLTK's data is missing. Run: python -m nltk.downloader {packages} "
@@ -87,38 +89,44 @@ def corpora(*names: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def seeded_globally(seed: int) -> Iterator[None]:
-    """TextAttack draws from the global generators, so they are seeded and then put back."""
+    """Seeds the global generators of Python and NumPy, which TextAttack uses, inside the block."""
     import numpy as np
 
-    states = random.getstate(), np.random.get_state()
+    python_state = random.getstate()
+    numpy_state = np.random.get_state()
     random.seed(seed)
     np.random.seed(seed % 2**32)
     try:
         yield
     finally:
-        random.setstate(states[0])
-        np.random.set_state(states[1])
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
 
 
 def homoglyph_swap() -> Any:
-    """The wheel lacks a file that the class opens, though its word swaps never use the contents."""
+    """Builds TextAttack's `WordSwapHomoglyphSwap`.
+
+    The wheel lacks a file that the class opens, though its word swaps never use the contents.
+    """
     swap = load_textattack().transformations.WordSwapHomoglyphSwap
     with replaced(sys.modules[swap.__module__], "open", lambda *_, **__: io.StringIO()):
         return swap()
 
 
 def harmless(text: str) -> str:
-    """TextAttack joins a row's fields by "<SPLIT>", and raises on a text that holds it."""
+    """Breaks up any "<SPLIT>". TextAttack joins a row's fields by it, and raises if one has it."""
     return text.replace("<SPLIT>", "< SPLIT >")
 
 
 def build_recipe(name: str, victim: Any) -> Any:
-    """One of TextAttack's attacks, with its candidates in an order that ignores the hash seed."""
+    """Builds a TextAttack recipe whose candidates come in an order that ignores the hash seed."""
     textattack = load_textattack()
     with replaced(textattack.shared.logger, "disabled", True):  # it doubts unknown wrappers
         attack = getattr(textattack.attack_recipes, name).build(victim)
     unordered = attack.search_method.get_transformations
-    attack.search_method.get_transformations = lambda *args, **kwargs: sorted(
-        unordered(*args, **kwargs), key=lambda candidate: candidate.text
-    )
+
+    def ordered(*args: Any, **kwargs: Any) -> list[Any]:
+        return sorted(unordered(*args, **kwargs), key=lambda candidate: candidate.text)
+
+    attack.search_method.get_transformations = ordered
     return attack

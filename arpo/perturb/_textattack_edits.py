@@ -4,9 +4,9 @@ from dataclasses import replace
 from typing import Any, ClassVar
 
 from arpo.errors import InputError, MissingDependencyError
-from arpo.perturb import _textattack
 from arpo.perturb._base import operators
 from arpo.perturb._text import EditContext, TextOperator
+from arpo.perturb._textattack import corpora, homoglyph_swap, load_textattack
 from arpo.perturb._textattack_operator import TextAttackOperator
 from arpo.types import Example
 
@@ -14,13 +14,15 @@ _MASKED_MODEL = "distilbert/distilroberta-base"
 _MASKED_COMMIT = "fb53ab8802853c8e4fbdbcd0529f21fc6f459b2b"
 
 
-class _Named(TextAttackOperator):
+class _BuiltIn(TextAttackOperator):
+    """An operator with a fixed transformation, which a subclass returns from `_build`."""
+
     _window: ClassVar[int] = 1
 
     def __init__(
         self, strength: float = 0.1, *, choose: str = "random", candidates: int = 4
     ) -> None:
-        transformation = self._build(_textattack.load_textattack().transformations)
+        transformation = self._build(load_textattack().transformations)
         super().__init__(
             transformation,
             strength,
@@ -35,7 +37,7 @@ class _Named(TextAttackOperator):
 
 
 @operators.register("char_insert")
-class CharInsert(_Named):
+class CharInsert(_BuiltIn):
     """Inserts a random letter."""
 
     def _build(self, transformations: Any) -> Any:
@@ -43,7 +45,7 @@ class CharInsert(_Named):
 
 
 @operators.register("char_delete")
-class CharDelete(_Named):
+class CharDelete(_BuiltIn):
     """Deletes a letter."""
 
     def _build(self, transformations: Any) -> Any:
@@ -51,7 +53,7 @@ class CharDelete(_Named):
 
 
 @operators.register("char_swap")
-class CharSwap(_Named):
+class CharSwap(_BuiltIn):
     """Exchanges two neighbouring letters."""
 
     def _build(self, transformations: Any) -> Any:
@@ -59,7 +61,7 @@ class CharSwap(_Named):
 
 
 @operators.register("keyboard")
-class Keyboard(_Named):
+class Keyboard(_BuiltIn):
     """Replaces a letter by a neighbour on a QWERTY keyboard."""
 
     def _build(self, transformations: Any) -> Any:
@@ -67,25 +69,25 @@ class Keyboard(_Named):
 
 
 @operators.register("homoglyph")
-class Homoglyph(_Named):
+class Homoglyph(_BuiltIn):
     """Replaces a letter by one of another script that looks like it."""
 
     def _build(self, transformations: Any) -> Any:
-        return _textattack.homoglyph_swap()
+        return homoglyph_swap()
 
 
 @operators.register("synonym")
-class Synonym(_Named):
+class Synonym(_BuiltIn):
     """Replaces a word by a WordNet synonym."""
 
     def _build(self, transformations: Any) -> Any:
-        with _textattack.corpora("wordnet"):
+        with corpora("wordnet"):
             return transformations.WordSwapWordNet()
 
 
 @operators.register("word_order")
-class WordOrder(_Named):
-    """Exchanges a word with another of the same four."""
+class WordOrder(_BuiltIn):
+    """Exchanges a word with another in the same window of four words."""
 
     level = "phrase"
     _window = 4
@@ -95,7 +97,7 @@ class WordOrder(_Named):
 
 
 @operators.register("contraction")
-class Contraction(_Named):
+class Contraction(_BuiltIn):
     """Turns "do not" into "don't", and the reverse."""
 
     level = "phrase"
@@ -109,7 +111,7 @@ class Contraction(_Named):
     def _options(self, text: Any, index: int) -> list[Any]:
         options = self._extend(text, [], [index])
         if " ".join(text.words[index : index + 2]) in self.transformation.reverse_contraction_map:
-            # It finds a pair only among indices that count up from 0, and lists ours last.
+            # TextAttack finds a pair only if the indices count up from 0. Ours is then the last.
             options += self.transformation(text, [], range(index + 2))[-1:]
         return options
 
@@ -132,10 +134,11 @@ class MaskedLM(TextAttackOperator):
         candidates: int = 4,
         revision: str | None = None,
     ) -> None:
-        swap = _textattack.load_textattack().transformations.WordSwapMaskedLM
+        swap = load_textattack().transformations.WordSwapMaskedLM
         from transformers import AutoModelForMaskedLM, AutoTokenizer
 
-        revision = revision or (_MASKED_COMMIT if model == _MASKED_MODEL else None)
+        if not revision:
+            revision = _MASKED_COMMIT if model == _MASKED_MODEL else None
         try:
             network = AutoModelForMaskedLM.from_pretrained(
                 model, revision=revision, use_safetensors=True
@@ -161,7 +164,7 @@ class SyntheticDomain(TextOperator):
         style: The name of a word operator, or a TextAttack transformation. It is applied to every
             word.
         choose: "random" or "worst".
-        candidates: For "worst".
+        candidates: How many random edits "worst" compares.
     """
 
     level = "task"
@@ -176,12 +179,16 @@ class SyntheticDomain(TextOperator):
         candidates: int = 4,
     ) -> None:
         super().__init__(strength, choose=choose, candidates=candidates)
-        named = isinstance(style, str)
-        restyle = operators.create(style, strength=1.0) if named else TextAttackOperator(style, 1.0)
+        if isinstance(style, str):
+            restyle = operators.create(style, strength=1.0)
+            style_name = style
+        else:
+            restyle = TextAttackOperator(style, strength=1.0)
+            style_name = type(style).__name__
         if not isinstance(restyle, TextOperator):
             raise InputError(f"style must edit text, but {style!r} moves embeddings.")
         self._restyle = restyle
-        self.domain = f"synthetic:{style if named else type(style).__name__}"
+        self.domain = f"synthetic:{style_name}"
 
     def edit(self, example: Example, context: EditContext) -> Example:
         if context.rng.random() >= self.strength:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from arpo.types import WORD
 
 # Every repeat is bounded or cannot backtrack, so a scan is linear in the text.
-_FIXED = re.compile(
+_ALWAYS_PROTECTED = re.compile(
     r"""
       ```.*?(?:```|\Z)                # fenced code
     | `[^`\n]{1,200}`                 # inline code
@@ -21,26 +21,46 @@ _FIXED = re.compile(
 
 
 class Word(NamedTuple):
+    """The place of a word, or of a phrase, in a text."""
+
     start: int
     end: int
     run: int  # words of one run have nothing protected between them
 
 
+class Edit(NamedTuple):
+    """Puts `replacement` in the place of `text[start:end]`."""
+
+    start: int
+    end: int
+    replacement: str
+
+
 def editable_words(text: str, protected: Sequence[str] = ()) -> list[Word]:
-    fixed = [match.span() for match in _FIXED.finditer(text)]
-    fixed += [m.span() for part in protected if part for m in re.finditer(re.escape(part), text)]
-    fixed.sort()
-    words, passed, fixed_until = [], 0, 0
+    """Returns the words that overlap no code, special token, number or `protected` string."""
+    spans = _protected_spans(text, protected)
+    words = []
+    spans_passed = 0
+    protected_until = 0
     for match in WORD.finditer(text):
-        while passed < len(fixed) and fixed[passed][0] < match.end():
-            fixed_until, passed = max(fixed_until, fixed[passed][1]), passed + 1
-        if match.start() >= fixed_until:
-            words.append(Word(*match.span(), run=passed))
+        while spans_passed < len(spans) and spans[spans_passed][0] < match.end():
+            protected_until = max(protected_until, spans[spans_passed][1])
+            spans_passed += 1
+        if match.start() >= protected_until:
+            words.append(Word(match.start(), match.end(), run=spans_passed))
     return words
 
 
+def _protected_spans(text: str, protected: Sequence[str]) -> list[tuple[int, int]]:
+    spans = [match.span() for match in _ALWAYS_PROTECTED.finditer(text)]
+    for part in protected:
+        if part:
+            spans += [match.span() for match in re.finditer(re.escape(part), text)]
+    return sorted(spans)
+
+
 def stretches(words: Sequence[Word], longest: int) -> Iterator[range]:
-    """Cuts the indices of `words` into stretches that each lie within a run."""
+    """Cuts the indices of `words` into ranges of at most `longest` that each lie within a run."""
     first = 0
     for index in range(1, len(words) + 1):
         if index == len(words) or index - first == longest or words[index].run != words[first].run:
@@ -48,9 +68,10 @@ def stretches(words: Sequence[Word], longest: int) -> Iterator[range]:
             first = index
 
 
-def splice(text: str, edits: Iterable[tuple[int, int, str]]) -> str:
-    """Replaces each (start, end) by its string. The spans must not overlap."""
-    pieces, position = [], 0
+def splice(text: str, edits: Iterable[Edit]) -> str:
+    """Returns the text with the edits made. They must not overlap."""
+    pieces = []
+    position = 0
     for start, end, replacement in sorted(edits):
         pieces += [text[position:start], replacement]
         position = end

@@ -28,7 +28,8 @@ def offset(name, loss=linear, **options):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_identity_mask_seed_and_global_state(name):
-    state, weight = torch.get_rng_state(), torch.ones((), requires_grad=True)
+    state = torch.get_rng_state()
+    weight = torch.ones((), requires_grad=True)
     moved = offset(name, lambda e: weight * linear(e), strength=0.2)
     assert not offset(name, strength=0).any()
     assert moved[MASK].any()
@@ -56,9 +57,10 @@ def test_more_steps_do_better_on_a_curved_loss_and_stay_in_the_ball(norm):
     def loss(embeddings):
         return -(embeddings - EMBEDDINGS - 0.02 * DIRECTION).square().sum()
 
-    one, many = (offset("pgd", loss, strength=0.1, steps=steps, norm=norm) for steps in (1, 10))
-    assert loss(EMBEDDINGS + many) > loss(EMBEDDINGS + one)
-    assert (many.norm(dim=-1) <= radius(0.1) + 1e-5).all()
+    one_step = offset("pgd", loss, strength=0.1, steps=1, norm=norm)
+    ten_steps = offset("pgd", loss, strength=0.1, steps=10, norm=norm)
+    assert loss(EMBEDDINGS + ten_steps) > loss(EMBEDDINGS + one_step)
+    assert (ten_steps.norm(dim=-1) <= radius(0.1) + 1e-5).all()
 
 
 def test_a_gradient_in_hand_saves_the_first_pass():

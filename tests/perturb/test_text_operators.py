@@ -44,13 +44,13 @@ def make(request):
     name = request.param
     if "textattack" in operators.get(name).__module__:
         request.getfixturevalue("textattack")
-    options = (
-        {"model": request.getfixturevalue("make_model")("bert")} if name == "masked_lm" else {}
-    )
+    required = {}
+    if name == "masked_lm":
+        required["model"] = request.getfixturevalue("make_model")("bert")
 
-    def build(strength, **more):
+    def build(strength, **options):
         torch.manual_seed(0)  # the tiny model's language head is drawn as it loads
-        return operators.create(name, strength=strength, **options, **more)
+        return operators.create(name, strength=strength, **required, **options)
 
     return build
 
@@ -61,11 +61,9 @@ def test_strength_zero_is_the_identity(make):
 
 
 def test_it_edits_by_its_seed_and_keeps_labels_and_global_state(make):
-    operator, python_state, numpy_state = (
-        make(0.5),
-        random.getstate(),
-        np.random.get_state()[1].copy(),
-    )
+    operator = make(0.5)
+    python_state = random.getstate()
+    numpy_state = np.random.get_state()[1].copy()
     versions = [operator(ROWS, seed=seed) for seed in range(6)]
     assert versions[0] == operator(ROWS, seed=0)
     assert len({tuple(version) for version in versions}) > 1
@@ -97,7 +95,8 @@ def test_protected_parts_survive(make):
     ]
     text = " some great words do not matter ".join(kept)
     row = Example(text, "0", "d0", pair=text, template="Review: {text}", protected=("New York",))
-    operator, donor = make(1.0), replace(row, domain="d1")
+    operator = make(1.0)
+    donor = replace(row, domain="d1")
     for seed in range(3):
         (edited,) = operator([row], seed=seed, pool=[donor])
         assert all(part in edited.text and part in edited.pair for part in kept)
@@ -109,10 +108,8 @@ def test_worst_of_k_beats_random(make):
         return [zlib.crc32(repr(row).encode()) for row in rows]
 
     for seed in range(3):
-        worst, first = (
-            loss(make(0.5, **options)(ROWS, seed=seed, loss=loss))
-            for options in ({"choose": "worst"}, {})
-        )
+        worst = loss(make(0.5, choose="worst")(ROWS, seed=seed, loss=loss))
+        first = loss(make(0.5)(ROWS, seed=seed, loss=loss))
         assert all(a >= b for a, b in zip(worst, first, strict=True))
         if worst != first:
             return
@@ -126,16 +123,17 @@ class Shout(WordOperator):
 
 def test_strength_is_the_share_of_words_even_on_short_texts():
     edited = Shout(0.1)(["one two three"] * 2000)
-    assert sum(word.isupper() for text in edited for word in text.split()) == pytest.approx(
-        600, rel=0.1
-    )
+    shouted = sum(word.isupper() for word in " ".join(edited).split())
+    assert shouted == pytest.approx(600, rel=0.1)
 
 
 def test_salient_edits_hit_the_words_that_matter():
-    aimed, text = Shout(0.25, choose="salient"), ["this film is awful"]
-    assert aimed(text, loss=lambda texts: ["awful" not in t for t in texts]) == [
-        "this film is AWFUL"
-    ]
+    def loss(texts):
+        return ["awful" not in text for text in texts]
+
+    aimed = Shout(0.25, choose="salient")
+    text = ["this film is awful"]
+    assert aimed(text, loss=loss) == ["this film is AWFUL"]
     assert aimed(text, saliency=[{"film": 2.0, "is": 1.0}]) == ["this FILM is awful"]
     with pytest.raises(InputError, match="pass loss="):
         aimed(text)
@@ -169,10 +167,8 @@ def test_templates_are_swapped_around_an_untouched_text():
 @settings(max_examples=200, deadline=None, derandomize=True, database=None)
 @given(st.text(alphabet="ab c'.1`<>[]_é\n", max_size=60), st.integers(0, 99))
 def test_swaps_keep_every_character_and_deletions_add_none(text, seed):
-    (swapped,), (cut,) = (
-        operators.create(n, strength=0.6)([text], seed=seed)
-        for n in ("phrase_swap", "span_deletion")
-    )
+    (swapped,) = operators.create("phrase_swap", strength=0.6)([text], seed=seed)
+    (cut,) = operators.create("span_deletion", strength=0.6)([text], seed=seed)
     assert Counter(swapped) == Counter(text)
     assert Counter(cut) <= Counter(text)
     assert cut.count("1") == text.count("1")

@@ -32,19 +32,13 @@ def test_each_edit_does_what_it_is_named_for(textattack, name, text, check):
 
 
 def test_any_transformation_is_an_operator_and_obeys_both_kinds_of_constraint(textattack):
-    delete, constraints = (
-        textattack.transformations.WordSwapRandomCharacterDeletion(),
-        textattack.constraints,
-    )
+    delete = textattack.transformations.WordSwapRandomCharacterDeletion()
+    constraints = textattack.constraints
     long_only = TextAttackOperator(
         delete, 1.0, constraints=[constraints.pre_transformation.MinWordLength(5)]
     )
-    assert [len(word) for word in long_only(["the wonderful cat sleeps"])[0].split()] == [
-        3,
-        8,
-        3,
-        5,
-    ]
+    (edited,) = long_only(["the wonderful cat sleeps"])
+    assert [len(word) for word in edited.split()] == [3, 8, 3, 5]
     two_only = TextAttackOperator(
         delete, 1.0, constraints=[constraints.overlap.MaxWordsPerturbed(2)]
     )
@@ -77,7 +71,8 @@ def test_the_import_has_no_side_effects_and_edits_ignore_the_hash_seed(textattac
         class Handler(logging.Handler):
             closed = False
             def close(self): self.closed = True
-        handler, environment = Handler(), dict(os.environ)
+        handler = Handler()
+        environment = dict(os.environ)
         nltk.download = None  # any download would raise
         from arpo.perturb import operators
         edited = operators.create("synonym", strength=1.0)(["great great great terrible"] * 3)

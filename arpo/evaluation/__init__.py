@@ -17,14 +17,14 @@ from arpo.evaluation._probes import probe
 from arpo.evaluation._probes import probe_model as probe_model
 from arpo.evaluation._probes import projection as projection
 from arpo.evaluation._sampling import fixed_sample as fixed_sample
-from arpo.evaluation._scores import VALIDATION_ROWS as VALIDATION_ROWS
 from arpo.evaluation._scores import clean_scores as clean_scores
-from arpo.evaluation._scores import search_scores as search_scores
-from arpo.evaluation._scores import validation_merit as validation_merit
 from arpo.evaluation._scoring import Scoring
 from arpo.evaluation._textattack import textattack_victim
 from arpo.evaluation._transfer import on_labels as on_labels
 from arpo.evaluation._transfer import with_target as with_target
+from arpo.evaluation._validation import VALIDATION_ROWS as VALIDATION_ROWS
+from arpo.evaluation._validation import search_scores as search_scores
+from arpo.evaluation._validation import validation_merit as validation_merit
 from arpo.evaluation._verdict import guessing_warning as guessing_warning
 from arpo.evaluation._verdict import is_worse_than_guessing as is_worse_than_guessing
 

@@ -1,109 +1,112 @@
-"""Whether a model's probabilities mean what they say, and the temperature that makes them."""
+"""Calibration: how well probabilities match frequencies, and the temperature that makes them."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from arpo.evaluation._answers import prediction_mask, target_mask
 from arpo.tasks import Task
 
 _BINS = 10
-_LEAST_PROBABILITY = torch.finfo(torch.float64).eps  # keeps the log loss finite
-
-
-def flags(task: Task, answers: Sequence[Any]) -> Tensor:
-    """(rows, labels): whether each answer, a label or several, holds each of the task's labels."""
-    label_sets = [{answer} if isinstance(answer, str) else set(answer) for answer in answers]
-    return torch.tensor([[label in labels for label in task.labels] for labels in label_sets])
-
-
-def target_flags(task: Task, targets: Tensor) -> Tensor:
-    """The same for (rows,) classes, or for (rows, labels) of 0s and 1s."""
-    if targets.ndim == 1:
-        return targets[:, None] == torch.arange(len(task.labels))
-    return targets > 0
+_MIN_PROBABILITY = torch.finfo(torch.float64).eps  # keeps the log loss finite
 
 
 def calibration(task: Task, logits: Tensor, targets: Tensor) -> dict[str, Any]:
-    """The log loss, and the expected calibration error of the answers and of each label.
+    """Returns the log loss, and the expected calibration error of the answers and of each label.
 
     The answers' error alone can flatter: a model that gives a label of 5% of the rows a mean
     probability of 0.36 may be as sure of its answers as it is right.
     """
-    chances = task.probabilities(logits.double())
-    truth = target_flags(task, targets)
-    given = flags(task, task.decode(logits))
+    probabilities = task.probabilities(logits.double())
+    truth = target_mask(task, targets)
+    predicted = prediction_mask(task, task.decode(logits))
     shares = truth.double().mean(0)
     multi_label = targets.ndim == 2
     if multi_label:  # each (row, label) is an answer
-        confidence = torch.where(given, chances, 1 - chances).flatten()
-        right = (given == truth).flatten()
+        confidence = torch.where(predicted, probabilities, 1 - probabilities).flatten()
+        is_right = (predicted == truth).flatten()
     else:
-        confidence = chances[given]
-        right = truth[given]
+        confidence = probabilities[predicted]
+        is_right = truth[predicted]
+    by_label = {
+        label: {
+            "share": round(float(shares[column]), 6),
+            "probability": round(float(probabilities[:, column].mean()), 6),
+            **_reliability(probabilities[:, column], truth[:, column], "probability", "share"),
+        }
+        for column, label in enumerate(task.labels)
+    }
     return {
-        **_reliability(confidence, right, "confidence", "accuracy"),
-        "log_loss": _log_loss(chances, truth, multi_label),
-        "constant_log_loss": _log_loss(shares.expand_as(chances), truth, multi_label),
-        "labels": {
-            label: {
-                "share": round(float(shares[column]), 6),
-                "probability": round(float(chances[:, column].mean()), 6),
-                **_reliability(chances[:, column], truth[:, column], "probability", "share"),
-            }
-            for column, label in enumerate(task.labels)
-        },
+        **_reliability(confidence, is_right, "confidence", "accuracy"),
+        "log_loss": _log_loss(probabilities, truth, multi_label),
+        "constant_log_loss": _log_loss(shares.expand_as(probabilities), truth, multi_label),
+        "labels": by_label,
     }
 
 
-def _reliability(chances: Tensor, outcomes: Tensor, claimed: str, seen: str) -> dict[str, Any]:
-    """The "error" and its "bins", whose means of the two tensors go under these names."""
-    places = (chances * _BINS).long().clamp_max(_BINS - 1)
-    bins = [
-        {
-            "rows": int(inside.sum()),
-            claimed: round(float(chances[inside].mean()), 4),
-            seen: round(float(outcomes[inside].double().mean()), 4),
-        }
-        for inside in places == places.unique()[:, None]
-    ]
-    error = sum(part["rows"] * abs(part[claimed] - part[seen]) for part in bins)
-    return {"error": round(error / len(places), 4), "bins": bins}
+def _reliability(
+    probabilities: Tensor, outcomes: Tensor, probability_key: str, outcome_key: str
+) -> dict[str, Any]:
+    """Returns the expected calibration "error", and the "bins" of the reliability diagram.
+
+    Each bin holds its mean probability and its mean outcome under the two keys.
+    """
+    bin_of_row = (probabilities * _BINS).long().clamp_max(_BINS - 1)
+    bins = []
+    for index in bin_of_row.unique():
+        inside = bin_of_row == index
+        bins.append(
+            {
+                "rows": int(inside.sum()),
+                probability_key: round(float(probabilities[inside].mean()), 4),
+                outcome_key: round(float(outcomes[inside].double().mean()), 4),
+            }
+        )
+    error = sum(part["rows"] * abs(part[probability_key] - part[outcome_key]) for part in bins)
+    return {"error": round(error / len(bin_of_row), 4), "bins": bins}
 
 
-def _log_loss(chances: Tensor, truth: Tensor, multi_label: bool) -> float:
-    of_the_truth = torch.where(truth, chances, 1 - chances) if multi_label else chances[truth]
-    return round(abs(float(of_the_truth.clamp_min(_LEAST_PROBABILITY).log().mean())), 4)
+def _log_loss(probabilities: Tensor, truth: Tensor, multi_label: bool) -> float:
+    if multi_label:
+        likelihoods = torch.where(truth, probabilities, 1 - probabilities)
+    else:
+        likelihoods = probabilities[truth]
+    return round(abs(float(likelihoods.clamp_min(_MIN_PROBABILITY).log().mean())), 4)
 
 
 def fit_temperature(logits: Tensor, targets: Tensor) -> float:
-    """What to divide the logits by. A weak prior keeps it near 1 where the rows are few."""
-    from scipy.optimize import minimize_scalar
+    """Returns the number to divide the logits by for the lowest log loss.
 
-    nll = (
-        functional.cross_entropy
-        if targets.ndim == 1
-        else functional.binary_cross_entropy_with_logits
-    )
+    A weak prior keeps it near 1 where the rows are few.
+    """
+    from scipy.optimize import minimize_scalar
 
     def loss(log_temperature: float) -> float:
         scaled = logits.double() / math.exp(log_temperature)
-        return float(nll(scaled, targets, reduction="sum")) + log_temperature**2
+        if targets.ndim == 1:
+            nll = functional.cross_entropy(scaled, targets, reduction="sum")
+        else:
+            nll = functional.binary_cross_entropy_with_logits(scaled, targets, reduction="sum")
+        return float(nll) + log_temperature**2
 
     return math.exp(minimize_scalar(loss, bounds=(-4, 4), method="bounded").x)
 
 
 def cross_fitted_calibration(task: Task, logits: Tensor, targets: Tensor) -> dict[str, float]:
-    """The best "temperature", and the figures that are left where each half takes the other's."""
-    even = torch.arange(len(logits)) % 2 == 0
-    of_even = fit_temperature(logits[even], targets[even])
-    of_odd = fit_temperature(logits[~even], targets[~even])
-    left = calibration(task, logits / torch.where(even, of_odd, of_even)[:, None], targets)
+    """Returns the best temperature, and the calibration error and log loss with a temperature.
+
+    For those two, the even rows take the temperature of the odd ones, and the reverse.
+    """
+    is_even = torch.arange(len(logits)) % 2 == 0
+    even_temperature = fit_temperature(logits[is_even], targets[is_even])
+    odd_temperature = fit_temperature(logits[~is_even], targets[~is_even])
+    temperatures = torch.where(is_even, odd_temperature, even_temperature)
+    scaled = calibration(task, logits / temperatures[:, None], targets)
     return {
         "temperature": round(fit_temperature(logits, targets), 3),
-        "error_with_temperature": left["error"],
-        "log_loss_with_temperature": left["log_loss"],
+        "error_with_temperature": scaled["error"],
+        "log_loss_with_temperature": scaled["log_loss"],
     }

@@ -7,13 +7,14 @@ import torch
 
 from arpo.evaluation._edits import (
     Attack,
+    Edits,
     Margins,
     Place,
-    applied,
+    apply_edits,
     choose,
+    margins_by_row,
     row_rng,
     shuffled_places,
-    tried,
     word_at,
 )
 from arpo.types import Example
@@ -21,7 +22,7 @@ from arpo.types import Example
 Respell = Callable[[str, random.Random], str]
 
 _SHARE_OF_WORDS = 0.15
-_PROBES = 8
+_AIMED_TRIES = 8
 _DIGITS = dict(zip("aeiostlg", "43105719", strict=True))
 _SOUNDS = (
     ("ph", "f"), ("ck", "k"), ("qu", "kw"), ("ght", "te"), ("tion", "shun"), ("ou", "u"),
@@ -32,15 +33,18 @@ _SOUNDS = (
 
 
 def _by_ear(word: str, rng: random.Random) -> str:
-    rules = [rule for rule in _SOUNDS if rule[0] in word]
-    return word.replace(*choose(rules, rng), 1) if rules else word + word[-1]
+    rules = [(letters, sound) for letters, sound in _SOUNDS if letters in word]
+    if not rules:
+        return word + word[-1]
+    letters, sound = choose(rules, rng)
+    return word.replace(letters, sound, 1)
 
 
 def _with_digits(word: str, rng: random.Random) -> str:
-    places = [i for i, letter in enumerate(word) if letter.lower() in _DIGITS]
-    if not places:
+    positions = [i for i, letter in enumerate(word) if letter.lower() in _DIGITS]
+    if not positions:
         return word
-    at = choose(places, rng)
+    at = choose(positions, rng)
     return word[:at] + _DIGITS[word[at].lower()] + word[at + 1 :]
 
 
@@ -50,51 +54,65 @@ def _broken(word: str, rng: random.Random) -> str:
 
 
 def _stretched(word: str, rng: random.Random) -> str:
-    at = choose(
-        [i for i, letter in enumerate(word) if letter.lower() in "aeiou"] or range(len(word)), rng
-    )
+    vowels = [i for i, letter in enumerate(word) if letter.lower() in "aeiou"]
+    at = choose(vowels if vowels else range(len(word)), rng)
     return word[:at] + word[at] * 3 + word[at:]
 
 
 def _budget(places: Sequence[Place]) -> int:
+    """Returns how many of a row's words an attack may edit."""
     return max(2, round(_SHARE_OF_WORDS * len(places)))
 
 
 def _respellings(
     example: Example, places: Sequence[Place], respell: Respell, rng: random.Random
-) -> dict[Place, str]:
+) -> Edits:
     return {place: respell(word_at(example, place), rng) for place in places}
 
 
 def at_random(name: str, respell: Respell) -> Attack:
-    def edited(example: Example) -> Example:
+    """Returns an attack that respells random words, and never queries the model."""
+
+    def edit(example: Example) -> Example:
         rng = row_rng(f"text-v1 {name}", example)
         places = shuffled_places(example, rng)
-        return applied(example, _respellings(example, places[: _budget(places)], respell, rng))
+        return apply_edits(example, _respellings(example, places[: _budget(places)], respell, rng))
 
-    return lambda examples, margins: [edited(example) for example in examples]
+    def attack(examples: Sequence[Example], margins: Margins) -> list[Example]:
+        return [edit(example) for example in examples]
+
+    return attack
 
 
 def _aimed(examples: Sequence[Example], margins: Margins) -> list[Example]:
     """Tries up to eight disjoint edits of half the budget, then the two worst of them together."""
-    plans = []
-    for example in examples:
-        rng = row_rng("text-v1 aimed", example)
-        places = shuffled_places(example, rng)
-        size = _budget(places) // 2
-        # In a short text there are more words than tries, and long words carry more of the meaning.
-        places.sort(key=lambda place: place[2] - place[1] < 4)
-        groups = [places[start : start + size] for start in range(0, len(places), size)][:_PROBES]
-        respell = choose((_with_digits, _broken, _stretched), rng)
-        plans.append([_respellings(example, group, respell, rng) for group in groups] or [{}])
-    tries = [[applied(row, own) for own in plan] for row, plan in zip(examples, plans, strict=True)]
-    results, chosen = tried(tries, margins), []
-    for example, plan, scores in zip(examples, plans, results, strict=True):
-        worst = torch.argsort(scores, stable=True)[: 1 if scores.min() <= 0 else 2].tolist()
-        chosen.append(
-            applied(example, {place: word for i in worst for place, word in plan[i].items()})
-        )
-    return chosen
+    tries_by_row = [_disjoint_edits(example) for example in examples]
+    versions_by_row = [
+        [apply_edits(example, edits) for edits in tries]
+        for example, tries in zip(examples, tries_by_row, strict=True)
+    ]
+    results = margins_by_row(versions_by_row, margins)
+    attacked = []
+    for example, tries, try_margins in zip(examples, tries_by_row, results, strict=True):
+        count = 1 if try_margins.min() <= 0 else 2  # one is enough if it flips the row
+        combined: Edits = {}
+        for index in torch.argsort(try_margins, stable=True)[:count].tolist():
+            combined |= tries[index]
+        attacked.append(apply_edits(example, combined))
+    return attacked
+
+
+def _disjoint_edits(example: Example) -> list[Edits]:
+    rng = row_rng("text-v1 aimed", example)
+    places = shuffled_places(example, rng)
+    if not places:
+        return [{}]
+    size = _budget(places) // 2
+    # In a short text there are more words than tries, and long words carry more of the meaning.
+    places.sort(key=lambda place: place.end - place.start < 4)
+    groups = [places[start : start + size] for start in range(0, len(places), size)]
+    respell = choose((_with_digits, _broken, _stretched), rng)
+    return [_respellings(example, group, respell, rng) for group in groups[:_AIMED_TRIES]]
 
 
 ATTACKS: dict[str, Attack] = {

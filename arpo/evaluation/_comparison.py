@@ -1,4 +1,4 @@
-"""From the metrics of many runs to one table."""
+"""Builds the table that compares methods from the metrics of their runs."""
 
 import statistics
 from collections.abc import Mapping, Sequence
@@ -10,13 +10,13 @@ from arpo.evaluation._intervals import paired_difference
 BEFORE_SUITE = "clean on the attacked rows"
 BEFORE_SAMPLE = "clean on the sampled rows"
 _WORK = "tokens"
-_PROBED = {"invariant": "DI", "specific": "DS"}
+_FEATURE_NAMES = {"invariant": "DI", "specific": "DS"}
 
 
 def before_suite(scores: Mapping[str, Any]) -> Mapping[str, Any] | None:
-    """The clean metrics of the rows that faced the text suite, where they are known.
+    """Returns the clean metrics of the rows that faced the text suite, where they are known.
 
-    An earlier release did not store those of a sample.
+    Older runs that attacked only a sample did not store them.
     """
     if "before_attack" in scores:
         return scores["before_attack"]
@@ -24,28 +24,31 @@ def before_suite(scores: Mapping[str, Any]) -> Mapping[str, Any] | None:
 
 
 def run_figures(metrics: Mapping[str, Any]) -> dict[str, float]:
-    """Means over the run's targets, its domain probes, and its work."""
+    """Returns a run's scores, averaged over its targets, with its domain probes and its work."""
     by_target = [_target_figures(scores) for scores in metrics["target"].values()]
-    means = {
-        name: statistics.fmean(figures[name] for figures in by_target)
-        for name in by_target[0]
-        if all(name in figures for figures in by_target)
-    }
-    probes = {
-        f"{_PROBED[part]} probe, {kind}": scores[kind]
-        for part, scores in (metrics["probes"] or {}).get("domain", {}).items()
-        if part in _PROBED
-        for kind in ("linear", "mlp")
-    }
+    figures = {name: statistics.fmean(values) for name, values in _columns(by_target).items()}
+    domain_probes = (metrics["probes"] or {}).get("domain", {})
+    for features, scores in domain_probes.items():
+        if features in _FEATURE_NAMES:
+            for kind in ("linear", "mlp"):
+                figures[f"{_FEATURE_NAMES[features]} probe, {kind}"] = scores[kind]
     work = metrics["search"]["work"] if metrics["search"] else metrics["training_tokens"]
-    return means | probes | {_WORK: work + metrics.get("start_tokens", 0)}
+    figures[_WORK] = work + metrics.get("start_tokens", 0)
+    return figures
+
+
+def _columns(rows: Sequence[Mapping[str, float]]) -> dict[str, list[float]]:
+    """Returns the values of each figure that all the rows have."""
+    names = [name for name in rows[0] if all(name in row for row in rows)]
+    return {name: [row[name] for row in rows] for name in names}
 
 
 def _target_figures(scores: Mapping[str, Any]) -> dict[str, float]:
     metric = scores["metric"]
     figures = {metric: scores[metric]}
     if "suite" in scores:
-        if before := before_suite(scores):
+        before = before_suite(scores)
+        if before:
             figures[BEFORE_SUITE] = before[metric]
         figures["text attack"] = scores[f"robust_{metric}"]
     levels = scores.get("levels", {})
@@ -64,24 +67,23 @@ def _target_figures(scores: Mapping[str, Any]) -> dict[str, float]:
 
 
 def comparison_table(runs: Sequence[Mapping[str, Any]], methods: Sequence[str]) -> dict[str, Any]:
-    """Each method's means, and their differences from the first's where it has the same figure.
+    """Returns each method's mean figures, and their differences from those of the first method.
 
     Runs pair up by their order, so each method's must list the same held-out domains and seeds.
     """
 
-    def columns(method: str) -> dict[str, list[float]]:
-        rows = [run["figures"] for run in runs if run["method"] == method]
-        names = [name for name in rows[0] if all(name in row for row in rows)]
-        return {name: [row[name] for row in rows] for name in names}
+    def columns_of(method: str) -> dict[str, list[float]]:
+        return _columns([run["figures"] for run in runs if run["method"] == method])
 
-    baseline, table = columns(methods[0]), {}
+    baseline = columns_of(methods[0])
+    table = {}
     for method in methods:
-        own = columns(method)
-        cost = sum(own.pop(_WORK)) / max(1, sum(baseline[_WORK]))
-        figures = {
-            name: {"mean": statistics.fmean(values)}
-            | (paired_difference(values, baseline[name]) if name in baseline else {})
-            for name, values in own.items()
-        }
+        columns = columns_of(method)
+        cost = sum(columns.pop(_WORK)) / max(1, sum(baseline[_WORK]))
+        figures = {}
+        for name, values in columns.items():
+            figures[name] = {"mean": statistics.fmean(values)}
+            if name in baseline:
+                figures[name] |= paired_difference(values, baseline[name])
         table[method] = {"figures": figures, "cost": cost}
     return table

@@ -1,6 +1,5 @@
-"""Where a classifier goes wrong: by domain, by label, and on which rows."""
+"""Where a classifier goes wrong: on which labels, and on which rows."""
 
-import json
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -8,28 +7,26 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from arpo.evaluation._calibration import calibration, flags, target_flags
-from arpo.evaluation._intervals import share
+from arpo.evaluation._answers import (
+    Answers,
+    display_text,
+    label_set,
+    prediction_mask,
+    target_mask,
+    true_label,
+    true_label_set,
+)
+from arpo.evaluation._calibration import calibration
+from arpo.evaluation._intervals import share_of_count
 from arpo.evaluation._precision_recall import average_precision, curve, rare_columns
 from arpo.tasks import Task, Tokeniser
 from arpo.types import Example
 
-Answers = Sequence[tuple[Example, Any]]  # each row, and what the model said
 _MISTAKES_SHOWN = 8
-_CHARACTERS_SHOWN = 600
-
-
-def shown(row: Example) -> str:
-    text = " / ".join(filter(None, (row.text, row.pair)))
-    return text if len(text) <= _CHARACTERS_SHOWN else f"{text[:_CHARACTERS_SHOWN]}\u2026"
-
-
-def labels_of(task: Task, row: Example) -> set[str]:
-    return _as_set(_truth(task, row))
 
 
 def reading_scores(task: Task, rows: Sequence[Example]) -> dict[str, Any]:
-    """How many rows are cut or unreadable. It is empty for a model with no tokenizer in view."""
+    """Counts the rows that are cut or unreadable. It is empty if the tokenizer is unknown."""
     if not isinstance(task.tokeniser, Tokeniser):
         return {}
     counts = task.reading_faults(rows)
@@ -43,79 +40,103 @@ def reading_scores(task: Task, rows: Sequence[Example]) -> dict[str, Any]:
 def class_scores(
     task: Task, clean: Answers, before_attack: Answers, attacked: Answers
 ) -> dict[str, dict[str, Any]]:
-    """Precision and recall for each label. The attacked rows may be fewer, or none."""
-
-    def found(answers: Answers) -> Counter[str]:
-        return Counter(
-            label for row, said in answers for label in labels_of(task, row) & _as_set(said)
-        )
-
-    def rate(name: str, hits: int, rows: int) -> dict[str, Any]:
-        figure = share([1] * hits + [0] * (rows - hits)) if rows else {}
-        return {name: figure.get("accuracy"), f"{name}_interval": figure.get("interval")}
-
-    truth = Counter(label for row, _ in clean for label in labels_of(task, row))
-    given = Counter(label for _, said in clean for label in _as_set(said))
-    faced = Counter(label for row, _ in attacked for label in labels_of(task, row))
-    hits = found(clean)
-    hits_before = found(before_attack)
-    survived = found(attacked)
+    """Returns each label's precision and recall. The attacked rows may be fewer, or none."""
+    support = _support(task, clean)
+    attacked_support = _support(task, attacked)
+    predicted: Counter[str] = Counter()
+    for answer in clean:
+        predicted.update(label_set(answer.prediction))
+    hits = _true_positives(task, clean)
+    hits_before_attack = _true_positives(task, before_attack)
+    hits_under_attack = _true_positives(task, attacked)
     return {
-        label: {"rows": truth[label], "predicted": given[label], "attacked_rows": faced[label]}
-        | rate("precision", hits[label], given[label])
-        | rate("recall", hits[label], truth[label])
-        | rate("recall_before_attack", hits_before[label], faced[label])
-        | rate("robust_recall", survived[label], faced[label])
+        label: {
+            "rows": support[label],
+            "predicted": predicted[label],
+            "attacked_rows": attacked_support[label],
+            **_rate("precision", hits[label], predicted[label]),
+            **_rate("recall", hits[label], support[label]),
+            **_rate("recall_before_attack", hits_before_attack[label], attacked_support[label]),
+            **_rate("robust_recall", hits_under_attack[label], attacked_support[label]),
+        }
         for label in task.labels
-        if truth[label] or given[label]
+        if support[label] or predicted[label]
     }
 
 
+def _support(task: Task, answers: Answers) -> Counter[str]:
+    """Counts the rows that have each label."""
+    counts: Counter[str] = Counter()
+    for answer in answers:
+        counts.update(true_label_set(task, answer.row))
+    return counts
+
+
+def _true_positives(task: Task, answers: Answers) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    for row, prediction in answers:
+        counts.update(true_label_set(task, row) & label_set(prediction))
+    return counts
+
+
+def _rate(name: str, hits: int, rows: int) -> dict[str, Any]:
+    if rows == 0:
+        return {name: None, f"{name}_interval": None}
+    rate = share_of_count(hits, rows)
+    return {name: rate["accuracy"], f"{name}_interval": rate["interval"]}
+
+
 def ranking_scores(task: Task, clean: Answers, logits: Tensor) -> dict[str, dict[str, Any]]:
-    """Each label's average precision, and for a rare one its precision-recall curve."""
-    targets = task.targets([row for row, _ in clean])
-    truth = target_flags(task, targets)
-    chances = task.probabilities(logits.double())
+    """Returns each label's average precision, and for a rare label its precision-recall curve."""
+    targets = task.targets([answer.row for answer in clean])
+    truth = target_mask(task, targets)
+    probabilities = task.probabilities(logits.double())
     rare = rare_columns(truth, multi_label=targets.ndim == 2)
     scores: dict[str, dict[str, Any]] = {}
     for column, label in enumerate(task.labels):
-        columns = chances[:, column], truth[:, column]
-        scores[label] = {"average_precision": average_precision(*columns)}
+        label_probabilities = probabilities[:, column]
+        has_label = truth[:, column]
+        scores[label] = {"average_precision": average_precision(label_probabilities, has_label)}
         if column in rare:
-            scores[label]["precision_recall_curve"] = curve(*columns)
+            scores[label]["precision_recall_curve"] = curve(label_probabilities, has_label)
     return scores
 
 
 def diagnostics(task: Task, clean: Answers, logits: Tensor) -> dict[str, Any]:
-    """The calibration, the most confident mistakes, and with one label a row the confusions."""
-    targets = task.targets([row for row, _ in clean])
-    chances = task.probabilities(logits)
-    given = flags(task, [said for _, said in clean])
+    """Returns the calibration and the most confident mistakes.
+
+    Where each row has one label, it adds the confusion matrix, as [label, prediction, rows] lists.
+    """
+    targets = task.targets([answer.row for answer in clean])
+    probabilities = task.probabilities(logits)
+    predicted = prediction_mask(task, [answer.prediction for answer in clean])
     result: dict[str, Any] = {"calibration": calibration(task, logits, targets)}
     if targets.ndim == 1:
-        sureness = chances[given]
-        counts = Counter((row.label, said) for row, said in clean)
+        confidence = probabilities[predicted]
+        counts = Counter((row.label, prediction) for row, prediction in clean)
         result["confusion"] = [[*pair, rows] for pair, rows in sorted(counts.items())]
-    else:
-        is_wrong = given != (targets > 0)
-        sureness = (torch.where(given, chances, 1 - chances) * is_wrong).amax(-1)
-    wrong = [i for i, (row, said) in enumerate(clean) if _as_set(said) != labels_of(task, row)]
-    wrong.sort(key=lambda i: (-round(float(sureness[i]), 4), clean[i][0].text))
-    result["mistakes"] = [
-        {
-            "text": shown(clean[i][0]),
-            "label": _truth(task, clean[i][0]),
-            "predicted": clean[i][1],
-            "probability": round(float(sureness[i]), 4),
-        }
-        for i in wrong[:_MISTAKES_SHOWN]
-    ]
+    else:  # a row's confidence is the highest among its wrong labels
+        is_wrong = predicted != target_mask(task, targets)
+        confidence = (torch.where(predicted, probabilities, 1 - probabilities) * is_wrong).amax(-1)
+    result["mistakes"] = _confident_mistakes(task, clean, confidence.tolist())
     return result
 
 
-def _truth(task: Task, row: Example) -> Any:
-    return json.loads(row.label or "[]") if task.layout == "multi_label" else row.label
-
-
-def _as_set(labels: Any) -> set[str]:
-    return {labels} if isinstance(labels, str) else set(labels)
+def _confident_mistakes(
+    task: Task, answers: Answers, confidence: Sequence[float]
+) -> list[dict[str, Any]]:
+    wrong = [
+        index
+        for index, (row, prediction) in enumerate(answers)
+        if label_set(prediction) != true_label_set(task, row)
+    ]
+    wrong.sort(key=lambda index: (-round(confidence[index], 4), answers[index].row.text))
+    return [
+        {
+            "text": display_text(answers[index].row),
+            "label": true_label(task, answers[index].row),
+            "predicted": answers[index].prediction,
+            "probability": round(confidence[index], 4),
+        }
+        for index in wrong[:_MISTAKES_SHOWN]
+    ]

@@ -6,20 +6,20 @@ import numpy as np
 from torch import Tensor
 
 _RARE_SHARE = 0.2
-_MOST_POINTS = 50
+_MAX_POINTS = 50
 
 
-def average_precision(chances: Tensor, truth: Tensor) -> float | None:
-    """Of one label, from (rows,) probabilities and flags. None if no row has it."""
+def average_precision(probabilities: Tensor, truth: Tensor) -> float | None:
+    """Returns one label's average precision, or None if no row has it. Both are (rows,)."""
     from sklearn.metrics import average_precision_score
 
     if not truth.any():
         return None
-    return round(float(average_precision_score(truth.numpy(), chances.numpy())), 4)
+    return round(float(average_precision_score(truth.numpy(), probabilities.numpy())), 4)
 
 
 def rare_columns(truth: Tensor, *, multi_label: bool) -> list[int]:
-    """The labels that under a fifth of the rows have, from (rows, labels) flags.
+    """Returns the labels that under a fifth of the rows have, from a (rows, labels) mask.
 
     Where each row has one label, a rare one is also at most half as common as the commonest. So
     none of 77 equal classes is rare.
@@ -31,16 +31,17 @@ def rare_columns(truth: Tensor, *, multi_label: bool) -> list[int]:
     return is_rare.nonzero()[:, 0].tolist()
 
 
-def curve(chances: Tensor, truth: Tensor) -> dict[str, Any]:
-    """The "precision" and "recall" of giving the label from each "threshold" up.
+def curve(probabilities: Tensor, truth: Tensor) -> dict[str, Any]:
+    """Returns the "precision" and "recall" of giving one label from each "threshold" up.
 
     Recall rises along the lists. They hold only points at which it does, and at most fifty.
     """
     from sklearn.metrics import precision_recall_curve
 
-    precision, recall, thresholds = precision_recall_curve(truth.numpy(), chances.numpy())
+    precision, recall, thresholds = precision_recall_curve(truth.numpy(), probabilities.numpy())
     rises = np.flatnonzero(recall[:-1] > recall[1:])[::-1]
-    kept = rises[np.linspace(0, len(rises) - 1, min(len(rises), _MOST_POINTS)).round().astype(int)]
+    evenly_spaced = np.linspace(0, len(rises) - 1, min(len(rises), _MAX_POINTS))
+    kept = rises[evenly_spaced.round().astype(int)]
     return {
         "recall": recall[kept].round(4).tolist(),
         "precision": precision[kept].round(4).tolist(),

@@ -14,15 +14,14 @@ from arpo.evaluation._predictor import Predictor
 from arpo.types import Example
 
 _FOLDS = 5
-_MOST_ROWS = 1000
-_MOST_POINTS = 240
-_TARGETS = ("domain", "label")
+_MAX_PROBED_ROWS = 1000
+_MAX_PROJECTED_ROWS = 240
 
 
 def probe(
     features: Tensor, targets: Sequence[Hashable] | Tensor, *, seed: int = 0
 ) -> dict[str, float]:
-    """How well a linear model and an MLP tell `targets` from (n, d) `features`.
+    """Measures how well a linear model and an MLP predict `targets` from (n, d) `features`.
 
     Returns their balanced accuracies over five folds, as "linear" and "mlp", and that of "chance".
 
@@ -47,65 +46,79 @@ def probe(
         len(classes) > 1 and min(map(values.count, classes)) >= _FOLDS,
         f"A probe needs two classes or more, with {_FOLDS} rows of each.",
     )
-    x, y = features.detach().cpu().float().numpy(), [classes[value] for value in values]
+    x = features.detach().cpu().float().numpy()
+    y = [classes[value] for value in values]
     folds = StratifiedKFold(_FOLDS, shuffle=True, random_state=seed)
     models = {
         "linear": LogisticRegression(max_iter=300),
         "mlp": MLPClassifier((64,), learning_rate_init=3e-3, max_iter=150, random_state=seed),
     }
+    scores = {}
     with warnings.catch_warnings(action="ignore"):
-        scores = {
-            name: float(
-                cross_val_score(
-                    make_pipeline(StandardScaler(), model),
-                    x,
-                    y,
-                    cv=folds,
-                    scoring="balanced_accuracy",
-                ).mean()
-            )
-            for name, model in models.items()
-        }
+        for name, model in models.items():
+            pipeline = make_pipeline(StandardScaler(), model)
+            by_fold = cross_val_score(pipeline, x, y, cv=folds, scoring="balanced_accuracy")
+            scores[name] = float(by_fold.mean())
     return scores | {"chance": 1 / len(classes)}
 
 
 def probe_model(predictor: Predictor, examples: Sequence[Example]) -> dict[str, Any] | None:
-    """Probes for the domain and the label, or None where there are too few rows.
+    """Probes the model's features for the domain and the label. With too few rows it returns None.
 
     Each domain gives equally many rows of each label, so that neither stands in for the other.
     """
     cells: dict[tuple[str, str], list[Example]] = defaultdict(list)
     for example in examples:
         cells[example.domain, _label(predictor, example)].append(example)
-    counts = {name: len({key[part] for key in cells}) for part, name in enumerate(_TARGETS)}
-    each = min(_MOST_ROWS // len(cells), *map(len, cells.values()))
-    if each < _FOLDS or len(cells) < max(2, counts["domain"] * counts["label"]):
+    domains = {domain for domain, _ in cells}
+    labels = {label for _, label in cells}
+    rows_per_cell = min(_MAX_PROBED_ROWS // len(cells), *map(len, cells.values()))
+    if rows_per_cell < _FOLDS or len(cells) < max(2, len(domains) * len(labels)):
         return None
     rng = random.Random(0)
-    rows = [row for cell in cells.values() for row in rng.sample(cell, each)]
+    rows = []
+    for cell in cells.values():
+        rows += rng.sample(cell, rows_per_cell)
+
     features = predictor.features(rows)
-    return {"rows": len(rows)} | {
-        name: {key: probe(z, [getattr(row, name) for row in rows]) for key, z in features.items()}
-        for name, count in counts.items()
-        if count > 1
-    }
+    scores: dict[str, Any] = {"rows": len(rows)}
+    if len(domains) > 1:
+        scores["domain"] = _probe_all(features, [row.domain for row in rows])
+    if len(labels) > 1:
+        scores["label"] = _probe_all(features, [row.label for row in rows])
+    return scores
+
+
+def _probe_all(features: dict[str, Tensor], targets: Sequence[Hashable]) -> dict[str, Any]:
+    return {name: probe(z, targets) for name, z in features.items()}
 
 
 def projection(predictor: Predictor, examples: Sequence[Example]) -> dict[str, Any]:
-    """Some rows' domains and labels, and the two leading principal components of their features."""
-    rng, domains = random.Random(0), defaultdict(list)
+    """Returns a sample of rows to plot: each one's domain, label and 2-D point by PCA."""
+    by_domain = defaultdict(list)
     for example in examples:
-        domains[example.domain].append(example)
-    each = max(1, _MOST_POINTS // len(domains))
-    rows = [row for own in domains.values() for row in rng.sample(own, min(each, len(own)))]
-    points = {}
-    for name, z in predictor.features(rows).items():
-        left, spread, _ = torch.linalg.svd((z - z.mean(0)).double(), full_matrices=False)
-        leading = torch.nn.functional.pad(left * spread, (0, 1))[:, :2]  # one row has only one
-        points[name] = leading.round(decimals=3).tolist()
+        by_domain[example.domain].append(example)
+    rows_per_domain = max(1, _MAX_PROJECTED_ROWS // len(by_domain))
+    rng = random.Random(0)
+    rows = []
+    for domain_rows in by_domain.values():
+        rows += rng.sample(domain_rows, min(rows_per_domain, len(domain_rows)))
+    points = {name: _principal_components(z) for name, z in predictor.features(rows).items()}
     labels = [_label(predictor, row) for row in rows]
     return {"domain": [row.domain for row in rows], "label": labels, "points": points}
 
 
+def _principal_components(features: Tensor) -> list[list[float]]:
+    """Returns each row's coordinates along the two leading principal components."""
+    centred = (features - features.mean(0)).double()
+    left_vectors, singular_values, _ = torch.linalg.svd(centred, full_matrices=False)
+    # A single row has only one component.
+    coordinates = torch.nn.functional.pad(left_vectors * singular_values, (0, 1))
+    return coordinates[:, :2].round(decimals=3).tolist()
+
+
 def _label(predictor: Predictor, row: Example) -> str:
-    return (row.label or "") if predictor.task.layout == "classification" else ""
+    """Returns the row's class. In a task without classes, all rows share the empty one."""
+    if predictor.task.layout != "classification" or row.label is None:
+        return ""
+    return row.label

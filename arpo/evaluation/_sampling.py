@@ -5,7 +5,7 @@ import random
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from arpo.evaluation._diagnostics import labels_of
+from arpo.evaluation._answers import true_label_set
 from arpo.tasks import Task
 from arpo.types import Example
 
@@ -15,10 +15,11 @@ _PLACES_FOR_ABSENT_LABELS = 3
 
 
 def fixed_sample(examples: Sequence[Example], rows: int, seed: int = 0) -> list[Example]:
-    """Up to so many rows, chosen by their content and not by their order."""
+    """Returns up to `rows` examples, chosen by their content and not by their order."""
+    prefix = str(seed) if seed else ""
 
     def rank(row: Example) -> float:
-        return random.Random(f"{seed or ''}{row.text} {row.pair}").random()
+        return random.Random(f"{prefix}{row.text} {row.pair}").random()
 
     return heapq.nsmallest(rows, examples, key=rank)
 
@@ -26,7 +27,7 @@ def fixed_sample(examples: Sequence[Example], rows: int, seed: int = 0) -> list[
 def stratified_sample(
     task: Task, examples: Sequence[Example], rows: int, seed: int = 0
 ) -> list[Example]:
-    """Up to so many rows, from each label in proportion to its share.
+    """Returns up to `rows` examples, from each label in proportion to its share.
 
     A label that is too rare to earn a row still gets one. Only a few places go to such labels, or
     a long tail of them would outweigh the common ones.
@@ -35,35 +36,37 @@ def stratified_sample(
         return fixed_sample(examples, rows, seed)
     strata = _strata(task, examples)
     places = _places({label: len(members) for label, members in strata.items()}, rows, seed)
-    return [
-        row for label in sorted(strata) for row in fixed_sample(strata[label], places[label], seed)
-    ]
+    sample = []
+    for label in sorted(strata):
+        sample += fixed_sample(strata[label], places[label], seed)
+    return sample
 
 
 def _strata(task: Task, examples: Sequence[Example]) -> dict[str, list[Example]]:
-    """A row with several labels goes with the rarest of them."""
-    label_sets = [labels_of(task, row) for row in examples]
+    """Groups the rows by label. A row with several labels goes with the rarest of them."""
+    label_sets = [true_label_set(task, row) for row in examples]
     counts = Counter(label for labels in label_sets for label in labels)
     strata = defaultdict(list)
     for row, labels in zip(examples, label_sets, strict=True):
-        strata[min(sorted(labels), key=counts.__getitem__, default="")].append(row)
+        rarest = min(sorted(labels), key=counts.__getitem__, default="")
+        strata[rarest].append(row)
     return strata
 
 
 def _places(sizes: dict[str, int], rows: int, seed: int) -> Counter[str]:
-    """How many of the sample's rows each label gets."""
+    """Returns how many of the sample's rows each label gets."""
     # Systematic sampling: each label's rows are spread evenly over 0 to 1, from a random start.
-    turns = []
+    positions = []
     for label, size in sizes.items():
         start = random.Random(f"{seed} {label}").random()
-        turns += [((start + index) / size, label) for index in range(min(size, rows))]
-    places = Counter(label for _, label in heapq.nsmallest(rows, turns))
+        positions += [((start + index) / size, label) for index in range(min(size, rows))]
+    places = Counter(label for _, label in heapq.nsmallest(rows, positions))
 
     absent = sorted(sizes.keys() - places.keys(), key=lambda label: (-sizes[label], label))
     spare = max(_PLACES_FOR_ABSENT_LABELS, int(_SHARE_FOR_ABSENT_LABELS * rows))
     for label in absent[:spare]:
-        ((largest, held),) = places.most_common(1)
-        if held == 1:
+        largest, count = places.most_common(1)[0]
+        if count == 1:
             break
         places[largest] -= 1
         places[label] = 1

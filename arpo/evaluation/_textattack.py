@@ -1,10 +1,10 @@
-"""TextAttack's own recipes, run against a model."""
+"""Runs TextAttack's recipes against a model."""
 
 import zlib
 from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -15,10 +15,16 @@ from arpo.perturb import build_recipe, corpora, harmless, load_textattack, seede
 from arpo.tasks import Task
 from arpo.types import Example, Progress
 
+
+class _Recipe(NamedTuple):
+    class_name: str  # in `textattack.attack_recipes`
+    corpora: tuple[str, ...]  # the NLTK data that it reads
+
+
 RECIPES = {
-    "deepwordbug": ("DeepWordBugGao2018", ("stopwords",)),
-    "pruthi": ("Pruthi2019", ("stopwords",)),
-    "pwws": ("PWWSRen2019", ("stopwords", "wordnet")),
+    "deepwordbug": _Recipe("DeepWordBugGao2018", ("stopwords",)),
+    "pruthi": _Recipe("Pruthi2019", ("stopwords",)),
+    "pwws": _Recipe("PWWSRen2019", ("stopwords", "wordnet")),
 }
 _EXAMPLES_SHOWN = 5
 
@@ -31,7 +37,7 @@ class Victim(Protocol):
 
 
 def textattack_victim(model: Victim) -> Any:
-    """A model from `arpo.load` as a TextAttack `ModelWrapper`. Class i is `model.labels[i]`.
+    """Wraps a model from `arpo.load` as a TextAttack `ModelWrapper`. Class i is `model.labels[i]`.
 
     TextAttack takes the highest score for the answer. So where the model has thresholds, the
     scores are its probabilities divided by them, and scaled to a sum of 1.
@@ -65,60 +71,72 @@ def _wrapped(model: Victim, task: Task | None) -> Any:
 
 
 @dataclass(frozen=True)
-class _Classifier:
+class _CachedVictim:
+    """A predictor as a `Victim` that runs the model once for each distinct input."""
+
     predictor: Scorable
     labels: list[str]
     template: str
-    known: dict[object, Tensor] = field(default_factory=dict)
+    cache: dict[object, Tensor] = field(default_factory=dict)
 
     def predict_proba(self, texts: Sequence[Any]) -> Tensor:
-        pairs = ((text, None) if isinstance(text, str) else text for text in texts)
-        rows = [Example(text, pair=pair, template=self.template) for text, pair in pairs]
-        keys: Sequence[object] = rows
+        rows = [self._as_row(text) for text in texts]
+        keys = self._keys(rows)
+        new = {key: row for key, row in zip(keys, rows, strict=True) if key not in self.cache}
+        self.cache.update(zip(new, self.predictor.logits(list(new.values())), strict=True))
+        return self.predictor.task.probabilities(torch.stack([self.cache[key] for key in keys]))
+
+    def _as_row(self, text: str | tuple[str, str]) -> Example:
+        if isinstance(text, str):
+            return Example(text, template=self.template)
+        first, second = text
+        return Example(first, pair=second, template=self.template)
+
+    def _keys(self, rows: Sequence[Example]) -> Sequence[object]:
+        white_box = self.predictor.white_box
+        if white_box is None:
+            return rows
         # An attack edits words beyond the cut too, and the model reads all of those texts alike.
-        if inner := self.predictor.white_box:
-            keys = [row[0]["id"].tobytes() for row in inner.task.sequences(inner.respelt(rows))]
-        new = {key: row for key, row in zip(keys, rows, strict=True) if key not in self.known}
-        self.known.update(zip(new, self.predictor.logits([*new.values()]), strict=True))
-        return self.predictor.task.probabilities(torch.stack([self.known[key] for key in keys]))
+        sequences_by_row = white_box.task.sequences(white_box.respelt(rows))
+        return [sequences[0]["id"].tobytes() for sequences in sequences_by_row]
 
 
 def recipe_scores(
     predictor: Scorable, examples: Sequence[Example], name: str, progress: Progress
 ) -> dict[str, Any]:
-    model = _Classifier(predictor, list(predictor.task.labels), examples[0].template)
-    recipe, needed = RECIPES[name]
-    textattack = load_textattack()
-    with corpora(*needed):
-        attack = build_recipe(recipe, _wrapped(model, predictor.task))
-    results = textattack.attack_results
-    survived, flipped, queries = [], list[dict[str, Any]](), 0
+    """Returns the accuracy under one of `RECIPES`, its number of queries and a few flipped rows."""
+    victim = _CachedVictim(predictor, list(predictor.task.labels), examples[0].template)
+    recipe = RECIPES[name]
+    result_types = load_textattack().attack_results
+    with corpora(*recipe.corpora):
+        attack = build_recipe(recipe.class_name, _wrapped(victim, predictor.task))
+    survived = []
+    flipped: list[dict[str, Any]] = []
+    queries = 0
     for done, row in enumerate(examples):
         progress(f"TextAttack {name}", done, len(examples))
-        model.known.clear()
-        fields = OrderedDict(
-            (key, harmless(text))
-            for key, text in (("text", row.text), ("pair", row.pair))
-            if text is not None
-        )
+        victim.cache.clear()
         with seeded_globally(zlib.crc32(row.text.encode())):
-            result = attack.attack(fields, model.labels.index(row.label or ""))
-        survived.append(isinstance(result, results.FailedAttackResult))
+            result = attack.attack(_as_fields(row), victim.labels.index(row.label or ""))
+        survived.append(isinstance(result, result_types.FailedAttackResult))
         queries += result.num_queries
-        if isinstance(result, results.SuccessfulAttackResult) and len(flipped) < _EXAMPLES_SHOWN:
-            after = result.perturbed_result
+        is_flipped = isinstance(result, result_types.SuccessfulAttackResult)
+        if is_flipped and len(flipped) < _EXAMPLES_SHOWN:
             flipped.append(
                 {
                     "text": result.original_result.attacked_text.text,
-                    "attacked": after.attacked_text.text,
+                    "attacked": result.perturbed_result.attacked_text.text,
                     "label": row.label,
-                    "predicted": model.labels[int(after.output)],
+                    "predicted": victim.labels[int(result.perturbed_result.output)],
                 }
             )
     progress(f"TextAttack {name}", len(examples), len(examples))
-    return {
-        "rows": len(examples),
-        **share(survived),
-        "queries": queries,
-        "flipped": flipped,
-    }
+    return {"rows": len(examples), **share(survived), "queries": queries, "flipped": flipped}
+
+
+def _as_fields(row: Example) -> OrderedDict[str, str]:
+    """Returns the row in the form that TextAttack takes."""
+    fields = OrderedDict(text=harmless(row.text))
+    if row.pair is not None:
+        fields["pair"] = harmless(row.pair)
+    return fields

@@ -1,4 +1,4 @@
-"""A classifier, scored on the labels of another task with no change to its weights."""
+"""Lets a classifier be scored on the labels of another task, with no change to its weights."""
 
 import copy
 from collections.abc import Iterable, Mapping
@@ -15,18 +15,26 @@ from arpo.types import Example
 def on_labels(
     predictor: Predictor, space: LabelSpace | None, words: Mapping[str, str] | None = None
 ) -> Predictor:
-    """One that answers with the labels of `space`. `words` are laid over the run's label words."""
+    """Returns a predictor that answers with the labels of `space`.
+
+    Args:
+        predictor: A classifier.
+        space: For each new label, the model's labels that count as it. If no new label has any,
+            the model answers with the new labels' words. None changes nothing.
+        words: The word for each new label. They take precedence over the run's label words.
+    """
     if not space:
         return predictor
     task = predictor.task
     if not isinstance(task, Classification):
         raise ConfigError(f"{type(task).__name__} cannot be scored on another task's labels.")
     if any(space.values()):
-        groups = tuple(tuple(map(list(task.labels).index, own)) for own in space.values())
-        other = task.with_labels(list(space))
+        columns = list(task.labels)
+        groups = tuple(tuple(map(columns.index, members)) for members in space.values())
+        merged = task.with_labels(list(space))
         if task.thresholds is not None:  # they merge as the probabilities do
-            other.thresholds = [sum(task.thresholds[index] for index in group) for group in groups]
-        return replace(predictor, task=other, groups=groups)
+            merged.thresholds = [sum(task.thresholds[index] for index in group) for group in groups]
+        return replace(predictor, task=merged, groups=groups)
     if task.head.kind != "words":
         raise ConfigError(
             "This model answers through a trained head, which knows no words. Give "
@@ -34,7 +42,8 @@ def on_labels(
         )
     # The words are part of how the backbone is run, so the model is built again around them. A
     # copy is built from its specs, and shares the frozen weights.
-    model, name = copy.deepcopy(predictor.model), _name(predictor)
+    model = copy.deepcopy(predictor.model)
+    name = _task_name(predictor)
     model.specs[name] = model.specs[name].for_labels(list(space), words or {})
     return Predictor.of(copy.deepcopy(model), name)
 
@@ -42,11 +51,11 @@ def on_labels(
 def with_target(
     predictor: Predictor, source: Any, overrides: Iterable[str] = ()
 ) -> tuple[Predictor, list[Example]]:
-    """A predictor for the labels of a file or table, and its rows."""
-    reader = predictor.model.specs[_name(predictor)].row_reader(predictor.task)
+    """Reads a labelled file or table, and returns a predictor for its labels and its rows."""
+    reader = predictor.model.specs[_task_name(predictor)].row_reader(predictor.task)
     rows, space, words = reader.target(source, overrides)
     return on_labels(predictor, space, words).remembering(), rows
 
 
-def _name(predictor: Predictor) -> str:
+def _task_name(predictor: Predictor) -> str:
     return list(predictor.model.tasks)[predictor.head]

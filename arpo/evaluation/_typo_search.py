@@ -1,72 +1,107 @@
-"""A search for typos that turn a row, within DeepWordBug's budget, on all the rows at once.
+"""A search for typos that flip a row's answer, within DeepWordBug's budget.
 
-It starts with a typo in every word that the budget allows, which turns a fragile row in a query or
+It starts with a typo in every word that the budget allows, which flips a fragile row in a query or
 two. For the rest, each round tries another typo in each word, and keeps all those that help.
+
+Each row's search is a generator, so that the queries of all rows go to the model in one batch.
 """
 
+import itertools
+import math
 import random
 import string
 from collections.abc import Generator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from arpo.evaluation._diagnostics import shown
-from arpo.evaluation._edits import Place, applied, choose, row_rng, shuffled_places, word_at
-from arpo.evaluation._intervals import share
+from arpo.evaluation._answers import display_rank, display_text
+from arpo.evaluation._edits import (
+    Edits,
+    apply_edits,
+    choose,
+    row_rng,
+    shuffled_places,
+    word_at,
+)
+from arpo.evaluation._intervals import share_of_count
 from arpo.evaluation._predictor import Scorable
-from arpo.types import Example, Progress
+from arpo.types import Example, Progress, no_progress
 
-Typos = dict[Place, str]
-# Yields sets of typos to try, is sent the margin of each, and returns one that works.
-Search = Generator[list[Typos], list[float], Typos | None]
+# Yields sets of typos to try, and is sent the margin of each. It returns a set that flips the row,
+# or None.
+Search = Generator[list[Edits], list[float], Edits | None]
 
-EDITS = 30  # the most characters that are inserted, deleted or replaced in a row
-_STARTS, _ROUNDS = 3, 3
+_MAX_EDITS = 30  # the most characters that are inserted, deleted or replaced in a row
+_STARTS = 3
+_ROUNDS = 3
 _EXAMPLES_SHOWN = 5
 
 
+class _Trial(NamedTuple):
+    margin: float
+    typos: Edits
+
+
+class _Flip(NamedTuple):
+    row: Example
+    typos: Edits
+
+
 def typo_scores(predictor: Scorable, rows: Sequence[Example], progress: Progress) -> dict[str, Any]:
+    """Returns the accuracy under the search, the number of queries, and a few flipped rows."""
     right = [row for row, margin in zip(rows, predictor.margins(rows), strict=True) if margin > 0]
-    found, queries = _run(predictor, [(row, _search(row)) for row in right], progress)
-    turned = [(row, typos) for row, typos in zip(right, found, strict=True) if typos]
-    few = sorted(turned, key=lambda own: (abs(len(own[0].text) - 70), own[0].text))[
-        :_EXAMPLES_SHOWN
-    ]
-    fewest, _ = _run(predictor, [(row, _pruned(typos)) for row, typos in few], lambda *_: None)
-    examples = [(row, applied(row, own or {})) for (row, _), own in zip(few, fewest, strict=True)]
-    survivors = len(right) - len(turned)
+    flips, queries = _run(predictor, right, [_search(row) for row in right], progress)
     return {
         "rows": len(rows),
-        **share([1] * survivors + [0] * (len(rows) - survivors)),
-        "edits": EDITS,
+        **share_of_count(len(right) - len(flips), len(rows)),
+        "edits": _MAX_EDITS,
         "queries": len(rows) + queries,
-        "flipped": [
-            {"text": shown(row), "attacked": shown(new), "was": was, "predicted": now}
-            for row, new in examples
-            for was, now in [predictor.predict([row, new])]
-        ],
+        "flipped": _examples(predictor, flips),
     }
 
 
+def _examples(predictor: Scorable, flips: Sequence[_Flip]) -> list[dict[str, Any]]:
+    """Returns a few flips for the report, each with only the typos that it needs."""
+    chosen = sorted(flips, key=lambda flip: display_rank(flip.row.text))[:_EXAMPLES_SHOWN]
+    rows = [flip.row for flip in chosen]
+    pruned, _ = _run(predictor, rows, [_prune(flip.typos) for flip in chosen], no_progress)
+    examples = []
+    for row, typos in pruned:
+        attacked = apply_edits(row, typos)
+        before, after = predictor.predict([row, attacked])
+        examples.append(
+            {
+                "text": display_text(row),
+                "attacked": display_text(attacked),
+                "was": before,
+                "predicted": after,
+            }
+        )
+    return examples
+
+
 def _run(
-    predictor: Scorable, searches: Sequence[tuple[Example, Search]], progress: Progress
-) -> tuple[list[Typos | None], int]:
-    """Takes every search a step further with each call to the model."""
-    results: list[Typos | None] = [None] * len(searches)
-    replies: dict[int, Any] = dict.fromkeys(range(len(searches)))
+    predictor: Scorable, rows: Sequence[Example], searches: Sequence[Search], progress: Progress
+) -> tuple[list[_Flip], int]:
+    """Runs each row's search to its end, and returns the flips and the number of queries."""
+    flips: dict[int, _Flip] = {}
     queries = 0
+    # What each unfinished search is sent next. A generator must first be sent None.
+    replies: dict[int, Any] = dict.fromkeys(range(len(searches)))
     while replies:
         progress("Searching for typos", len(searches) - len(replies), len(searches))
         asked = {}
         for index, reply in replies.items():
-            row, search = searches[index]
+            row = rows[index]
             try:
-                asked[index] = [applied(row, typos) for typos in search.send(reply)]
+                asked[index] = [apply_edits(row, typos) for typos in searches[index].send(reply)]
             except StopIteration as end:
-                results[index] = end.value
-        every = [row for own in asked.values() for row in own]
-        margins, queries = iter(predictor.margins(every).tolist()), queries + len(every)
-        replies = {index: [next(margins) for _ in own] for index, own in asked.items()}
-    return results, queries
+                if end.value is not None:
+                    flips[index] = _Flip(row, end.value)
+        batch = list(itertools.chain.from_iterable(asked.values()))
+        queries += len(batch)
+        margins = iter(predictor.margins(batch).tolist())
+        replies = {index: [next(margins) for _ in versions] for index, versions in asked.items()}
+    return [flips[index] for index in sorted(flips)], queries
 
 
 def _search(row: Example) -> Search:
@@ -75,40 +110,62 @@ def _search(row: Example) -> Search:
     rng = row_rng("typo search", row)
     words = {place: word_at(row, place) for place in shuffled_places(row, rng)}
     places = [place for place in words if words[place].lower() not in ENGLISH_STOP_WORDS]
-    if len(places) > EDITS:  # the model shows which words are worth the budget
+    if not places:
+        return None
+    if len(places) > _MAX_EDITS:  # the model shows which words are worth the budget
         margins = yield [{place: _typo(words[place], rng)} for place in places]
-        places = [place for _, place in sorted(zip(margins, places, strict=True))][:EDITS]
-    lowest, best = float("inf"), Typos()
-    for _ in range(_STARTS if places else 0):
-        start = {place: _typo(words[place], rng) for place in places}
-        (margin,) = yield [start]
+        places = [place for _, place in sorted(zip(margins, places, strict=True))][:_MAX_EDITS]
+
+    best = _Trial(math.inf, {})
+    for _ in range(_STARTS):
+        typos = {place: _typo(words[place], rng) for place in places}
+        (margin,) = yield [typos]
         if margin <= 0:
-            return start
-        lowest, best = (margin, start) if margin < lowest else (lowest, best)
-    for round_ in range(_ROUNDS if places else 0):
-        # A word may do more for the attack as it was.
-        changes = [{p: _typo(words[p], rng) if round_ else words[p]} for p in places]
-        margins = yield [best | change for change in changes]
-        helpful = [change for change, own in zip(changes, margins, strict=True) if own < lowest]
-        tried = [(own, best | change) for change, own in zip(changes, margins, strict=True)]
-        if len(helpful) > 1 and min(margins) > 0:
-            together = best | {place: word for own in helpful for place, word in own.items()}
-            tried.append(((yield [together])[0], together))
-        lowest, best = min([(lowest, best), *tried], key=lambda own: own[0])
-        if lowest <= 0:
-            return best
+            return typos
+        if margin < best.margin:
+            best = _Trial(margin, typos)
+
+    for round_number in range(_ROUNDS):
+        if round_number == 0:  # a word may do more for the attack without its typo
+            changes = [{place: words[place]} for place in places]
+        else:
+            changes = [{place: _typo(words[place], rng)} for place in places]
+        best = yield from _improve(best, changes)
+        if best.margin <= 0:
+            return best.typos
     return None
 
 
-def _pruned(typos: Typos) -> Search:
-    """Without those that the turn does not need, so that an example reads well."""
-    for place in list(typos):
-        fewer = {own: word for own, word in typos.items() if own != place}
-        typos = fewer if (yield [fewer])[0] <= 0 else typos
+def _improve(best: _Trial, changes: list[Edits]) -> Generator[list[Edits], list[float], _Trial]:
+    """Tries each change alone, then the helpful ones together. Returns the lowest margin so far."""
+    margins = yield [best.typos | change for change in changes]
+    trials = [best]
+    helpful = []
+    for change, margin in zip(changes, margins, strict=True):
+        trials.append(_Trial(margin, best.typos | change))
+        if margin < best.margin:
+            helpful.append(change)
+    if len(helpful) > 1 and min(margins) > 0:
+        together = dict(best.typos)
+        for change in helpful:
+            together |= change
+        (margin,) = yield [together]
+        trials.append(_Trial(margin, together))
+    return min(trials, key=lambda trial: trial.margin)
+
+
+def _prune(typos: Edits) -> Search:
+    """Drops each typo that the flip does not need, so that an example reads well."""
+    for dropped in list(typos):
+        fewer = {place: word for place, word in typos.items() if place != dropped}
+        (margin,) = yield [fewer]
+        if margin <= 0:
+            typos = fewer
     return typos
 
 
 def _typo(word: str, rng: random.Random) -> str:
-    """At an edit distance of one."""
-    at, letter = choose(range(len(word)), rng), choose(string.ascii_lowercase, rng)
+    """Returns the word with one letter deleted, replaced or inserted."""
+    at = choose(range(len(word)), rng)
+    letter = choose(string.ascii_lowercase, rng)
     return word[:at] + choose(("", letter, letter + word[at]), rng) + word[at + 1 :]

@@ -8,12 +8,12 @@ _STRONG_CORRELATION = 0.5
 
 
 def is_worse_than_guessing(score: float, guess: float, rows: int) -> bool:
-    """Whether it is lower by more than two standard errors."""
-    return score < guess - _noise(guess, rows)
+    """Returns whether `score` is more than two standard errors below `guess`."""
+    return score < guess - _two_standard_errors(guess, rows)
 
 
 def guessing_warning(scores: Mapping[str, Any]) -> str | None:
-    """For a score under that of guessing, or within two standard errors above it.
+    """Returns a warning unless the score is two standard errors above that of guessing.
 
     Where nine rows in ten have one label, a model that is right on 85% of each has learnt. So
     answers that clearly follow the labels get no warning, unless the score is clearly the worse
@@ -25,7 +25,8 @@ def guessing_warning(scores: Mapping[str, Any]) -> str | None:
     guess = scores["majority"]
     score = scores[scores.get("metric", "accuracy")]
     correlation = scores.get("matthews", 0)
-    if score >= min(1, guess + _noise(guess, rows)) or correlation >= _STRONG_CORRELATION:
+    is_clearly_better = score >= min(1, guess + _two_standard_errors(guess, rows))
+    if is_clearly_better or correlation >= _STRONG_CORRELATION:
         return None
     if is_worse_than_guessing(score, guess, rows):
         how = "worse than"
@@ -39,5 +40,5 @@ def guessing_warning(scores: Mapping[str, Any]) -> str | None:
     )
 
 
-def _noise(guess: float, rows: int) -> float:
+def _two_standard_errors(guess: float, rows: int) -> float:
     return 2 * math.sqrt(guess * (1 - guess) / rows)

@@ -11,15 +11,17 @@ from arpo.evaluation._edits import (
     Attack,
     Margins,
     Place,
-    applied,
+    apply_edits,
     choose,
+    margins_by_row,
     row_rng,
+    shuffled,
     shuffled_places,
-    tried,
     word_at,
 )
 from arpo.types import Example
 
+# Returns the versions of a row that an attack chooses from.
 Versions = Callable[[Example, random.Random], list[Example]]
 
 _SHARE_OF_WORDS = 0.3
@@ -48,31 +50,48 @@ _CLOSING_MARKS = re.compile(r"[.!]{1,8}\s{0,8}\Z")
 def _synonyms() -> dict[str, list[str]]:
     lines = Path(__file__).with_name("synonyms.txt").read_text("utf-8").splitlines()
     groups = [line.split() for line in lines if not line.startswith("#")]
-    return {word: [own for own in group if own != word] for group in groups for word in group}
+    synonyms = {}
+    for group in groups:
+        for word in group:
+            synonyms[word] = [other for other in group if other != word]
+    return synonyms
+
+
+def _synonym(word: str, rng: random.Random) -> str:
+    """Returns a random synonym, in the word's case."""
+    synonym = choose(_synonyms()[word.lower()], rng)
+    if word.isupper():
+        return synonym.upper()
+    return synonym.capitalize() if word[0].isupper() else synonym
 
 
 def _with_synonyms(example: Example, rng: random.Random) -> list[Example]:
     places = shuffled_places(example, rng)
     budget = max(2, round(_SHARE_OF_WORDS * len(places)))
-    known = [place for place in places if word_at(example, place).lower() in _synonyms()]
-
-    def synonym(place: Place) -> str:
-        word = word_at(example, place)
-        new = choose(_synonyms()[word.lower()], rng)
-        return new.upper() if word.isupper() else new.capitalize() if word[0].isupper() else new
-
-    samples = (sorted(known, key=lambda _: rng.random())[:budget] for _ in range(_TRIES))
-    return [applied(example, {place: synonym(place) for place in own}) for own in samples]
+    replaceable = [place for place in places if word_at(example, place).lower() in _synonyms()]
+    versions = []
+    for _ in range(_TRIES):
+        chosen = shuffled(replaceable, rng)[:budget]
+        edits = {place: _synonym(word_at(example, place), rng) for place in chosen}
+        versions.append(apply_edits(example, edits))
+    return versions
 
 
 def _with_a_clause(example: Example, rng: random.Random) -> list[Example]:
-    """Only `text` gains one: in a hypothesis, it would be a claim that the premise lacks."""
-    clauses = sorted(_CLAUSES, key=lambda _: rng.random())[:_TRIES]
-    texts = [choose((f"{own} {example.text}", f"{example.text} {own}"), rng) for own in clauses]
-    return [replace(example, text=text) for text in texts]
+    """Adds a neutral sentence before or after `text`.
+
+    `pair` gets none: in a hypothesis, it would be a claim that the premise lacks.
+    """
+    versions = []
+    for clause in shuffled(_CLAUSES, rng)[:_TRIES]:
+        text = choose((f"{clause} {example.text}", f"{example.text} {clause}"), rng)
+        versions.append(replace(example, text=text))
+    return versions
 
 
 def _with_mentions(example: Example, rng: random.Random) -> list[Example]:
+    """Puts the text between two names, or between a handle and a link."""
+
     def code(length: int) -> str:
         return "".join(choose("bcdfghkmnpqrstvwxz23456789", rng) for _ in range(length))
 
@@ -83,34 +102,36 @@ def _with_mentions(example: Example, rng: random.Random) -> list[Example]:
 
 
 def _restyled(example: Example, rng: random.Random) -> list[Example]:
-    """Words in capitals, some with a comma after them, and other marks at the end."""
+    """Puts half the words in capitals, a comma after some others, and other marks at the end."""
     places = shuffled_places(example, rng)
     edits = {place: word_at(example, place).upper() for place in places[::2]}
-    for part, start, end in places[1::4]:
-        if word_at(example, (part, end, end + 1)) == " ":
-            edits[part, start, end] = word_at(example, (part, start, end)) + ","
-    edited = applied(example, edits)
+    for place in places[1::4]:
+        next_character = word_at(example, Place(place.part, place.end, place.end + 1))
+        if next_character == " ":
+            edits[place] = word_at(example, place) + ","
+    edited = apply_edits(example, edits)
     text = _CLOSING_MARKS.sub("", edited.text) + choose(_ENDINGS, rng)
-    intact = all(own in text for own in example.protected if own in edited.text)
-    return [replace(edited, text=text) if intact else edited]
+    keeps_protected = all(span in text for span in example.protected if span in edited.text)
+    return [replace(edited, text=text) if keeps_protected else edited]
 
 
-def _worst_of(name: str, versions: Versions) -> Attack:
+def _worst_of(name: str, versions_of: Versions) -> Attack:
+    """Returns an attack that gives each row's version with the lowest margin."""
+
+    def distinct_versions(row: Example) -> list[Example]:
+        return list(dict.fromkeys(versions_of(row, row_rng(f"text-v2 {name}", row))))
+
     def attack(examples: Sequence[Example], margins: Margins) -> list[Example]:
-        tries = [versions(row, row_rng(f"text-v2 {name}", row)) for row in examples]
-        tries = [list(dict.fromkeys(own)) for own in tries]
-        scores = tried(tries, margins)
-        return [own[int(score.argmin())] for own, score in zip(tries, scores, strict=True)]
+        versions_by_row = [distinct_versions(row) for row in examples]
+        results = zip(versions_by_row, margins_by_row(versions_by_row, margins), strict=True)
+        return [versions[int(row_margins.argmin())] for versions, row_margins in results]
 
     return attack
 
 
 ATTACKS: dict[str, Attack] = {
-    name: _worst_of(name, versions)
-    for name, versions in {
-        "synonyms": _with_synonyms,
-        "distraction": _with_a_clause,
-        "mentions": _with_mentions,
-        "restyled": _restyled,
-    }.items()
+    "synonyms": _worst_of("synonyms", _with_synonyms),
+    "distraction": _worst_of("distraction", _with_a_clause),
+    "mentions": _worst_of("mentions", _with_mentions),
+    "restyled": _worst_of("restyled", _restyled),
 }

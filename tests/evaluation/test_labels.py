@@ -53,7 +53,8 @@ def balanced_head():
 
 
 def test_each_labels_calibration_is_scikit_learns(balanced_head):
-    truth, chances = balanced_head.truth, balanced_head.chances
+    truth = balanced_head.truth
+    chances = balanced_head.chances
     calibration = balanced_head.scores["calibration"]
     rare = calibration["labels"]["yes"]
     seen, claimed = calibration_curve(truth, chances, n_bins=10)
@@ -212,6 +213,5 @@ def test_a_sure_mistake_leaves_the_scores_fit_for_json():
     rows = [("great", "Good"), ("dull", "Bad")]
     scores = arpo.audit(lambda texts: [1.0] * len(texts), rows, labels=["Bad", "Good"], sample=0)
     want = metrics.log_loss([1, 0], [1.0, 1.0])
-    assert json.loads(json.dumps(scores, allow_nan=False))["calibration"]["log_loss"] == round(
-        want, 4
-    )
+    stored = json.loads(json.dumps(scores, allow_nan=False))
+    assert stored["calibration"]["log_loss"] == round(want, 4)

@@ -37,7 +37,9 @@ def test_a_tokenizer_of_bytes_reads_every_script():
 def test_counts_are_exact_and_add_up_over_blocks(build):
     task = build("bert").task
     rows = [Example(f"great plot {'!' * (number % 7)}") for number in range(5000)]
-    rows[1], rows[2500], rows[4999] = Example(LONG), Example(THAI), Example("😀")
+    rows[1] = Example(LONG)
+    rows[2500] = Example(THAI)
+    rows[4999] = Example("😀")
     counts = task.reading_faults(rows[:3000]) + task.reading_faults(rows[3000:])
     assert counts == task.reading_faults(rows)
     assert [counts[key] for key in ("rows", "cut", "unreadable")] == [5000, 1, 2]

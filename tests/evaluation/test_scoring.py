@@ -3,9 +3,8 @@ import pytest
 import arpo
 from arpo.cli import _tables
 from arpo.errors import InputError
-from arpo.evaluation._scores import fixed_sample
-from arpo.evaluation._scoring import Scoring
-from arpo.evaluation._textattack import _Classifier
+from arpo.evaluation import Scoring, fixed_sample
+from arpo.evaluation._textattack import _CachedVictim
 from arpo.types import Example, no_progress
 
 ROWS = [Example(f"the plot {i} was {('dull', 'great')[i % 2]}", "Good") for i in range(60)]
@@ -18,10 +17,9 @@ def test_samples_nest_and_the_seed_chooses_them():
 
 def test_the_suite_can_take_fewer_rows_than_the_clean_score(toy_run):
     predictor = arpo.load(toy_run)._predictor
-    mixed, every, few = (
-        Scoring(**options)(predictor, ROWS, no_progress, "")
-        for options in ({"suite_rows": 7}, {}, {"rows": 7})
-    )
+    mixed = Scoring(suite_rows=7)(predictor, ROWS, no_progress, "")
+    every = Scoring()(predictor, ROWS, no_progress, "")
+    few = Scoring(rows=7)(predictor, ROWS, no_progress, "")
     assert (mixed["rows"], mixed["suite_rows"]) == (60, 7)
     assert mixed["accuracy"] == every["accuracy"] != few["accuracy"]
     assert mixed["robust_interval"] == few["robust_interval"] != every["robust_interval"]
@@ -30,7 +28,8 @@ def test_the_suite_can_take_fewer_rows_than_the_clean_score(toy_run):
 def test_a_run_scores_and_shows_only_what_it_is_asked_to(fit, capsys):
     evaluation = {"attack_sources": False, "probes": False, "sample": 4, "radii": [0.3, 0.01]}
     run = fit({"train.steps": 2, "evaluation": evaluation | {"rows": 8}})
-    source, target = run.metrics["source"]["films"], run.metrics["target"]["hotels"]
+    source = run.metrics["source"]["films"]
+    target = run.metrics["target"]["hotels"]
     assert "robust_accuracy" in target.keys() - source.keys()
     assert list(target["embedding_pgd"]["radii"]) == ["0.01", "0.3"]
     assert run.metrics["projection"] is None
@@ -47,7 +46,8 @@ def test_impossible_options_are_refused(options):
 
 def test_texts_that_differ_only_beyond_the_cut_cost_one_pass(build):
     predictor = build("bert", settings={"data.max_length": 8})
-    victim, start = _Classifier(predictor, [], "{text}"), "the plot was great and the cast "
+    victim = _CachedVictim(predictor, [], "{text}")
+    start = "the plot was great and the cast "
     together = victim.predict_proba([start + "dull", "dull", start + "lovely"])
     work = predictor.model.tokens_seen
     alone = predictor.logits([Example(start + "lovely"), Example("dull")]).softmax(-1)

@@ -30,7 +30,7 @@ def test_merged_classes_sum_their_probabilities(build):
     summed = p[:, 0] + p[:, 2]
     assert torch.allclose(two.logits(examples).softmax(-1)[:, 0].double(), summed, atol=1e-6)
     assert torch.allclose(two.margins(examples).double(), summed.logit(), atol=1e-5)
-    assert two.predict(examples) == ["a" if own > 0.5 else "b" for own in summed]
+    assert two.predict(examples) == ["a" if probability > 0.5 else "b" for probability in summed]
     assert three.task.labels == ["great", "dull", "fine"]
 
 

@@ -1,8 +1,9 @@
-"""`audit`."""
+"""`audit`, which scores any text classifier on labelled rows."""
 
 import contextlib
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import torch
 
 from arpo.auditing._adapters import as_classifier, whole_model
 from arpo.auditing._labels import in_order, matched_labels
-from arpo.auditing._queries import Queried, task_for
+from arpo.auditing._queries import Classifier, Queried, task_for
 from arpo.data import ReadOptions, RowReader, as_sources, read_file
 from arpo.errors import require
 from arpo.evaluation import (
@@ -54,12 +55,12 @@ def audit(
             adapter, or its name or folder. Or a run. Or a function from a list of texts to their
             (texts, labels) probabilities.
         data: A labelled file or a list of them, each of which is a domain, or rows in memory.
-        overrides: "data.KEY=VALUE" strings, for how to read it.
+        overrides: "data.KEY=VALUE" strings, for how to read `data`.
         labels: Needed where the model's names are not the data's. The data's label for each of the
             model's outputs in turn, or a dict from the model's names. Several may share one.
         tokenizer: For a Hugging Face model object. The default is that of its checkpoint.
         attacks: TextAttack recipes to run too: "deepwordbug", "pruthi" or "pwws".
-        sample: How many rows face those, the search for typos, and embedding PGD. 0 is none.
+        sample: How many rows face `attacks`, the search for typos, and embedding PGD. 0 is none.
         rows: Scores a fixed sample of this many rows. 0 scores all.
         suite: "text-v2" or "text-v1".
         report: Where to write the HTML report. It may replace an earlier audit's page, but never
@@ -77,87 +78,122 @@ def audit(
     """
     if sample:
         attacks = ["typo_search", *attacks]
-    scoring = Scoring(rows, sample, attacks, suite=suite)
-    is_named = isinstance(model, str | os.PathLike)
-    name = os.fspath(model) if is_named else getattr(model, "__name__", type(model).__name__)
+    scoring = Scoring(rows=rows, sample=sample, attacks=attacks, suite=suite)
+    is_path = isinstance(model, str | os.PathLike)
+    name = os.fspath(model) if is_path else getattr(model, "__name__", type(model).__name__)
     page = Path(report).expanduser() if report else None
     inputs = [
         source for source in as_sources(data, "rows") if isinstance(source, str | os.PathLike)
     ]
-    if is_named:
+    if is_path:
         inputs.append(name)
     if page:
         check_audit_page(page, inputs, overwrite=overwrite)
 
-    if is_named and RunFolder(model).has(MANIFEST):
+    if is_path and RunFolder(model).has(MANIFEST):
         model = load(model, device=device)
     model = whole_model(model)
-    with contextlib.ExitStack() as stack:
-        predictor, examples = _opened(
-            model, data, list(overrides), labels, tokenizer, device, stack
-        )
-        run = predictor.classifier.run if isinstance(predictor, Queried) else model
+    if isinstance(model, TrainedModel):
+        require(bool(model.labels), "That run is no classifier. Use `arpo evaluate`.")
+    with contextlib.ExitStack() as cleanup:
+        if isinstance(model, TrainedModel) and labels is None:
+            subject = _open_run(model, data, list(overrides))
+        else:
+            classifier = as_classifier(model, tokenizer, device, cleanup)
+            subject = _open_classifier(classifier, data, list(overrides), labels)
         if page:  # only now is it known what else the model reads, such as a run's backbone
-            check_audit_page(page, _model_folders(predictor, run), overwrite=overwrite)
-        reader = run._predictor.task if run else predictor.task
-        scored = fixed_sample(examples, rows) if rows else examples
-        as_read = run._reader.templated(scored) if run else scored
-        if isinstance(reader.tokeniser, Tokeniser):
-            reader.notify_of_cuts(as_read)
-
-        scores = scoring(predictor, examples, progress, "Text attacks")
-        scores |= reading_scores(reader, as_read)
-        inner = predictor.white_box
-        scores["probes"] = probe_model(inner, examples) if inner and "domains" in scores else None
-        if isinstance(predictor, Queried) and not predictor.has_probabilities:
-            scores["calibration"] = None
-        elif len(scored) > 1:
-            scores["calibration"] |= _with_temperature(predictor, scored)
+            check_audit_page(page, _model_folders(subject), overwrite=overwrite)
+        scores = _score(subject, scoring, progress)
     if page:
         write_audit(page, name, scores)
     return scores
 
 
-def _model_folders(predictor: Scorable, run: TrainedModel | None) -> list[str]:
-    from huggingface_hub.constants import HF_HUB_CACHE
+@dataclass(frozen=True)
+class _Subject:
+    """A model that is ready to be scored, with the rows to score it on.
 
-    names = [HF_HUB_CACHE]
-    if isinstance(predictor, Queried):
-        names += predictor.classifier.sources
-    if run:
-        names.append(run.model.backbone.name)
-    return [name for name in names if name]
+    Attributes:
+        run: The arpo model behind the predictor, if there is one.
+        sources: The names or folders that any other model was loaded from.
+        has_probabilities: Whether it makes sense to measure its calibration.
+    """
 
-
-def _with_temperature(predictor: Scorable, examples: Sequence[Example]) -> dict[str, float]:
-    rows = fixed_sample(
-        examples, len(examples)
-    )  # so that the halves do not follow the file's order
-    task = predictor.task
-    return cross_fitted_calibration(task, predictor.logits(rows), task.targets(rows))
+    predictor: Scorable
+    examples: list[Example]
+    run: TrainedModel | None
+    sources: Sequence[str] = ()
+    has_probabilities: bool = True
 
 
-def _opened(
-    model: Any,
+def _open_run(run: TrainedModel, data: Any, overrides: list[str]) -> _Subject:
+    """Reads the data as the run read its training files."""
+    return _Subject(run._predictor.remembering(), run._reader.labelled(data, overrides), run)
+
+
+def _open_classifier(
+    classifier: Classifier,
     data: Any,
     overrides: list[str],
-    labels: Any,
-    tokenizer: Any,
-    device: Any,
-    stack: contextlib.ExitStack,
-) -> tuple[Scorable, list[Example]]:
-    if isinstance(model, TrainedModel):
-        require(bool(model.labels), "That run is no classifier. Use `arpo evaluate`.")
-        if labels is None:
-            return model._predictor.remembering(), model._reader.labelled(data, overrides)
-    classifier = as_classifier(model, tokenizer, device, stack)
+    labels: Sequence[Any] | Mapping[Any, Any] | None,
+) -> _Subject:
+    """Reads the data, and matches its labels to the classifier's outputs."""
     sources = as_sources(data, "rows")
     require(bool(sources), "There are no rows to score.")
     layout = "multi_label" if classifier.multi_label else "classification"
     options = ReadOptions.parse([*overrides, f"task.name={layout}"])
     files = [read_file(source, options) for source in sources]
-    first = files[0].examples[0]
-    found = in_order(label for file in files for label in file.labels)
-    names = matched_labels(classifier.names(first), found, labels)
-    queried = Queried(classifier, task_for(names, classifier), names)
-    return queried, RowReader(layout, classes=tuple(queried.task.labels)).relabelled(files)
+    data_labels = in_order(label for file in files for label in file.labels)
+    names = matched_labels(classifier.output_names(files[0].examples[0]), data_labels, labels)
+    task = task_for(names, classifier)
+    return _Subject(
+        predictor=Queried(classifier, task, names),
+        examples=RowReader(layout, classes=tuple(task.labels)).relabelled(files),
+        run=classifier.run,
+        sources=classifier.sources,
+        has_probabilities=classifier.has_probabilities,
+    )
+
+
+def _model_folders(subject: _Subject) -> list[str]:
+    """Returns the places that the model is read from, where no report may be written."""
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    names = [HF_HUB_CACHE, *subject.sources]
+    if subject.run:
+        names.append(subject.run.model.backbone.name)
+    return [name for name in names if name]
+
+
+def _score(subject: _Subject, scoring: Scoring, progress: Progress) -> dict[str, Any]:
+    predictor = subject.predictor
+    examples = subject.examples
+    scored_rows = fixed_sample(examples, scoring.rows) if scoring.rows else examples
+    # A run knows its tokenizer and template, even where it is queried as a function of texts.
+    if subject.run:
+        reading_task = subject.run._predictor.task
+        rows_as_read = subject.run._reader.templated(scored_rows)
+    else:
+        reading_task = predictor.task
+        rows_as_read = scored_rows
+    if isinstance(reading_task.tokeniser, Tokeniser):
+        reading_task.notify_of_cuts(rows_as_read)
+
+    scores = scoring(predictor, examples, progress, "Text attacks")
+    scores |= reading_scores(reading_task, rows_as_read)
+    white_box = predictor.white_box
+    scores["probes"] = None
+    if white_box and "domains" in scores:
+        scores["probes"] = probe_model(white_box, examples)
+    if not subject.has_probabilities:
+        scores["calibration"] = None
+    elif len(scored_rows) > 1:
+        scores["calibration"] |= _with_temperature(predictor, scored_rows)
+    return scores
+
+
+def _with_temperature(predictor: Scorable, examples: Sequence[Example]) -> dict[str, float]:
+    # Shuffled, so that the two halves do not follow the file's order.
+    rows = fixed_sample(examples, len(examples))
+    task = predictor.task
+    return cross_fitted_calibration(task, predictor.logits(rows), task.targets(rows))

@@ -1,6 +1,6 @@
-"""A classifier from elsewhere as something to score. Each text is asked once."""
+"""Turns any classifier into something that `Scoring` can score, with one query for each text."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from types import SimpleNamespace
 from typing import Any
@@ -14,33 +14,53 @@ from arpo.inference import TrainedModel
 from arpo.tasks import Classification, MultiLabel, Task
 from arpo.types import Batch, Example
 
-_MOST_REMEMBERED = 500_000
+_MAX_CACHED_ROWS = 500_000
+# Maps a classifier's (rows, outputs) logits to those of the task's labels.
+MergeLogits = Callable[[Tensor], Tensor]
 
 
 class Classifier:
-    """A subclass writes `logits`, with a column for each of the model's own outputs."""
+    """The common form of the models that can be audited. A subclass writes `logits`.
 
-    labels: Sequence[str] | None = None
+    Attributes:
+        labels: The names of the model's outputs. It is empty if they have none.
+        multi_label: Whether a row can have several labels.
+        thresholds: One for each output, if the model has them.
+        has_probabilities: False where the scores only rank the labels, as those of an SVM do.
+        run: The arpo model behind it, if there is one.
+        sources: The names or folders that it was loaded from.
+        tokeniser: A `Tokeniser` for a white-box model. For any other, a placeholder for the task.
+    """
+
+    labels: Sequence[str] = ()
     multi_label = False
-    thresholds: Sequence[float] | None = None  # one for each output, where the model has them
+    thresholds: Sequence[float] | None = None
     has_probabilities = True
-    run: TrainedModel | None = None  # the model behind it, if that is one of ours
-    sources: Sequence[str] = ()  # the names or folders that it was loaded from
-    tokeniser: Any = SimpleNamespace(family="encoder")  # a real one, if its embeddings are in view
+    run: TrainedModel | None = None
+    sources: Sequence[str] = ()
+    tokeniser: Any = SimpleNamespace(family="encoder")
 
     def logits(self, rows: Sequence[Example]) -> Tensor:
+        """Returns (rows, outputs) logits."""
         raise NotImplementedError
 
-    def white_box(self, task: Task, merge: Any) -> Predictor | None:
+    def white_box(self, task: Task, merge: MergeLogits) -> Predictor | None:
+        """Returns a predictor that takes embeddings and gives features, if the model can."""
         return None
 
-    def names(self, row: Example) -> Sequence[str] | int:
-        """Or if it gives its outputs none, their number. It may need a query to tell."""
+    def output_names(self, row: Example) -> Sequence[str] | int:
+        """Returns the names of the outputs, or their number if they have no names.
+
+        It queries the model on `row`, because only its answer shows what a function returns.
+        """
         width = self.logits([row]).shape[1]
-        return self.labels or width
+        if self.labels:
+            return self.labels
+        return width
 
 
 def task_for(names: Sequence[str], classifier: Classifier) -> Task:
+    """Returns the task to score a classifier on. `names` has the label of each of its outputs."""
     labels = list(dict.fromkeys(names))
     thresholds = classifier.thresholds if len(labels) == len(names) else None
     if classifier.multi_label:
@@ -53,42 +73,34 @@ def task_for(names: Sequence[str], classifier: Classifier) -> Task:
 
 @dataclass
 class Queried:
-    """`names` has the task's label for each of the classifier's outputs."""
+    """A `Classifier` as a `Scorable`. It caches the logits of each text.
+
+    Attributes:
+        names: The task's label for each of the classifier's outputs.
+    """
 
     classifier: Classifier
     task: Task
     names: Sequence[str]
-    _known: dict[tuple[str, str | None], Tensor] = field(default_factory=dict)
+    _cache: dict[tuple[str, str | None], Tensor] = field(default_factory=dict)
 
     @property
     def white_box(self) -> Predictor | None:
         return self.classifier.white_box(self.task, self._merged)
 
-    @property
-    def has_probabilities(self) -> bool:
-        return self.classifier.has_probabilities
-
     def remembering(self) -> "Queried":
         return self
 
     def logits(self, examples: Sequence[Example]) -> Tensor:
-        if len(self._known) > _MOST_REMEMBERED:
-            self._known.clear()
+        if not examples:
+            return torch.empty(0, len(self.task.labels))
+        if len(self._cache) > _MAX_CACHED_ROWS:
+            self._cache.clear()
         keys = [(row.text, row.pair) for row in examples]
-        if new := {k: row for k, row in zip(keys, examples, strict=True) if k not in self._known}:
-            logits = self.classifier.logits(list(new.values()))
-            if logits.shape != (len(new), len(self.names)) or not logits.isfinite().all():
-                raise InputError(
-                    f"For {len(new)} texts the model must give {len(new)} x {len(self.names)} "
-                    f"finite scores, but it gave {tuple(logits.shape)}, of which "
-                    f"{int((~logits.isfinite()).sum())} are not."
-                )
-            self._known.update(zip(new, self._merged(logits), strict=True))
-        return (
-            torch.stack([self._known[key] for key in keys])
-            if keys
-            else torch.empty(0, len(self.task.labels))
-        )
+        new = {key: row for key, row in zip(keys, examples, strict=True) if key not in self._cache}
+        if new:
+            self._cache.update(zip(new, self._query(list(new.values())), strict=True))
+        return torch.stack([self._cache[key] for key in keys])
 
     def predict(self, examples: Sequence[Example]) -> list[Any]:
         return self.task.decode(self.logits(examples))
@@ -96,15 +108,33 @@ class Queried:
     def margins(self, examples: Sequence[Example]) -> Tensor:
         if not examples:
             return torch.empty(0)
-        nothing = torch.empty(0)
-        batch = Batch(nothing, nothing, None, nothing, nothing, self.task.targets(examples))
+        unused = torch.empty(0)  # a classifier's margins need only the targets
+        batch = Batch(
+            input_ids=unused,
+            attention_mask=unused,
+            token_type_ids=None,
+            editable=unused,
+            owner=unused,
+            targets=self.task.targets(examples),
+        )
         return self.task.margins(self.logits(examples), batch)
 
+    def _query(self, rows: Sequence[Example]) -> Tensor:
+        logits = self.classifier.logits(rows)
+        if logits.shape != (len(rows), len(self.names)) or not logits.isfinite().all():
+            raise InputError(
+                f"For {len(rows)} texts the model must give {len(rows)} x {len(self.names)} "
+                f"finite scores, but it gave {tuple(logits.shape)}, of which "
+                f"{int((~logits.isfinite()).sum())} are not."
+            )
+        return self._merged(logits)
+
     def _merged(self, logits: Tensor) -> Tensor:
-        """Outputs that share a label add their probabilities."""
+        """Returns one logit for each label. Outputs that share a label add their probabilities."""
         if len(self.names) == len(self.task.labels):
             return logits
-        columns = (
-            [i for i, name in enumerate(self.names) if name == own] for own in self.task.labels
-        )
-        return torch.stack([logits[:, own].logsumexp(1) for own in columns], 1)
+        merged = []
+        for label in self.task.labels:
+            columns = [column for column, name in enumerate(self.names) if name == label]
+            merged.append(logits[:, columns].logsumexp(1))
+        return torch.stack(merged, 1)

@@ -1,4 +1,5 @@
 import json
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -32,7 +33,8 @@ def table(toy_files):
 
 @pytest.fixture(scope="module")
 def file(table, tmp_path_factory):
-    table.to_csv(path := tmp_path_factory.mktemp("audit") / "rows.csv", index=False)
+    path = tmp_path_factory.mktemp("audit") / "rows.csv"
+    table.to_csv(path, index=False)
     return path
 
 
@@ -50,8 +52,8 @@ def stock(make_model, family, names=LABELS):
 
 def answers(network, folder, texts):
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
-    each = [network(**tokenizer(text, return_tensors="pt")).logits for text in texts]
-    return torch.cat(each).argmax(-1).tolist()
+    logits = [network(**tokenizer(text, return_tensors="pt")).logits for text in texts]
+    return torch.cat(logits).argmax(-1).tolist()
 
 
 def confusion(truth, said):
@@ -69,24 +71,22 @@ def test_a_functions_figures_are_scikit_learns_and_no_text_is_asked_twice(table,
     scores = arpo.audit(
         noted, file, ["data.domain=domain"], labels=LABELS, report=tmp_path / "a.html"
     )
-    said = [LABELS[np.argmax(own)] for own in keyword(table.text)]
+    said = [LABELS[np.argmax(probabilities)] for probabilities in keyword(table.text)]
     want = sklearn.metrics.classification_report(table.label, said, output_dict=True)
     assert scores["accuracy"] == want["accuracy"] > scores["robust_accuracy"]
-    for label, own in scores["classes"].items():
-        assert [own[key] for key in ("precision", "recall", "rows")] == pytest.approx(
+    assert list(scores["classes"]) == LABELS
+    for label, figures in scores["classes"].items():
+        assert [figures[key] for key in ("precision", "recall", "rows")] == pytest.approx(
             [want[label][key] for key in ("precision", "recall", "support")]
         )
     assert scores["confusion"] == confusion(table.label, said)
-    assert (
-        scores["domains"]["films"]["accuracy"]
-        == (table.label == said)[table.domain == "films"].mean()
-    )
-    assert {own["text"].split()[-1] for own in scores["mistakes"]} == {"lovely"}
-    gaps = [
-        abs((own.label == name).sum() - p * len(own))
-        for name, p in zip(LABELS, (0.7, 0.8), strict=True)
-        for own in [table[np.equal(said, name)]]
-    ]
+    is_right = table.label == said
+    assert scores["domains"]["films"]["accuracy"] == is_right[table.domain == "films"].mean()
+    assert {mistake["text"].split()[-1] for mistake in scores["mistakes"]} == {"lovely"}
+    gaps = []
+    for label, confidence in zip(LABELS, (0.7, 0.8), strict=True):
+        predicted = table[np.equal(said, label)]
+        gaps.append(abs((predicted.label == label).sum() - confidence * len(predicted)))
     assert scores["calibration"]["error"] == pytest.approx(sum(gaps) / len(table), abs=1e-3)
     every = [text for batch in asked[1:] for text in batch]
     assert len(set(every)) == len(every) > 10 * len(asked)
@@ -97,9 +97,8 @@ def test_a_functions_figures_are_scikit_learns_and_no_text_is_asked_twice(table,
 def test_the_typo_search_turns_just_the_rows_that_can_be_turned(table, file):
     search = arpo.audit(keyword, file, labels=LABELS)["typo_search"]
     assert search["accuracy"] == (table.label == "Bad").mean()
-    assert [Levenshtein.distance(own["text"], own["attacked"]) for own in search["flipped"]] == [
-        1
-    ] * 5
+    distances = [Levenshtein.distance(flip["text"], flip["attacked"]) for flip in search["flipped"]]
+    assert distances == [1] * 5
 
 
 @pytest.mark.parametrize("head", [LogisticRegression(), LinearSVC()])
@@ -118,7 +117,7 @@ def test_a_hugging_face_object_is_scored_as_it_is_and_left_as_it_was(
     scores = arpo.audit(network, file, ["data.domain=domain"], sample=4, suite="text-v1")
     assert network.training
     assert all(weight.grad is None for weight in network.parameters())
-    said = [LABELS[own] for own in answers(network.eval(), make_model(family), table.text)]
+    said = [LABELS[index] for index in answers(network.eval(), make_model(family), table.text)]
     assert scores["confusion"] == confusion(table.label, said)
     assert scores["embedding_pgd"]["rows"] == 4
     assert "domain" in scores["probes"]
@@ -132,34 +131,45 @@ def test_an_adapters_folder_with_three_labels_merged_into_two(make_model, table,
         arpo.audit(tmp_path, file)
     scores = arpo.audit(tmp_path, file, labels=["Bad", "Good", "Good"], sample=0, suite="text-v1")
     tokenizer = transformers.AutoTokenizer.from_pretrained(make_model("bert"))
-    chances = adapted(
-        **tokenizer(list(table.text), padding=True, return_tensors="pt")
-    ).logits.softmax(-1)
+    inputs = tokenizer(list(table.text), padding=True, return_tensors="pt")
+    chances = adapted(**inputs).logits.softmax(-1)
     assert scores["confusion"] == confusion(table.label, np.where(chances[:, 0] > 0.5, *LABELS))
 
 
-def test_a_run_has_the_keys_and_scores_of_evaluate(toy_run, file):
-    ours, theirs = (
-        arpo.audit(toy_run, file, sample=4, suite="text-v1"),
-        arpo.load(toy_run).evaluate(file, sample=4),
+def test_an_adapter_with_no_head_loads_its_base_at_its_revision(make_model, tmp_path, monkeypatch):
+    auto_class = transformers.AutoModelForSequenceClassification
+    stock(make_model, "bert").save_pretrained(tmp_path / "base")
+    transformers.AutoTokenizer.from_pretrained(make_model("bert")).save_pretrained(
+        tmp_path / "base"
     )
-    assert ours.pop("calibration").items() >= theirs.pop("calibration").items()
-    assert ours.items() >= theirs.items()
+    base = auto_class.from_pretrained(tmp_path / "base")
+    peft.get_peft_model(base, peft.LoraConfig(), revision="v1").save_pretrained(tmp_path / "lora")
+    load = mock.Mock(wraps=auto_class.from_pretrained)
+    monkeypatch.setattr(auto_class, "from_pretrained", load)
+    with pytest.warns(ArpoWarning, match="holds no head"):
+        arpo.audit(tmp_path / "lora", [("great", "Good"), ("dull", "Bad")], sample=0)
+    assert load.call_args.kwargs["revision"] == "v1"
+
+
+def test_a_run_has_the_keys_and_scores_of_evaluate(toy_run, file):
+    audited = arpo.audit(toy_run, file, sample=4, suite="text-v1")
+    evaluated = arpo.load(toy_run).evaluate(file, sample=4)
+    assert audited.pop("calibration").items() >= evaluated.pop("calibration").items()
+    assert audited.items() >= evaluated.items()
 
 
 def test_the_command_maps_labels_and_sets_its_status(make_model, file, tmp_path):
     stock(make_model, "bert", ["no", "yes"]).save_pretrained(tmp_path)
     transformers.AutoTokenizer.from_pretrained(make_model("bert")).save_pretrained(tmp_path)
-    usual = ["audit", tmp_path, file, "--sample=0", "--rows=8"]
-    assert "--label no=Bad --label yes=Good" in command(*usual).stderr
-    usual += ["--label=no=Bad", "--label=yes=Good"]
-    passed, failed = (
-        command(*usual, "--json", f"--fail-under={floor}") for floor in ("0", "accuracy=1")
-    )
+    arguments = ["audit", tmp_path, file, "--sample=0", "--rows=8"]
+    assert "--label no=Bad --label yes=Good" in command(*arguments).stderr
+    arguments += ["--label=no=Bad", "--label=yes=Good"]
+    passed = command(*arguments, "--json", "--fail-under=0")
+    failed = command(*arguments, "--json", "--fail-under=accuracy=1")
     assert (passed.exit_code, failed.exit_code, json.loads(failed.stdout)["rows"]) == (0, 1, 8)
     assert "failed: accuracy is" in failed.stderr
-    assert command(*usual, "--fail-under=80").exit_code == 2
-    assert "By label" in command(*usual).stdout
+    assert command(*arguments, "--fail-under=80").exit_code == 2
+    assert "By label" in command(*arguments).stdout
 
 
 def test_an_export_is_scored_at_its_thresholds_and_says_what_it_lacks(make_model, table, tmp_path):
@@ -183,9 +193,10 @@ def test_a_multi_label_estimator_is_scored_at_its_thresholds(tiny_model, table):
     classifier = arpo.TextClassifier(tiny_model, method="head").fit(table.text, lists)
     task = classifier.model_._predictor.task
     task.thresholds = [1e-9 if label == "Good" else 1 - 1e-9 for label in task.labels]
-    rows = [{"text": text, "label": own} for text, own in zip(table.text, lists, strict=True)]
+    rows = [{"text": text, "label": labels} for text, labels in zip(table.text, lists, strict=True)]
     classes = arpo.audit(classifier, rows, sample=0, suite="text-v1")["classes"]
-    assert {k: own["predicted"] for k, own in classes.items() if own["predicted"]} == {"Good": 48}
+    predicted = {label: figures["predicted"] for label, figures in classes.items()}
+    assert predicted == {"Good": 48, "Bad": 0, "films": 0, "gadgets": 0}
 
 
 def test_a_bound_method_of_a_run_is_audited_as_the_run(toy_run, file):
@@ -274,11 +285,7 @@ def test_cut_and_unreadable_rows_are_counted_once(kind, toy_run, make_model, tmp
         str(warning.message)[:19] for warning in caught if " rows are " in str(warning.message)
     ]
     assert notices == ["1 of 4 rows are cut", "1 of 4 rows are unr"]
-    assert [scores[key] for key in ("cut_rows", "unreadable_rows", "unreadable_texts")] == [
-        1,
-        1,
-        ["😀"],
-    ]
-    assert all(
-        words in page.read_text() for words in ("1 of the 4 rows were cut", "😀&#39;. Their")
-    )
+    assert scores["cut_rows"] == scores["unreadable_rows"] == 1
+    assert scores["unreadable_texts"] == ["😀"]
+    assert "1 of the 4 rows were cut" in page.read_text()
+    assert "😀&#39;. Their" in page.read_text()

@@ -1,4 +1,4 @@
-"""A model's answers to the rows of a file, a block at a time."""
+"""Answers the rows of a file a block at a time, and prints or writes the answers."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,36 +10,49 @@ from arpo.data import Table, table_writer
 from arpo.evaluation import Predictor
 from arpo.types import Example, Progress
 
-Block = tuple[Table, list[Example]]
+Block = tuple[Table, list[Example]]  # some rows of a file, as they stand and as examples
 _CHUNK_ROWS = 512
 
 
 @dataclass(frozen=True)
 class Answer:
+    """The model's answer to one row.
+
+    Attributes:
+        row: As it was given.
+        read: The row after any respelling.
+        fields: A "label" or "labels" with the "probabilities", or in other tasks a "prediction".
+    """
+
     row: Example
-    read: Example  # the row after any respelling
+    read: Example
     fields: dict[str, Any]
 
     def record(self, show_text: bool) -> dict[str, Any]:
-        """What `arpo predict` prints."""
+        """Returns the JSON object that `arpo predict` prints."""
         record = self.fields | {"text": self.row.text}
         if self.row.pair is not None:
             record["pair"] = self.row.pair
-        return record | self._texts_read() if show_text else record
+        if show_text:
+            record |= self._texts_read()
+        return record
 
     def cells(self, show_text: bool) -> dict[str, Any]:
-        """What is added to its row of a table."""
+        """Returns the cells that are added to its row of a table, by column."""
         match self.fields:
-            case {"label": label, "probabilities": chances}:
-                cells = {"label": label, "probability": chances[label]}
-            case {"labels": labels, "probabilities": chances}:
+            case {"label": label, "probabilities": probabilities}:
+                cells = {"label": label, "probability": probabilities[label]}
+            case {"labels": labels, "probabilities": probabilities}:
                 cells = {"labels": "; ".join(labels)}
-                cells |= {f"probability_{label}": chance for label, chance in chances.items()}
+                for label, probability in probabilities.items():
+                    cells[f"probability_{label}"] = probability
             case {"prediction": list(completions)}:
                 cells = {f"prediction_{number}": text for number, text in enumerate(completions, 1)}
             case _:
-                cells = self.fields
-        return cells | self._texts_read() if show_text else cells
+                cells = dict(self.fields)
+        if show_text:
+            cells |= self._texts_read()
+        return cells
 
     def _texts_read(self) -> dict[str, str]:
         if self.read.pair is None:
@@ -50,6 +63,7 @@ class Answer:
 def answer_records(
     predictor: Predictor, blocks: Iterable[Block], *, show_text: bool
 ) -> Iterator[dict[str, Any]]:
+    """Yields the JSON object of each row's answer."""
     for _, answers in _answered(predictor, blocks):
         for answer in answers:
             yield answer.record(show_text)
@@ -58,7 +72,7 @@ def answer_records(
 def write_answers(
     predictor: Predictor, blocks: Iterable[Block], out: Path, *, show_text: bool, progress: Progress
 ) -> int:
-    """Returns how many rows it wrote."""
+    """Writes each row with its answer to the table `out`, and returns the number of rows."""
     done = 0
     with table_writer(out) as write:
         for table, answers in _answered(predictor, blocks):
@@ -75,7 +89,10 @@ def write_answers(
 def _answered(
     predictor: Predictor, blocks: Iterable[Block]
 ) -> Iterator[tuple[Table, Iterator[Answer]]]:
-    """A block's answers are computed as they are taken. Cut rows are counted over all blocks."""
+    """Yields each block's table with its answers, which are computed as they are taken.
+
+    At the end it warns once of the rows, in all blocks, that were cut or unreadable.
+    """
     faults: Counter[str] = Counter()
     without_respeller = replace(predictor, respeller=None)
 
@@ -92,18 +109,16 @@ def _answered(
 
 
 def _fields(predictor: Predictor, rows: Sequence[Example]) -> list[dict[str, Any]]:
+    """Returns `Answer.fields` for each row."""
     task = predictor.task
     if not task.labels:
-        return [{"prediction": answer} for answer in predictor.predict(rows)]
+        return [{"prediction": prediction} for prediction in predictor.predict(rows)]
     logits = predictor.logits(rows)
-    return [
-        {
-            "labels" if isinstance(said, list) else "label": said,
-            "probabilities": {
-                label: round(chance, 6) for label, chance in zip(task.labels, chances, strict=True)
-            },
-        }
-        for said, chances in zip(
-            task.decode(logits), task.probabilities(logits).tolist(), strict=True
-        )
-    ]
+    probabilities = task.probabilities(logits).tolist()
+    fields = []
+    for prediction, row_probabilities in zip(task.decode(logits), probabilities, strict=True):
+        key = "labels" if isinstance(prediction, list) else "label"
+        rounded = [round(probability, 6) for probability in row_probabilities]
+        by_label = dict(zip(task.labels, rounded, strict=True))
+        fields.append({key: prediction, "probabilities": by_label})
+    return fields

@@ -1,7 +1,7 @@
-"""Which files a table of answers may replace.
+"""Decides which files a table of answers may replace.
 
-A table of answers looks like labelled data, and becomes that once its labels are corrected. So it
-is known by a checksum, which is kept in a hidden file beside it, and not by its columns.
+It may replace an earlier table of answers that is unchanged. The columns cannot show that, because
+a user may have corrected the labels in them. So a hidden file beside each table holds its checksum.
 """
 
 import contextlib
@@ -34,7 +34,10 @@ def require_replaceable(out: Path, source: Path, run: Path | None, *, overwrite:
 
 
 def mark_as_ours(out: Path) -> None:
-    """Without the mark, the file is only safer."""
+    """Stores the checksum of `out`, so that later answers may replace it.
+
+    A failure is ignored: without the checksum, replacing the file just needs `overwrite`.
+    """
     mark = _mark_of(out)
     with contextlib.suppress(OSError):
         mark.unlink(missing_ok=True)  # so that nothing is written through a link
@@ -56,5 +59,5 @@ def _checksum(path: Path) -> bytes:
 
 
 def _is_inside(file: Path, folder: Path) -> bool:
-    """Also through a link, in either direction."""
+    """Returns whether it is a file of the folder. A link to or from one counts too."""
     return any(file.samefile(other) for other in folder.rglob("*") if other.is_file())

@@ -1,4 +1,4 @@
-"""The files of a run that hold its model."""
+"""Saves a model to a run folder, and loads it from there."""
 
 import json
 import zlib
@@ -15,7 +15,11 @@ _REBUILD = "Run its `arpo fit` command again, which makes it from the trials tha
 
 
 def save_model(model: PromptedModel, folder: RunFolder) -> None:
-    """The weights come last, so that they never stand beside another model's description."""
+    """Writes the model's respellers, config and trained weights.
+
+    The old weights are removed first and the new ones written last, so that an interrupted save
+    never leaves one model's weights with another's config.
+    """
     states = {task: respeller.__getstate__() for task, respeller in model.respellers.items()}
     folder.remove(WEIGHTS, RESPELLING)
     if states:
@@ -25,13 +29,17 @@ def save_model(model: PromptedModel, folder: RunFolder) -> None:
 
 
 def is_saved(folder: RunFolder) -> bool:
-    respells = folder.manifest().get("respelt_tasks")
-    return folder.reads(WEIGHTS) and (not respells or folder.reads(RESPELLING))
+    """Returns whether all the files of the folder's model are there and can be read."""
+    files = [WEIGHTS]
+    if folder.manifest().get("respelt_tasks"):
+        files.append(RESPELLING)
+    return all(folder.reads(name) for name in files)
 
 
 def load_model(
     folder: RunFolder, *, run_code: bool, device: str | torch.device | None
 ) -> PromptedModel:
+    """Returns the folder's model with its respellers. Raises `RunError` if a file is damaged."""
     if folder.manifest().get("kind") == "distill":
         raise RunError(f"{folder.path} holds an image model. Open it with arpo.load_student.")
     if not folder.has(WEIGHTS):
@@ -40,13 +48,13 @@ def load_model(
         manifest = current_manifest(folder)
         weights = _read(folder, WEIGHTS)
         model = PromptedModel.from_config(manifest, run_code=run_code, device=device)
-        respelt = manifest.get("respelt_tasks", ())
+        respelt_tasks = manifest.get("respelt_tasks", ())
     except (KeyError, TypeError, AttributeError, IndexError) as error:
         raise RunError(f"{folder.path / MANIFEST} is damaged: {error!r}") from None
     model.load_trained_weights(weights)
-    states = _read(folder, RESPELLING) if respelt else {}
+    states = _read(folder, RESPELLING) if respelt_tasks else {}
     try:
-        for task in respelt:
+        for task in respelt_tasks:
             model.respellers[task] = stored_respeller(states[task], model.backbone.tokenizer)
     except (KeyError, TypeError, AttributeError, ValueError, EOFError, OSError, zlib.error):
         raise RunError(

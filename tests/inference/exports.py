@@ -26,7 +26,8 @@ def train(backbone, source=THREE, words=None, stages=(), template="{text} is it 
     corpus = read_corpus(source, template=template)
     # A stock tokenizer keeps only the start of the long one of `TEXTS`.
     both_ends = options.pop("both_ends", False)
-    spec = TaskSpec.of(corpus, both_ends=both_ends, **({"label_words": words} if words else {}))
+    task_options = {"label_words": words} if words else {}
+    spec = TaskSpec.of(corpus, both_ends=both_ends, **task_options)
     temperature = options.pop("start_temperature", None)
     model = PromptedModel.from_pretrained(backbone, spec, prefix_length=4, **options)
     arguments = TrainingArguments(steps=2, lr=0.003, keep_best=False, start_temperature=temperature)

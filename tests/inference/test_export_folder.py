@@ -158,7 +158,7 @@ def test_an_int8_row_has_one_answer_alone_and_in_a_padded_batch(model, exports):
 def test_the_check_counts_the_labels_that_change_on_the_given_rows(model, tmp_path, monkeypatch):
     pytest.importorskip("onnxruntime")
     monkeypatch.setattr("arpo.inference._export.quantise._LARGEST", 3)
-    monkeypatch.setattr(onnx_export, "_MOST_INT8_GAP", 1.0)
+    monkeypatch.setattr(onnx_export, "_MAX_INT8_GAP", 1.0)
     texts = [*TYPOS, *demo_texts()[:30], SECRETS[0]]
     with pytest.warns(ArpoWarning, match=r"int8 changes the labels of \d+ of 43 rows"):
         write_export(model.model, "main", tmp_path / "out", "onnx", True, list(map(Example, texts)))

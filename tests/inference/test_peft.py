@@ -42,14 +42,19 @@ def test_stock_peft_gives_the_same_logits_with_no_arpo(fit, make_model, tmp_path
         ("gpt2", {"method": "lora"}),
         ("t5", {"method": "lora"}),
     ]
-    ours, folders = [], []
+    short = {
+        "train.steps": 4,
+        "data.target": [],
+        "data.validation": 0.02,
+        "evaluation.rows": 1,
+        "evaluation.suite_rows": 0,
+        "evaluation.probes": False,
+    }
+    ours = []
+    folders = []
     for index, (family, settings) in enumerate(cases):
-        short = {"train.steps": 4, "data.target": [], "evaluation.rows": 1, "data.validation": 0.02}
-        short |= {"evaluation.suite_rows": 0, "evaluation.probes": False}
-        run = fit(
-            settings | short | {"model.name": make_model(family), "out": tmp_path / f"run{index}"}
-        )
-        model = arpo.load(run)
+        paths = {"model.name": make_model(family), "out": tmp_path / f"run{index}"}
+        model = arpo.load(fit(settings | short | paths))
         folders.append(str(tmp_path / f"adapter{index}"))
         model.export(folders[-1])
         ours.append(model._predictor.logits(list(map(Example, TEXTS))))

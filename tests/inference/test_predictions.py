@@ -48,13 +48,12 @@ def test_the_inputs_columns_come_back_as_they_were(model, file, kind):
 
 
 def test_a_csv_holds_no_formula_and_keeps_its_numbers(model, file):
+    out = file.with_name("answers.csv")
     with pytest.warns(ArpoWarning, match="put ' before 2 cell"):
-        model.predict_file(file, out := file.with_name("answers.csv"))
+        model.predict_file(file, out)
     table = pd.read_csv(out, dtype=str)
-    assert (list(table.id), list(table.text)) == (
-        list(TABLE.id),
-        [TEXTS[0], f"'{TEXTS[1]}", f"'{TEXTS[2]}"],
-    )
+    assert list(table.id) == list(TABLE.id)
+    assert list(table.text) == [TEXTS[0], f"'{TEXTS[1]}", f"'{TEXTS[2]}"]
 
 
 def test_a_failure_loses_nothing(model, file, toy_run):
@@ -63,7 +62,8 @@ def test_a_failure_loses_nothing(model, file, toy_run):
         model.predict_file(file, file)
     with pytest.raises(DataError, match="Cannot read"):
         model.predict_file(file.with_name("absent.csv"), file, overwrite=True)
-    assert ([own.name for own in file.parent.iterdir()], file.read_bytes()) == (["new.csv"], before)
+    assert [path.name for path in file.parent.iterdir()] == ["new.csv"]
+    assert file.read_bytes() == before
     assert "Did you mean '.xlsx'" in command("predict", toy_run.path, file, "--out", "a.xls").stderr
 
 
@@ -151,16 +151,18 @@ def test_half_a_surrogate_pair_is_answered_as_in_a_file(model, tmp_path):
 
 
 def test_predict_takes_what_fit_takes(model, file):
-    want, labelled = model.predict(TEXTS), [(text, "Good") for text in TEXTS]
+    want = model.predict(TEXTS)
+    labelled = [(text, "Good") for text in TEXTS]
     forms = [file, str(file), [file], TABLE, TABLE.text, TABLE.text.to_numpy(), labelled]
     forms += [{"a": TABLE[:1], "b": TABLE[1:]}, datasets.Dataset.from_pandas(TABLE)]
-    assert [model.predict(own) for own in forms] == [want] * len(forms)
+    assert [model.predict(form) for form in forms] == [want] * len(forms)
     with pytest.raises(InputError, match="must be a str"):
         model.predict([("one text", "and another")])
 
 
 def test_a_huge_text_is_read_as_its_ends_are(model):
     start = "plot was great " * 100
-    huge, short = (start + "dull " * repeats for repeats in (800_000, 100))
+    huge = start + "dull " * 800_000
+    short = start + "dull " * 100
     assert model.predict_proba([huge]).equal(model.predict_proba([short]))
     assert model._predictor.task.tokeniser._remembered_tokens < 20_000

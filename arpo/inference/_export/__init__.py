@@ -1,1 +1,6 @@
-"""A run in the formats that other programs load. Each is checked against the run."""
+"""Exports a run in the formats that other programs load, and checks each against the run.
+
+`folder.write_export` is the entry point. It calls the writer of one format: `peft`, `merged` (for
+transformers) or `onnx`. Each writer takes a `subject.Subject`, and returns its part of usage.json,
+from which `card` and `recipe` write the README.md.
+"""

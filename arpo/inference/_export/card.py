@@ -1,4 +1,4 @@
-"""An export's README.md."""
+"""Writes the model card: an export's README.md."""
 
 import json
 import re
@@ -10,6 +10,7 @@ from arpo.inference._export.recipe import recipe
 
 
 def model_card(usage: Mapping[str, Any]) -> str:
+    """Returns the card's Markdown, from the contents of usage.json."""
     facts = {
         "Task": usage["task"],
         "Backbone": usage["base_model"],
@@ -35,13 +36,15 @@ def model_card(usage: Mapping[str, Any]) -> str:
 
 
 def _as_code(value: Any) -> str:
-    """A label stays text, whatever marks it holds."""
+    """Returns the value as JSON in inline code, so that no label is taken for Markdown."""
     text = json.dumps(value, ensure_ascii=False)
-    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    longest_run = max(map(len, re.findall("`+", text)), default=0)
+    fence = "`" * (longest_run + 1)
     return f"{fence}{text}{fence}"  # JSON neither starts nor ends with a backtick
 
 
 def _notes(usage: Mapping[str, Any]) -> list[str]:
+    """Returns a paragraph for each thing that a user of this export could get wrong."""
     notes = []
     if usage["respelling"]:
         notes.append(
@@ -108,6 +111,7 @@ def _checks(usage: Mapping[str, Any]) -> list[str]:
 
 
 def _holdings(usage: Mapping[str, Any]) -> list[str]:
+    """Returns the paragraphs on what the export reveals of the training data."""
     held = ["The trained weights. Like any model's, they can reveal something of the rows."]
     if usage.get("labels"):
         held.append("The names of the labels.")

@@ -1,4 +1,4 @@
-"""What every export has: its folder, usage.json and a model card."""
+"""Writes what every export has: its folder, usage.json and a model card."""
 
 import json
 from collections.abc import Sequence
@@ -30,14 +30,17 @@ def write_export(
     int8: bool,
     rows: Sequence[Example] | None = None,
 ) -> None:
-    """The folder is whole or absent. It is checked on `rows`, of which it holds only counts."""
+    """Exports one task of the model to the folder `out`. A failure leaves no folder.
+
+    The export is compared with the model on `rows`, or on the demo's. It stores only the counts.
+    """
     if format not in _WRITERS:
         raise ExportError(unknown("format", format, _WRITERS))
     if int8 and format != "onnx":
         raise ExportError("int8 is for the onnx format.")
     if rows is not None and len(rows) == 0:
         raise ExportError("There are no rows to check the export on.")
-    subject = Subject(model, task, int8, rows)
+    subject = Subject(model, task, int8=int8, rows=rows)
     respeller = model.respellers.get(task)
     with new_folder(out) as folder:
         usage: dict[str, Any] = {"format": format, **_usage(subject)}
@@ -53,6 +56,7 @@ def write_export(
 
 
 def _usage(subject: Subject) -> dict[str, Any]:
+    """Returns the entries of usage.json that all formats share."""
     task = subject.task
     backbone = subject.model.backbone
     spec = subject.spec
@@ -65,7 +69,7 @@ def _usage(subject: Subject) -> dict[str, Any]:
         **spec.facts,
         "thresholds": subject.thresholds,
         "domains": list(map(_without_folders, spec.domains)),
-        "label_token_ids": list(task.head.words) or None,
+        "label_token_ids": list(task.head.words) if task.head.words else None,
         "template": backbone.input_prefix + subject.reader.template,
         "pairs": subject.takes_pairs,
         "before_second_text": task.tokeniser.separator,
@@ -74,7 +78,8 @@ def _usage(subject: Subject) -> dict[str, Any]:
     }
     if task.tokeniser.both_ends:
         (tokens,) = task.sequences(subject.reader.templated([Example("a")]))[0]
-        usage["text_tokens"] = task.tokeniser.max_length - int((tokens["part"] < 0).sum())
+        tokens_around_the_text = int((tokens["part"] < 0).sum())
+        usage["text_tokens"] = task.tokeniser.max_length - tokens_around_the_text
     if task.head.kind == "span":
         usage["max_answer_length"] = task.get_config()["max_answer_length"]
     if task.head.kind == "tokens":
@@ -84,7 +89,7 @@ def _usage(subject: Subject) -> dict[str, Any]:
 
 
 def _without_folders(domain: str) -> str:
-    """Where two training files have one name, each domain is named by its file's path."""
+    """Strips the folders from a domain's name. It is a path if two training files had one name."""
     path = PurePath(domain)
     return path.name if path.is_absolute() or path.suffix else domain
 

@@ -1,4 +1,4 @@
-"""The run as one stock transformers model, with its tuning merged into the weights."""
+"""Exports a run as one stock transformers model, with its tuning merged into the weights."""
 
 import copy
 import functools
@@ -20,6 +20,7 @@ from arpo.models import REFUSALS, body_of, can_pool, make_pooling_layer
 
 @torch.no_grad()
 def write_merged(subject: Subject, folder: Path) -> dict[str, Any]:
+    """Saves the model and its tokenizer, and returns this format's entries of usage.json."""
     try:
         with warnings.catch_warnings(action="ignore"):
             merged = _merged(subject)
@@ -28,16 +29,16 @@ def write_merged(subject: Subject, folder: Path) -> dict[str, Any]:
                 raise ExportError("this tokenizer cannot add the run's template by itself")
             checks = merged.checks()
     except (ExportError, *REFUSALS) as error:
-        other = "onnx" if subject.model.backbone.family == "encoder" else "peft"
+        alternative = "onnx" if subject.model.backbone.family == "encoder" else "peft"
         raise ExportError(
-            f"This run cannot be exported to transformers: {error}. Try --format {other}."
+            f"This run cannot be exported to transformers: {error}. Try --format {alternative}."
         ) from error
     merged.network.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return {
         "auto_class": merged.auto_class,
         "has_tokenizer": True,
-        "prompt_token_ids": list(merged.prompt_ids) or None,
+        "prompt_token_ids": list(merged.prompt_ids) if merged.prompt_ids else None,
         "label_token_ids": None,
         "mean": None,
         "deviation": None,
@@ -63,7 +64,7 @@ def _merged(subject: Subject) -> StockModel:
     if auto_class == CLASSIFIER:
         subject.describe_the_labels(network.config)
 
-    head_names: list[str] = []
+    head_names: list[str] = []  # of the head that was loaded last, which is the one that agrees
 
     def with_head(head: dict[str, Tensor]) -> StockModel:
         network.load_state_dict(head, strict=False)
@@ -73,12 +74,12 @@ def _merged(subject: Subject) -> StockModel:
     forms = (functools.partial(with_head, head) for head in _heads(subject, network))
     merged = first_that_agrees(subject, forms)
     if task.layout == "regression":
-        return _giving_the_number(merged, head_names[-1])
+        return _in_target_units(merged, head_names[-1])
     return merged
 
 
 def merged_weights(body: Any) -> dict[str, Tensor]:
-    """The weights of a body that a tuning has changed, under their stock names."""
+    """Returns the weights of a body that a tuning has changed, under their stock names."""
     weights = {name: weight for name, weight in body.named_parameters() if weight.requires_grad}
     for name, part in body.named_modules():
         if hasattr(part, "get_delta_weight"):  # a layer of PEFT's
@@ -91,7 +92,10 @@ def _prompt_tokens(subject: Subject) -> list[str]:
 
 
 def _embed_the_prompt(subject: Subject, network: Any) -> tuple[int, ...]:
-    """Each vector of the prompt becomes a token, which the tokenizer puts before every text."""
+    """Adds each vector of the prompt to the vocabulary, and returns the new tokens' ids.
+
+    The export's tokenizer puts them before every text.
+    """
     tokens = _prompt_tokens(subject)
     tokenizer = with_tokens(subject.model.backbone.tokenizer, tokens)
     ids = tokenizer.convert_tokens_to_ids(tokens)
@@ -105,6 +109,7 @@ def _embed_the_prompt(subject: Subject, network: Any) -> tuple[int, ...]:
 
 
 def _add_pooling_layer(network: Any, *, replaces_last: bool) -> None:
+    """Gives the encoder a last layer that computes the mean state, for the stock head to read."""
     if not can_pool(network.config):
         raise ExportError(f"a {network.config.model_type} classifier cannot read the mean state")
     layers = body_of(network).encoder.layer
@@ -115,6 +120,7 @@ def _add_pooling_layer(network: Any, *, replaces_last: bool) -> None:
 
 
 def _heads(subject: Subject, network: Any) -> Iterator[dict[str, Tensor]]:
+    """Yields the sets of weights for the network's head that may equal the run's head."""
     head = subject.task.head
     if head.kind == "words":
         language_model: Any = subject.model.networks[subject.index]
@@ -123,13 +129,13 @@ def _heads(subject: Subject, network: Any) -> Iterator[dict[str, Tensor]]:
         yield from subject.heads_for(network)
 
 
-def _giving_the_number(merged: StockModel, last_weight: str) -> StockModel:
-    """The run's head gives standard deviations from the mean."""
+def _in_target_units(merged: StockModel, last_weight: str) -> StockModel:
+    """Rescales a regression's last layer from standard scores to the targets' units."""
     if not last_weight.endswith(".bias"):
         raise ExportError("this architecture's head has no bias to hold a regression's mean")
     mean = merged.subject.spec.facts["mean"]
     deviation = merged.subject.spec.facts["deviation"]
-    last = merged.network.get_submodule(last_weight.removesuffix(".bias"))
-    last.weight.mul_(deviation)
-    last.bias.mul_(deviation).add_(mean)
+    layer = merged.network.get_submodule(last_weight.removesuffix(".bias"))
+    layer.weight.mul_(deviation)
+    layer.bias.mul_(deviation).add_(mean)
     return replace(merged, mean=mean, deviation=deviation)

@@ -1,4 +1,4 @@
-"""The run as one ONNX graph, from tokens to logits."""
+"""Exports a run as one ONNX graph, from tokens to logits."""
 
 import dataclasses
 import json
@@ -20,8 +20,8 @@ from arpo.models import PromptedModel
 
 _FILE = "model.onnx"
 # How far an int8 graph may be from the run: in probability, or else relative to the logits.
-_MOST_INT8_GAP = 0.05
-_OFFSET_STRIDE = 5  # most of the demo rows are left for the check
+_MAX_INT8_GAP = 0.05
+_OFFSET_STRIDE = 5  # every fifth demo row sets int8's offset, so most are left for the check
 
 
 class _Graph(nn.Module):
@@ -37,6 +37,7 @@ class _Graph(nn.Module):
 
 
 def write_onnx(subject: Subject, folder: Path) -> dict[str, Any]:
+    """Saves the graph and its tokenizer, and returns this format's entries of usage.json."""
     try:
         import onnxruntime  # noqa: F401
         import onnxscript  # noqa: F401 (torch's exporter needs it)
@@ -95,6 +96,7 @@ def _save_in_int8(subject: Subject, model: PromptedModel, proto: Any, path: Path
 
 
 def _loaded(path: Path) -> Callable[[Sample], Tensor]:
+    """Returns a function that runs the saved graph on a sample."""
     import onnxruntime
 
     session = onnxruntime.InferenceSession(str(path))
@@ -132,19 +134,19 @@ def _require_int8_close(result: Agreement) -> None:
         change = (
             f"probabilities by up to {gap:.2f}, and {result.changed_labels} of {result.rows} labels"
         )
-    if gap > _MOST_INT8_GAP:
+    if gap > _MAX_INT8_GAP:
         raise ExportError(f"int8 changes {change}, so it was not written. Try it without int8.")
 
 
 @torch.no_grad()
 def _merged_copy(model: PromptedModel) -> PromptedModel:
-    """In float32 on the CPU, and on separate weights, so that LoRA can be merged into them."""
+    """Returns a float32 copy on the CPU, with any LoRA merged. It shares no weight with `model`."""
     backbone = dataclasses.replace(
         model.backbone, dtype="float32", device=torch.device("cpu"), untuned_states={}, _loaded={}
     )
-    twin = model.untrained(backbone=backbone)
-    twin.load_trained_weights(model.trained_weights())
-    for part in list(twin.body.modules()):
-        if hasattr(part, "get_delta_weight"):
-            part.merge()
-    return twin.requires_grad_(False)
+    merged = model.untrained(backbone=backbone)
+    merged.load_trained_weights(model.trained_weights())
+    for module in list(merged.body.modules()):
+        if hasattr(module, "get_delta_weight"):  # a layer of PEFT's
+            module.merge()
+    return merged.requires_grad_(False)

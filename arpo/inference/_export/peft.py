@@ -1,4 +1,4 @@
-"""The run as a PEFT adapter."""
+"""Exports a run as a PEFT adapter."""
 
 import copy
 import functools
@@ -29,9 +29,10 @@ _TASK_TYPES = {
 
 
 def write_adapter(subject: Subject, folder: Path) -> dict[str, Any]:
+    """Saves the adapter and its tokenizer, and returns this format's entries of usage.json."""
     adapter, checks = to_peft(subject)
     backbone = subject.model.backbone
-    # A folder of this machine cannot be named, so the export takes a copy along.
+    # An export must not name a local folder, so it takes a copy of such a backbone along.
     holds_base = Path(backbone.name).is_absolute()
     if holds_base:
         base = subject.stock(adapter.auto_class)
@@ -59,7 +60,7 @@ def write_adapter(subject: Subject, folder: Path) -> dict[str, Any]:
 
 @torch.no_grad()
 def to_peft(subject: Subject) -> tuple[StockModel, dict[str, Any]]:
-    """The adapter on its base, and the results of its checks."""
+    """Returns the adapter on its base, and the results of its checks."""
     try:
         with warnings.catch_warnings(action="ignore"):
             adapter = first_that_agrees(subject, _forms(subject))
@@ -69,7 +70,7 @@ def to_peft(subject: Subject) -> tuple[StockModel, dict[str, Any]]:
 
 
 def _forms(subject: Subject) -> Iterator[Callable[[], StockModel]]:
-    """Builders of the adapters that may be equal to the run, the most convenient first."""
+    """Yields a builder for each adapter that may equal the run, the most convenient first."""
     model = subject.model
     base = subject.stock(subject.auto_class)
     # PEFT can add a layer to a model, but not behind a prompt.
@@ -90,7 +91,10 @@ def _forms(subject: Subject) -> Iterator[Callable[[], StockModel]]:
 
 
 def _with_stock_head(subject: Subject, stock: Any, head: dict[str, Tensor]) -> StockModel:
-    """Where the run reads the mean state, the last layer gives it."""
+    """Builds an adapter that holds transformers' head, with the weights `head`.
+
+    Where the run reads the mean state, the adapter also holds a last layer that computes it.
+    """
     model = subject.model
     base = copy.deepcopy(stock)
     base.load_state_dict(head, strict=False)
@@ -114,7 +118,7 @@ def _with_stock_head(subject: Subject, stock: Any, head: dict[str, Tensor]) -> S
 
 
 def _with_cached_prompt(subject: Subject, stock: Any, head: dict[str, Tensor]) -> StockModel:
-    """A causal classifier's prompt as a prefix of cached keys and values, which is the same model.
+    """Builds an adapter with a causal classifier's prompt as an equal prefix of keys and values.
 
     PEFT passes a prompt as embeddings, where transformers cannot see which token is the last before
     the padding. With a prefix it passes the tokens.
@@ -129,18 +133,23 @@ def _with_cached_prompt(subject: Subject, stock: Any, head: dict[str, Tensor]) -
     base.load_state_dict(head, strict=False)
     prompt = prompted.network.get_prompt(batch_size=1)
     cache = body_of(base)(inputs_embeds=prompt, use_cache=True).past_key_values
-    stacked = torch.cat([part for layer in cache.layers for part in (layer.keys, layer.values)])
+    keys_and_values = []
+    for layer in cache.layers:
+        keys_and_values += [layer.keys, layer.values]
+    # From (2 * layers, heads, tokens, width) to PEFT's row for each token.
+    prefix = torch.cat(keys_and_values).permute(2, 0, 1, 3).flatten(1)
     prefix_config = peft.PrefixTuningConfig(
         num_virtual_tokens=config.num_virtual_tokens,
         modules_to_save=config.modules_to_save,
         **_options(subject, CLASSIFIER),
     )
     adapted = peft.get_peft_model(base, prefix_config)
-    adapted.prompt_encoder["default"].embedding.weight.copy_(stacked.permute(2, 0, 1, 3).flatten(1))
+    adapted.prompt_encoder["default"].embedding.weight.copy_(prefix)
     return StockModel(subject, adapted.eval(), CLASSIFIER)
 
 
 def _with_separate_head(subject: Subject) -> StockModel:
+    """Builds an adapter on the bare backbone. The head is a linear layer, saved beside it."""
     model = subject.model
     readout = model.readout(subject.index)
     assert readout is not None
@@ -156,6 +165,9 @@ def _options(subject: Subject, auto_class: str) -> dict[str, Any]:
 
 
 def _saved_module(name: str, base: Any) -> str:
-    """A head as a whole, or a new layer of the body, such as a pooler that its files lacked."""
-    inside = name.startswith(f"{base.base_model_prefix}.")
-    return name.rpartition(".")[0] if inside else name.partition(".")[0]
+    """Returns the module that PEFT must save for the weight `name`.
+
+    That is a head as a whole, or a new layer of the body, such as a pooler that its files lacked.
+    """
+    is_in_body = name.startswith(f"{base.base_model_prefix}.")
+    return name.rpartition(".")[0] if is_in_body else name.partition(".")[0]

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 _BLOCK = 16  # values that share a scale
-_FEWEST_VALUES = 1024
-_LARGEST = 127
+_MIN_VALUES = 1024  # a smaller matrix stays in float32
+_LARGEST = 127  # the integer that a block's largest magnitude becomes
 
 
 class _Rounded(NamedTuple):
@@ -22,7 +22,7 @@ class _Rounded(NamedTuple):
 
 
 def quantise(graph: Any, kept: Sequence[NDArray[np.float32]]) -> None:
-    """Replaces each large matrix of a `GraphProto`, but those `kept`, by integers and scales.
+    """Replaces each large matrix of a `GraphProto` by integers and scales, unless it is `kept`.
 
     Standard operators multiply them out again, which a runtime does once, as it loads the graph.
     """
@@ -33,7 +33,7 @@ def quantise(graph: Any, kept: Sequence[NDArray[np.float32]]) -> None:
         matrix = numpy_helper.to_array(initializer)
         if matrix.dtype != np.float32 or matrix.ndim != 2:
             continue
-        if matrix.size < _FEWEST_VALUES or _is_among(matrix, kept):
+        if matrix.size < _MIN_VALUES or _is_among(matrix, kept):
             continue
         axes = [axis for axis in (0, 1) if matrix.shape[axis] % _BLOCK == 0]
         if not axes:
@@ -68,7 +68,7 @@ def add_to_output(graph: Any, offset: NDArray[np.float32]) -> None:
 
 
 def _rounded(matrix: NDArray[np.float32], axis: int) -> _Rounded:
-    """In blocks along that axis."""
+    """Rounds the matrix in blocks that lie along `axis`, each with one scale."""
     rows, columns = matrix.shape
     blocks = matrix.reshape((-1, _BLOCK, columns) if axis == 0 else (rows, -1, _BLOCK))
     largest = np.abs(blocks).max(axis + 1, keepdims=True)
@@ -79,5 +79,5 @@ def _rounded(matrix: NDArray[np.float32], axis: int) -> _Rounded:
 
 
 def _is_among(matrix: NDArray[np.float32], others: Sequence[NDArray[np.float32]]) -> bool:
-    """The exporter may have transposed it."""
+    """Returns whether one of `others` is the matrix, which the exporter may have transposed."""
     return any(np.array_equal(matrix, other) or np.array_equal(matrix.T, other) for other in others)

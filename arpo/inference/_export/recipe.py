@@ -1,7 +1,8 @@
-"""The program in an export's README.md, which gives the run's answers. The tests run it.
+"""Writes the program in an export's README.md, which gives the run's answers. The tests run it.
 
 It is built from three parts. The format defines `logits_of`, the run's respelling and template
-define `prepare`, and the task defines `predict`.
+define `prepare`, and the task defines `predict`. The functions here return source code: one block
+as a string, or a list of blocks or lines.
 """
 
 import textwrap
@@ -19,6 +20,7 @@ _EXAMPLES = {
 
 
 def recipe(usage: Usage) -> str:
+    """Returns the program's source, from the contents of usage.json."""
     loading = {"transformers": _transformers, "peft": _peft, "onnx": _onnx}[usage["format"]]
     example = _EXAMPLES.get(usage["layout"], _PAIR if usage["pairs"] else _TEXT)
     parts = [
@@ -53,6 +55,7 @@ def _has_two_texts(usage: Usage) -> bool:
 
 
 def _opening(usage: Usage) -> str:
+    """Returns the imports, and the lines that read usage.json."""
     packages = [] if _writes_text(usage) else ["numpy as np"]
     if usage["format"] == "onnx":
         packages += ["onnxruntime", "tokenizers"]
@@ -126,7 +129,7 @@ def _peft(usage: Usage) -> list[str]:
 
 
 def _forward(usage: Usage) -> list[str]:
-    """`encode` and `logits_of`, for a model in PyTorch."""
+    """Returns the source of `encode` and `logits_of`, for a model in PyTorch."""
     encode = _function(
         "encode(rows)",
         ['return tokenizer(rows, padding=True, truncation=True, return_tensors="pt")'],
@@ -204,7 +207,7 @@ def _both_ends(usage: Usage) -> list[str]:
 
 
 def _prepare(usage: Usage) -> str:
-    """From a row to what the tokenizer takes."""
+    """Returns the source of `prepare`, which turns a row into what the tokenizer takes."""
     first = "text"
     second = "second"
     if usage["respelling"]:
@@ -258,6 +261,7 @@ def _predict(usage: Usage) -> list[str]:
 
 
 def _generation(usage: Usage, prepared: str) -> list[str]:
+    """Returns the lines of `predict` for a task that writes text."""
     is_causal = "Causal" in usage["auto_class"]
     settings = "model.generation_config"
     if usage["format"] == "peft":

@@ -26,6 +26,9 @@ class Sample:
     """A few sequences on the CPU, padded on the right, with the run's logits for them.
 
     Attributes:
+        ids: The (sequences, tokens) input ids.
+        mask: The attention mask.
+        types: The token type ids, if the model takes them.
         first_answers: In a task that writes text, the first token of each answer. The logit is then
             that token's log-probability.
         logits: For a span head they are (sequences, tokens, 2), and 0 at padding.
@@ -49,7 +52,7 @@ class Sample:
         return cls(batch.input_ids.cpu(), mask, types, first_answers, without_padding(logits, mask))
 
     def one_by_one(self) -> Iterator["Sample"]:
-        """Each sequence alone, with no padding."""
+        """Yields each sequence alone, with no padding."""
         for index, length in enumerate(self.mask.sum(1).tolist()):
             row = slice(index, index + 1)
             yield Sample(
@@ -63,7 +66,7 @@ class Sample:
     def inputs(
         self, pad_id: int = 0, side: str = "right", before: Sequence[int] = ()
     ) -> dict[str, Tensor]:
-        """As a tokenizer gives them that pads on that side, and puts these tokens `before` each."""
+        """Returns a model's inputs, padded on that `side`, with the ids `before` leading each."""
         start = (len(before), 0)
         leading = torch.tensor(before, dtype=torch.long).expand(len(self.ids), -1)
         inputs = {
@@ -79,5 +82,5 @@ class Sample:
 
 
 def without_padding(logits: Tensor, mask: Tensor) -> Tensor:
-    """Only a span head has logits for each token."""
+    """Sets a span head's logits to 0 at padding. No other head has logits for each token."""
     return logits.where(mask[..., None].bool(), 0.0) if logits.ndim == 3 else logits

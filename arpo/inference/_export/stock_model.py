@@ -16,7 +16,7 @@ from arpo.inference._export.subject import Subject
 from arpo.inference._export.tokenizer import padding_token_id
 from arpo.models import REFUSALS
 
-_MOST_GAP_FROM_PADDING = 1e-3
+_MAX_GAP_FROM_PADDING = 1e-3
 _HALF_PRECISIONS = ("float16", "bfloat16")
 
 
@@ -33,6 +33,8 @@ class StockModel:
     """A network, and how it must be called to give the run's logits.
 
     Attributes:
+        subject: The run that it stands for.
+        network: A model of transformers or PEFT.
         auto_class: The name of the class that loads it, or its base.
         prompt_ids: Tokens that the tokenizer puts before every text.
         separate_head: Where that class cannot hold the head: the "weight" and "bias" that read the
@@ -51,7 +53,7 @@ class StockModel:
 
     @torch.no_grad()
     def __call__(self, sample: Sample) -> Tensor:
-        """Its logits, in the form of `sample.logits`."""
+        """Returns the network's logits, in the form of `sample.logits`."""
         head = self.subject.task.head
         config = self.network.config
         inputs = sample.inputs(config.pad_token_id, self.padding_side, self.prompt_ids)
@@ -75,7 +77,10 @@ class StockModel:
         return next_token.log_softmax(-1).gather(1, sample.first_answers)
 
     def checked(self) -> "StockModel":
-        """With the padding side on which it equals the run. Raises `MismatchError` if none does."""
+        """Compares it with the run on the probes, and returns it with a padding side that works.
+
+        Raises `MismatchError` if it differs on single sequences, or with padding on either side.
+        """
         probes = self.subject.probes
         self.network.config.pad_token_id = padding_token_id(self.subject)
         alone = []
@@ -92,26 +97,28 @@ class StockModel:
                 relative_gap(single, batched[: len(single)])
                 for single, batched in zip(alone, padded(probes), strict=True)
             )
-            if max(gaps) <= _MOST_GAP_FROM_PADDING:
+            if max(gaps) <= _MAX_GAP_FROM_PADDING:
                 return padded
         raise MismatchError("in a padded batch it would give other answers than for one row", 0.0)
 
     def checks(self) -> dict[str, Any]:
-        """Its agreement with the run in each precision, for usage.json."""
-        task = self.subject.task
-        samples = self.subject.samples
-        exact = agreement_with_run(task, self, samples)
+        """Returns its agreement with the run in each precision, for usage.json."""
+        exact = agreement_with_run(self.subject.task, self, self.subject.samples)
         self._require_close(exact.logit_gap)
         checks = {"float32": exact.record()}
         for dtype in _HALF_PRECISIONS:
-            half = replace(self, network=copy.deepcopy(self.network).to(getattr(torch, dtype)))
-            try:
-                is_finite = bool(half(self.subject.probes).isfinite().all())
-                result = agreement_with_run(task, half, samples) if is_finite else None
-            except REFUSALS:  # some architectures do not run in half precision
-                result = None
-            checks[dtype] = None if result is None else result.record()
+            checks[dtype] = self._check_in(getattr(torch, dtype))
         return checks
+
+    def _check_in(self, dtype: torch.dtype) -> dict[str, Any] | None:
+        """Returns the agreement of a copy in that precision, or None if it gives no numbers."""
+        converted = replace(self, network=copy.deepcopy(self.network).to(dtype))
+        try:
+            if not converted(self.subject.probes).isfinite().all():
+                return None
+            return agreement_with_run(self.subject.task, converted, self.subject.samples).record()
+        except REFUSALS:  # some architectures do not run in half precision
+            return None
 
     def _pooled(self, states: Tensor, mask: Tensor) -> Tensor:
         if not self.subject.reads_the_mean:
@@ -127,7 +134,10 @@ class StockModel:
 
 
 def first_that_agrees(subject: Subject, forms: Iterable[Callable[[], StockModel]]) -> StockModel:
-    """Builds and checks each form in turn. If none passes, the nearest one gives the cause."""
+    """Builds each form of an export in turn, and returns the first that equals the run.
+
+    If none does, it raises `ExportError` with the fault of the one that came nearest.
+    """
     failures = []
     for build in forms:
         try:

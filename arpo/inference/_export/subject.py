@@ -1,4 +1,4 @@
-"""The model that is being exported."""
+"""`Subject`: what the writers of all formats need to know about the model that they export."""
 
 import functools
 from collections.abc import Iterator, Sequence
@@ -24,10 +24,10 @@ _PROBES = (
 )
 SECOND_TEXT = _PROBES[0]  # of each pair, and the one choice of each question
 _ROWS_IN_A_SAMPLE = 8
-_MOST_PROBE_WORDS = 128
+_MAX_PROBE_WORDS = 128
 _DEMO_STRIDE = 5  # a fifth of the demo's rows is enough for a format that does not round
-# transformers' class for each family and kind of head that it has.
 CLASSIFIER = "AutoModelForSequenceClassification"
+# transformers' class for each family and kind of head that it has.
 _CLASSES = {
     ("encoder", "sequence"): CLASSIFIER,
     ("encoder", "span"): "AutoModelForQuestionAnswering",
@@ -37,6 +37,7 @@ _CLASSES = {
     ("encoder_decoder", "words"): "AutoModelForSeq2SeqLM",
     ("encoder_decoder", "tokens"): "AutoModelForSeq2SeqLM",
 }
+# Why a family's other kinds of head have none.
 _NO_CLASS = {
     "encoder": "label words need a masked language model, which no loader takes as a classifier",
     "causal": "transformers has no span head that loads on every causal model",
@@ -49,7 +50,9 @@ class Subject:
     """One task of a model, with the rows that its export is checked on.
 
     Attributes:
-        name: Of the task.
+        model: The trained model.
+        name: The name of the task.
+        int8: Whether the weights will be quantised.
         rows: The caller's rows. Without them, the demo's texts are used.
     """
 
@@ -72,10 +75,12 @@ class Subject:
 
     @property
     def index(self) -> int:
+        """The task's position among those of the model."""
         return list(self.model.tasks).index(self.name)
 
     @property
     def tolerance(self) -> float:
+        """The largest relative gap in the logits that counts as rounding."""
         return max(1e-3, 16 * torch.finfo(self.model.body.dtype).eps)
 
     @property
@@ -93,15 +98,17 @@ class Subject:
         texts = list(_PROBES)
         if self.task.head.kind != "span":
             words = " ".join(demo_texts()).split()
-            texts.append(" ".join(words[: min(self.task.tokeniser.max_length, _MOST_PROBE_WORDS)]))
+            texts.append(" ".join(words[: min(self.task.tokeniser.max_length, _MAX_PROBE_WORDS)]))
         return self._examples(texts)
 
     @functools.cached_property
     def demo_rows(self) -> list[Example]:
-        return self._examples(demo_texts()[:: 1 if self.int8 else _DEMO_STRIDE])
+        texts = demo_texts()
+        return self._examples(texts if self.int8 else texts[::_DEMO_STRIDE])
 
     @functools.cached_property
     def probes(self) -> Sample:
+        """The `probe_rows` in one batch, for a quick check of each form of an export."""
         return self._sample(self.probe_rows)
 
     @functools.cached_property
@@ -111,6 +118,7 @@ class Subject:
         return self.samples_of(rows)
 
     def samples_of(self, rows: Sequence[Example]) -> list[Sample]:
+        """Returns the rows, respelt, in small batches with the run's logits."""
         respelt = Predictor.of(self.model, self.name).respelt(rows)
         return [
             self._sample(respelt[start : start + _ROWS_IN_A_SAMPLE])
@@ -119,6 +127,7 @@ class Subject:
 
     @property
     def auto_class(self) -> str:
+        """The name of the class of transformers that has this kind of head."""
         family = self.model.backbone.family
         if (family, self.task.head.kind) not in _CLASSES:
             raise ExportError(_NO_CLASS[family])
@@ -133,14 +142,15 @@ class Subject:
         return backbone.family != "encoder_decoder" and backbone.pooling == "mean"
 
     def stock(self, auto_class: str) -> Any:
-        """An untuned copy of the backbone, with a head of this task's size."""
+        """Loads an untuned copy of the backbone, with a head of this task's size."""
+        outputs = len(self.task.labels) if self.task.labels else self.task.head.outputs
         try:
-            outputs = len(self.task.labels) or self.task.head.outputs
             return self.model.backbone.read(auto_class, "float32", outputs)[0]
         except ConfigError as error:
             raise ExportError(f"the model does not load as {auto_class}") from error
 
     def describe_the_labels(self, config: Any) -> None:
+        """Writes the labels, thresholds and problem type into a config of transformers."""
         if self.task.labels:
             config.id2label = dict(enumerate(self.task.labels))
             config.label2id = {label: index for index, label in config.id2label.items()}
@@ -150,9 +160,11 @@ class Subject:
         config.problem_type = kinds.get(self.task.layout)
 
     def heads_for(self, base: Any) -> Iterator[dict[str, Tensor]]:
-        """Each setting of `base`'s head that may equal the trained one, under `base`'s names."""
+        """Yields each state dict for the head of `base` that may equal the trained head."""
         model = self.model
-        linear = model.readout(self.index) or getattr(model.linears, str(self.index), None)
+        linear = model.readout(self.index)
+        if linear is None:
+            linear = getattr(model.linears, str(self.index), None)
         if linear is not None:
             yield from head_weights(linear, base)
             return

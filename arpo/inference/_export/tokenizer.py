@@ -9,7 +9,7 @@ from arpo.types import Example
 
 
 def padding_token_id(subject: Subject) -> int:
-    """The backbone's padding token, or else another special token.
+    """Returns the id of the backbone's padding token, or else of another special token.
 
     A causal classifier reads the last token that is not its config's padding. So the config's comes
     first, and one that ends the run's sequences will not do.
@@ -29,7 +29,7 @@ def padding_token_id(subject: Subject) -> int:
 
 
 def plain_tokenizer(subject: Subject, padding_side: str = "right") -> Any:
-    """The backbone's, set to cut and to pad as the export needs."""
+    """Returns a copy of the backbone's tokenizer, set to cut and to pad as the export needs."""
     tokenizer = copy.deepcopy(subject.model.backbone.tokenizer)
     settings = _settings(subject, padding_side, prompt_length=0)
     for name, value in settings.items():
@@ -41,41 +41,46 @@ def plain_tokenizer(subject: Subject, padding_side: str = "right") -> Any:
 def templated_tokenizer(
     subject: Subject, padding_side: str = "right", prompt_tokens: Sequence[str] = ()
 ) -> Any:
-    """One that adds the prompt's tokens and the template. It is None if that cannot be exact."""
+    """Returns a tokenizer that adds the prompt's tokens and the template.
+
+    It returns None if that tokenizer would not give exactly the run's tokens.
+    """
     import transformers
 
     stock = with_tokens(subject.model.backbone.tokenizer, prompt_tokens)
     prompt_ids = stock.convert_tokens_to_ids(list(prompt_tokens))
     stock.backend_tokenizer.post_processor = _post_processor(subject, stock, prompt_ids)
-    special = {
+    options = {
         role: token for role, token in stock.special_tokens_map.items() if isinstance(token, str)
     }
+    options.update(_settings(subject, padding_side, len(prompt_ids)))
     # A model's own class may write its own template over this one as it loads.
     tokenizer = transformers.PreTrainedTokenizerFast(
-        tokenizer_object=stock.backend_tokenizer,
-        **special | _settings(subject, padding_side, len(prompt_ids)),
+        tokenizer_object=stock.backend_tokenizer, **options
     )
+    return tokenizer if _gives_the_runs_tokens(subject, tokenizer, prompt_ids) else None
+
+
+def _gives_the_runs_tokens(subject: Subject, tokenizer: Any, prompt_ids: list[int]) -> bool:
+    task = subject.task
     rows = [*subject.probe_rows, *subject.demo_rows]
-    for row, sequences in zip(rows, subject.task.sequences(rows), strict=True):
-        second = SECOND_TEXT if subject.task.layout == "multiple_choice" else None
-        text = row.text
-        if second and row.pair:  # a question with its context
-            text = f"{row.text} {row.pair}"
-        ids = tokenizer(text, second or row.pair, truncation=True)["input_ids"]
-        tokeniser = subject.task.tokeniser
+    for row, sequences in zip(rows, task.sequences(rows), strict=True):
         # The recipe takes the middle out of a long text before the tokenizer sees it.
-        loses_middle = tokeniser.both_ends and subject.task.reading_faults([row])["cut"]
-        if (
-            len(sequences) == 1
-            and not loses_middle
-            and ids != prompt_ids + sequences[0]["id"].tolist()
-        ):
-            return None
-    return tokenizer
+        loses_middle = task.tokeniser.both_ends and task.reading_faults([row])["cut"]
+        if loses_middle or len(sequences) != 1:
+            continue
+        if task.layout == "multiple_choice":
+            question = f"{row.text} {row.pair}" if row.pair else row.text  # with any context
+            encoding = tokenizer(question, SECOND_TEXT, truncation=True)
+        else:
+            encoding = tokenizer(row.text, row.pair, truncation=True)
+        if encoding["input_ids"] != prompt_ids + sequences[0]["id"].tolist():
+            return False
+    return True
 
 
 def with_tokens(tokenizer: Any, tokens: Sequence[str]) -> Any:
-    """A copy that has these special tokens too."""
+    """Returns a copy of the tokenizer that has these special tokens too."""
     tokenizer = copy.deepcopy(tokenizer)
     tokenizer.add_tokens(list(tokens), special_tokens=True)
     return tokenizer
@@ -93,7 +98,11 @@ def _settings(subject: Subject, padding_side: str, prompt_length: int) -> dict[s
 
 
 def _post_processor(subject: Subject, tokenizer: Any, prompt_ids: Sequence[int]) -> Any:
-    """Puts around one text, or two, the tokens that the run puts around "a" and "b"."""
+    """Returns a post-processor that adds the prompt, the template and the special tokens.
+
+    It learns them from what the run puts around the texts "a" and "b". In its templates, "$A" and
+    "$B" are the texts, "t7" is the token of id 7, and the number after a colon is the token type.
+    """
     from tokenizers.processors import TemplateProcessing
 
     task = subject.task
@@ -109,7 +118,7 @@ def _post_processor(subject: Subject, tokenizer: Any, prompt_ids: Sequence[int])
             (tokens,) = task.tokeniser.whole([row])
         pieces = [f"t{token_id}:0" for token_id in prompt_ids]
         for part, token_type, token_id in tokens[["part", "type", "id"]].tolist():
-            if part < 0:
+            if part < 0:  # not from either text
                 pieces.append(f"t{token_id}:{token_type}")
                 fixed_ids.add(token_id)
                 continue

@@ -29,7 +29,8 @@ def test_the_default_learns_and_survives_joblib(tiny_model, table, tmp_path, mon
     classifier = arpo.TextClassifier(tiny_model, steps=4, config={"model.pooling": "mean"})
     classifier.fit(table.text[:120], table.label[:120], unlabelled=table.text[120:])
     assert classifier.score(table.text[120:], table.label[120:]) > 0.9
-    joblib.dump(classifier, stored := io.BytesIO())
+    stored = io.BytesIO()
+    joblib.dump(classifier, stored)
     twin = joblib.load(io.BytesIO(stored.getvalue()))
     np.testing.assert_array_equal(
         twin.predict_proba(["graet"]), classifier.predict_proba(["great"])
@@ -56,10 +57,8 @@ def test_it_works_with_scikit_learns_tools(quick, table):
 )
 def test_any_labels_come_back_as_they_went_in(quick, table, pair):
     labels = np.where(table.label == "Good", *pair)
-    said, chances = (
-        quick.fit(table.text, labels).predict(table.text),
-        quick.predict_proba(table.text),
-    )
+    said = quick.fit(table.text, labels).predict(table.text)
+    chances = quick.predict_proba(table.text)
     assert said.dtype == labels.dtype
     assert (said == labels).mean() > 0.9
     np.testing.assert_array_equal(quick.classes_[chances.argmax(1)], said)

@@ -9,14 +9,21 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted, check_random_state
 
-from arpo._classifier._labels import RowLabels, is_missing, labels_of_rows, mixes_text, read_labels
+from arpo._classifier._labels import (
+    RowLabels,
+    all_labels,
+    is_missing,
+    labels_of_rows,
+    mixes_text,
+    read_labels,
+)
 from arpo.composer import Job
 from arpo.data import ExactLabels
 from arpo.errors import require
 from arpo.inference import TrainedModel
 from arpo.types import Example
 
-_DOMAIN = "source"  # of a row that is given none
+_DEFAULT_DOMAIN = "source"
 
 
 class TextClassifier(ClassifierMixin, BaseEstimator):
@@ -25,16 +32,16 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
     Args:
         model: A Hugging Face model, or its folder. None chooses one that suits the texts.
         method: A preset of `arpo fit`. "head" tunes nothing, and is many times as fast.
-        steps: Of the tuning. None is up to three passes over the rows.
-        lr: Its peak learning rate. None is the tuning's own.
-        penalty: Of the closed-form head. None is searched for.
+        steps: The number of tuning steps. None is up to three passes over the rows.
+        lr: The peak learning rate. None is the tuning's default.
+        penalty: The ridge penalty of the closed-form head. None searches for the best.
         max_length: Tokens kept from each text. None is the model's limit.
         config: Any other keys of `arpo fit`, such as `{"model.respell": False}`.
         device: Such as "cpu". None is the accelerator, if there is one.
         random_state: The seed, or a `RandomState` to draw it from. None is NumPy's global one.
 
     Attributes:
-        classes_: The labels, sorted. For multi-label text, those of the columns.
+        classes_: The labels, sorted. For multi-label text, the label of each column.
         model_: The `TrainedModel`, which can also `evaluate` and `export`. It has the same labels,
             as text.
 
@@ -73,9 +80,9 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
 
         Args:
             X: The texts, or (text, pair) rows.
-            y: Each one's label. For multi-label text, a (texts, labels) array of 0s and 1s, or a
+            y: Each text's label. For multi-label text, a (texts, labels) array of 0s and 1s, or a
                 list of labels for each. A row with None, NaN or a blank is left out, as in a file.
-            domains: Where each comes from.
+            domains: The domain that each text comes from.
             unlabelled: Texts of the domain that the model is for.
         """
         rows = _examples(X)
@@ -90,15 +97,15 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         source = [
             Example(
                 row.text,
-                _cell(given, name_of, labels.is_multi_label),
-                _DOMAIN if is_missing(domain) else str(domain),
-                row.pair,
+                label=_example_label(row_labels, name_of, labels.is_multi_label),
+                domain=_DEFAULT_DOMAIN if is_missing(domain) else str(domain),
+                pair=row.pair,
             )
-            for row, given, domain in zip(rows, labels.rows, domains, strict=True)
+            for row, row_labels, domain in zip(rows, labels.rows, domains, strict=True)
         ]
         settings = {
             "task.name": "multi_label" if labels.is_multi_label else "classification",
-            "data.source": ExactLabels(_DOMAIN, source, tuple(names)),
+            "data.source": ExactLabels(_DEFAULT_DOMAIN, source, tuple(names)),
             "data.unlabelled": [] if unlabelled is None else _examples(unlabelled),
             "data.multi_label": labels.is_multi_label,
         }
@@ -112,53 +119,56 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         return self
 
     def predict(self, X: Any) -> NDArray[Any]:
-        """(texts,) labels, or for multi-label text (texts, labels) of 0s and 1s."""
+        """Returns (texts,) labels, or for multi-label text (texts, labels) of 0s and 1s."""
         check_is_fitted(self, "model_")
-        said = self.model_.predict(_examples(X))
+        predictions = self.model_.predict(_examples(X))
         if self.multilabel_:
-            return np.array([[name in given for name in self._names] for given in said], int)
-        return self.classes_[list(map(self._names.index, said))]
+            flags = [[name in labels for name in self._names] for labels in predictions]
+            return np.array(flags, int)
+        return self.classes_[[self._names.index(label) for label in predictions]]
 
     def predict_proba(self, X: Any) -> NDArray[Any]:
-        """(texts, labels), in the order of `classes_`."""
+        """Returns (texts, labels) probabilities, in the order of `classes_`."""
         check_is_fitted(self, "model_")
-        chances = self.model_.predict_proba(_examples(X)).double()
-        table = np.zeros((len(chances), len(self._names)))
-        table[:, list(map(self._names.index, self.model_.labels))] = chances
+        probabilities = self.model_.predict_proba(_examples(X)).double()
+        columns = [self._names.index(label) for label in self.model_.labels]
+        table = np.zeros((len(probabilities), len(self._names)))
+        table[:, columns] = probabilities
         return table if self.multilabel_ else table / table.sum(1, keepdims=True)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The share of the rows whose labels are all right. A row with no label is left out.
+        """Returns the share of rows whose labels are all right. A row with no label is left out.
 
         Args:
             X: The texts.
             y: Their labels, in any form that `fit` takes.
             sample_weight: Each row's weight.
         """
-        said = labels_of_rows(self.predict(X), self.classes_)
+        predicted = labels_of_rows(self.predict(X), self.classes_)
         truth = labels_of_rows(y, self.classes_)
-        weights = np.ones(len(said)) if sample_weight is None else np.asarray(sample_weight)
+        weights = np.ones(len(predicted)) if sample_weight is None else np.asarray(sample_weight)
         require(
-            len(said) == len(truth) == len(weights),
-            f"Got {len(said)} texts, {len(truth)} labels and {len(weights)} weights.",
+            len(predicted) == len(truth) == len(weights),
+            f"Got {len(predicted)} texts, {len(truth)} labels and {len(weights)} weights.",
         )
-        given = [label for labels in truth for label in labels or ()]
+        given = all_labels(truth)
         require(
             not mixes_text([*self.classes_, *given]),
             f"y has labels such as {given[:1]}, and the classes are {self.classes_.tolist()[:9]}.",
         )
         scored = [index for index, labels in enumerate(truth) if labels is not None]
         require(bool(scored), "No row has a label to be scored against.")
-        is_right = [set(said[index] or ()) == set(truth[index] or ()) for index in scored]
+        is_right = [set(predicted[index] or ()) == set(truth[index] or ()) for index in scored]
         return float(np.average(is_right, weights=weights[scored]))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.string = tags.classifier_tags.multi_label = True
+        tags.input_tags.string = True
+        tags.classifier_tags.multi_label = True
         return tags
 
     def _parameters(self) -> dict[str, Any]:
-        """As config keys."""
+        """Returns the parameters that are set, under their config keys."""
         seed = self.random_state
         if seed is None or isinstance(seed, np.random.RandomState):
             seed = check_random_state(seed).randint(np.iinfo(np.int32).max)
@@ -175,8 +185,10 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         return {key: value for key, value in parameters.items() if value is not None}
 
 
-def _cell(labels: RowLabels, name_of: Mapping[Any, str], is_multi_label: bool) -> str | None:
-    """An `Example`'s label."""
+def _example_label(
+    labels: RowLabels, name_of: Mapping[Any, str], is_multi_label: bool
+) -> str | None:
+    """Returns a row's labels as `Example.label` holds them: a name, or a JSON list of names."""
     if labels is None:
         return None
     names = [name_of[label] for label in labels]
@@ -184,9 +196,11 @@ def _cell(labels: RowLabels, name_of: Mapping[Any, str], is_multi_label: bool) -
 
 
 def _examples(texts: Any) -> list[Example]:
+    """Returns unlabelled rows from a list, array or data frame with one or two columns of text."""
     require(not isinstance(texts, str | Mapping), "Pass a list of texts, as in predict([text]).")
     table = np.asarray(texts if hasattr(texts, "shape") else list(texts), object)
-    table = table[:, None] if table.ndim == 1 else table
+    if table.ndim == 1:
+        table = table[:, None]
     require(
         table.ndim == 2
         and table.shape[1] <= 2

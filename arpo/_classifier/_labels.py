@@ -1,4 +1,4 @@
-"""The forms that scikit-learn's `y` can take, as the labels of each row."""
+"""Reads scikit-learn's `y`, in any of its forms, as the labels of each row."""
 
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from arpo.errors import require
 
 RowLabels = list[Any] | None  # None where a row was not labelled
-_SEVERAL = (list, tuple, set, frozenset, np.ndarray)
+_COLLECTIONS = (list, tuple, set, frozenset, np.ndarray)
 
 
 class Labels(NamedTuple):
@@ -19,14 +19,14 @@ class Labels(NamedTuple):
 
 
 def read_labels(y: Any) -> Labels:
-    """For training. The classes are sorted, and keep the type that `y` gave them."""
+    """Reads the `y` of `fit`. The classes are sorted, and keep the type that `y` gave them."""
     table = _as_array(y)
     if _is_flags(table):
         classes = np.arange(table.shape[1])
         return Labels(classes, labels_of_rows(table, classes), is_multi_label=True)
 
     rows = [_labels_in(cell) for cell in table]
-    values = [label for labels in rows for label in labels or ()]
+    values = all_labels(rows)
     require(
         not mixes_text(values), "The labels mix text with other values. Give them all one type."
     )
@@ -35,12 +35,12 @@ def read_labels(y: Any) -> Labels:
     keeps_objects = are_texts and hasattr(y, "dtype") and table.dtype == object
     classes = np.unique(np.array(values, object if keeps_objects else None))
     is_column = table.shape[1:] == (1,)
-    has_lists = any(isinstance(cell, _SEVERAL) for cell in table)
+    has_lists = any(isinstance(cell, _COLLECTIONS) for cell in table)
     return Labels(classes, rows, is_multi_label=has_lists and not is_column)
 
 
 def labels_of_rows(y: Any, classes: NDArray[Any]) -> list[RowLabels]:
-    """An array of 0s and 1s has a column for each of `classes`."""
+    """Returns each row's labels. In an array of 0s and 1s, the columns stand for `classes`."""
     table = _as_array(y)
     if not (_is_flags(table) and table.shape[1] == len(classes)):
         return [_labels_in(cell) for cell in table]
@@ -50,13 +50,22 @@ def labels_of_rows(y: Any, classes: NDArray[Any]) -> list[RowLabels]:
     ]
 
 
+def all_labels(rows: Iterable[RowLabels]) -> list[Any]:
+    """Returns the labels of all the rows in one list."""
+    labels = []
+    for row_labels in rows:
+        if row_labels is not None:
+            labels += row_labels
+    return labels
+
+
 def mixes_text(labels: Iterable[Any]) -> bool:
-    """1 and "1" would be two labels with one name."""
+    """Returns whether only some labels are strings. Then 1 and "1" could share one name."""
     return len({isinstance(label, str) for label in labels}) > 1
 
 
 def is_missing(value: Any) -> bool:
-    """None, a blank, or the NaN of NumPy or pandas."""
+    """Returns whether the value is None, a blank, or the NaN of NumPy or pandas."""
     if isinstance(value, str):
         return not value.strip()
     try:
@@ -76,14 +85,18 @@ def _as_array(y: Any) -> NDArray[Any]:
 
 
 def _is_flags(table: NDArray[Any]) -> bool:
+    """Returns whether it is a (rows, labels) array of 0s and 1s."""
     if table.ndim != 2 or table.shape[1] < 2:
         return False
     return all(is_missing(cell) or cell in (0, 1) for cell in table.flat)
 
 
 def _labels_in(cell: Any) -> RowLabels:
-    """An empty list says that no label applies. A list of missing values says nothing."""
-    given = list(cell) if isinstance(cell, _SEVERAL) else [cell]
+    """Returns the labels in one entry of `y`, or None if it holds only missing values.
+
+    An empty list is not missing: it says that no label applies.
+    """
+    given = list(cell) if isinstance(cell, _COLLECTIONS) else [cell]
     present = [label for label in given if not is_missing(label)]
     if given and not present:
         return None

@@ -1,8 +1,9 @@
 """ARPO's parts inside a `transformers.Trainer`.
 
-python examples/hf_trainer.py [MODEL]
+Run it with: python examples/hf_trainer.py [MODEL]
 """
 
+import itertools
 import sys
 import tempfile
 
@@ -13,22 +14,33 @@ from arpo.gate import policies
 from arpo.perturb import Strategy, operators
 from arpo.training import RobustTrainerMixin
 
+DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+NOUNS_BY_DOMAIN = [("battery", "screen", "cable", "charger"), ("plot", "cast", "script", "ending")]
+ADJECTIVES_BY_LABEL = [("terrible", "dull"), ("great", "lovely")]
+
 
 class RobustTrainer(RobustTrainerMixin, transformers.Trainer):
     pass
 
 
+def toy_reviews(tokenizer):
+    """Returns tokenised rows. Each has the number of its domain beside its label."""
+    rows = []
+    for domain, nouns in enumerate(NOUNS_BY_DOMAIN):
+        for label, adjectives in enumerate(ADJECTIVES_BY_LABEL):
+            for noun, adjective in itertools.product(nouns, adjectives):
+                tokens = tokenizer(f"the {noun} was {adjective}")
+                rows.append({**tokens, "labels": label, "domain": domain})
+    return rows
+
+
+def compute_metrics(output):
+    return {"accuracy": (output.predictions.argmax(-1) == output.label_ids).mean()}
+
+
 def train(name, lr=1e-4):
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-    data = [
-        {**tokenizer(f"the {thing} was {word}"), "labels": label, "domain": domain}
-        for domain, things in enumerate(
-            [("battery", "screen", "cable", "charger"), ("plot", "cast", "script", "ending")]
-        )
-        for label, words in enumerate([("terrible", "dull"), ("great", "lovely")])
-        for thing in things
-        for word in words
-    ]
+    data = toy_reviews(tokenizer)
     transformers.set_seed(0)
     with tempfile.TemporaryDirectory() as folder:
         trainer = RobustTrainer(
@@ -44,9 +56,7 @@ def train(name, lr=1e-4):
             ),
             train_dataset=data,
             processing_class=tokenizer,
-            compute_metrics=lambda p: {
-                "accuracy": (p.predictions.argmax(-1) == p.label_ids).mean()
-            },
+            compute_metrics=compute_metrics,
             strategy=Strategy([operators.create("fgsm", strength=0.05, norm="l2")]),
             gate=policies.create("dynamic", window=5, threshold=0.1),
             domain_penalty=HSIC(unbiased=True, normalize=True),
@@ -57,4 +67,5 @@ def train(name, lr=1e-4):
 
 
 if __name__ == "__main__":
-    print(train(*sys.argv[1:] or ["sentence-transformers/all-MiniLM-L6-v2"]).gate.events)
+    model_name = sys.argv[1] if len(sys.argv) > 1 else DEFAULT_MODEL
+    print(train(model_name).gate.events)

@@ -11,7 +11,8 @@ from arpo.gate import policies
 from arpo.perturb import operators
 
 
-def rows(count):
+def random_batch(count):
+    """Returns (count, 2, 4) token embeddings, with their labels and domains."""
     labels, domains = torch.randint(2, (2, count))
     tokens = 0.5 * torch.randn(count, 2, 4)
     tokens[:, 0, 0] += 2 * labels - 1
@@ -22,36 +23,36 @@ def rows(count):
 def train(penalty_weight):
     """Returns the accuracy, and how much the features depend on the domain, from 0 to 1."""
     torch.manual_seed(0)
-    encoder, head = nn.Sequential(nn.Flatten(), nn.Linear(8, 16), nn.Tanh()), nn.Linear(16, 2)
+    encoder = nn.Sequential(nn.Flatten(), nn.Linear(8, 16), nn.Tanh())
+    head = nn.Linear(16, 2)
     optimiser = torch.optim.Adam([*encoder.parameters(), *head.parameters()], lr=0.01)
     penalty = HSIC(unbiased=True, normalize=True)
-    gate, attack = policies.create("dynamic"), operators.create("fgsm", strength=0.05, norm="l2")
+    gate = policies.create("dynamic")
+    attack = operators.create("fgsm", strength=0.05, norm="l2")
 
     for _ in range(150):
-        tokens, labels, domains = rows(64)
+        tokens, labels, domains = random_batch(64)
 
         def task_loss(inputs, labels=labels):
             return nn.functional.cross_entropy(head(encoder(inputs)), labels)
 
-        clean = task_loss(tokens)
-        loss = clean + penalty_weight * penalty(encoder(tokens), domains)
-        if weight := gate.update(clean):
-            loss = loss + weight * task_loss(attack(tokens, task_loss))
+        clean_loss = task_loss(tokens)
+        loss = clean_loss + penalty_weight * penalty(encoder(tokens), domains)
+        adversarial_weight = gate.update(clean_loss)
+        if adversarial_weight > 0:
+            loss = loss + adversarial_weight * task_loss(attack(tokens, task_loss))
         optimiser.zero_grad()
         loss.backward()
         optimiser.step()
 
-    tokens, labels, domains = rows(1000)
+    tokens, labels, domains = random_batch(1000)
     features = encoder(tokens).detach()
-    return (head(features).argmax(-1) == labels).float().mean().item(), penalty(
-        features, domains
-    ).item()
+    accuracy = (head(features).argmax(-1) == labels).float().mean()
+    dependence = penalty(features, domains)
+    return accuracy.item(), dependence.item()
 
 
 if __name__ == "__main__":
     for weight in (0, 1):
-        print(
-            "weight {}: accuracy {:.2f}, dependence on the domain {:.4f}".format(
-                weight, *train(weight)
-            )
-        )
+        accuracy, leak = train(weight)
+        print(f"weight {weight}: accuracy {accuracy:.2f}, dependence on the domain {leak:.4f}")

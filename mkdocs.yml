@@ -82,6 +82,7 @@ nav:
           - arpo.models: api/models.md
           - arpo.perturb: api/perturb.md
           - arpo.registry: api/registry.md
+          - arpo.rivals: api/rivals.md
           - arpo.search: api/search.md
           - arpo.spelling: api/spelling.md
           - arpo.tasks: api/tasks.md

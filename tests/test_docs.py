@@ -3,13 +3,16 @@
 import re
 import runpy
 import shlex
+import shutil
 
 import pytest
 
 from arpo._yaml import parse_yaml
 from arpo.composer._fit_schema import FIT
 from arpo.estimators import mi_estimators
+from arpo.models import tunings
 from arpo.perturb import operators
+from arpo.rivals import rivals
 from tests.cli.test_commands import arpo
 from tests.support import ROOT
 
@@ -29,8 +32,11 @@ def users_folder(tiny_model, toy_files, tmp_path, monkeypatch):
     (tmp_path / "new_reviews.txt").write_text("a great room\na dull plot\n")
     quick = {"model.name": tiny_model, "model.prefix_length": 6, "train.steps": 3}
     quick |= {"evaluation.rows": 4, "search.operators": ["pgd"], "search.initial": 8}
-    monkeypatch.setattr(FIT, "presets", {name: own | quick for name, own in FIT.presets.items()})
-    monkeypatch.setattr(operators, "_factories", dict(operators._factories))
+    presets = {name: preset | quick for name, preset in FIT.presets.items()}
+    monkeypatch.setattr(FIT, "presets", presets)
+    shutil.copytree(tiny_model, tmp_path / "intfloat/e5-small-v2")  # a folder wins over the Hub
+    for registry in (operators, rivals, tunings):  # the pages register components of their own
+        monkeypatch.setattr(registry, "_factories", dict(registry._factories))
     monkeypatch.chdir(tmp_path)
 
 

@@ -40,7 +40,6 @@ _PACKAGES = (
     "errors",
     "estimators",
     "evaluation",
-    "experiments",
     "gate",
     "inference",
     "kernels",

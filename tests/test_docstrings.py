@@ -22,6 +22,11 @@ PUBLIC = {
     for module in map(importlib.import_module, MODULES)
     for name in module.__all__
 }
+# A class outside `__all__` needs no example, but one that it has must run.
+for module in map(importlib.import_module, MODULES):
+    for name, value in vars(module).items():
+        if inspect.isclass(value) and ">>>" in (value.__doc__ or ""):
+            PUBLIC[f"{module.__name__}.{name}"] = value
 DOCUMENTED = [
     name
     for name, own in PUBLIC.items()

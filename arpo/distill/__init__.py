@@ -1,14 +1,9 @@
 """MOO-AD: distils a robust image-text model on adversaries spread over its decision boundaries."""
 
-from arpo.distill._adversaries import (
-    PGD,
-    Adversary,
-    Mixture,
-    MultiObjective,
-    ParetoSet,
-    TargetedPGD,
-    adversaries,
-)
+from arpo.distill._adversaries import PGD, Adversary, MultiObjective, adversaries
+from arpo.distill._adversaries import Mixture as Mixture
+from arpo.distill._adversaries import ParetoSet as ParetoSet
+from arpo.distill._adversaries import TargetedPGD as TargetedPGD
 from arpo.distill._alignment import align
 from arpo.distill._auto_attack import AutoAttack
 from arpo.distill._backbone import BackboneTower
@@ -20,7 +15,8 @@ from arpo.distill._image_reader import read_images
 from arpo.distill._images import ImageSet
 from arpo.distill._learning_rates import LearningRates as LearningRates
 from arpo.distill._model import ImageTextModel
-from arpo.distill._objectives import FARE, Distillation, Lesson, Objective, TeCoA, objectives
+from arpo.distill._objectives import FARE as FARE
+from arpo.distill._objectives import Distillation, Lesson, Objective, TeCoA, objectives
 from arpo.distill._open_captioner import open_captioner
 from arpo.distill._pretrained import open_pretrained
 from arpo.distill._run import DistillRun as DistillRun
@@ -32,28 +28,23 @@ from arpo.distill._student import load_student as load_student
 from arpo.distill._survey import AttackBudget as AttackBudget
 from arpo.distill._tasks import image_task
 from arpo.distill._teacher import find_teacher as find_teacher
-from arpo.distill._towers import ConvTower
+from arpo.distill._towers import ConvTower as ConvTower
 from arpo.distill._trainer import Distiller
 
 __all__ = [
-    "FARE",
     "PGD",
     "Adversary",
     "AutoAttack",
     "BackboneTower",
     "Captioning",
-    "ConvTower",
     "Distillation",
     "Distiller",
     "ImageSet",
     "ImageTextModel",
     "Lesson",
-    "Mixture",
     "MultiObjective",
     "Objective",
-    "ParetoSet",
     "Schedule",
-    "TargetedPGD",
     "TeCoA",
     "adversaries",
     "align",

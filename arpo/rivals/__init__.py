@@ -6,9 +6,8 @@ them. Users import the stages from `arpo.training`.
 
 from arpo.rivals._attempt import Attempt as Attempt
 from arpo.rivals._attempt import PromptMixture as PromptMixture
-from arpo.rivals._base import Rival as Rival
+from arpo.rivals._base import Rival, rivals
 from arpo.rivals._base import first_phase_tokens as first_phase_tokens
-from arpo.rivals._base import rivals as rivals
 from arpo.rivals._dadee import DAdEE as DAdEE
 from arpo.rivals._dadee import EarlyExits as EarlyExits
 from arpo.rivals._infoprompt import InfoPrompt as InfoPrompt
@@ -16,3 +15,5 @@ from arpo.rivals._udapter import StackedAdapters as StackedAdapters
 from arpo.rivals._udapter import UDApter as UDApter
 from arpo.rivals._xprompt import PrunedPrompt as PrunedPrompt
 from arpo.rivals._xprompt import XPrompt as XPrompt
+
+__all__ = ["Rival", "rivals"]

@@ -28,6 +28,17 @@ class Rival(Stage):
     Attributes:
         options: The arguments that a config passes to it, from the `rival` keys of those names.
         makes_the_start: Whether it sets the weights that the tuning starts from.
+
+    Example:
+        >>> class SmallLogits(Rival):  # register it in `rivals`, beside a tuning of its name
+        ...     name = "small_logits"
+        ...     def loss(self, context, task):
+        ...         return lambda step: {"size": step.output.logits.square().mean()}
+        >>> stages = [SmallLogits(), ClosedFormHead()]
+        >>> trainer = Trainer(model, corpus, TrainingArguments(steps=2), stages=stages)
+        >>> trainer.train()
+        >>> list(trainer.history[0])[:2]
+        ['task', 'size']
     """
 
     options: ClassVar[tuple[str, ...]] = ()

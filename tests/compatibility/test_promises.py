@@ -14,15 +14,44 @@ from arpo.models import PromptedModel
 from arpo.runs import FORMAT_VERSION
 from arpo.training import Trainer, TrainingArguments
 from tests.cli.test_commands import arpo as command
-from tests.compatibility.surface import STORED, still_takes, surface
+from tests.compatibility.surface import can_be_pinned, must_be_pinned, read_pins, still_takes
 
 
-def test_every_public_name_still_takes_its_arguments():
-    stored, now = json.loads(STORED.read_text()), surface()
-    assert [
-        name for name, old in stored.items() if name not in now or not still_takes(now[name], old)
-    ] == []
-    assert now == stored, "Something new is public. Run: python -m tests.compatibility.surface"
+def resume(config):
+    """Fits the config. Returns the run, and the first step of the tuning that was reported."""
+    steps = []
+
+    def record_steps(stage, done, total):
+        if stage == "Training":
+            steps.append(done)
+
+    run = arpo.compose(config).fit(record_steps)
+    return run, steps[0]
+
+
+def assert_answers(run, expected):
+    torch.testing.assert_close(
+        arpo.load(run).predict_proba(list(expected)),
+        torch.tensor([*expected.values()]),
+        atol=1e-3,
+        rtol=0,
+    )
+
+
+def test_every_pinned_name_still_takes_its_arguments():
+    current = can_be_pinned()
+    broken = {}
+    for name, pinned in read_pins().items():
+        if name not in current or not still_takes(current[name], pinned):
+            broken[name] = {"pinned": pinned, "now": current.get(name)}
+    assert broken == {}
+
+
+def test_what_the_manual_shows_is_pinned_as_it_is_now():
+    pins = read_pins()
+    current = can_be_pinned()
+    outdated = [name for name in {*pins, *must_be_pinned()} if pins.get(name) != current.get(name)]
+    assert outdated == [], "Run: python -m tests.compatibility.surface"
 
 
 @pytest.mark.parametrize(
@@ -47,15 +76,15 @@ def test_a_stored_run_opens_whole(version, tmp_path, monkeypatch):
     monkeypatch.chdir(
         shutil.copytree(Path(__file__).with_name(f"format_{version}"), tmp_path / "copy")
     )
-    expected, metrics = (
-        json.loads(Path(name).read_text()) for name in ("expected.json", "run/metrics.json")
-    )
+    expected = json.loads(Path("expected.json").read_text())
+    metrics = json.loads(Path("run/metrics.json").read_text())
     probabilities = arpo.load("run").predict_proba(expected)
     torch.testing.assert_close(
         probabilities, torch.tensor(list(expected.values())), atol=1e-4, rtol=0
     )
     assert arpo.compose("run/config.yaml").fit().metrics == metrics
-    assert command("report", "run").exit_code == command("select", "run", 2).exit_code == 0
+    assert command("report", "run").exit_code == 0
+    assert command("select", "run", 2).exit_code == 0
 
     Path("run/metrics.json").unlink()  # as if it had been stopped before its scores
     assert arpo.compose("run/config.yaml").fit().metrics["trials"] == metrics["trials"]
@@ -65,20 +94,14 @@ def test_a_stored_run_opens_whole(version, tmp_path, monkeypatch):
 def test_a_run_stopped_under_earlier_defaults_resumes_under_the_same_command(tmp_path, monkeypatch):
     """It ends where the release that began it did, whose default was a prefix from scratch."""
     monkeypatch.chdir(shutil.copytree(Path(__file__).with_name("format_1"), tmp_path / "copy"))
-    stored, steps = json.loads(Path("halfway.json").read_text()), []
-    command, expected = stored["command"] | {"out": "halfway"}, stored["finished"]
+    stored = json.loads(Path("halfway.json").read_text())
+    command = stored["command"] | {"out": "halfway"}
     with pytest.raises(RunError, match="tuning was 'split_prefix' and is now 'lora'"):
         arpo.compose(command | {"model.tuning": "lora"}).fit()
-    run = arpo.compose(command).fit(
-        lambda stage, done, _: steps.extend([done] * (stage == "Training"))
-    )
-    assert (steps[0], run.metrics["source"]["films"]["suite"]) == (31, "text-v1")
-    torch.testing.assert_close(
-        arpo.load(run).predict_proba(expected),
-        torch.tensor([*expected.values()]),
-        atol=1e-3,
-        rtol=0,
-    )
+    run, first_step = resume(command)
+    assert first_step == 31
+    assert run.metrics["source"]["films"]["suite"] == "text-v1"
+    assert_answers(run, stored["finished"])
     assert arpo.compose(command).fit().metrics == run.metrics
 
     later = {
@@ -87,7 +110,8 @@ def test_a_run_stopped_under_earlier_defaults_resumes_under_the_same_command(tmp
         "train.steps": 2,
         "out": "later",
     }
-    old, new = (arpo.load(own)._predictor.model for own in (run, arpo.compose(later).fit()))
+    old = arpo.load(run).model
+    new = arpo.load(arpo.compose(later).fit()).model
     assert torch.equal(old.tuning.prefix()[:10], new.tuning.prefix()[:10])
 
 
@@ -101,23 +125,11 @@ def stopped_in_format_2(tmp_path, monkeypatch):
     return json.loads(Path("halfway.json").read_text())
 
 
-def assert_answers(run, expected):
-    torch.testing.assert_close(
-        arpo.load(run).predict_proba(list(expected)),
-        torch.tensor([*expected.values()]),
-        atol=1e-3,
-        rtol=0,
-    )
-
-
 @pytest.mark.filterwarnings("ignore::arpo.errors.ArpoWarning")
 def test_a_run_from_before_label_shares_ends_as_its_release_would(stopped_in_format_2):
     command = stopped_in_format_2["command"] | {"out": "halfway"}
-    steps = []
-    run = arpo.compose(command).fit(
-        lambda stage, done, _: steps.extend([done] * (stage == "Training"))
-    )
-    assert steps[0] > 3
+    run, first_step = resume(command)
+    assert first_step > 3
     assert_answers(run, stopped_in_format_2["finished"])
     assert arpo.compose(command | {"data.encoding": "utf-8"}).fit().metrics == run.metrics
     with pytest.raises(RunError, match="before label shares were recorded"):
@@ -125,7 +137,7 @@ def test_a_run_from_before_label_shares_ends_as_its_release_would(stopped_in_for
 
 
 @pytest.mark.filterwarnings("ignore::arpo.errors.ArpoWarning")
-def test_so_does_a_trainers_folder(stopped_in_format_2):
+def test_a_trainers_folder_from_before_label_shares_ends_as_its_release_would(stopped_in_format_2):
     corpus = read_corpus("uneven.tsv", validation=0.3, no_label=["-1"], separate_copies=False)
     args = TrainingArguments(steps=8, batch_size=8, save_every=0, keep_best=False)
     for _ in range(2):  # the second time, the folder is of today's format

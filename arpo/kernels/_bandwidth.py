@@ -9,10 +9,11 @@ from arpo.kernels._dispatch import Route, implementation, route
 from arpo.kernels._spec import MEDIAN_ROWS
 
 RULES = ("median", "silverman", "scott")
+_HASH_MULTIPLIER = 2654435761  # a prime near 2^32 over the golden ratio
 
 
 def bandwidth(x: Tensor, rule: str = "median", *, mask: Tensor | None = None) -> Tensor:
-    """A bandwidth for each batch item: positive, and with no gradient.
+    """Returns a positive bandwidth for each batch item. It has no gradient.
 
     Args:
         x: (..., n, d), or (n,) for one feature.
@@ -33,7 +34,8 @@ def bandwidth(x: Tensor, rule: str = "median", *, mask: Tensor | None = None) ->
     _inputs.check_tensor("x", x)
     if rule not in RULES:
         raise InputError(unknown("bandwidth rule", rule, RULES))
-    x = _inputs.cast(_inputs.with_features(x.detach()), _inputs.compute_dtype(x, x))
+    x = _inputs.with_features(x.detach())
+    x = _inputs.cast(x, _inputs.compute_dtype(x, x))
     if mask is not None:
         x, mask = _inputs.with_mask(x, mask)
     if x.numel() == 0:
@@ -46,37 +48,43 @@ def bandwidth(x: Tensor, rule: str = "median", *, mask: Tensor | None = None) ->
 def _median(x: Tensor, mask: Tensor | None) -> Tensor:
     if x.shape[-2] > MEDIAN_ROWS:
         x, mask = _spread_sample(x, mask)
-    way = route(x, mask)
-    if way is Route.PLAIN:
+    call_route = route(x, mask)
+    if call_route is Route.PLAIN:
         return _formulas.median_of(_plain.distances(x, None, squared=False), mask)
-    return _operator(x, mask) if way is Route.OPERATOR else implementation(x).median(x, mask)
+    if call_route is Route.OPERATOR:
+        return _operator(x, mask)
+    return implementation(x).median(x, mask)
 
 
 def _spread_sample(x: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor | None]:
-    """One kept row from each of MEDIAN_ROWS equal stretches.
+    """Returns one kept row from each of MEDIAN_ROWS equal stretches of rows, and their mask.
 
     The place within each stretch is a hash, since a fixed stride could fall in step with the data.
     """
     slots = torch.arange(MEDIAN_ROWS, device=x.device)
     count = x.shape[-2] if mask is None else mask.sum(-1, keepdim=True)
-    first = slots * count // MEDIAN_ROWS
-    length = (slots + 1) * count // MEDIAN_ROWS - first
-    picks = first + ((slots * 2654435761 % 2**32 * length) >> 32)
+    starts = slots * count // MEDIAN_ROWS
+    lengths = (slots + 1) * count // MEDIAN_ROWS - starts
+    hashes = slots * _HASH_MULTIPLIER % 2**32
+    picks = starts + ((hashes * lengths) >> 32)
     if mask is None:
         return x.index_select(-2, picks), None
-    rows = mask.logical_not().to(torch.uint8).argsort(dim=-1, stable=True).gather(-1, picks)
-    return x.take_along_dim(rows[..., None], -2), length > 0
+    kept_first = mask.logical_not().to(torch.uint8).argsort(dim=-1, stable=True)
+    rows = kept_first.gather(-1, picks)
+    return x.take_along_dim(rows[..., None], -2), lengths > 0
 
 
 def _rule_of_thumb(x: Tensor, mask: Tensor | None, *, silverman: bool) -> Tensor:
     kept = torch.ones_like(x[..., :1], dtype=torch.bool) if mask is None else mask[..., None]
-    n, d = kept.sum((-2, -1)).to(x.dtype).clamp_min(1), x.shape[-1]
+    n = kept.sum((-2, -1)).to(x.dtype).clamp_min(1)
+    d = x.shape[-1]
     # Measured from a real row, equal rows have a spread of exactly 0.
     origin = x.take_along_dim(kept.to(torch.uint8).argmax(-2, keepdim=True), -2)
     shifted = torch.where(kept, x - origin, 0)
     deviations = (shifted - shifted.sum(-2, keepdim=True) / n[..., None, None]) * kept
     spread = (deviations.square().sum((-2, -1)) / (d * (n - 1).clamp_min(1))).sqrt()
-    return spread * (n * (d + 2) / 4 if silverman else n) ** (-1 / (d + 4))
+    base = n * (d + 2) / 4 if silverman else n
+    return spread * base ** (-1 / (d + 4))
 
 
 @torch.library.custom_op("arpo::median_bandwidth", mutates_args=())
@@ -86,5 +94,5 @@ def _operator(x: Tensor, mask: Tensor | None) -> Tensor:
 
 
 @_operator.register_fake
-def _shape(x: Tensor, mask: Tensor | None) -> Tensor:
+def _fake_operator(x: Tensor, mask: Tensor | None) -> Tensor:
     return x.new_empty(x.shape[:-2])

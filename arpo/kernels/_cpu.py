@@ -1,4 +1,8 @@
-"""The compiled back end. This module hands the addresses of contiguous tensors to C++."""
+"""The compiled back end. This module hands the addresses of contiguous tensors to C++.
+
+The arguments of each native call follow the fields of its struct in csrc/api.h. C++ holds no
+reference to a tensor, so every contiguous copy must keep a name until the call returns.
+"""
 
 import math
 import os
@@ -19,9 +23,11 @@ else:
 
 available = bool(INSTRUCTION_SETS)
 _KERNEL_CODES = {name: code for code, name in enumerate(KERNELS)}
+_NULL = 0
 
 
 def _chosen_instruction_set() -> int:
+    """Returns the index of the set that ARPO_ISA names, or else of the fastest."""
     name = os.environ.get("ARPO_ISA")
     if not name or not available:
         return 0
@@ -34,15 +40,12 @@ instruction_set = _chosen_instruction_set()
 
 
 def _address(tensor: Tensor | None) -> int:
-    return 0 if tensor is None else tensor.data_ptr()
+    return _NULL if tensor is None else tensor.data_ptr()
 
 
 def _dense(tensor: Tensor) -> Tensor:
+    """Returns a tensor whose memory holds its values in order, with no lazy negation."""
     return tensor.resolve_neg().contiguous() if tensor.is_neg() else tensor.contiguous()
-
-
-def _setting(x: Tensor) -> tuple[int, int, bool]:
-    return torch.get_num_threads(), instruction_set, x.dtype == torch.float64
 
 
 def hsic(
@@ -54,36 +57,50 @@ def hsic(
     options: HsicOptions,
     wanted: Sequence[bool],
 ) -> tuple[Tensor, list[Tensor | None]]:
-    # The names keep each copy alive until the call returns.
-    x, y = _dense(x), _dense(y)
-    mask = None if mask is None else mask.contiguous()
-    sigmas_x, sigma_x = (_dense(sigma_x), 0.0) if isinstance(sigma_x, Tensor) else (None, sigma_x)
-    sigmas_y, sigma_y = (_dense(sigma_y), 0.0) if isinstance(sigma_y, Tensor) else (None, sigma_y)
+    x = _dense(x)
+    y = _dense(y)
+    if mask is not None:
+        mask = mask.contiguous()
+    # C++ takes each bandwidth as an array, and as a number that counts where the array is null.
+    sigma_x_array = None
+    if isinstance(sigma_x, Tensor):
+        sigma_x_array = _dense(sigma_x)
+        sigma_x = 0.0
+    sigma_y_array = None
+    if isinstance(sigma_y, Tensor):
+        sigma_y_array = _dense(sigma_y)
+        sigma_y = 0.0
+
     *leading, n, width = x.shape
     value = x.new_empty(leading)
-    grads = [
-        torch.empty_like(like) if want else None
-        for like, want in zip((x, y, value, value), wanted, strict=True)
-    ]
+    grad_x = torch.empty_like(x) if wanted[0] else None
+    grad_y = torch.empty_like(y) if wanted[1] else None
+    grad_sigma_x = torch.empty_like(value) if wanted[2] else None
+    grad_sigma_y = torch.empty_like(value) if wanted[3] else None
     _native.hsic(
         value.numel(), n,
         x.data_ptr(), width, _KERNEL_CODES[options.kernel_x],
-        _address(sigmas_x), sigma_x, _address(grads[0]), _address(grads[2]),
+        _address(sigma_x_array), sigma_x, _address(grad_x), _address(grad_sigma_x),
         y.data_ptr(), y.shape[-1], _KERNEL_CODES[options.kernel_y],
-        _address(sigmas_y), sigma_y, _address(grads[1]), _address(grads[3]),
-        _address(mask), options.unbiased, options.normalize, value.data_ptr(), *_setting(x),
+        _address(sigma_y_array), sigma_y, _address(grad_y), _address(grad_sigma_y),
+        _address(mask), options.unbiased, options.normalize, value.data_ptr(),
+        torch.get_num_threads(), instruction_set, x.dtype == torch.float64,
     )  # fmt: skip
-    return value, grads
+    return value, [grad_x, grad_y, grad_sigma_x, grad_sigma_y]
 
 
 def distances(x: Tensor, y: Tensor | None, squared: bool) -> Tensor:
-    x, y = _dense(x), None if y is None else _dense(y)
+    x = _dense(x)
+    if y is not None:
+        y = _dense(y)
     *leading, n, width = x.shape
     m = n if y is None else y.size(-2)
     out = x.new_empty(*leading, n, m)
     _native.distances(
-        math.prod(leading), n, m, width, x.data_ptr(), _address(y), squared, out.data_ptr(),
-        0, False, 0, 0, *_setting(x),
+        math.prod(leading), n, m, width,
+        x.data_ptr(), _address(y), squared, out.data_ptr(),
+        _NULL, False, _NULL, _NULL,  # with no gradients, it is the forward pass
+        torch.get_num_threads(), instruction_set, x.dtype == torch.float64,
     )  # fmt: skip
     return out
 
@@ -96,25 +113,34 @@ def distances_backward(
     squared: bool,
     wanted: Sequence[bool],
 ) -> list[Tensor | None]:
-    x, y, distances = _dense(x), None if y is None else _dense(y), _dense(distances)
-    uniform = not any(grad.stride())
-    grad = grad.resolve_neg() if uniform else _dense(grad)
+    x = _dense(x)
+    if y is not None:
+        y = _dense(y)
+    distances = _dense(distances)
+    # sum() and mean() send one number, expanded. C++ reads it as it is, which saves a copy.
+    is_uniform = not any(grad.stride())
+    grad = grad.resolve_neg() if is_uniform else _dense(grad)
     n, m = distances.shape[-2:]
     grad_x = torch.empty_like(x) if wanted[0] else None
     grad_y = torch.empty_like(y) if y is not None and wanted[1] else None
     _native.distances(
-        distances.numel() // (n * m), n, m, x.shape[-1], x.data_ptr(), _address(y), squared,
-        distances.data_ptr(), grad.data_ptr(), uniform, _address(grad_x), _address(grad_y),
-        *_setting(x),
+        distances.numel() // (n * m), n, m, x.shape[-1],
+        x.data_ptr(), _address(y), squared, distances.data_ptr(),
+        grad.data_ptr(), is_uniform, _address(grad_x), _address(grad_y),
+        torch.get_num_threads(), instruction_set, x.dtype == torch.float64,
     )  # fmt: skip
     return [grad_x, grad_y]
 
 
 def median(x: Tensor, mask: Tensor | None) -> Tensor:
-    x, mask = _dense(x), None if mask is None else mask.contiguous()
+    x = _dense(x)
+    if mask is not None:
+        mask = mask.contiguous()
     *leading, n, width = x.shape
     out = x.new_empty(leading)
     _native.median(
-        out.numel(), n, width, x.data_ptr(), _address(mask), out.data_ptr(), *_setting(x)
-    )
+        out.numel(), n, width,
+        x.data_ptr(), _address(mask), out.data_ptr(),
+        torch.get_num_threads(), instruction_set, x.dtype == torch.float64,
+    )  # fmt: skip
     return out

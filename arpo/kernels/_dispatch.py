@@ -15,7 +15,7 @@ from arpo.kernels import _cpu, _gpu, _tiled
 from arpo.kernels._spec import Backend
 
 _BACKENDS: dict[str, Backend] = {"cpu": _cpu, "triton": _gpu, "torch": _tiled}
-_ORDINARY = (Tensor, torch.nn.Parameter)
+_ORDINARY = (Tensor, torch.nn.Parameter)  # the types that may skip the dispatcher
 
 forced = os.environ.get("ARPO_BACKEND") or None
 if forced is not None and forced not in _BACKENDS:
@@ -23,7 +23,7 @@ if forced is not None and forced not in _BACKENDS:
 
 
 def backend(x: Tensor) -> str:
-    """What would run for `x`: "cpu" (compiled), "triton", or "torch" (tiled PyTorch).
+    """Returns the back end that runs for `x`: "cpu" (compiled), "triton" or "torch" (tiled).
 
     Example:
         >>> backend(torch.ones(4, 2)) in ("cpu", "torch")
@@ -38,6 +38,7 @@ def backend(x: Tensor) -> str:
 
 
 def implementation(x: Tensor) -> Backend:
+    """Returns the module of the back end that runs for `x`."""
     return _BACKENDS[backend(x)]
 
 
@@ -47,14 +48,18 @@ def _has_triton() -> bool:
 
 
 class Route(enum.Enum):
+    """The way by which a call reaches its back end."""
+
     DIRECT = enum.auto()  # straight to the back end: the dispatcher costs more than a small call
     OPERATOR = enum.auto()  # through torch.ops.arpo, which tracers and tensor subclasses can see
     PLAIN = enum.auto()  # through ordinary PyTorch, which every transform can differentiate
 
 
 def route(*tensors: object) -> Route:
-    if way := _required_route():
-        return way
+    """Returns the route for a call on these arguments. Any that is not a tensor is ignored."""
+    required = _required_route()
+    if required is not None:
+        return required
     for tensor in tensors:
         if isinstance(tensor, Tensor) and (type(tensor) not in _ORDINARY or tensor.is_meta):
             return Route.OPERATOR
@@ -62,7 +67,10 @@ def route(*tensors: object) -> Route:
 
 
 def _required_route() -> Route | None:
-    """What a transform or a tracer calls for. Only private functions of torch can tell."""
+    """Returns the route that an active transform or tracer needs, or None if none is active.
+
+    Only private functions of torch can tell. If a release lacks one, the plain route is safe.
+    """
     try:
         if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
             return Route.PLAIN
@@ -74,7 +82,10 @@ def _required_route() -> Route | None:
 
 
 def may_be_batched(gradient: Tensor) -> bool:
-    """As under `is_grads_batched`, which only a private function of torch can rule out."""
+    """Returns whether a gradient may have a hidden batch dimension, as under `is_grads_batched`.
+
+    Only a private function of torch can rule that out.
+    """
     try:
         return torch._C._functorch.is_legacy_batchedtensor(gradient)
     except AttributeError:
@@ -82,5 +93,8 @@ def may_be_batched(gradient: Tensor) -> bool:
 
 
 def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., Tensor]:
-    """`function.apply`, less its Python wrapper, which only looks for what `route` ruled out."""
+    """Returns `function.apply` without its Python wrapper, to save time on small calls.
+
+    The wrapper only looks for the transforms that `route` has already ruled out.
+    """
     return super(torch.autograd.Function, function).apply  # type: ignore[misc]

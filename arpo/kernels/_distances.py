@@ -1,5 +1,7 @@
 """Distances between every row of one set and every row of another."""
 
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -15,7 +17,7 @@ _METRICS = ("euclidean", "cosine")
 def pairwise_distances(
     x: Tensor, y: Tensor | None = None, squared: bool = False, *, metric: str = "euclidean"
 ) -> Tensor:
-    """Distances that keep their relative accuracy however small they are.
+    """Returns the distance between each pair of rows. Small ones keep their relative accuracy.
 
     Args:
         x: (..., n, d), or (n,) for one feature.
@@ -32,7 +34,8 @@ def pairwise_distances(
         >>> pairwise_distances(torch.zeros(1, 2), torch.tensor([[3.0, 4.0]]))
         tensor([[5.]])
     """
-    y = None if y is x else y
+    if y is x:
+        y = None
     other = x if y is None else y
     if not (_inputs.are_plain(x, other) and x.shape[-1] == other.shape[-1]):
         x, y = _converted(x, y)
@@ -40,16 +43,21 @@ def pairwise_distances(
         return _euclidean(x, y, bool(squared))
     if metric not in _METRICS:
         raise InputError(unknown("metric", metric, _METRICS))
-    cosine = _euclidean(_on_sphere(x), None if y is None else _on_sphere(y), squared=True)
+    x = _on_sphere(x)
+    if y is not None:
+        y = _on_sphere(y)
+    cosine = _euclidean(x, y, squared=True)
     return cosine.square() if squared else cosine
 
 
 def _converted(x: Tensor, y: Tensor | None) -> tuple[Tensor, Tensor | None]:
+    """Checks x and y, and returns them as rows of one dtype with equal leading dimensions."""
     _inputs.check_tensor("x", x)
     if y is None:
         return _inputs.cast(_inputs.with_features(x), _inputs.compute_dtype(x, x)), None
     _inputs.check_tensor("y", y)
-    x, y = _inputs.with_features(x), _inputs.with_features(y)
+    x = _inputs.with_features(x)
+    y = _inputs.with_features(y)
     if x.shape[-1] != y.shape[-1]:
         raise InputError(
             f"x and y need equally many features, got shapes {tuple(x.shape)} and {tuple(y.shape)}."
@@ -59,7 +67,7 @@ def _converted(x: Tensor, y: Tensor | None) -> tuple[Tensor, Tensor | None]:
 
 
 def _on_sphere(x: Tensor) -> Tensor:
-    """Rows of length sqrt(1/2), whose squared distances are 1 - cos.
+    """Returns the rows at length sqrt(1/2), where their squared distances are 1 - cos.
 
     Zero rows go onto an axis of their own. Dividing by the peak first keeps norms in range.
     """
@@ -71,39 +79,48 @@ def _on_sphere(x: Tensor) -> Tensor:
 
 def _euclidean(x: Tensor, y: Tensor | None, squared: bool) -> Tensor:
     if x.numel() == 0 or (y is not None and y.numel() == 0):
-        return x @ (x if y is None else y).mT
-    way = route(x, y)
-    if way is Route.PLAIN:
+        other = x if y is None else y
+        return x @ other.mT  # the right shape, with a graph
+    call_route = route(x, y)
+    if call_route is Route.PLAIN:
         return _plain.distances(x, y, squared)
-    if way is Route.OPERATOR:
+    if call_route is Route.OPERATOR:
         return _operator(x, y, squared)
     if torch.is_grad_enabled() and (x.requires_grad or (y is not None and y.requires_grad)):
-        return _apply(x, y, squared)
+        return _apply_direct(x, y, squared)
     return implementation(x).distances(x, y, squared)
 
 
 def _setup_context(ctx: Any, inputs: tuple[Tensor, Tensor | None, bool], output: Tensor) -> None:
-    x, y, ctx.squared = inputs
+    x, y, squared = inputs
+    ctx.squared = squared
     ctx.save_for_backward(output, x, y)
 
 
-def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
+    """Returns the gradients in x and y, for the direct route and for the operator."""
     distances, x, y = ctx.saved_tensors
     wanted = ctx.needs_input_grad[:2]
-    way = Route.PLAIN if torch.is_grad_enabled() or may_be_batched(grad) else route(grad, x)
-    if way is Route.PLAIN:
-        grads = _plain.differentiable_backward(
-            lambda a, b: _plain.distances(a, b, ctx.squared), (x, y), wanted, grad
-        )
-    elif way is Route.OPERATOR:
-        both = _backward_operator(grad, distances, x, y, ctx.squared, list(wanted))
-        grads = [part if want else None for part, want in zip(both, wanted, strict=True)]
+    # Grad mode is on only if the caller asked for a graph of the backward pass.
+    needs_plain = torch.is_grad_enabled() or may_be_batched(grad)
+    call_route = Route.PLAIN if needs_plain else route(grad, x)
+    if call_route is Route.PLAIN:
+        forward = partial(_plain.distances, squared=ctx.squared)
+        grad_x, grad_y = _plain.differentiable_backward(forward, (x, y), wanted, grad)
+    elif call_route is Route.OPERATOR:
+        grads = _backward_operator(grad, distances, x, y, ctx.squared, list(wanted))
+        grad_x = grads[0] if wanted[0] else None
+        grad_y = grads[1] if wanted[1] else None
     else:
-        grads = implementation(x).distances_backward(grad, distances, x, y, ctx.squared, wanted)
-    return *grads, None
+        grad_x, grad_y = implementation(x).distances_backward(
+            grad, distances, x, y, ctx.squared, wanted
+        )
+    return grad_x, grad_y, None
 
 
 class _Direct(torch.autograd.Function):
+    """Distances on the direct route, which skips torch's dispatcher."""
+
     @staticmethod
     def forward(ctx: Any, x: Tensor, y: Tensor | None, squared: bool) -> Tensor:
         out = implementation(x).distances(x, y, squared)
@@ -113,28 +130,31 @@ class _Direct(torch.autograd.Function):
     backward = staticmethod(_backward)  # type: ignore[assignment]
 
 
-_apply = bare_apply(_Direct)
+_apply_direct = bare_apply(_Direct)
 
 
 def _result_shape(x: Tensor, y: Tensor | None) -> tuple[int, ...]:
-    return *x.shape[:-1], (x if y is None else y).shape[-2]
+    other = x if y is None else y
+    return *x.shape[:-1], other.shape[-2]
 
 
-def _check(x: Tensor, y: Tensor | None, *matrices: Tensor) -> None:
+def _check_operands(x: Tensor, y: Tensor | None, matrices: Sequence[Tensor] = ()) -> None:
+    """Checks that y fits x, and that each of `matrices` has the shape of their distances."""
     *leading, n, m = _result_shape(x, y)
-    _inputs.check_operands(
-        x, (y, (*leading, m, x.shape[-1])), *((matrix, (*leading, n, m)) for matrix in matrices)
-    )
+    expected = [(matrix, (*leading, n, m)) for matrix in matrices]
+    if y is not None:
+        expected.append((y, (*leading, m, x.shape[-1])))
+    _inputs.check_operands(x, expected)
 
 
 @torch.library.custom_op("arpo::distances", mutates_args=())
 def _operator(x: Tensor, y: Tensor | None, squared: bool) -> Tensor:
-    _check(x, y)
+    _check_operands(x, y)
     return implementation(x).distances(x, y, squared)
 
 
 @_operator.register_fake
-def _shape(x: Tensor, y: Tensor | None, squared: bool) -> Tensor:
+def _fake_operator(x: Tensor, y: Tensor | None, squared: bool) -> Tensor:
     return x.new_empty(_result_shape(x, y))
 
 
@@ -145,17 +165,17 @@ _operator.register_autograd(_backward, setup_context=_setup_context)
 def _backward_operator(
     grad: Tensor, distances: Tensor, x: Tensor, y: Tensor | None, squared: bool, wanted: list[bool]
 ) -> tuple[Tensor, Tensor]:
-    _check(x, y, grad, distances)
+    """Returns the gradients in x and y. One that is not `wanted` is empty."""
+    _check_operands(x, y, [grad, distances])
     grads = implementation(x).distances_backward(grad, distances, x, y, squared, wanted)
     grad_x, grad_y = (x.new_empty(0) if part is None else part for part in grads)
     return grad_x, grad_y
 
 
 @_backward_operator.register_fake
-def _backward_shapes(
+def _fake_backward_operator(
     grad: Tensor, distances: Tensor, x: Tensor, y: Tensor | None, squared: bool, wanted: list[bool]
-) -> tuple[Tensor, ...]:
-    return tuple(
-        x.new_empty(like.shape if want and like is not None else 0)
-        for like, want in zip((x, y), wanted, strict=True)
-    )
+) -> tuple[Tensor, Tensor]:
+    grad_x = x.new_empty(x.shape if wanted[0] else 0)
+    grad_y = x.new_empty(y.shape if y is not None and wanted[1] else 0)
+    return grad_x, grad_y

@@ -1,9 +1,8 @@
 """The Triton back end: which kernels each call launches, and the fallback where they fail."""
 
 import functools
-import itertools
 from collections.abc import Callable, Sequence
-from typing import ParamSpec, TypeVar
+from typing import NamedTuple, ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
@@ -22,10 +21,13 @@ _FEWEST_STRIPE_ROWS = 64
 _PROGRAMS_WANTED = 256
 _ROWS_TO_A_SPLIT = 512
 
+# Set by the first failure, after which `backend` no longer chooses Triton.
 failed = False
 
 
 def _or_tiled(function: Callable[P, R]) -> Callable[P, R]:
+    """Makes a function fall back on the one of its name in `_tiled`, if Triton fails."""
+
     @functools.wraps(function)
     def guarded(*args: P.args, **kwargs: P.kwargs) -> R:
         global failed
@@ -45,7 +47,8 @@ def _or_tiled(function: Callable[P, R]) -> Callable[P, R]:
 
 
 def _blocks(n: int, size: int) -> int:
-    return -(-n // size)
+    """Returns how many blocks of `size` cover n items."""
+    return (n + size - 1) // size
 
 
 @_or_tiled
@@ -58,124 +61,199 @@ def hsic(
     options: HsicOptions,
     wanted: Sequence[bool],
 ) -> tuple[Tensor, list[Tensor | None]]:
-    call = _Hsic(x.contiguous(), y.contiguous(), mask, options, (sigma_x, sigma_y))
+    call = _HsicCall(x, y, sigma_x, sigma_y, mask, options)
     value = call.statistic()
-    return value, call.gradients(wanted) if any(wanted) else [None] * 4
+    if not any(wanted):
+        return value, [None] * 4
+    return value, call.gradients(wanted)
 
 
-class _Hsic:
-    """Five launches, where the distances fit: those, the medians, sums, statistic and gradients."""
+class _Stripe(NamedTuple):
+    """Consecutive rows, whose distances to all rows are in memory together."""
+
+    first: int
+    rows: int
+
+
+class _Bandwidth(NamedTuple):
+    """A bandwidth as the kernels take it. `number` counts only where `tensor` is None."""
+
+    tensor: Tensor | None
+    number: float
+
+
+def _as_bandwidth(sigma: Tensor | float) -> _Bandwidth:
+    if isinstance(sigma, Tensor):
+        return _Bandwidth(sigma.contiguous(), 1.0)
+    return _Bandwidth(None, sigma)
+
+
+class _HsicCall:
+    """The buffers and launches of one HSIC call.
+
+    Where all the distances fit in memory, there are five launches: the distances, the medians, the
+    row sums, the statistic and the gradients. Otherwise each stripe's distances are computed once
+    for the sums, and again for the gradients.
+    """
 
     def __init__(
         self,
         x: Tensor,
         y: Tensor,
+        sigma_x: Tensor | float,
+        sigma_y: Tensor | float,
         mask: Tensor | None,
         options: HsicOptions,
-        sigmas: Sequence[Tensor | float],
     ) -> None:
-        self.x, self.y, self.options = x, y, options
+        self.x = x.contiguous()
+        self.y = y.contiguous()
         self.kept = None if mask is None else mask.contiguous()
-        self.batch, self.n = batch, n = x.shape[:-2].numel(), x.shape[-2]
-        self.widths = x.shape[-1], y.shape[-1]
-        self.rows = rows = min(n, max(_FEWEST_STRIPE_ROWS, MOST_KEPT_PAIRS // (batch * n)))
-        self.stripes = [(batch, n, first, min(rows, n - first)) for first in range(0, n, rows)]
-        self.work = batch * rows * n * sum(self.widths)
-        self.squared = x.new_empty(2 * batch * rows * n)
-        self.offsets, self.factors = x.new_empty((batch, 2, n)), x.new_empty((batch, 3))
-        self.kernels = {
-            "X_KERNEL": KERNELS.index(options.kernel_x),
-            "Y_KERNEL": KERNELS.index(options.kernel_y),
-        }
-        if rows == n:
-            self._measure(self.stripes[0])
-        self.sigmas = self._bandwidths(sigmas)
+        self.options = options
+        self.x_kernel = KERNELS.index(options.kernel_x)
+        self.y_kernel = KERNELS.index(options.kernel_y)
+        self.batch = x.shape[:-2].numel()
+        self.n = x.shape[-2]
+        self.x_width = x.shape[-1]
+        self.y_width = y.shape[-1]
+
+        rows_that_fit = MOST_KEPT_PAIRS // (self.batch * self.n)
+        stripe_rows = min(self.n, max(_FEWEST_STRIPE_ROWS, rows_that_fit))
+        self.stripes = [
+            _Stripe(first, min(stripe_rows, self.n - first))
+            for first in range(0, self.n, stripe_rows)
+        ]
+        self.keeps_distances = len(self.stripes) == 1
+        stripe_pairs = self.batch * stripe_rows * self.n
+        self.work = stripe_pairs * (self.x_width + self.y_width)
+        self.squared = x.new_empty(2 * stripe_pairs)
+        # `statistic` writes these two, and `gradients` reads them.
+        self.offsets = x.new_empty((self.batch, 2, self.n))
+        self.factors = x.new_empty((self.batch, 3))
+
+        if self.keeps_distances:
+            self._compute_distances(self.stripes[0])
+        if sigma_x is BY_MEDIAN or sigma_y is BY_MEDIAN:
+            medians = self._median_bandwidths()
+            if sigma_x is BY_MEDIAN:
+                sigma_x = medians[0]
+            if sigma_y is BY_MEDIAN:
+                sigma_y = medians[1]
+        self.sigma_x = _as_bandwidth(sigma_x)
+        self.sigma_y = _as_bandwidth(sigma_y)
 
     def statistic(self) -> Tensor:
         sums = self.x.new_empty((self.batch, 5, self.n), dtype=torch.float64)
         for stripe in self.stripes:
-            if self.rows < self.n:
-                self._measure(stripe)
-            launch(
-                "hsic_sums", functools.partial(self._row_blocks, stripe),
-                self.squared, self.kept, sums, *self.sigmas, *stripe,
-                **self.kernels, UNBIASED=int(self.options.unbiased),
-            )  # fmt: skip
+            if not self.keeps_distances:
+                self._compute_distances(stripe)
+            self._compute_sums(stripe, sums)
         value = self.x.new_empty(self.x.shape[:-2])
         launch(
-            "hsic_statistic", lambda _: (self.batch,),
+            "hsic_statistic", lambda sizes: (self.batch,),
             sums, self.kept, value, self.offsets, self.factors, self.n,
             UNBIASED=int(self.options.unbiased), NORMALIZE=self.options.normalize,
         )  # fmt: skip
         return value
 
     def gradients(self, wanted: Sequence[bool]) -> list[Tensor | None]:
-        x, y = self.x, self.y
-        sides = [wanted[0] or wanted[2], wanted[1] or wanted[3]]
-        grads = [torch.empty_like(own) if sides[s] else own for s, own in enumerate((x, y))]
-        by_row = x.new_zeros((2, *x.shape[:-1])) if any(wanted[2:]) else None
+        """Returns the `wanted` gradients in x, y, sigma_x and sigma_y. Call `statistic` first."""
+        wants_x, wants_y, wants_sigma_x, wants_sigma_y = wanted
+        # The programs for a variable also sum the gradient of its bandwidth.
+        runs_x = wants_x or wants_sigma_x
+        runs_y = wants_y or wants_sigma_y
+        # The kernel needs two pointers, though it never writes to a variable that does not run.
+        grad_x = torch.empty_like(self.x) if runs_x else self.x
+        grad_y = torch.empty_like(self.y) if runs_y else self.y
+        sigma_grads = None
+        if wants_sigma_x or wants_sigma_y:
+            sigma_grads = self.x.new_zeros((2, *self.x.shape[:-1]))
 
-        def grid(stripe: tuple[int, ...], sizes: Sizes) -> tuple[int, ...]:
-            blocks = (_blocks(width, sizes["FEATURES"]) for width in self.widths)
-            return *self._row_blocks(stripe, sizes), sum(itertools.compress(blocks, sides))
+        def grid(stripe: _Stripe, sizes: Sizes) -> tuple[int, ...]:
+            x_blocks = _blocks(self.x_width, sizes["FEATURES"]) if runs_x else 0
+            y_blocks = _blocks(self.y_width, sizes["FEATURES"]) if runs_y else 0
+            return self._row_blocks(stripe, sizes), x_blocks + y_blocks
 
         for stripe in self.stripes:
-            if self.rows < self.n:
-                self._measure(stripe)
+            if not self.keeps_distances:
+                self._compute_distances(stripe)
             launch(
                 "hsic_gradients", functools.partial(grid, stripe),
-                x, y, self.kept, self.squared, self.offsets, self.factors, *grads, by_row,
-                *self.sigmas, *stripe, *self.widths, int(sides[0]), **self.kernels, work=self.work,
+                self.x, self.y, self.kept, self.squared,
+                self.offsets, self.factors, grad_x, grad_y, sigma_grads,
+                self.sigma_x.tensor, self.sigma_x.number, self.sigma_y.tensor, self.sigma_y.number,
+                self.batch, self.n, stripe.first, stripe.rows,
+                self.x_width, self.y_width, int(runs_x),
+                X_KERNEL=self.x_kernel, Y_KERNEL=self.y_kernel, work=self.work,
             )  # fmt: skip
-        every = [*grads, *(() if by_row is None else (own.sum(-1) for own in by_row))]
-        return [every[index] if want else None for index, want in enumerate(wanted)]
 
-    def _row_blocks(self, stripe: tuple[int, ...], sizes: Sizes) -> tuple[int, ...]:
-        return (self.batch * _blocks(stripe[-1], sizes["BLOCK"]),)
+        grads = [grad_x if wants_x else None, grad_y if wants_y else None, None, None]
+        if sigma_grads is not None:
+            grads[2] = sigma_grads[0].sum(-1) if wants_sigma_x else None
+            grads[3] = sigma_grads[1].sum(-1) if wants_sigma_y else None
+        return grads
 
-    def _measure(self, stripe: tuple[int, ...]) -> None:
+    def _row_blocks(self, stripe: _Stripe, sizes: Sizes) -> int:
+        return self.batch * _blocks(stripe.rows, sizes["BLOCK"])
+
+    def _compute_distances(self, stripe: _Stripe) -> None:
         def grid(sizes: Sizes) -> tuple[int, ...]:
-            return self._row_blocks(stripe, sizes)[0] * _blocks(self.n, sizes["BLOCK"]), 2
+            tiles = self._row_blocks(stripe, sizes) * _blocks(self.n, sizes["BLOCK"])
+            return tiles, 2  # for x and for y
 
         launch(
-            "hsic_distances", grid, self.x, self.y, self.kept, self.squared, *stripe, *self.widths,
-            WHOLE=self.rows == self.n, work=self.work,
+            "hsic_distances", grid,
+            self.x, self.y, self.kept, self.squared,
+            self.batch, self.n, stripe.first, stripe.rows, self.x_width, self.y_width,
+            WHOLE=self.keeps_distances, work=self.work,
         )  # fmt: skip
 
-    def _bandwidths(self, sigmas: Sequence[Tensor | float]) -> list[Tensor | float | None]:
-        """As the kernels take each: a tensor and a number, of which one counts."""
-        if any(sigma is BY_MEDIAN for sigma in sigmas):
-            found = (
-                _medians(self.squared, self.kept, self.batch, self.n).view(2, -1)
-                if self.rows == self.n
-                else [median(rows, self.kept) for rows in (self.x, self.y)]
-            )
-            sigmas = [found[s] if own is BY_MEDIAN else own for s, own in enumerate(sigmas)]
-        pairs = [(s.contiguous(), 1.0) if isinstance(s, Tensor) else (None, s) for s in sigmas]
-        return [*pairs[0], *pairs[1]]
+    def _compute_sums(self, stripe: _Stripe, sums: Tensor) -> None:
+        launch(
+            "hsic_sums", lambda sizes: (self._row_blocks(stripe, sizes),),
+            self.squared, self.kept, sums,
+            self.sigma_x.tensor, self.sigma_x.number, self.sigma_y.tensor, self.sigma_y.number,
+            self.batch, self.n, stripe.first, stripe.rows,
+            X_KERNEL=self.x_kernel, Y_KERNEL=self.y_kernel, UNBIASED=int(self.options.unbiased),
+        )  # fmt: skip
+
+    def _median_bandwidths(self) -> Tensor | list[Tensor]:
+        """Returns the median rule's bandwidths of x, then of y."""
+        if self.keeps_distances:
+            return _medians(self.squared, self.kept, self.batch, self.n).view(2, -1)
+        return [median(self.x, self.kept), median(self.y, self.kept)]
 
 
 def _medians(squared: Tensor, kept: Tensor | None, batch: int, n: int) -> Tensor:
+    """Returns a bandwidth for each n x n matrix of squared distances."""
     sigmas = squared.new_empty(squared.numel() // (n * n))
-    launch("medians", lambda _: (len(sigmas),), squared, kept, sigmas, batch, n)
+    launch("medians", lambda sizes: (len(sigmas),), squared, kept, sigmas, batch, n)
     return sigmas
 
 
 @_or_tiled
 def median(x: Tensor, mask: Tensor | None) -> Tensor:
-    kept, leading = None if mask is None else mask.contiguous(), x.shape[:-2]
-    return _medians(distances(x, None, True), kept, leading.numel(), x.shape[-2]).view(leading)
+    kept = None if mask is None else mask.contiguous()
+    batch_shape = x.shape[:-2]
+    squared = distances(x, None, squared=True)
+    return _medians(squared, kept, batch_shape.numel(), x.shape[-2]).view(batch_shape)
 
 
 @_or_tiled
 def distances(x: Tensor, y: Tensor | None, squared: bool) -> Tensor:
     x = x.contiguous()
     other = x if y is None else y.contiguous()
-    batch, (n, width), m = x.shape[:-2].numel(), x.shape[-2:], other.shape[-2]
+    batch = x.shape[:-2].numel()
+    n, width = x.shape[-2:]
+    m = other.shape[-2]
     out = x.new_empty((*x.shape[:-1], m))
+
+    def grid(sizes: Sizes) -> tuple[int, ...]:
+        return (batch * _blocks(n, sizes["BLOCK"]) * _blocks(m, sizes["BLOCK"]),)
+
     launch(
-        "distances", lambda own: (batch * _blocks(n, own["BLOCK"]) * _blocks(m, own["BLOCK"]),),
-        x, other, out, n, m, width, SQUARED=squared, SAME=y is None, work=batch * n * m * width,
+        "distances", grid,
+        x, other, out, n, m, width,
+        SQUARED=squared, SAME=y is None, work=batch * n * m * width,
     )  # fmt: skip
     return out
 
@@ -189,23 +267,39 @@ def distances_backward(
     squared: bool,
     wanted: Sequence[bool],
 ) -> list[Tensor | None]:
-    sets = [rows.contiguous() for rows in (x, x if y is None else y)]
-    grad, distances = (m.reshape(-1, *m.shape[-2:]) for m in (grad, distances.contiguous()))
+    x = x.contiguous()
+    other = x if y is None else y.contiguous()
+    n, m = distances.shape[-2:]
+    grad = grad.reshape(-1, n, m)
+    distances = distances.contiguous().reshape(-1, n, m)
+    grad_x = None
+    if wanted[0]:
+        grad_x = _distance_gradient(x, other, grad, distances, squared, same=y is None)
+    grad_y = None
+    if y is not None and wanted[1]:
+        grad_y = _distance_gradient(other, x, grad.mT, distances.mT, squared, same=False)
+    return [grad_x, grad_y]
 
-    def pull(side: int) -> Tensor:
-        upstream, values = (grad.mT, distances.mT) if side else (grad, distances)
-        (batch, n, m), width = values.shape, x.shape[-1]
-        # Few rows would leave the GPU idle, so their columns are split. No sum needs atomics.
-        programs = batch * _blocks(n, 64) * _blocks(width, 64)
-        splits = max(1, min(_PROGRAMS_WANTED // programs, m // _ROWS_TO_A_SPLIT))
-        pieces = x.new_empty((splits, *sets[side].shape))
-        launch(
-            "distance_gradients",
-            lambda own: (batch * _blocks(n, own["BLOCK"]), _blocks(width, own["FEATURES"]), splits),
-            sets[side], sets[1 - side], upstream, values, pieces,
-            *upstream.stride(), *values.stride()[1:], batch, n, m, width,
-            SQUARED=squared, SAME=y is None, work=batch * n * m * width,
-        )  # fmt: skip
-        return pieces.sum(0) if splits > 1 else pieces[0]
 
-    return [pull(0) if wanted[0] else None, pull(1) if y is not None and wanted[1] else None]
+def _distance_gradient(
+    x: Tensor, y: Tensor, upstream: Tensor, distances: Tensor, squared: bool, *, same: bool
+) -> Tensor:
+    """Returns the gradient in x. `upstream` and `distances` are (batch, n, m), strided or not."""
+    batch, n, m = distances.shape
+    width = x.shape[-1]
+    # Few rows would leave the GPU idle, so their columns are split. No sum needs atomics.
+    programs = batch * _blocks(n, 64) * _blocks(width, 64)
+    splits = max(1, min(_PROGRAMS_WANTED // programs, m // _ROWS_TO_A_SPLIT))
+    partial_sums = x.new_empty((splits, *x.shape))
+
+    def grid(sizes: Sizes) -> tuple[int, ...]:
+        return batch * _blocks(n, sizes["BLOCK"]), _blocks(width, sizes["FEATURES"]), splits
+
+    launch(
+        "distance_gradients", grid,
+        x, y, upstream, distances, partial_sums,
+        *upstream.stride(), *distances.stride()[1:],
+        batch, n, m, width,
+        SQUARED=squared, SAME=same, work=batch * n * m * width,
+    )  # fmt: skip
+    return partial_sums.sum(0) if splits > 1 else partial_sums[0]

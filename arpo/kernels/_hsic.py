@@ -7,6 +7,7 @@ tiles are still in cache. The backward pass only scales them.
 import itertools
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -18,7 +19,7 @@ from arpo.kernels._bandwidth import RULES, bandwidth
 from arpo.kernels._dispatch import Route, backend, bare_apply, implementation, route
 from arpo.kernels._spec import BY_MEDIAN, KERNELS, MEDIAN_ROWS, SCALED_KERNELS, HsicOptions
 
-_NO_GRADIENTS = (False,) * 4
+_NO_GRADIENTS = (False, False, False, False)
 
 
 def hsic(
@@ -33,7 +34,7 @@ def hsic(
     normalize: bool = False,
     mask: Tensor | None = None,
 ) -> Tensor:
-    """HSIC between the rows of `x` and `y`, in memory linear in their number.
+    """Returns HSIC between the rows of `x` and `y`, using memory linear in their number.
 
     Args:
         x: (..., n, dx), or (n,) for one feature. Integers are labels, and may be (..., n).
@@ -57,50 +58,58 @@ def hsic(
         >>> hsic(x, y, sigma_x=1.0, sigma_y=1.0).shape
         torch.Size([5])
     """
-    shapes = x, y
+    original_x = x
+    original_y = y
     if not (_inputs.are_plain(x, y) and kernel_x in SCALED_KERNELS and kernel_y in SCALED_KERNELS):
         x, y, kernel_x, kernel_y = _converted(x, y, kernel_x, kernel_y)
-    (*_, n, x_width), (*_, m, y_width), fewest = x.shape, y.shape, 4 if unbiased else 1
-    if n != m or n < fewest or not (x_width and y_width):
+    *_, n, x_width = x.shape
+    *_, m, y_width = y.shape
+    fewest = 4 if unbiased else 1
+    if n != m or n < fewest or x_width == 0 or y_width == 0:
         raise InputError(
             f"{'Unbiased ' if unbiased else ''}HSIC needs equally many rows in x and y, at least "
-            f"{fewest}, with a feature or more. Got shapes {tuple(shapes[0].shape)} and "
-            f"{tuple(shapes[1].shape)}."
+            f"{fewest}, with a feature or more. Got shapes {tuple(original_x.shape)} and "
+            f"{tuple(original_y.shape)}."
         )
     if mask is not None:
         x, mask = _inputs.with_mask(x, mask)
         x, y = _inputs.align(x, y)
-    way = route(x, y, sigma_x, sigma_y, mask)
-    fused = way is Route.DIRECT and n <= MEDIAN_ROWS
-    sigma_x = _as_bandwidth("x", sigma_x, x, mask, fused) if kernel_x in SCALED_KERNELS else 1.0
-    sigma_y = _as_bandwidth("y", sigma_y, y, mask, fused) if kernel_y in SCALED_KERNELS else 1.0
+
+    call_route = route(x, y, sigma_x, sigma_y, mask)
+    fuse_median = call_route is Route.DIRECT and n <= MEDIAN_ROWS
+    if kernel_x in SCALED_KERNELS:
+        sigma_x = _as_bandwidth("sigma_x", sigma_x, x, mask, fuse_median)
+    else:
+        sigma_x = 1.0
+    if kernel_y in SCALED_KERNELS:
+        sigma_y = _as_bandwidth("sigma_y", sigma_y, y, mask, fuse_median)
+    else:
+        sigma_y = 1.0
     if x.numel() == 0:
-        return x.sum((-2, -1)) + y.sum((-2, -1))
+        return x.sum((-2, -1)) + y.sum((-2, -1))  # an empty batch, with a graph
 
     options = HsicOptions(kernel_x, kernel_y, bool(unbiased), bool(normalize))
-    if way is Route.PLAIN:
+    if call_route is Route.PLAIN:
         return _plain.hsic(x, y, sigma_x, sigma_y, mask, options)
-    if way is Route.OPERATOR:
-        sigmas = [
-            s if isinstance(s, Tensor) else x.new_full(x.shape[:-2], s) for s in (sigma_x, sigma_y)
-        ]
-        wanted = [torch.is_grad_enabled() and item.requires_grad for item in (x, y, *sigmas)]
-        return _operator(x, y, *sigmas, mask, *options, wanted)[0]
+    if call_route is Route.OPERATOR:
+        return _apply_operator(x, y, sigma_x, sigma_y, mask, options)
     if torch.is_grad_enabled():
-        return _apply(x, y, sigma_x, sigma_y, mask, options)
-    return implementation(x).hsic(x, y, sigma_x, sigma_y, mask, options, _NO_GRADIENTS)[0]
+        return _apply_direct(x, y, sigma_x, sigma_y, mask, options)
+    value, _grads = implementation(x).hsic(x, y, sigma_x, sigma_y, mask, options, _NO_GRADIENTS)
+    return value
 
 
 def _converted(
     x: Tensor, y: Tensor, kernel_x: str, kernel_y: str
 ) -> tuple[Tensor, Tensor, str, str]:
-    """Both as rows of one floating dtype with equal leading dimensions, and their kernels."""
+    """Returns x and y as rows of one dtype with equal leading dimensions, then their kernels."""
     _inputs.check_tensor("x", x)
     _inputs.check_tensor("y", y)
-    a, kernel_x = _as_points(_inputs.with_features(x, y), kernel_x)
-    b, kernel_y = _as_points(_inputs.with_features(y, x), kernel_y)
-    dtype = _inputs.compute_dtype(a, b)
-    return *_inputs.align(_inputs.cast(a, dtype), _inputs.cast(b, dtype)), kernel_x, kernel_y
+    x_points, kernel_x = _as_points(_inputs.with_features(x, y), kernel_x)
+    y_points, kernel_y = _as_points(_inputs.with_features(y, x), kernel_y)
+    dtype = _inputs.compute_dtype(x_points, y_points)
+    x, y = _inputs.align(_inputs.cast(x_points, dtype), _inputs.cast(y_points, dtype))
+    return x, y, kernel_x, kernel_y
 
 
 def _as_points(x: Tensor, kernel: str) -> tuple[Tensor, str]:
@@ -112,61 +121,91 @@ def _as_points(x: Tensor, kernel: str) -> tuple[Tensor, str]:
 
 
 def _as_bandwidth(
-    side: str, sigma: Tensor | float | str, x: Tensor, mask: Tensor | None, fused: bool
+    name: str, sigma: Tensor | float | str, x: Tensor, mask: Tensor | None, fuse_median: bool
 ) -> Tensor | float:
+    """Checks a bandwidth, and returns it as a number or as a tensor of the batch's shape.
+
+    With `fuse_median`, the median rule is left to the back end, which has the distances anyway.
+    """
     if not isinstance(sigma, Tensor):
         if isinstance(sigma, str) and sigma in RULES:
-            return BY_MEDIAN if fused and sigma == "median" else bandwidth(x, sigma, mask=mask)
+            if fuse_median and sigma == "median":
+                return BY_MEDIAN
+            return bandwidth(x, sigma, mask=mask)
         if isinstance(sigma, str) or not 0 < sigma < math.inf:
             raise InputError(
-                f"sigma_{side} must be a positive, finite number, a tensor or one of "
+                f"{name} must be a positive, finite number, a tensor or one of "
                 f"{', '.join(RULES)}; got {sigma!r}."
             )
         return float(sigma)
+
     sigma = sigma.to(x)
-    if sigma.shape == x.shape[:-2]:
+    batch_shape = x.shape[:-2]
+    if sigma.shape == batch_shape:
         return sigma
+    if sigma.numel() == 1:
+        sigma = sigma.reshape(())
     try:
-        return (sigma.reshape(()) if sigma.numel() == 1 else sigma).expand(x.shape[:-2])
+        return sigma.expand(batch_shape)
     except RuntimeError:
         raise InputError(
-            f"sigma_{side} {tuple(sigma.shape)} does not broadcast to the batch "
-            f"{tuple(x.shape[:-2])}."
+            f"{name} {tuple(sigma.shape)} does not broadcast to the batch {tuple(batch_shape)}."
         ) from None
 
 
-def _remember(
-    ctx: Any, inputs: Sequence[Any], options: HsicOptions, grads: Sequence[Tensor | None]
+def _save_for_backward(
+    ctx: Any,
+    x: Tensor,
+    y: Tensor,
+    sigma_x: Tensor | float,
+    sigma_y: Tensor | float,
+    mask: Tensor | None,
+    options: HsicOptions,
+    grads: Sequence[Tensor | None],
 ) -> None:
-    x, y, *sigmas, mask = inputs
-    ctx.options, ctx.numbers = options, [None if isinstance(s, Tensor) else s for s in sigmas]
-    tensors = [s if isinstance(s, Tensor) else None for s in sigmas]
-    ctx.save_for_backward(x, y, *tensors, mask, *grads)
+    ctx.options = options
+    # `ctx.save_for_backward` takes only tensors, so a bandwidth that is a number is an attribute.
+    sigma_x_tensor = None
+    if isinstance(sigma_x, Tensor):
+        sigma_x_tensor = sigma_x
+    else:
+        ctx.sigma_x = sigma_x
+    sigma_y_tensor = None
+    if isinstance(sigma_y, Tensor):
+        sigma_y_tensor = sigma_y
+    else:
+        ctx.sigma_y = sigma_y
+    ctx.save_for_backward(x, y, sigma_x_tensor, sigma_y_tensor, mask, *grads)
 
 
 def _gradients(ctx: Any, upstream: Tensor) -> list[Tensor | None]:
+    """Returns the gradients in x, y, sigma_x and sigma_y: the saved ones, times `upstream`."""
     x, y, sigma_x, sigma_y, mask, *grads = ctx.saved_tensors
     wanted = ctx.needs_input_grad[:4]
     if torch.is_grad_enabled():
-        sigmas = [
-            t if s is None else bandwidth(rows, mask=mask) if s is BY_MEDIAN else s
-            for rows, t, s in zip((x, y), (sigma_x, sigma_y), ctx.numbers, strict=True)
-        ]
-        return _plain.differentiable_backward(
-            lambda a, b, s, t: _plain.hsic(a, b, s, t, mask, ctx.options),
-            (x, y, *sigmas),
-            wanted,
-            upstream,
-        )
-    if not upstream.ndim and backend(x) == "triton":  # one launch for all
+        # The caller asked for a graph of the backward pass, and the saved gradients have none.
+        if sigma_x is None:
+            sigma_x = bandwidth(x, mask=mask) if ctx.sigma_x is BY_MEDIAN else ctx.sigma_x
+        if sigma_y is None:
+            sigma_y = bandwidth(y, mask=mask) if ctx.sigma_y is BY_MEDIAN else ctx.sigma_y
+        forward = partial(_plain.hsic, mask=mask, options=ctx.options)
+        return _plain.differentiable_backward(forward, (x, y, sigma_x, sigma_y), wanted, upstream)
+    if upstream.ndim == 0 and backend(x) == "triton":  # one launch scales them all
         scaled = iter(torch._foreach_mul(list(itertools.compress(grads, wanted)), upstream))
-        return [next(scaled) if want else None for want in wanted]
-    per_row = upstream[..., None, None] if upstream.ndim else upstream
-    factors = (per_row, per_row, upstream, upstream)
-    return [g * f if want else None for g, f, want in zip(grads, factors, wanted, strict=True)]
+        return [next(scaled) if is_wanted else None for is_wanted in wanted]
+    per_row = upstream if upstream.ndim == 0 else upstream[..., None, None]
+    grad_x, grad_y, grad_sigma_x, grad_sigma_y = grads
+    return [
+        grad_x * per_row if wanted[0] else None,
+        grad_y * per_row if wanted[1] else None,
+        grad_sigma_x * upstream if wanted[2] else None,
+        grad_sigma_y * upstream if wanted[3] else None,
+    ]
 
 
 class _Direct(torch.autograd.Function):
+    """HSIC on the direct route, which skips torch's dispatcher."""
+
     @staticmethod
     def forward(
         ctx: Any,
@@ -177,9 +216,9 @@ class _Direct(torch.autograd.Function):
         mask: Tensor | None,
         options: HsicOptions,
     ) -> Tensor:
-        inputs = (x, y, sigma_x, sigma_y, mask)
-        value, grads = implementation(x).hsic(*inputs, options, ctx.needs_input_grad[:4])
-        _remember(ctx, inputs, options, grads)
+        wanted = ctx.needs_input_grad[:4]
+        value, grads = implementation(x).hsic(x, y, sigma_x, sigma_y, mask, options, wanted)
+        _save_for_backward(ctx, x, y, sigma_x, sigma_y, mask, options, grads)
         return value
 
     @staticmethod
@@ -187,7 +226,37 @@ class _Direct(torch.autograd.Function):
         return *_gradients(ctx, upstream), None, None
 
 
-_apply = bare_apply(_Direct)
+_apply_direct = bare_apply(_Direct)
+
+
+def _apply_operator(
+    x: Tensor,
+    y: Tensor,
+    sigma_x: Tensor | float,
+    sigma_y: Tensor | float,
+    mask: Tensor | None,
+    options: HsicOptions,
+) -> Tensor:
+    """Returns HSIC through `torch.ops.arpo.hsic`, whose schema takes no records or unions."""
+    if not isinstance(sigma_x, Tensor):
+        sigma_x = x.new_full(x.shape[:-2], sigma_x)
+    if not isinstance(sigma_y, Tensor):
+        sigma_y = x.new_full(x.shape[:-2], sigma_y)
+    inputs = (x, y, sigma_x, sigma_y)
+    wanted = [torch.is_grad_enabled() and tensor.requires_grad for tensor in inputs]
+    value, *_grads = _operator(
+        x,
+        y,
+        sigma_x,
+        sigma_y,
+        mask,
+        options.kernel_x,
+        options.kernel_y,
+        options.unbiased,
+        options.normalize,
+        wanted,
+    )
+    return value
 
 
 @torch.library.custom_op("arpo::hsic", mutates_args=())
@@ -203,32 +272,48 @@ def _operator(
     normalize: bool,
     wanted: list[bool],
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
-    """The value, then the gradients in the first four inputs. Those not `wanted` are empty."""
-    leading, rows = x.shape[:-2], x.shape[:-1]
-    _inputs.check_operands(
-        x, (y, (*rows, y.shape[-1])), (sigma_x, leading), (sigma_y, leading), mask=mask
-    )
+    """Returns HSIC, then its gradients in the first four inputs. One not `wanted` is empty."""
+    batch_shape = x.shape[:-2]
+    y_shape = (*x.shape[:-1], y.shape[-1])
+    _inputs.check_operands(x, [(y, y_shape), (sigma_x, batch_shape), (sigma_y, batch_shape)], mask)
     options = HsicOptions(kernel_x, kernel_y, unbiased, normalize)
     value, grads = implementation(x).hsic(x, y, sigma_x, sigma_y, mask, options, wanted)
-    a, b, c, d = (x.new_empty(0) if grad is None else grad.contiguous() for grad in grads)
-    return value, a, b, c, d
+    grad_x, grad_y, grad_sigma_x, grad_sigma_y = (
+        x.new_empty(0) if grad is None else grad.contiguous() for grad in grads
+    )
+    return value, grad_x, grad_y, grad_sigma_x, grad_sigma_y
 
 
 @_operator.register_fake
-def _shapes(
-    x: Tensor, y: Tensor, sigma_x: Tensor, sigma_y: Tensor, *rest: Any
+def _fake_operator(
+    x: Tensor,
+    y: Tensor,
+    sigma_x: Tensor,
+    sigma_y: Tensor,
+    mask: Tensor | None,
+    kernel_x: str,
+    kernel_y: str,
+    unbiased: bool,
+    normalize: bool,
+    wanted: list[bool],
 ) -> tuple[Tensor, ...]:
-    inputs = zip((x, y, sigma_x, sigma_y), rest[-1], strict=True)
-    return x.new_empty(x.shape[:-2]), *(x.new_empty(t.shape if want else 0) for t, want in inputs)
+    outputs = [x.new_empty(x.shape[:-2])]
+    for tensor, is_wanted in zip((x, y, sigma_x, sigma_y), wanted, strict=True):
+        outputs.append(x.new_empty(tensor.shape if is_wanted else 0))
+    return tuple(outputs)
 
 
 def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-    ctx.mark_non_differentiable(*output[1:])
-    _remember(ctx, inputs[:5], HsicOptions(*inputs[5:9]), output[1:])
+    x, y, sigma_x, sigma_y, mask, kernel_x, kernel_y, unbiased, normalize, _wanted = inputs
+    _value, *grads = output
+    ctx.mark_non_differentiable(*grads)
+    options = HsicOptions(kernel_x, kernel_y, unbiased, normalize)
+    _save_for_backward(ctx, x, y, sigma_x, sigma_y, mask, options, grads)
 
 
-def _backward(ctx: Any, upstream: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
-    return *_gradients(ctx, upstream), *[None] * 6
+def _backward(ctx: Any, upstream: Tensor, *_unused: Tensor) -> tuple[Tensor | None, ...]:
+    # The mask, the four options and `wanted` have no gradient.
+    return *_gradients(ctx, upstream), None, None, None, None, None, None
 
 
 _operator.register_autograd(_backward, setup_context=_setup_context)

@@ -1,6 +1,6 @@
 """Checks what callers pass, and brings it to the form that the back ends take."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor
@@ -19,7 +19,7 @@ def check_tensor(name: str, x: Tensor) -> None:
 
 
 def are_plain(x: Tensor, y: Tensor) -> bool:
-    """Whether two sets of rows need no conversion. Checking it at once keeps small calls cheap."""
+    """Returns whether two sets of rows need no conversion. One check keeps small calls cheap."""
     return (
         type(x) is type(y) is Tensor
         and x.dtype is y.dtype is torch.float32
@@ -33,11 +33,13 @@ def with_features(x: Tensor, other: Tensor | None = None) -> Tensor:
     """Adds the feature dimension to a 1-D tensor, or to labels shaped like `other`'s rows."""
     if x.ndim == 1:
         return x[:, None]
-    are_labels = other is not None and other.is_floating_point() and not x.is_floating_point()
-    return x[..., None] if are_labels and other is not None and x.ndim == other.ndim - 1 else x
+    if other is None or x.is_floating_point() or not other.is_floating_point():
+        return x
+    return x[..., None] if x.ndim == other.ndim - 1 else x
 
 
 def compute_dtype(x: Tensor, y: Tensor) -> torch.dtype:
+    """Returns float64 if either input has it, and otherwise float32."""
     return torch.float64 if torch.float64 in (x.dtype, y.dtype) else torch.float32
 
 
@@ -46,10 +48,12 @@ def cast(x: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 def label_coordinates(labels: Tensor) -> Tensor:
-    """Points that coincide exactly where the labels do, even in float32."""
+    """Returns points that coincide exactly where the labels do, even in float32."""
     if labels.is_floating_point():
         return labels.detach()
-    whole, low_bits = labels.long(), 2**22 - 1
+    # float32 holds 24 bits exactly, so a 64-bit label becomes three coordinates of 22 or fewer.
+    whole = labels.long()
+    low_bits = 2**22 - 1
     return torch.cat([whole & low_bits, (whole >> 22) & low_bits, whole >> 44], -1)
 
 
@@ -81,16 +85,18 @@ def with_mask(x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def check_operands(
-    x: Tensor, *others: tuple[Tensor | None, Sequence[int]], mask: Tensor | None = None
+    x: Tensor, expected: Iterable[tuple[Tensor, Sequence[int]]] = (), mask: Tensor | None = None
 ) -> None:
-    """Guards `torch.ops.arpo`, whose callers skip the checks above, from reading out of bounds."""
+    """Guards `torch.ops.arpo`, whose callers skip the checks above, from reading out of bounds.
+
+    `expected` holds each of the other operands, with the shape that it must have.
+    """
     fits = x.ndim >= 2 and x.numel() > 0 and x.dtype in (torch.float32, torch.float64)
-    for other, shape in others:
-        if other is not None:
-            fits &= (other.shape, other.dtype, other.device) == (tuple(shape), x.dtype, x.device)
-            fits &= other.numel() > 0
+    for operand, shape in expected:
+        fits &= operand.shape == tuple(shape) and operand.numel() > 0
+        fits &= operand.dtype == x.dtype and operand.device == x.device
     if mask is not None:
-        fits &= (mask.shape, mask.dtype, mask.device) == (x.shape[:-1], torch.bool, x.device)
+        fits &= mask.shape == x.shape[:-1] and mask.dtype == torch.bool and mask.device == x.device
     if not fits:
         raise InputError(
             "torch.ops.arpo takes float32 or float64 tensors that match in dtype, device and "

@@ -1,8 +1,9 @@
-"""The same results from ordinary differentiable PyTorch, holding n x n values.
+"""The kernels in ordinary, differentiable PyTorch, which holds n x n values in memory.
 
 Gradients of gradients, forward mode and the `torch.func` transforms come this way.
 """
 
+import itertools
 from collections.abc import Callable, Sequence
 
 import torch
@@ -13,13 +14,15 @@ from arpo.kernels._spec import HsicOptions
 
 
 def distances(x: Tensor, y: Tensor | None, squared: bool) -> Tensor:
-    y = x if y is None else y
+    if y is None:
+        y = x
     # cdist's differences give exact values but only one derivative. The product form gives every
     # derivative, and in float64 its cancellation does not reach them.
     exact = torch.cdist(x.detach(), y.detach(), compute_mode="donot_use_mm_for_euclid_dist")
     wide = _formulas.widest_dtype(x)
     centre = x.detach().nan_to_num(0, 0, 0).mean(-2, keepdim=True).to(wide)
-    a, b = x.to(wide) - centre, y.to(wide) - centre
+    a = x.to(wide) - centre
+    b = y.to(wide) - centre
     product = a.square().sum(-1)[..., None] + b.square().sum(-1)[..., None, :] - 2 * a @ b.mT
     squares = exact.square() + (product - product.detach()).to(x.dtype)
     return squares if squared else _formulas.safe_sqrt(squares)
@@ -56,7 +59,7 @@ def hsic(
 def differentiable_backward(
     function: Callable[..., Tensor], inputs: Sequence[object], wanted: Sequence[bool], grad: Tensor
 ) -> list[Tensor | None]:
-    """The gradients of `function(*inputs)`, with a graph of their own in grad mode."""
+    """Returns the `wanted` gradients of `function(*inputs)`. In grad mode they have a graph."""
     keep_graph = torch.is_grad_enabled()
     with torch.enable_grad():
         # Fresh views keep the partial derivatives apart where one input depends on another.
@@ -64,6 +67,6 @@ def differentiable_backward(
         out = function(*views)
     if not out.requires_grad:
         return [None] * len(inputs)
-    chosen = [v for v, want in zip(views, wanted, strict=True) if want and isinstance(v, Tensor)]
+    chosen = [view for view in itertools.compress(views, wanted) if isinstance(view, Tensor)]
     grads = iter(torch.autograd.grad(out, chosen, grad, create_graph=keep_graph, allow_unused=True))
-    return [next(grads) if want else None for want in wanted]
+    return [next(grads) if is_wanted else None for is_wanted in wanted]

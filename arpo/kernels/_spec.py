@@ -20,8 +20,10 @@ NEAR = 1 / 16
 # 1 / sigma^2 must fit in float32.
 SMALLEST_SIGMA = 1e-15
 
+# The median rule is exact up to this many rows, and samples this many from more.
 MEDIAN_ROWS = 1024
-# As a bandwidth, it has the back end apply the median rule to the distances that it has anyway.
+# Passed as a bandwidth, this asks the back end for the median rule, on the distances that it
+# computes anyway. It is compared with `is`, since a bandwidth may also be a tensor.
 BY_MEDIAN = 0.0
 
 
@@ -33,6 +35,8 @@ class HsicOptions(NamedTuple):
 
 
 class Backend(Protocol):
+    """The functions of a back end's module. A `y` of None sets x against itself."""
+
     def hsic(
         self,
         x: Tensor,
@@ -43,12 +47,13 @@ class Backend(Protocol):
         options: HsicOptions,
         wanted: Sequence[bool],
     ) -> tuple[Tensor, list[Tensor | None]]:
-        """The value, and its gradients in those of x, y, sigma_x and sigma_y that are `wanted`.
+        """Returns HSIC, and its gradients in x, y, sigma_x and sigma_y, or None where not `wanted`.
 
         A bandwidth may be BY_MEDIAN up to MEDIAN_ROWS rows. A kept row with NaN or inf gives NaN.
         """
 
-    def distances(self, x: Tensor, y: Tensor | None, squared: bool) -> Tensor: ...
+    def distances(self, x: Tensor, y: Tensor | None, squared: bool) -> Tensor:
+        """Returns the (..., n, m) Euclidean distances, or their squares."""
 
     def distances_backward(
         self,
@@ -59,10 +64,11 @@ class Backend(Protocol):
         squared: bool,
         wanted: Sequence[bool],
     ) -> list[Tensor | None]:
-        """The gradients in those of x and y that are `wanted`."""
+        """Returns the gradients in x and y, or None where not `wanted`."""
 
     def median(self, x: Tensor, mask: Tensor | None) -> Tensor:
-        """The median distance between rows over sqrt(ln 2), and at least SMALLEST_SIGMA.
+        """Returns the median distance between rows over sqrt(ln 2), and at least SMALLEST_SIGMA.
 
-        Where half or more are zero it takes the others, and with no others it gives 1.
+        Where half of the distances or more are 0, the median is of the others. If all are 0, the
+        result is 1.
         """

@@ -3,6 +3,9 @@
 They follow csrc/points.h: products of centred rows, and differences of the original values for
 a tile that holds a near pair. A tile is centred on its own first row, which needs no pass over the
 data. Products are 3xTF32, as plain TF32 keeps only 10 bits.
+
+Throughout, `i` and `j` index a tile's rows and columns. A row is "real" if it lies within the
+input and passes the mask.
 """
 
 from __future__ import annotations
@@ -18,7 +21,7 @@ NARROW = tl.constexpr(8)  # up to this width, differences are used from the star
 
 @triton.jit
 def kept_rows(kept: tl.tensor, item: tl.tensor, rows: tl.tensor, n: tl.tensor) -> tl.tensor:
-    """Which of an item's rows exist, and pass its mask if it has one."""
+    """Returns which of a batch item's rows exist, and pass its mask if it has one."""
     real = rows < n
     if kept is not None:
         real = tl.load(kept + item * n + rows, real, 0) != 0
@@ -27,6 +30,7 @@ def kept_rows(kept: tl.tensor, item: tl.tensor, rows: tl.tensor, n: tl.tensor) -
 
 @triton.jit
 def _first_real(rows: tl.tensor, real: tl.tensor) -> tl.tensor:
+    """Returns the index of the first real row, or 0 if none is real."""
     return tl.min(tl.where(real, rows, tl.max(tl.where(real, rows, 0))))
 
 
@@ -35,6 +39,7 @@ def _centred(
     points: tl.tensor, origin: tl.tensor, rows: tl.tensor, real: tl.tensor, features: tl.tensor,
     width: tl.tensor,
 ) -> tl.tensor:  # fmt: skip
+    """Loads a block of rows and features, less the row at `origin`. Padding is 0."""
     inside = real[:, None] & (features < width)[None, :]
     values = tl.load(points + rows[:, None] * width + features[None, :], inside, 0.0)
     centre = tl.load(origin + features, features < width, 0.0)
@@ -46,6 +51,7 @@ def _gaps(
     x: tl.tensor, y: tl.tensor, i: tl.tensor, j: tl.tensor, i_real: tl.tensor, j_real: tl.tensor,
     feature: tl.tensor, width: tl.tensor,
 ) -> tl.tensor:  # fmt: skip
+    """Returns x_i - y_j in one feature, for each pair of a tile."""
     left = tl.load(x + i * width + feature, i_real, 0.0)
     right = tl.load(y + j * width + feature, j_real, 0.0)
     return left[:, None] - right[None, :]
@@ -59,6 +65,7 @@ def _holds_near_pair(squared: tl.tensor, scale: tl.tensor, counted: tl.tensor) -
 
 @triton.jit
 def inverse(values: tl.tensor) -> tl.tensor:
+    """Returns 1 / values, with 0 for 0."""
     return tl.where(values == 0, 0.0, 1 / tl.where(values == 0, 1.0, values))
 
 
@@ -67,7 +74,7 @@ def squared_tile(
     x: tl.tensor, y: tl.tensor, i: tl.tensor, j: tl.tensor, i_real: tl.tensor, j_real: tl.tensor,
     counted: tl.tensor, width: tl.tensor, BLOCK: tl.constexpr, DEPTH: tl.constexpr,
 ) -> tl.tensor:  # fmt: skip
-    """Squared distances, which are accurate for the `counted` pairs."""
+    """Returns a tile of squared distances, which are accurate for the `counted` pairs."""
     origin = x + _first_real(i, i_real) * width
     dots = tl.zeros((BLOCK, BLOCK), tl.float32)
     left_squares = tl.zeros((BLOCK, DEPTH), tl.float32)
@@ -90,12 +97,12 @@ def squared_tile(
 
 
 @triton.jit
-def pull(
+def weighted_differences(
     x: tl.tensor, y: tl.tensor, i: tl.tensor, j: tl.tensor, i_real: tl.tensor, j_real: tl.tensor,
     weights: tl.tensor, squared: tl.tensor, start: tl.tensor, width: tl.tensor,
     FEATURES: tl.constexpr,
 ) -> tl.tensor:  # fmt: skip
-    """The sum over j of weights[i, j] * (x_i - y_j), in the features from `start`."""
+    """Returns the sum over j of weights[i, j] * (x_i - y_j), in the features from `start`."""
     features = start + tl.arange(0, FEATURES)
     origin = x + _first_real(i, i_real) * width
     left = _centred(x, origin, i, i_real, features, width)
@@ -112,10 +119,10 @@ def pull(
 
 
 @triton.jit
-def my_tile(
+def program_tile(
     n: tl.tensor, m: tl.tensor, BLOCK: tl.constexpr
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
-    """This program's batch item, and the first row and column of its tile of n x m."""
+    """Returns this program's batch item, and the first row and column of its tile of n x m."""
     program = tl.program_id(0).to(tl.int64)
     stripe = program // tl.cdiv(m, BLOCK)
     column = program % tl.cdiv(m, BLOCK) * BLOCK
@@ -127,8 +134,8 @@ def distances(
     x: tl.tensor, y: tl.tensor, out: tl.tensor, n: tl.int32, m: tl.int32, width: tl.int32,
     SQUARED: tl.constexpr, SAME: tl.constexpr, BLOCK: tl.constexpr, DEPTH: tl.constexpr,
 ) -> None:  # fmt: skip
-    """One tile. A set against itself writes each pair twice, which makes it exactly symmetric."""
-    item, row, column = my_tile(n, m, BLOCK)
+    """Writes one tile of `out`. If x and y are the SAME, it is mirrored, for exact symmetry."""
+    item, row, column = program_tile(n, m, BLOCK)
     if SAME:  # noqa: SIM102 (only the outer test is settled at compile time)
         if column > row:
             return
@@ -159,8 +166,11 @@ def distance_gradients(
     batch: tl.int32, n: tl.int32, m: tl.int32, width: tl.int32,
     SQUARED: tl.constexpr, SAME: tl.constexpr, BLOCK: tl.constexpr, FEATURES: tl.constexpr,
 ) -> None:  # fmt: skip
-    """Writes x's gradient as (splits, batch, n, width). The five after `grad` are strides."""
-    item, row, _column = my_tile(n, 1, BLOCK)
+    """Writes x's gradient as (splits, batch, n, width), for the caller to sum over the splits.
+
+    `values` are the distances. The five arguments after `grad` are strides.
+    """
+    item, row, _column = program_tile(n, 1, BLOCK)
     i = row + tl.arange(0, BLOCK)
     start = tl.program_id(1) * FEATURES
     x += item * n * width
@@ -170,7 +180,8 @@ def distance_gradients(
     total = tl.zeros((BLOCK, FEATURES), tl.float32)
     for column in range(tl.program_id(2) * BLOCK, m, tl.num_programs(2) * BLOCK):
         j = (column + tl.arange(0, BLOCK)).to(tl.int64)
-        down, across = i[:, None], j[None, :]
+        down = i[:, None]
+        across = j[None, :]
         inside = (down < n) & (across < m)
         weights = tl.load(upstream + down * upstream_row + across * upstream_column, inside, 0.0)
         if SAME:
@@ -183,7 +194,9 @@ def distance_gradients(
         else:
             weights *= inverse(tile)
             tile *= tile
-        total += pull(x, y, i, j, i < n, j < m, weights, tile, start, width, FEATURES)
+        total += weighted_differences(
+            x, y, i, j, i < n, j < m, weights, tile, start, width, FEATURES
+        )
     features = start + tl.arange(0, FEATURES)
     grad += (tl.program_id(2).to(tl.int64) * batch + item) * n * width
     cells = grad + i[:, None] * width + features[None, :]

@@ -17,7 +17,8 @@ _POINTERS = {torch.bool: "*u1", torch.float32: "*fp32", torch.float64: "*fp64"}
 
 
 def _compile(name, arguments, constants, sizes, capability):
-    kernel, signature = _launch.compiled(name), {}
+    kernel = _launch.compiled(name)
+    signature = {}
     constants = constants | {key: size for key, size in sizes.items() if key.isupper()}
     for parameter, value in zip(kernel.arg_names, arguments, strict=False):
         if isinstance(value, torch.Tensor):
@@ -42,8 +43,12 @@ def main(capability, candidates=1):
             _compile(name, arguments, constants, sizes, capability)
 
     _gpu.launch = compile_launch
-    x, column, mask = torch.randn(2, 100, 128), torch.randn(100, 1), torch.ones(100).bool()
-    hsic, distances = _gpu.hsic.__wrapped__, _gpu.distances.__wrapped__
+    x = torch.randn(2, 100, 128)
+    column = torch.randn(100, 1)
+    mask = torch.ones(100).bool()
+    # Unwrapped, a failure raises instead of falling back on PyTorch.
+    hsic = _gpu.hsic.__wrapped__
+    distances = _gpu.distances.__wrapped__
     options = HsicOptions("rbf", "laplace", False, False)
     hsic(x, x, BY_MEDIAN, 1.0, None, options, [True, True, False, False])
     options = HsicOptions("imq", "label", True, True)

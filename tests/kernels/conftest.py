@@ -8,7 +8,9 @@ import torch
 from arpo.kernels import _cpu, _dispatch, _gpu, _tiled
 
 HAS_GPU = torch.cuda.is_available()
-BACK_ENDS = ["avx512", "avx2", "portable", "torch", "triton", *(["torch-cuda"] if HAS_GPU else [])]
+BACK_ENDS = ["avx512", "avx2", "portable", "torch", "triton"]
+if HAS_GPU:
+    BACK_ENDS.append("torch-cuda")
 
 
 @pytest.fixture(params=BACK_ENDS)

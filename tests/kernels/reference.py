@@ -29,7 +29,8 @@ def trace_form(a, b, unbiased):
     if not unbiased:
         h = eye - 1 / n
         return (a @ h @ b @ h).diagonal(0, -2, -1).sum(-1) / n**2
-    a, b = a * (1 - eye), b * (1 - eye)
+    a = a * (1 - eye)
+    b = b * (1 - eye)
     product = a @ b
     return (
         product.diagonal(0, -2, -1).sum(-1)
@@ -49,24 +50,29 @@ def hsic(
     kernel_y="rbf",
     normalize=False,
 ):
-    a, b = gram(x, kernel_x, sigma_x), gram(y, kernel_y, sigma_y)
+    a = gram(x, kernel_x, sigma_x)
+    b = gram(y, kernel_y, sigma_y)
     value = trace_form(a, b, unbiased)
     if normalize:
         return value / (trace_form(a, a, unbiased) * trace_form(b, b, unbiased)).sqrt()
     return value
 
 
+def _value_and_gradients(function, inputs):
+    leaves = [x.detach().requires_grad_() if x.is_floating_point() else x for x in inputs]
+    out = function(*leaves)
+    weights = torch.rand(out.shape, generator=torch.Generator().manual_seed(1)) + 0.5
+    (out * weights.to(out)).sum().backward()
+    grads = [torch.zeros_like(leaf) if leaf.grad is None else leaf.grad for leaf in leaves]
+    return [out.detach(), *grads]
+
+
 def assert_matches(ours, theirs, inputs, tolerance):
-    """Values and gradients agree, relative to the largest entry of each."""
-    results = []
-    for function, cast in ((ours, lambda t: t), (theirs, torch.Tensor.double)):
-        leaves = [cast(t).detach().requires_grad_() if t.is_floating_point() else t for t in inputs]
-        out = function(*leaves)
-        weights = torch.rand(out.shape, generator=torch.Generator().manual_seed(1)) + 0.5
-        (out * weights.to(out)).sum().backward()
-        grads = [torch.zeros_like(t) if t.grad is None else t.grad for t in leaves]
-        results.append([out.detach(), *grads])
-    for index, (got, want) in enumerate(zip(*results, strict=True)):
+    """Asserts that values and gradients agree, relative to the largest entry of each."""
+    in_float64 = [x.double() if x.is_floating_point() else x for x in inputs]
+    results = _value_and_gradients(ours, inputs)
+    expected = _value_and_gradients(theirs, in_float64)
+    for index, (got, want) in enumerate(zip(results, expected, strict=True)):
         assert got.shape == want.shape
         error = (got.double() - want).abs().max()
         assert error <= tolerance * want.abs().max() + 1e-14, f"output {index} is off by {error}"

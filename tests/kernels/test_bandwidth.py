@@ -69,11 +69,13 @@ def test_rules_of_thumb_match_their_one_dimensional_forms():
 def test_a_rule_named_in_hsic_gives_that_bandwidth(rows, width, device):
     x, y = (torch.randn(2, rows, width, device=device, requires_grad=True) for _ in range(2))
     mask = torch.rand(2, rows, device=device) < 0.8
-    for rules in (("median", "median"), ("scott", "median")):
-        sigmas = bandwidth(x, rules[0], mask=mask), bandwidth(y, rules[1], mask=mask)
-        values = [hsic(x, y, *own, mask=mask).sum() for own in (rules, sigmas)]
-        torch.testing.assert_close(*values)
-        for keep in (True, False):
+    sigma_y = bandwidth(y, "median", mask=mask)
+    for rule_x in ("median", "scott"):
+        by_name = hsic(x, y, rule_x, "median", mask=mask).sum()
+        by_value = hsic(x, y, bandwidth(x, rule_x, mask=mask), sigma_y, mask=mask).sum()
+        torch.testing.assert_close(by_name, by_value)
+        for create_graph in (True, False):
             torch.testing.assert_close(
-                *(torch.autograd.grad(own, (x, y), create_graph=keep) for own in values)
+                torch.autograd.grad(by_name, (x, y), create_graph=create_graph),
+                torch.autograd.grad(by_value, (x, y), create_graph=create_graph),
             )

@@ -25,7 +25,8 @@ from tests.kernels.reference import assert_matches
 )
 def test_values_and_gradients_match_differences(device, shapes, squared):
     inputs = [torch.randn(shape, device=device) for shape in shapes]
-    ours, theirs = (partial(f, squared=squared) for f in (pairwise_distances, reference.distances))
+    ours = partial(pairwise_distances, squared=squared)
+    theirs = partial(reference.distances, squared=squared)
     assert_matches(ours, theirs, inputs, 1e-5)
     assert_matches(lambda *a: ours(*a).sum(), lambda *a: theirs(*a).sum(), inputs, 1e-5)
 
@@ -96,7 +97,8 @@ def test_cosine(device):
     def definition(a, b):
         return 1 - torch.cosine_similarity(a[:, None], b[None], dim=-1)
 
-    x, y = torch.randn(30, 16, device=device), torch.randn(20, 16, device=device)
+    x = torch.randn(30, 16, device=device)
+    y = torch.randn(20, 16, device=device)
     assert_matches(partial(pairwise_distances, metric="cosine"), definition, [x, y], 1e-5)
 
 

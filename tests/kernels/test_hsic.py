@@ -8,8 +8,13 @@ from arpo.kernels import bandwidth, hsic
 from tests.kernels import reference
 from tests.kernels.reference import assert_matches
 
-FORMS = [{"unbiased": u, "normalize": v} for u in (False, True) for v in (False, True)]
-forms = pytest.mark.parametrize("form", FORMS, ids=["biased", "normalised", "unbiased", "both"])
+FORMS = {
+    "biased": {"unbiased": False, "normalize": False},
+    "normalised": {"unbiased": False, "normalize": True},
+    "unbiased": {"unbiased": True, "normalize": False},
+    "both": {"unbiased": True, "normalize": True},
+}
+forms = pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
 
 
 def dependent(*shape, device):
@@ -49,7 +54,8 @@ def test_float64_is_exact_to_rounding(device, form):
 def test_integers_are_labels_on_either_side(device, form):
     # Float32 cannot tell these labels apart.
     classes = torch.randint(3, (2, 50), device=device)
-    labels, x = classes + 2**40, torch.randn(2, 50, 12, device=device) + classes[..., None]
+    labels = classes + 2**40
+    x = torch.randn(2, 50, 12, device=device) + classes[..., None]
     options = {"sigma_x": 3.0, "sigma_y": 3.0, **form}
     for inputs in ([x, labels], [labels, x]):
         assert_matches(partial(hsic, **options), partial(reference.hsic, **options), inputs, 3e-5)
@@ -140,7 +146,8 @@ def test_nan_stays_in_its_batch_item(device):
 
 
 def test_strided_input_and_one_wanted_gradient(device):
-    x, y = torch.randn(24, 70, device=device).T[::2], torch.randn(35, device=device)
+    x = torch.randn(24, 70, device=device).T[::2]
+    y = torch.randn(35, device=device)
     assert_matches(
         lambda a: hsic(a, y, 4.0), lambda a: reference.hsic(a, y[:, None], 4.0), [x], 3e-5
     )

@@ -9,25 +9,26 @@ from arpo.kernels import _gpu, _launch, hsic, pairwise_distances
 from tests.kernels import reference
 
 pytestmark = pytest.mark.parametrize("device", ["triton"], indirect=True)
-# They only allocate, or look at memory in another way.
+# These operators only allocate, or look at memory in another way.
 FREE = {"new_empty", "empty_like", "view", "select", "reshape", "detach"}
 
 
 def launches(call, monkeypatch):
-    """The Triton kernels, and the operators of torch that do any work."""
+    """Returns the names of the Triton kernels that a call starts, then of torch's working ops."""
     started = []
     monkeypatch.setattr(_gpu, "launch", lambda name, *_, **__: started.append(name))
     with profile(activities=[torch.profiler.ProfilerActivity.CPU]) as seen:
         call()
     operators = [event for event in seen.events() if event.name.startswith("aten::")]
-    outermost = [own.name[6:] for own in operators if own.cpu_parent not in operators]
-    return started + [name for name in outermost if name not in FREE]
+    outermost = [event for event in operators if event.cpu_parent not in operators]
+    names = [event.name.removeprefix("aten::") for event in outermost]
+    return started + [name for name in names if name not in FREE]
 
 
 def test_hsic_with_its_median_rule_and_gradient_takes_six_launches(device, monkeypatch):
     x, y = (torch.randn(32, 384, device=device, requires_grad=True) for _ in range(2))
-    one = torch.ones((), device=device)
-    started = launches(lambda: torch.autograd.grad(HSIC()(x, y), (x, y), one), monkeypatch)
+    upstream = torch.ones((), device=device)
+    started = launches(lambda: torch.autograd.grad(HSIC()(x, y), (x, y), upstream), monkeypatch)
     assert len(started) == 6, started
 
 
@@ -39,19 +40,23 @@ def test_distances_take_one_launch_each_way(device, monkeypatch):
 
 
 def check_both(device):
-    x, y = torch.randn(2, 150, 70), torch.randn(2, 150, 12)
+    x = torch.randn(2, 150, 70)
+    y = torch.randn(2, 150, 12)
 
     def total(distances, dependence):
         return lambda a, b: 1e3 * dependence(a, b, 9.0, 4.0).sum() + distances(b, b[:, :9]).mean()
 
-    ours, exact = total(pairwise_distances, hsic), total(reference.distances, reference.hsic)
+    ours = total(pairwise_distances, hsic)
+    exact = total(reference.distances, reference.hsic)
     reference.assert_matches(ours, exact, [x.to(device), y.to(device)], 3e-5)
 
 
 @pytest.mark.parametrize("candidate", [1, 2, 3])
 def test_each_tile_that_tuning_may_choose(candidate, device, monkeypatch):
     for name, kernel in _launch.KERNELS.items():
-        chosen = kernel.candidates[candidate:] or kernel.candidates
+        chosen = kernel.candidates
+        if candidate < len(chosen):
+            chosen = chosen[candidate:]
         monkeypatch.setitem(_launch.KERNELS, name, kernel._replace(candidates=chosen))
     check_both(device)
 

@@ -8,7 +8,7 @@ from functools import partial
 import pytest
 import torch
 
-from arpo.errors import ArpoWarning
+from arpo.errors import FallbackWarning
 from arpo.kernels import (
     _cpu,
     _dispatch,
@@ -48,7 +48,8 @@ def test_without_the_compiled_part_pytorch_takes_over():
 def test_any_thread_count_gives_the_right_result_and_repeats_it(threads, request):
     request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
     torch.set_num_threads(threads)
-    x, y = torch.randn(600, 12), torch.randn(600, 12)
+    x = torch.randn(600, 12)
+    y = torch.randn(600, 12)
 
     def total(distances, dependence):
         return lambda a, b: (
@@ -124,7 +125,7 @@ def test_a_triton_failure_falls_back_with_one_warning(monkeypatch):
     monkeypatch.setattr(_gpu, "failed", False)
     monkeypatch.setattr(_gpu, "launch", refuse)
     x = torch.randn(10, 3)
-    with pytest.warns(ArpoWarning, match="out of shared memory") as caught:
+    with pytest.warns(FallbackWarning, match="out of shared memory") as caught:
         results = [pairwise_distances(x) for _ in range(2)]
     assert len(caught) == 1
     assert backend(x) == "torch"

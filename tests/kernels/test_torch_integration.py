@@ -27,22 +27,9 @@ def test_opcheck(device):
     mask = torch.arange(18, device=device).reshape(2, 9) % 5 > 0
     square = torch.rand(2, 9, 9, device=device)
     ops = torch.ops.arpo
+    wanted = [True, True, True, False]
     for operator, arguments in [
-        (
-            ops.hsic,
-            (
-                x,
-                y,
-                sigma,
-                sigma.detach(),
-                mask,
-                "rbf",
-                "imq",
-                True,
-                True,
-                [True, True, True, False],
-            ),
-        ),
+        (ops.hsic, (x, y, sigma, sigma.detach(), mask, "rbf", "imq", True, True, wanted)),
         (ops.distances, (x, y, False)),
         (ops.distances, (x, None, True)),
         (ops.distances_backward, (square, square, x.detach(), y.detach(), False, [True, False])),
@@ -116,9 +103,8 @@ def test_no_value_is_read_on_the_host(monkeypatch):
             options = HsicOptions("rbf", "laplace", False, True)
             assert back_end.hsic(x, y, sigma, 2.0, mask, options, [True] * 4)[0].shape == (2,)
             out = back_end.distances(x, y, False)
-            assert (
-                back_end.distances_backward(out, out, x, y, False, [True, True])[1].shape == y.shape
-            )
+            _, grad_y = back_end.distances_backward(out, out, x, y, False, [True, True])
+            assert grad_y.shape == y.shape
             assert back_end.median(x, mask).shape == (2,)
     assert not _gpu.failed
 

@@ -12,7 +12,7 @@ from arpo.estimators._independence.two_sample import CORAL, MMD
 from arpo.estimators._mi.base import MIEstimator, MIOutput, mi_estimators
 from arpo.estimators._mi.base import build_estimator as build_estimator
 from arpo.estimators._mi.dv import DV
-from arpo.estimators._mi.estimate import MIEstimate, estimate_mi
+from arpo.estimators._mi.estimate import estimate_mi
 from arpo.estimators._mi.fgan import FGAN
 from arpo.estimators._mi.gaussian import Gaussian
 from arpo.estimators._mi.infonce import InfoNCE
@@ -20,6 +20,7 @@ from arpo.estimators._mi.known import KnownDistribution, known_distributions
 from arpo.estimators._mi.ksg import KSG
 from arpo.estimators._mi.nwj import NWJ
 from arpo.estimators._mi.penalty import MIPenalty
+from arpo.estimators._mi.running import MIEstimate
 from arpo.estimators._mi.scored import CriticEstimator, Scores
 from arpo.estimators._mi.smile import SMILE
 from arpo.estimators._mi.upper import CLUB, KLToPrior

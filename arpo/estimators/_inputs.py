@@ -1,4 +1,4 @@
-"""The shapes that every estimator and penalty takes, and label groups."""
+"""Checks the input of estimators and penalties, and groups its rows by label."""
 
 from collections.abc import Callable
 
@@ -18,6 +18,7 @@ from arpo.kernels import (
 
 # Fewer rows than this in a label's group say nothing about dependence within it.
 SMALLEST_GROUP = 4
+# Among fewer rows than this, labels that never repeat may be chance.
 _FEWEST_TO_JUDGE = 16
 
 
@@ -26,35 +27,44 @@ def is_labels(x: Tensor) -> bool:
 
 
 def as_rows(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-    """Both as (..., rows, features), in one floating dtype. Labels stay whole, in one column."""
+    """Returns both as (..., rows, features) in one floating dtype. Labels stay integers."""
     if are_plain(x, y):
         return x, y
     check_tensor("x", x)
     check_tensor("y", y)
     dtype = compute_dtype(x, y)
-    x, y = with_features(x, y), with_features(y, x)
-    for name, rows in (("x", x), ("y", y)):
-        if is_labels(rows) and rows.shape[-1] != 1:
-            raise InputError(
-                f"{name} holds integers, which are labels, one for each row. Got shape "
-                f"{tuple(rows.shape)}; call .float() on it if these are features."
-            )
-    return align(*(rows.long() if is_labels(rows) else rows.to(dtype) for rows in (x, y)))
+    x_rows = _as_features_or_labels("x", with_features(x, y), dtype)
+    y_rows = _as_features_or_labels("y", with_features(y, x), dtype)
+    return align(x_rows, y_rows)
+
+
+def _as_features_or_labels(name: str, rows: Tensor, dtype: torch.dtype) -> Tensor:
+    if not is_labels(rows):
+        return rows.to(dtype)
+    if rows.shape[-1] != 1:
+        raise InputError(
+            f"{name} holds integers, which are labels, one for each row. Got shape "
+            f"{tuple(rows.shape)}; call .float() on it if these are features."
+        )
+    return rows.long()
 
 
 def paired_rows(x: Tensor, y: Tensor, fewest: int = 2) -> tuple[Tensor, Tensor]:
-    """`as_rows`, for variables observed together."""
-    a, b = as_rows(x, y)
-    if a.shape[-2] != b.shape[-2] or a.shape[-2] < fewest:
+    """Returns `as_rows(x, y)`, having checked that each row of x has its row of y."""
+    x_rows, y_rows = as_rows(x, y)
+    if x_rows.shape[-2] != y_rows.shape[-2] or x_rows.shape[-2] < fewest:
         raise InputError(
             f"x and y need equally many rows, at least {fewest}. "
             f"Got shapes {tuple(x.shape)} and {tuple(y.shape)}."
         )
-    return a, b
+    return x_rows, y_rows
 
 
 def notify_of_distinct_labels(x: Tensor, y: Tensor) -> None:
-    """Counts and ages are integers too. A training step, with its small batches, is not checked."""
+    """Warns if integers hardly repeat, as they are then probably counts or ages and not labels.
+
+    A training step is not checked, since its batches are small.
+    """
     if x.requires_grad or y.requires_grad or route(x, y) is not Route.DIRECT:
         return
     for name, rows in (("x", x), ("y", y)):
@@ -71,26 +81,28 @@ def notify_of_distinct_labels(x: Tensor, y: Tensor) -> None:
 
 
 def one_hot(x: Tensor, dtype: torch.dtype) -> Tensor:
-    """Features as they are, and labels as one column for each label that occurs."""
+    """Returns labels as one indicator column for each label that occurs, and features unchanged."""
     return (x == x.unique()).to(dtype) if is_labels(x) else x
 
 
 def check_given(given: Tensor, rows: int) -> None:
-    if not isinstance(given, Tensor) or not is_labels(given) or given.shape != (rows,):
-        got = f"{given.dtype} {tuple(given.shape)}" if isinstance(given, Tensor) else type(given)
-        raise InputError(f"given must hold one integer label for each of {rows} rows, got {got}.")
+    """Raises `InputError` unless `given` holds one label for each row."""
+    if isinstance(given, Tensor) and is_labels(given) and given.shape == (rows,):
+        return
+    got = f"{given.dtype} {tuple(given.shape)}" if isinstance(given, Tensor) else type(given)
+    raise InputError(f"given must hold one integer label for each of {rows} rows, got {got}.")
 
 
-def groups(given: Tensor, fewest: int = SMALLEST_GROUP) -> Tensor:
-    """(groups, n): which rows have each label, for the labels that have enough rows."""
+def groups(given: Tensor) -> Tensor:
+    """Returns a (groups, n) mask of the rows of each label, for labels that have enough rows."""
     members = given.unique()[:, None] == given
-    return members[members.sum(-1) >= fewest]
+    return members[members.sum(-1) >= SMALLEST_GROUP]
 
 
 def mean_over_groups(
     statistic: Callable[[Tensor, Tensor], Tensor], x: Tensor, y: Tensor, given: Tensor
 ) -> Tensor:
-    """The statistic within each label, weighted by the label's share of the rows."""
+    """Returns the mean of the statistic within each label, weighted by its share of the rows."""
     members = groups(given)
     total = zero_like(x, y)
     for kept in members:
@@ -99,5 +111,5 @@ def mean_over_groups(
 
 
 def zero_like(x: Tensor, y: Tensor) -> Tensor:
-    """A 0 for each batch item that still has a graph, so that `backward` works on it."""
+    """Returns a 0 for each batch item. It has a graph, so that `backward` works on it."""
     return (x.sum((-2, -1)) + y.sum((-2, -1))) * 0.0

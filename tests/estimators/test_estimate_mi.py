@@ -9,7 +9,7 @@ import scipy.stats
 import torch
 from sklearn.metrics import adjusted_mutual_info_score
 
-from arpo.errors import ArpoWarning, ConfigError, InputError
+from arpo.errors import ConfigError, InputError, ReliabilityWarning
 from arpo.estimators import KSG, NWJ, estimate_mi, known_distributions
 
 SUITE = known_distributions()
@@ -45,21 +45,20 @@ def test_the_suite_states_its_values_rightly():
     rho = math.sin(math.pi / 2 * np.mean(np.sign(x * y)))
     joint = scipy.stats.multivariate_t(shape=np.kron([[1, rho], [rho, 1]], np.eye(10)), df=3)
     alone = scipy.stats.multivariate_t(shape=np.eye(10), df=3)
-    assert np.mean(
-        joint.logpdf(np.hstack([x, y])) - alone.logpdf(x) - alone.logpdf(y)
-    ) == pytest.approx(4, abs=0.05)
-    torch.testing.assert_close(
-        *(SUITE[f"{form}_4"].sample(9)[0].norm(dim=1) for form in ("spiral", "gaussian"))
-    )
+    log_ratios = joint.logpdf(np.hstack([x, y])) - alone.logpdf(x) - alone.logpdf(y)
+    assert log_ratios.mean() == pytest.approx(4, abs=0.05)
+    spiral, _ = SUITE["spiral_4"].sample(9)
+    gaussian, _ = SUITE["gaussian_4"].sample(9)
+    torch.testing.assert_close(spiral.norm(dim=1), gaussian.norm(dim=1))
 
 
 def test_the_standard_error_matches_the_spread_over_samples():
     results = [
         estimate_mi(*SUITE["gaussian_2"].sample(2000, seed), "gaussian") for seed in range(40)
     ]
-    assert np.mean([r.stderr for r in results]) == pytest.approx(
-        np.std([r.value for r in results]), rel=0.35
-    )
+    stated = np.mean([result.stderr for result in results])
+    observed = np.std([result.value for result in results])
+    assert stated == pytest.approx(observed, rel=0.35)
 
 
 def test_held_out_scoring_does_not_reward_memorising():
@@ -68,7 +67,7 @@ def test_held_out_scoring_does_not_reward_memorising():
 
 
 def test_infonce_warns_near_its_ceiling():
-    with pytest.warns(ArpoWarning, match=r"ceiling of log\(600\)"):
+    with pytest.warns(ReliabilityWarning, match=r"ceiling of log\(600\)"):
         estimate_mi(*SUITE["gaussian_10"].sample(600), "infonce")
 
 
@@ -88,7 +87,8 @@ def test_frames_arrays_and_names_give_what_tensors_give():
 def test_given_a_label_and_with_a_built_estimator():
     label = torch.arange(600) % 2
     x, y = torch.randn(2, 600, generator=torch.Generator().manual_seed(0)) + 4 * label
-    state, built = torch.get_rng_state(), NWJ(1, 1, hidden=16)
+    state = torch.get_rng_state()
+    built = NWJ(1, 1, hidden=16)
     before = [weight.clone() for weight in built.parameters()]
     assert estimate_mi(x, y, built).value > 0.4
     assert estimate_mi(x, y, given=label).value < 0.05
@@ -136,22 +136,25 @@ def test_a_coin_tells_no_more_than_its_entropy(estimator):
 
 
 def test_a_coin_among_other_columns_tells_no_more():
-    coin, (a, b) = torch.arange(600) % 2, torch.randn(2, 600, generator=draws())
+    coin = torch.arange(600) % 2
+    a, b = torch.randn(2, 600, generator=draws())
     value = estimate_mi(torch.stack([coin, a], 1), torch.stack([coin, b], 1)).value
     assert value == pytest.approx(math.log(2), abs=0.1)
 
 
 def test_counts_are_adjusted_for_chance_as_in_scikit_learn():
     x, noise = torch.randint(40, (2, 3000), generator=draws())
-    x, y = x % 30, (x + noise // 8) // 3
-    entropy = min(scipy.stats.entropy(own.bincount()) for own in (x, y))
+    y = (x + noise // 8) // 3
+    x = x % 30
+    entropy = min(scipy.stats.entropy(labels.bincount()) for labels in (x, y))
     want = entropy * adjusted_mutual_info_score(x, y, average_method="min")
     assert float(KSG()(x, y).estimate) == pytest.approx(want, abs=1e-5)
 
 
 def test_a_rounded_quantity_keeps_its_order():
-    x, noise = torch.randn(2, 2000, generator=draws())
-    x, y = (10 * x).round(), (9 * x + math.sqrt(19) * noise).round()
+    exact, noise = torch.randn(2, 2000, generator=draws())
+    x = (10 * exact).round()
+    y = (9 * exact + math.sqrt(19) * noise).round()
     assert estimate_mi(x, y).value == pytest.approx(-math.log(0.19) / 2, abs=0.06)
 
 
@@ -172,12 +175,21 @@ def test_sharp_edges_are_not_lost():
 def test_a_value_that_is_far_too_low_says_so(name, rows, reason):
     with warnings.catch_warnings(record=True, action="always") as caught:
         result = estimate_mi(*SUITE[name].sample(rows))
-    assert [reason in str(own.message) for own in caught] == [True] * bool(reason)
-    assert (result.value < SUITE[name].mi - 0.3) == (result.bound == "lower") == bool(reason)
+    is_low = result.value < SUITE[name].mi - 0.3
+    if reason is None:
+        assert not caught
+        assert not is_low
+        assert result.bound != "lower"
+    else:
+        (warning,) = caught
+        assert warning.category is ReliabilityWarning
+        assert reason in str(warning.message)
+        assert is_low
+        assert result.bound == "lower"
 
 
 def test_a_critic_that_is_short_of_rows_says_so():
-    with pytest.warns(ArpoWarning, match="lower bound.*training rows"):
+    with pytest.warns(ReliabilityWarning, match="lower bound.*training rows"):
         estimate_mi(*SUITE["gaussian_2"].sample(500), "infonce", hidden=32)
 
 

@@ -48,10 +48,8 @@ class TrueRatio(nn.Module):
 
     def __init__(self, scale=1.0, shift=0.0):
         super().__init__()
-        self.scale, self.shift = (
-            nn.Parameter(torch.tensor(scale)),
-            nn.Parameter(torch.tensor(shift)),
-        )
+        self.scale = nn.Parameter(torch.tensor(scale))
+        self.shift = nn.Parameter(torch.tensor(shift))
 
     def forward(self, x, y):
         ratio = TRUE_MI - (y.mT - RHO * x) ** 2 / (2 * (1 - RHO**2)) + y.mT**2 / 2
@@ -89,11 +87,8 @@ def test_each_divergence_trains_the_critic_to_the_true_ratio(divergence):
 def test_each_critic_learns(critic):
     estimator = train(InfoNCE(1, 1, critic=critic, hidden=32), lambda: correlated(64))
     # A bilinear critic lacks the ratio's y^2 term.
-    assert (
-        TRUE_MI - (0.22 if critic == "bilinear" else 0.08)
-        < estimator(*correlated(1000)).estimate
-        < TRUE_MI + 0.08
-    )
+    shortfall = 0.22 if critic == "bilinear" else 0.08
+    assert TRUE_MI - shortfall < estimator(*correlated(1000)).estimate < TRUE_MI + 0.08
 
 
 @pytest.mark.parametrize(
@@ -108,27 +103,27 @@ def test_training_reaches_the_closed_form(kind, expected):
 @pytest.mark.parametrize("kind", [NWJ, DV, InfoNCE, CLUB])
 def test_conditional_mi_ignores_a_common_cause_and_finds_a_link_whose_sign_it_sets(kind):
     def draw(linked, rows=200):
-        label, (x, y) = torch.randint(2, (rows,)), correlated(rows)
+        label = torch.randint(2, (rows,))
+        x, y = correlated(rows)
         sign = 2.0 * label[:, None] - 1
-        return (
-            (x, sign * y, label)
-            if linked
-            else (x + 2 * sign, torch.randn(rows, 1) + 2 * sign, label)
-        )
+        if linked:
+            return x, sign * y, label
+        return x + 2 * sign, torch.randn(rows, 1) + 2 * sign, label
 
-    for linked, expected in (
-        (False, 0),
-        (True, RHO**2 / (1 - RHO**2) if kind is CLUB else TRUE_MI),
-    ):
-        estimator = train(kind(1, 1, dim_given=2, hidden=32), lambda: draw(linked), 500)  # noqa: B023
-        assert estimator(*draw(linked, 3000)).estimate.item() == pytest.approx(
-            expected, abs=0.08, rel=0.15
-        )
+    def trained_estimate(linked):
+        estimator = train(kind(1, 1, dim_given=2, hidden=32), lambda: draw(linked), 500)
+        return estimator(*draw(linked, 3000)).estimate.item()
+
+    expected = RHO**2 / (1 - RHO**2) if kind is CLUB else TRUE_MI
+    assert trained_estimate(linked=False) == pytest.approx(0, abs=0.08)
+    assert trained_estimate(linked=True) == pytest.approx(expected, abs=0.08, rel=0.15)
 
 
 def test_the_moving_average_changes_the_gradient_and_not_the_estimate():
-    (x, y), critic = correlated(200), TrueRatio()
-    averaged, plain = DV(1, 1, critic=critic, momentum=0.5), DV(1, 1, critic=critic, momentum=0)
+    x, y = correlated(200)
+    critic = TrueRatio()
+    averaged = DV(1, 1, critic=critic, momentum=0.5)
+    plain = DV(1, 1, critic=critic, momentum=0)
     averaged(x, y)
     critic.shift.data += math.log(3)  # the partition function triples, so its average doubles
     out = averaged(x, y)
@@ -138,7 +133,8 @@ def test_the_moving_average_changes_the_gradient_and_not_the_estimate():
 
 
 def test_dv_does_not_run_away_when_the_mi_exceeds_the_log_of_the_batch():
-    estimator, estimates = DV(20, 20), []
+    estimator = DV(20, 20)
+    estimates = []
     optimiser = torch.optim.Adam(estimator.parameters(), 1e-3)
     for _ in range(700):
         x, noise = torch.randn(2, 128, 20)
@@ -164,9 +160,8 @@ def test_extreme_scores_stay_finite(name, options, score):
 
 
 def test_clipping_bounds_the_scores():
-    assert FGAN(1, 1, critic=TrueRatio(shift=100.0), clip=5)(
-        *correlated(16)
-    ).estimate.item() == pytest.approx(5)
+    estimator = FGAN(1, 1, critic=TrueRatio(shift=100.0), clip=5)
+    assert estimator(*correlated(16)).estimate.item() == pytest.approx(5)
 
 
 def test_infonce_tops_out_at_the_log_of_the_batch():
@@ -174,9 +169,9 @@ def test_infonce_tops_out_at_the_log_of_the_batch():
         def forward(self, x, y):
             return 100 * x @ y.mT
 
-    assert InfoNCE(8, 8, critic=Matching())(
-        torch.arange(8), torch.arange(8)
-    ).estimate == pytest.approx(math.log(8))
+    estimator = InfoNCE(8, 8, critic=Matching())
+    labels = torch.arange(8)
+    assert estimator(labels, labels).estimate == pytest.approx(math.log(8))
 
 
 def test_ksg_matches_scikit_learn():
@@ -211,10 +206,8 @@ def test_a_penalty_removes_a_planted_attribute_from_a_fresh_probe(kind):
 
     def probed(weight):
         torch.manual_seed(0)
-        encoder, head = (
-            nn.Sequential(nn.Linear(6, 16), nn.Tanh(), nn.Linear(16, 3)),
-            nn.Linear(3, 2),
-        )
+        encoder = nn.Sequential(nn.Linear(6, 16), nn.Tanh(), nn.Linear(16, 3))
+        head = nn.Linear(3, 2)
         optimiser = torch.optim.Adam(
             [*encoder.parameters(), *head.parameters()], 3e-3, weight_decay=1e-3
         )
@@ -222,9 +215,9 @@ def test_a_penalty_removes_a_planted_attribute_from_a_fresh_probe(kind):
         for _ in range(400):
             x, label, attribute = draw(128)
             z = encoder(x) + 0.1 * torch.randn(128, 3)
-            loss = nn.functional.cross_entropy(head(z), label) + (
-                weight and weight * penalty(z, attribute)
-            )
+            loss = nn.functional.cross_entropy(head(z), label)
+            if weight:
+                loss = loss + weight * penalty(z, attribute)
             optimiser.zero_grad()
             loss.backward()
             optimiser.step()
@@ -233,7 +226,8 @@ def test_a_penalty_removes_a_planted_attribute_from_a_fresh_probe(kind):
         z = encoder(x) + 0.1 * torch.randn(600, 3)
         return probe(z, label)["linear"], max(probe(z, attribute).values())
 
-    (_, before), (label_kept, after) = probed(0), probed(1.0)
+    _, before = probed(0)
+    label_kept, after = probed(1.0)
     assert before > 0.7
     assert after < 0.58
     assert label_kept > 0.93
@@ -241,7 +235,8 @@ def test_a_penalty_removes_a_planted_attribute_from_a_fresh_probe(kind):
 
 def test_a_penalty_can_be_called_twice_before_backward_and_resumes():
     x, y = correlated(32)
-    first, second = MIPenalty(DV(1, 1)), MIPenalty(DV(1, 1, seed=5))
+    first = MIPenalty(DV(1, 1))
+    second = MIPenalty(DV(1, 1, seed=5))
     (first(x.requires_grad_(), y) + first(x, -y)).backward()
     assert x.grad.abs().sum() > 0
     second.load_state_dict(copy.deepcopy(first.state_dict()))

@@ -68,7 +68,8 @@ def test_ckatorch(pair, unbiased):
 
 @pytest.mark.parametrize("unbiased", [False, True])
 def test_mmd_is_the_distance_between_kernel_means(pair, unbiased):
-    a, b = pair[0][:21], pair[0][21:] + 0.5
+    a = pair[0][:21]
+    b = pair[0][21:] + 0.5
     gram = reference.gram(torch.cat([a, b]), "rbf", 2.0)
 
     def within(block):
@@ -83,7 +84,8 @@ def test_mmd_is_the_distance_between_kernel_means(pair, unbiased):
 
 def test_coral_and_cross_covariance_match_numpy(pair):
     x, y = pair
-    a, b = x[:25], x[25:] * 2
+    a = x[:25]
+    b = x[25:] * 2
     close(CORAL()(a, b), np.square(np.cov(a.numpy().T) - np.cov(b.numpy().T)).sum() / 100)
     close(CrossCovariance()(x, y), np.square(np.cov(x.numpy().T, y.numpy().T)[:5, 5:]).sum())
 
@@ -100,7 +102,8 @@ def test_conditioning_on_labels_averages_the_groups_that_are_large_enough(pair):
 
 def test_conditioning_on_values_removes_a_common_cause_and_keeps_a_direct_link():
     cause, a, b = torch.randn(3, 400, 1, generator=torch.Generator().manual_seed(0))
-    x, y = cause + 0.3 * a, cause.tanh() + 0.3 * b
+    x = cause + 0.3 * a
+    y = cause.tanh() + 0.3 * b
     penalty = HSIC(normalize=True)
     assert penalty(x, y) > 0.5
     assert penalty(x, y, cause) < 0.03
@@ -118,7 +121,8 @@ def test_blocks_estimate_the_full_statistic_even_on_sorted_rows():
 
 def test_blocks_take_a_million_rows():
     x, y = torch.randn(2, 1_000_000, 2, generator=torch.Generator().manual_seed(0))
-    dependent, independent = BlockHSIC()(x.requires_grad_(), x.detach().abs()), BlockHSIC()(x, y)
+    independent = BlockHSIC()(x, y)
+    dependent = BlockHSIC()(x.requires_grad_(), x.detach().abs())
     assert dependent > 100 * independent.abs()
     assert torch.autograd.grad(dependent, x)[0].isfinite().all()
 

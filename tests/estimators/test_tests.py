@@ -15,10 +15,11 @@ SLACK = 3 * (0.05 * 0.95 / NULL_DRAWS) ** 0.5
 
 
 def rejection_rate(penalty, xs, ys, **options):
-    tests = (
-        penalty.test(x, y, seed=i, **options) for i, (x, y) in enumerate(zip(xs, ys, strict=True))
-    )
-    return sum(test.pvalue <= 0.05 for test in tests) / len(xs)
+    rejections = 0
+    for seed, (x, y) in enumerate(zip(xs, ys, strict=True)):
+        if penalty.test(x, y, seed=seed, **options).pvalue <= 0.05:
+            rejections += 1
+    return rejections / len(xs)
 
 
 def noise(*shape):
@@ -39,10 +40,10 @@ def test_permutation_keeps_its_level(name):
 )
 def test_the_approximations_keep_their_level(name, options):
     xs, ys = noise(NULL_DRAWS, 80, 2)
-    ys = ys[..., 0] > 0 if name == "mmd" else ys
-    assert rejection_rate(independence_penalties.create(name), xs, ys, **options) == pytest.approx(
-        0.05, abs=SLACK
-    )
+    if name == "mmd":
+        ys = ys[..., 0] > 0
+    rate = rejection_rate(independence_penalties.create(name), xs, ys, **options)
+    assert rate == pytest.approx(0.05, abs=SLACK)
 
 
 @pytest.mark.parametrize(
@@ -85,7 +86,8 @@ def test_blocked_permuted_products_equal_plain_indexing():
 
 @pytest.mark.parametrize("unbiased", [False, True])
 def test_the_fast_permutation_test_ranks_the_penalty_itself(unbiased):
-    (x, y), penalty = noise(6, 3).double(), HSIC(unbiased=unbiased)
+    x, y = noise(6, 3).double()
+    penalty = HSIC(unbiased=unbiased)
     values = penalty(x, y[torch.tensor(list(itertools.permutations(range(6))))])
     exact = (values >= values[0] - 1e-12).double().mean().item()
     assert penalty.test(x, y, draws=50_000).pvalue == pytest.approx(exact, abs=0.007)
@@ -95,7 +97,8 @@ def test_gamma_has_the_moments_of_all_permutations():
     a, b = (nulls.double_centred(gram) for gram in HSIC().grams(*noise(6, 2).double()))
     orders = torch.tensor(list(itertools.permutations(range(6))))
     values = (a * b[orders[:, :, None], orders[:, None]]).sum((1, 2))
-    mean, variance = values.mean(), values.var(correction=0)
+    mean = values.mean()
+    variance = values.var(correction=0)
     want = 1 - torch.distributions.Gamma(mean**2 / variance, mean / variance).cdf(values[0])
     assert nulls.gamma([(a, b)]) == pytest.approx(want.item())
 

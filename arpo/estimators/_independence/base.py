@@ -16,7 +16,7 @@ _METHODS = ("permutation", "gamma", "wild")
 
 
 class IndependenceTest(NamedTuple):
-    """What a penalty's `test` returns.
+    """The result of a penalty's `test`: the penalty's value, and its p-value under independence.
 
     Example:
         >>> x, noise = torch.randn(2, 200, 3)
@@ -43,7 +43,8 @@ class IndependencePenalty(Component, nn.Module):
         True
     """
 
-    # What leaves the value as it is: "shift", "scale" (of x), "rotation", "row_order", "swap".
+    # The changes of input that leave the value unchanged: any of "shift", "scale" (of x),
+    # "rotation", "row_order" and "swap" (of x and y).
     invariances: ClassVar[frozenset[str]] = frozenset()
     # Whether the value leaves out the diagonals of `grams`, so that its test does too.
     unbiased = False
@@ -56,18 +57,23 @@ class IndependencePenalty(Component, nn.Module):
         """
         x, y = self._prepare(x, y)
         _inputs.notify_of_distinct_labels(x, y)
-        kind = "cpu" if x.is_cpu else x.device.type
-        # Entering autocast takes as long as a small penalty does.
-        casts = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
-        with torch.autocast(kind, enabled=False) if casts else nullcontext():
-            return self.compute(x, y) if given is None else self._compute_given(x, y, given)
+        device = "cpu" if x.is_cpu else x.device.type  # reading `device.type` is slow
+        # Entering autocast takes as long as a small penalty does, so it is skipped where it is off.
+        autocasts = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
+        with torch.autocast(device, enabled=False) if autocasts else nullcontext():
+            if given is None:
+                return self.compute(x, y)
+            return self._compute_given(x, y, given)
 
     def compute(self, x: Tensor, y: Tensor) -> Tensor:
-        """The formula, on checked (..., n, d) input. Labels come as (..., n, 1) integers."""
+        """Returns the penalty of checked (..., n, d) input. Labels come as (..., n, 1) integers."""
         raise NotImplementedError
 
     def grams(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor] | None:
-        """Matrices K and L, each (n, n), such that dependence shows as a large tr(KHLH)."""
+        """Returns (n, n) matrices K and L such that dependence shows as a large tr(KHLH).
+
+        A penalty that has no such form returns None.
+        """
         return None
 
     @torch.no_grad()
@@ -102,29 +108,44 @@ class IndependencePenalty(Component, nn.Module):
         require(x.ndim == 2, f"A test takes one pair of samples, got a batch {tuple(x.shape)}.")
         require(len(x) >= 4, f"A test needs at least 4 rows, got shape {tuple(x.shape)}.")
         require(bool(x.isfinite().all() & y.isfinite().all()), "x or y holds NaN or infinity.")
-        if given is not None:
+        if given is None:
+            labels = x.new_zeros(len(x), dtype=torch.long)
+        else:
             _inputs.check_given(given, len(x))
-        labels = x.new_zeros(len(x), dtype=torch.long) if given is None else given
-        groups = [kept.nonzero()[:, 0] for kept in _inputs.groups(labels)]
+            labels = given
+        groups = [members.nonzero()[:, 0] for members in _inputs.groups(labels)]
         statistic = float(self(x, y, given))
         generator = torch.Generator().manual_seed(seed)
 
-        grams = [pair for rows in groups if (pair := self.grams(x[rows], y[rows])) is not None]
-        if len(grams) < len(groups):
+        grams = self._grams_within(groups, x, y)
+        if grams is None:
             if method != "permutation":
                 raise InputError(f'{type(self).__name__} has only the "permutation" test.')
             orders = (nulls.shuffled_within(groups, len(x), generator) for _ in range(draws))
             null = torch.stack([self(x, y[order], given) for order in orders])
-            return IndependenceTest(statistic, nulls.share_at_least(statistic, null))
-        if method == "gamma":
-            return IndependenceTest(statistic, nulls.gamma(grams))
-        if method == "wild":
-            span = len(x) ** 0.5 if memory is None else memory
-            return IndependenceTest(statistic, nulls.wild(grams, groups, draws, span, generator))
-        pvalue = nulls.permutation(grams, draws, generator, unbiased=self.unbiased)
+            pvalue = nulls.pvalue(statistic, null)
+        elif method == "gamma":
+            pvalue = nulls.gamma(grams)
+        elif method == "wild":
+            if memory is None:
+                memory = len(x) ** 0.5
+            pvalue = nulls.wild(grams, groups, draws, memory, generator)
+        else:
+            pvalue = nulls.permutation(grams, draws, generator, unbiased=self.unbiased)
         return IndependenceTest(statistic, pvalue)
 
+    def _grams_within(self, groups: list[Tensor], x: Tensor, y: Tensor) -> nulls.Grams | None:
+        """Returns `grams` for each group of row indices, or None if the penalty has none."""
+        grams = []
+        for rows in groups:
+            pair = self.grams(x[rows], y[rows])
+            if pair is None:
+                return None
+            grams.append(pair)
+        return grams
+
     def _prepare(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        """Checks the input, and returns it in the form that `compute` takes."""
         return _inputs.paired_rows(x, y)
 
     def _compute_given(self, x: Tensor, y: Tensor, given: Tensor) -> Tensor:

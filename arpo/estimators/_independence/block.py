@@ -1,9 +1,10 @@
 import torch
 from torch import Tensor
 
+from arpo import kernels
 from arpo.errors import require
 from arpo.estimators._independence.base import IndependencePenalty, independence_penalties
-from arpo.estimators._independence.hsic import HSIC, RIGID, Bandwidth
+from arpo.estimators._independence.hsic import HSIC, RIGID, Bandwidth, resolve_bandwidth
 
 
 @independence_penalties.register("block_hsic")
@@ -33,15 +34,36 @@ class BlockHSIC(IndependencePenalty):
         super().__init__()
         require(block_size >= 8, f"block_size must be at least 8, got {block_size}.")
         self.hsic = HSIC(kernel, bandwidth, unbiased=True)
-        self.block_size, self.seed = block_size, seed
+        self.block_size = block_size
+        self.seed = seed
 
     def compute(self, x: Tensor, y: Tensor) -> Tensor:
-        n = x.shape[-2]
-        blocks = -(-n // self.block_size)
-        slots = torch.arange(blocks * -(-n // blocks)).view(-1, blocks).T
+        rows, mask = self._blocks(x.shape[-2], x.device)
+        kernel_x, kernel_y = self.hsic.kernels
+        sigma_x = _for_every_block(resolve_bandwidth(x, kernel_x, self.hsic.bandwidth_x))
+        sigma_y = _for_every_block(resolve_bandwidth(y, kernel_y, self.hsic.bandwidth_y))
+        by_block = kernels.hsic(
+            x[..., rows, :],
+            y[..., rows, :],
+            sigma_x,
+            sigma_y,
+            self.hsic.unbiased,
+            kernel_x=kernel_x,
+            kernel_y=kernel_y,
+            normalize=self.hsic.normalize,
+            mask=mask,
+        )
+        return by_block.mean(-1)
+
+    def _blocks(self, n: int, device: torch.device) -> tuple[Tensor, Tensor]:
+        """Returns the (blocks, rows) indices of each block, and a mask that hides the padding."""
+        blocks = (n + self.block_size - 1) // self.block_size
+        rows_per_block = (n + blocks - 1) // blocks
+        slots = torch.arange(blocks * rows_per_block).view(-1, blocks).T
         order = torch.randperm(n, generator=torch.Generator().manual_seed(self.seed))
-        rows, real = order[slots % n].to(x.device), (slots < n).to(x.device)
-        sigmas = [
-            s[..., None] if isinstance(s, Tensor) else s for s in self.hsic._sigmas(x, y, None)
-        ]
-        return self.hsic._evaluate(x[..., rows, :], y[..., rows, :], sigmas, real).mean(-1)
+        return order[slots % n].to(device), (slots < n).to(device)
+
+
+def _for_every_block(sigma: Tensor | float) -> Tensor | float:
+    """Adds the dimension of blocks to a bandwidth, which is chosen from all the rows."""
+    return sigma[..., None] if isinstance(sigma, Tensor) else sigma

@@ -22,14 +22,17 @@ class CrossCovariance(IndependencePenalty):
     invariances = RIGID
 
     def compute(self, x: Tensor, y: Tensor) -> Tensor:
-        a, b = _centred(x, y)
-        return (a.mT @ b / (x.shape[-2] - 1)).square().sum((-2, -1))
+        x, y = _centred(x, y)
+        covariance = x.mT @ y / (x.shape[-2] - 1)
+        return covariance.square().sum((-2, -1))
 
     def grams(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-        a, b = _centred(x, y)
-        return a @ a.mT, b @ b.mT
+        x, y = _centred(x, y)
+        return x @ x.mT, y @ y.mT
 
 
-def _centred(x: Tensor, y: Tensor) -> list[Tensor]:
-    features = (_inputs.one_hot(rows, compute_dtype(x, y)) for rows in (x, y))
-    return [rows - rows.mean(-2, keepdim=True) for rows in features]
+def _centred(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    dtype = compute_dtype(x, y)
+    x = _inputs.one_hot(x, dtype)
+    y = _inputs.one_hot(y, dtype)
+    return x - x.mean(-2, keepdim=True), y - y.mean(-2, keepdim=True)

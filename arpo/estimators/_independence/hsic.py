@@ -1,7 +1,6 @@
 """HSIC, and the penalties that are HSIC with a particular kernel."""
 
 import math
-from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -14,6 +13,7 @@ from arpo.estimators._independence.nulls import double_centred
 from arpo.kernels import KERNELS, RULES, SCALED_KERNELS, profile, safe_sqrt, with_features
 
 Bandwidth = str | float | Tensor
+# The invariances of a penalty that depends only on the distances between rows.
 RIGID = frozenset({"shift", "rotation", "row_order", "swap"})
 
 
@@ -57,86 +57,100 @@ class HSIC(IndependencePenalty):
         self.kernels = tuple(kernel) if isinstance(kernel, tuple | list) else (kernel, kernel)
         bandwidths = bandwidth if isinstance(bandwidth, tuple | list) else (bandwidth, bandwidth)
         require(len(self.kernels) == len(bandwidths) == 2, "Give one kernel and bandwidth, or two.")
-        for name, width in zip(self.kernels, bandwidths, strict=True):
+        for name, sigma in zip(self.kernels, bandwidths, strict=True):
             require(name in KERNELS, unknown("kernel", name, KERNELS))
-            if isinstance(width, str):
-                require(width in RULES, unknown("bandwidth rule", width, RULES))
-            elif not isinstance(width, Tensor):
-                require(
-                    0 < width < math.inf, f"bandwidth must be positive and finite, got {width}."
-                )
+            _check_bandwidth(sigma)
         require(ridge > 0, f"ridge must be positive, got {ridge}.")
         self.bandwidth_x, self.bandwidth_y = bandwidths
-        self.unbiased, self.normalize, self.ridge = unbiased, normalize, ridge
+        self.unbiased = unbiased
+        self.normalize = normalize
+        self.ridge = ridge
 
     def compute(self, x: Tensor, y: Tensor) -> Tensor:
-        return self._masked(x, y, None)
+        return self._compute_masked(x, y, None)
 
     def grams(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-        sigma_x, sigma_y = self._sigmas(x, y, None)
-        return _gram(x, self.kernels[0], sigma_x), _gram(y, self.kernels[1], sigma_y)
+        kernel_x, kernel_y = self.kernels
+        return _gram(x, kernel_x, self.bandwidth_x), _gram(y, kernel_y, self.bandwidth_y)
 
-    def _sigmas(self, x: Tensor, y: Tensor, mask: Tensor | None) -> list[Tensor | float]:
-        sigmas: list[Tensor | float] = []
-        for rows, kernel, width in zip(
-            (x, y), self.kernels, (self.bandwidth_x, self.bandwidth_y), strict=True
-        ):
-            if kernel not in SCALED_KERNELS or _inputs.is_labels(rows):
-                sigmas.append(1.0)
-            else:
-                sigmas.append(
-                    kernels.bandwidth(rows, width, mask=mask) if isinstance(width, str) else width
-                )
-        return sigmas
-
-    def _masked(self, x: Tensor, y: Tensor, mask: Tensor | None) -> Tensor:
-        return self._evaluate(x, y, (self.bandwidth_x, self.bandwidth_y), mask)
-
-    def _evaluate(
-        self, x: Tensor, y: Tensor, sigmas: Sequence[Bandwidth], mask: Tensor | None
-    ) -> Tensor:
+    def _compute_masked(self, x: Tensor, y: Tensor, mask: Tensor | None) -> Tensor:
+        kernel_x, kernel_y = self.kernels
         return kernels.hsic(
-            x, y, sigmas[0], sigmas[1], self.unbiased,
-            kernel_x=self.kernels[0], kernel_y=self.kernels[1], normalize=self.normalize, mask=mask,
-        )  # fmt: skip
+            x,
+            y,
+            self.bandwidth_x,
+            self.bandwidth_y,
+            self.unbiased,
+            kernel_x=kernel_x,
+            kernel_y=kernel_y,
+            normalize=self.normalize,
+            mask=mask,
+        )
 
     def _compute_given(self, x: Tensor, y: Tensor, given: Tensor) -> Tensor:
         if isinstance(given, Tensor) and not _inputs.is_labels(given):
-            return self._given_values(x, y, with_features(given))
+            return self._compute_given_values(x, y, with_features(given))
         _inputs.check_given(given, x.shape[-2])
         members = _inputs.groups(given)
         if len(members) == 0:
             return _inputs.zero_like(x, y)
-        within = self._masked(x[..., None, :, :], y[..., None, :, :], members)
-        return (within * members.sum(-1)).sum(-1) / members.sum()
+        # One call serves all the groups, as a batch of masks over the same rows.
+        by_group = self._compute_masked(x[..., None, :, :], y[..., None, :, :], members)
+        return (by_group * members.sum(-1)).sum(-1) / members.sum()
 
-    def _given_values(self, x: Tensor, y: Tensor, given: Tensor) -> Tensor:
+    def _compute_given_values(self, x: Tensor, y: Tensor, given: Tensor) -> Tensor:
+        """Returns HSIC between the residuals of x and y, after a regression on `given`."""
         n = x.shape[-2]
         require(
             given.shape[-2] == n,
             f"given {tuple(given.shape)} needs as many rows as x {tuple(x.shape)}.",
         )
         require(not self.unbiased, "HSIC has no unbiased form for a continuous `given`.")
-        wide = kernels.in_float64(given)
-        explained = double_centred(_gram(wide, "rbf", kernels.bandwidth(given).to(wide.device)))
-        shrinkage = self.ridge * n * torch.eye(n, dtype=torch.float64, device=wide.device)
-        residual = torch.linalg.solve(explained + shrinkage, shrinkage.expand_as(explained))
-        grams = map(kernels.in_float64, self.grams(x, y))
-        a, b = (residual @ double_centred(gram) @ residual for gram in grams)
-        scale = (
-            safe_sqrt(a.square().sum((-2, -1)) * b.square().sum((-2, -1)))
-            if self.normalize
-            else a.new_tensor(n * n)
-        )
-        value = (a * b).sum((-2, -1)) / scale.masked_fill(scale == 0, 1)
+        to_residual = _residual_operator(given, self.ridge)
+        gram_x, gram_y = self.grams(x, y)
+        residual_x = to_residual @ double_centred(kernels.in_float64(gram_x)) @ to_residual
+        residual_y = to_residual @ double_centred(kernels.in_float64(gram_y)) @ to_residual
+        if self.normalize:
+            scale = safe_sqrt(residual_x.square().sum((-2, -1)) * residual_y.square().sum((-2, -1)))
+        else:
+            scale = residual_x.new_tensor(n * n)
+        value = (residual_x * residual_y).sum((-2, -1)) / scale.masked_fill(scale == 0, 1)
         return kernels.cast_like(value, _inputs.zero_like(x, y))
 
 
-def _gram(x: Tensor, kernel: str, sigma: Tensor | float) -> Tensor:
+def resolve_bandwidth(x: Tensor, kernel: str, bandwidth: Bandwidth) -> Tensor | float:
+    """Returns a rule's bandwidth for x, or 1 where the kernel has no use for one."""
+    if kernel not in SCALED_KERNELS or _inputs.is_labels(x):
+        return 1.0
+    if isinstance(bandwidth, str):
+        return kernels.bandwidth(x, bandwidth)
+    return bandwidth
+
+
+def _check_bandwidth(bandwidth: Bandwidth) -> None:
+    if isinstance(bandwidth, str):
+        require(bandwidth in RULES, unknown("bandwidth rule", bandwidth, RULES))
+    elif not isinstance(bandwidth, Tensor):
+        require(
+            0 < bandwidth < math.inf, f"bandwidth must be positive and finite, got {bandwidth}."
+        )
+
+
+def _gram(x: Tensor, kernel: str, bandwidth: Bandwidth) -> Tensor:
     if _inputs.is_labels(x):
         return (x == x.mT).float()
+    sigma = torch.as_tensor(resolve_bandwidth(x, kernel, bandwidth))
     squared = kernels.pairwise_distances(x, squared=True)
-    return profile(kernel, squared, torch.as_tensor(sigma).to(squared)[..., None, None])
+    return profile(kernel, squared, sigma.to(squared)[..., None, None])
+
+
+def _residual_operator(given: Tensor, ridge: float) -> Tensor:
+    """Returns the (n, n) matrix that takes values to their kernel ridge residuals, in float64."""
+    n = given.shape[-2]
+    wide = kernels.in_float64(given)
+    gram = double_centred(_gram(wide, "rbf", kernels.bandwidth(given).to(wide.device)))
+    shrinkage = ridge * n * torch.eye(n, dtype=torch.float64, device=wide.device)
+    return torch.linalg.solve(gram + shrinkage, shrinkage.expand_as(gram))
 
 
 @independence_penalties.register("cka")
@@ -187,6 +201,6 @@ class DistanceCorrelation(HSIC):
         super().__init__("distance", unbiased=unbiased, normalize=True)
         self.squared = squared
 
-    def _masked(self, x: Tensor, y: Tensor, mask: Tensor | None) -> Tensor:
-        square = super()._masked(x, y, mask)
+    def _compute_masked(self, x: Tensor, y: Tensor, mask: Tensor | None) -> Tensor:
+        square = super()._compute_masked(x, y, mask)
         return square if self.squared else safe_sqrt(square.clamp_min(0))

@@ -15,24 +15,27 @@ from arpo.estimators._independence.hsic import HSIC, RIGID, Bandwidth
 
 
 class _TwoSample(IndependencePenalty):
+    """A penalty whose `compute` gets pooled rows as x, and the label of each one's group as y."""
+
     invariances = RIGID
 
     def _prepare(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-        """Rows of features, and a label for each."""
-        a, b = _inputs.as_rows(x, y)
-        if _inputs.is_labels(a) or _inputs.is_labels(b):
-            a, b = _inputs.paired_rows(x, y)
-            rows, labels = (a, b) if _inputs.is_labels(b) else (b, a)
+        first, second = _inputs.as_rows(x, y)
+        if _inputs.is_labels(second):
+            rows, labels = _inputs.paired_rows(x, y)
             return _inputs.one_hot(rows, torch.float32), labels
-        if a.shape[-1] != b.shape[-1] or min(a.shape[-2], b.shape[-2]) < 2:
+        if _inputs.is_labels(first):
+            labels, rows = _inputs.paired_rows(x, y)
+            return rows, labels
+        if first.shape[-1] != second.shape[-1] or min(first.shape[-2], second.shape[-2]) < 2:
             raise InputError(
                 f"{type(self).__name__} compares two samples of the same features, with 2 rows or "
                 f"more each, or one sample between labels. Got shapes {tuple(x.shape)} and "
                 f"{tuple(y.shape)}."
             )
-        rows = torch.cat([a, b], -2)
-        second = torch.arange(rows.shape[-2], device=rows.device) >= a.shape[-2]
-        return rows, second.long()[:, None].expand(*rows.shape[:-1], 1)
+        rows = torch.cat([first, second], -2)
+        in_second = torch.arange(rows.shape[-2], device=rows.device) >= first.shape[-2]
+        return rows, in_second.long()[:, None].expand(*rows.shape[:-1], 1)
 
 
 @independence_penalties.register("mmd")
@@ -57,12 +60,15 @@ class MMD(_TwoSample):
         self, kernel: str = "rbf", bandwidth: Bandwidth = "median", unbiased: bool = False
     ) -> None:
         super().__init__()
-        self.hsic, self.unbiased = HSIC(kernel, bandwidth, unbiased), unbiased
+        self.hsic = HSIC(kernel, bandwidth, unbiased)
+        self.unbiased = unbiased
 
     def compute(self, x: Tensor, y: Tensor) -> Tensor:
-        as_wide = (y == y.unique()).to(x.dtype)
-        contrast = kernels.hsic(as_wide, y, unbiased=self.unbiased, kernel_x="label")
-        return 2 * self.hsic.compute(x, y) / contrast.masked_fill(contrast < 1e-12, torch.inf)
+        # One side is indicators, so that the labels' HSIC is computed in x's dtype.
+        indicators = _inputs.one_hot(y, x.dtype)
+        of_labels = kernels.hsic(indicators, y, unbiased=self.unbiased, kernel_x="label")
+        # A single group differs from nothing, and gives 0.
+        return 2 * self.hsic.compute(x, y) / of_labels.masked_fill(of_labels < 1e-12, torch.inf)
 
     def grams(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         return self.hsic.grams(x, y)
@@ -70,7 +76,7 @@ class MMD(_TwoSample):
 
 @independence_penalties.register("coral")
 class CORAL(_TwoSample):
-    """|C_a - C_b|^2 / (4 d^2) for the groups' covariances, averaged over all pairs of groups.
+    """The mean over pairs of groups of |C_a - C_b|^2 / (4 d^2), where C is a group's covariance.
 
     Example:
         >>> x, noise = torch.randn(2, 200, 3)
@@ -81,8 +87,10 @@ class CORAL(_TwoSample):
 
     def compute(self, x: Tensor, y: Tensor) -> Tensor:
         members = _inputs.one_hot(y, x.dtype).mT[..., None]  # (..., groups, n, 1)
-        counts, rows = members.sum(-2, keepdim=True), x[..., None, :, :]
-        centred = (rows - (rows * members).sum(-2, keepdim=True) / counts.clamp_min(1)) * members
+        counts = members.sum(-2, keepdim=True)
+        rows = x[..., None, :, :]
+        means = (rows * members).sum(-2, keepdim=True) / counts.clamp_min(1)
+        centred = (rows - means) * members
         covariances = (centred.mT @ centred / (counts - 1).clamp_min(1)).flatten(-2)
         usable = (counts[..., 0] >= 2).to(x.dtype)
         pairs = (usable * usable.mT).triu(1)

@@ -13,7 +13,7 @@ from arpo.registry import Registry, takes
 
 
 class MIOutput(NamedTuple):
-    """`estimate` is in nats. Minimising `loss` trains the estimator's own parameters.
+    """What an estimator returns: its `estimate` in nats, and the `loss` that trains it.
 
     Example:
         >>> x, noise = torch.randn(2, 200, 3)
@@ -44,18 +44,19 @@ class MIEstimator(Component, nn.Module):
 
     bound: ClassVar[Literal["lower", "upper", "neither"]] = "neither"
     differentiable: ClassVar[bool] = True
-    has_ceiling: ClassVar[bool] = False  # whether it never exceeds log(rows)
+    has_ceiling: ClassVar[bool] = False  # whether the estimate never exceeds log(rows)
     # Whether a term in x alone may be added to its critic's scores. `estimate_mi` then starts the
     # critic from a closed-form fit.
     ignores_row_offsets: ClassVar[bool] = False
-    # What leaves the estimate as it is. `IndependencePenalty` lists the names.
+    # The changes of input that leave the estimate unchanged, named as in `IndependencePenalty`.
     invariances: ClassVar[frozenset[str]] = frozenset({"row_order"})
 
     def __init__(self, dim_x: int | None = None, dim_y: int | None = None) -> None:
         super().__init__()
         for name, dim in (("dim_x", dim_x), ("dim_y", dim_y)):
             require(dim is None or dim >= 1, f"{name} must be at least 1, got {dim}.")
-        self.dim_x, self.dim_y = dim_x, dim_y
+        self.dim_x = dim_x
+        self.dim_y = dim_y
 
     def forward(self, x: Tensor, y: Tensor, given: Tensor | None = None) -> MIOutput:
         """Maps (..., n, dx) and (..., n, dy) to (...). Integers are labels, counted from 0.
@@ -72,11 +73,14 @@ class MIEstimator(Component, nn.Module):
             return self._compute_given(x, y, given)
 
     def with_more_negatives(self, x: Tensor, y: Tensor, others: Tensor) -> Tensor | None:
-        """For one that `has_ceiling`: each row's term, with more values of y as negatives."""
+        """Returns each row's term of the estimate, with the rows of `others` as further negatives.
+
+        That raises the ceiling of an estimator that `has_ceiling`. Any other returns None.
+        """
         return None
 
     def compute(self, x: Tensor, y: Tensor) -> MIOutput:
-        """The formula, on checked (..., n, d) input. Labels come as (..., n, 1) integers."""
+        """Returns the estimate from checked (..., n, d) input. Labels are (..., n, 1) integers."""
         raise NotImplementedError
 
     def _compute_given(self, x: Tensor, y: Tensor, given: Tensor) -> MIOutput:
@@ -85,8 +89,11 @@ class MIEstimator(Component, nn.Module):
     def _over_groups(
         self, compute: Callable[[Tensor, Tensor], MIOutput], x: Tensor, y: Tensor, given: Tensor
     ) -> MIOutput:
-        mean = _inputs.mean_over_groups(lambda a, b: torch.stack(compute(a, b)), x, y, given)
-        return MIOutput(*mean.expand(2, *x.shape[:-2]))
+        """Returns the mean of `compute` within each label of `given`."""
+        mean = _inputs.mean_over_groups(lambda x, y: torch.stack(compute(x, y)), x, y, given)
+        # Where no group is large enough, one zero stands for both.
+        estimate, loss = mean.expand(2, *x.shape[:-2])
+        return MIOutput(estimate, loss)
 
 
 class LearnedEstimator(MIEstimator):
@@ -108,16 +115,20 @@ class LearnedEstimator(MIEstimator):
         _check_classes("given", given, self.dim_given)
         kept = _inputs.groups(given).any(0)
         if not kept.any():
-            zero = _inputs.zero_like(x, y) + 0 * sum(p.sum() for p in self.parameters())
+            # The zero depends on the weights too, so that `loss.backward()` works.
+            zero = _inputs.zero_like(x, y) + 0 * sum(weight.sum() for weight in self.parameters())
             return MIOutput(zero, zero)
-        x, given = self._features(x[..., kept, :], self.dim_x), given[kept].long()
+        x = self._features(x[..., kept, :], self.dim_x)
+        given = given[kept].long()
         condition = self._features(given[:, None], self.dim_given).to(x).expand(*x.shape[:-1], -1)
         return self._from_features(torch.cat([x, condition], -1), y[..., kept, :], given)
 
     def _from_features(self, x: Tensor, y: Tensor, given: Tensor | None) -> MIOutput:
+        """Returns the estimate. `x` is ready for the network, and `y` may still be labels."""
         raise NotImplementedError
 
     def _features(self, x: Tensor, classes: int) -> Tensor:
+        """Returns x in the dtype of the network's weights, with labels one-hot."""
         weight = next(self.parameters(), None)
         if _inputs.is_labels(x):
             x = nn.functional.one_hot(x[..., 0], classes).float()
@@ -134,7 +145,7 @@ def _check_width(name: str, x: Tensor, dim: int | None) -> None:
 
 
 def _check_classes(name: str, labels: Tensor, classes: int) -> None:
-    low, high = (int(end) for end in labels.long().aminmax())
+    low, high = map(int, labels.long().aminmax())
     if low < 0 or high >= classes:
         raise InputError(
             f"{name} holds labels from {low} to {high}, but dim_{name}={classes} allows only "

@@ -1,75 +1,91 @@
 """The tasks of Czyż, Grabowski, Vogt, Beerenwinkel and Marx, "Beyond Normal" (NeurIPS 2023).
 
-Each is a base distribution, and maps of x and of y that can be undone and so leave MI as it is.
+Each task is a base distribution, then invertible maps of x and of y, which leave MI as it is.
 """
 
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.special import ndtr
 
+# Takes a number of rows and a generator, and draws x and y.
 Draw = Callable[[int, torch.Generator], tuple[Tensor, Tensor]]
-Task = tuple[float, Draw]  # its MI in nats, and how to draw from it
 Map = Callable[[Tensor], Tensor]
 
 
+class Task(NamedTuple):
+    mi: float  # in nats
+    draw: Draw
+
+
 def bmi_tasks() -> dict[str, Task]:
-    pair = _normal(1, lambda i, j: 0.75)
-    uniform = _mapped(pair, ndtr)
-    bimodal = partial(_mixture_quantile, 0.3, 0, 5), partial(_mixture_quantile, 0.5, -1, 3)
+    """Returns the tasks by name. A name ends in the number of columns on each side."""
+    normal = _normal(1, lambda i, j: 0.75)
+    uniform = _mapped(normal, ndtr)
+    bimodal_x = partial(_mixture_quantile, share=0.3, first_mean=0, second_mean=5)
+    bimodal_y = partial(_mixture_quantile, share=0.5, first_mean=-1, second_mean=3)
     tasks = {
-        "normal_1": pair,
+        "normal_1": normal,
         "uniform_1": uniform,
-        "bimodal_1": _mapped(uniform, *bimodal),
-        "wiggly_1": _mapped(pair, _wiggly_x, _wiggly_y),
-        "half_cube_1": _mapped(pair, _half_cube),
+        "bimodal_1": _mapped(uniform, bimodal_x, bimodal_y),
+        "wiggly_1": _mapped(normal, _wiggly_x, _wiggly_y),
+        "half_cube_1": _mapped(normal, _half_cube),
         "additive_0.1_1": _additive(0.1),
         "additive_0.75_1": _additive(0.75),
         "swiss_roll": _mapped(uniform, _swiss_roll, lambda y: y),
     }
-    tasks |= {f"dense_{d}": _normal(d, lambda i, j: 0.5) for d in (2, 3, 5, 25, 50)}
-    for d in (2, 3, 5, 25):
-        tasks[f"sparse_{d}"] = sparse = _normal(d, partial(_two_pairs, d))
-        if d > 2:
-            spiral = _mapped(sparse, partial(_spiral, 0), partial(_spiral, 1))
-            tasks |= {f"uniform_{d}": _mapped(sparse, ndtr), f"spiral_{d}": spiral}
-            tasks[f"half_cube_{d}"] = _mapped(sparse, _half_cube)
-            tasks[f"uniform_spiral_{d}"] = _mapped(spiral, ndtr)
-    for d, freedom in ((2, 1), (2, 2), (3, 2), (3, 3), (5, 2), (5, 3)):
-        tasks[f"student_{freedom}_{d}"] = _student(d, freedom)
-    for d, freedom in ((1, 1), (2, 1), (3, 2), (5, 2)):
-        tasks[f"asinh_student_{freedom}_{d}"] = _mapped(_student(d, freedom), torch.asinh)
+    for width in (2, 3, 5, 25, 50):
+        tasks[f"dense_{width}"] = _normal(width, lambda i, j: 0.5)
+    for width in (2, 3, 5, 25):
+        sparse = _normal(width, partial(_two_pairs, width))
+        tasks[f"sparse_{width}"] = sparse
+        if width > 2:
+            spiral = _mapped(sparse, partial(_spiral, column=0), partial(_spiral, column=1))
+            tasks[f"uniform_{width}"] = _mapped(sparse, ndtr)
+            tasks[f"spiral_{width}"] = spiral
+            tasks[f"half_cube_{width}"] = _mapped(sparse, _half_cube)
+            tasks[f"uniform_spiral_{width}"] = _mapped(spiral, ndtr)
+    for width, freedom in ((2, 1), (2, 2), (3, 2), (3, 3), (5, 2), (5, 3)):
+        tasks[f"student_{freedom}_{width}"] = _student(width, freedom)
+    for width, freedom in ((1, 1), (2, 1), (3, 2), (5, 2)):
+        tasks[f"asinh_student_{freedom}_{width}"] = _mapped(_student(width, freedom), torch.asinh)
     return tasks
 
 
 def student_mi(width: int, freedom: int) -> float:
-    """What the scale that x and y share carries by itself, with so many columns a side."""
+    """Returns the MI between two halves of an uncorrelated Student's t, each of `width` columns.
 
-    def f(count: int) -> float:
+    All of it comes from the random scale that the halves share.
+    """
+
+    def term(count: int) -> float:
         half = torch.tensor(count / 2, dtype=torch.float64)
         return float(half.lgamma() - half * half.digamma())
 
-    return f(freedom) + f(freedom + 2 * width) - 2 * f(freedom + width)
+    return term(freedom) + term(freedom + 2 * width) - 2 * term(freedom + width)
 
 
 def _normal(width: int, correlation: Callable[[int, int], float]) -> Task:
-    both = range(2 * width)
-    rows = [[1.0 if i == j else correlation(i, j) for j in both] for i in both]
+    """Returns a joint normal. `correlation` takes two indices into x's columns and then y's."""
+    columns = range(2 * width)
+    rows = [[1.0 if i == j else correlation(i, j) for j in columns] for i in columns]
     covariance = torch.tensor(rows, dtype=torch.float64)
-    sides = covariance[:width, :width].logdet() + covariance[width:, width:].logdet()
+    marginals = covariance[:width, :width].logdet() + covariance[width:, width:].logdet()
 
     def draw(count: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
         white = torch.randn(count, 2 * width, generator=generator)
         points = white @ torch.linalg.cholesky(covariance).T.float()
         return points[:, :width], points[:, width:]
 
-    return float(sides - covariance.logdet()) / 2, draw
+    return Task(float(marginals - covariance.logdet()) / 2, draw)
 
 
 def _two_pairs(width: int, i: int, j: int) -> float:
+    """Returns the correlation where only the first two columns of x depend on those of y."""
     return 0.8 if abs(i - j) == width and min(i, j) < 2 else 0.0
 
 
@@ -79,23 +95,30 @@ def _student(width: int, freedom: int) -> Task:
         scale = torch.randn(count, freedom, generator=generator).square().mean(1, True).rsqrt()
         return x * scale, y * scale
 
-    return student_mi(width, freedom), draw
+    return Task(student_mi(width, freedom), draw)
 
 
 def _additive(noise: float) -> Task:
+    """Returns a uniform x, with y = x plus uniform noise of this half-width."""
+
     def draw(count: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
         x, unit = torch.rand(2, count, 1, generator=generator)
         return x, x + noise * (2 * unit - 1)
 
-    return noise - math.log(2 * noise) if noise <= 0.5 else 1 / (4 * noise), draw
+    mi = noise - math.log(2 * noise) if noise <= 0.5 else 1 / (4 * noise)
+    return Task(mi, draw)
 
 
-def _mapped(task: Task, of_x: Map, of_y: Map | None = None) -> Task:
+def _mapped(task: Task, map_x: Map, map_y: Map | None = None) -> Task:
+    """Returns the task with each side mapped. By default y takes the same map as x."""
+    if map_y is None:
+        map_y = map_x
+
     def draw(count: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
-        x, y = task[1](count, generator)
-        return of_x(x), (of_y or of_x)(y)
+        x, y = task.draw(count, generator)
+        return map_x(x), map_y(y)
 
-    return task[0], draw
+    return Task(task.mi, draw)
 
 
 def _half_cube(x: Tensor) -> Tensor:
@@ -115,19 +138,24 @@ def _swiss_roll(unit: Tensor) -> Tensor:
     return angle * torch.cat([angle.cos(), angle.sin()], 1) / 21
 
 
-def _spiral(column: int, points: Tensor) -> Tensor:
-    """Turns the plane of that column and the next, by the row's mean square."""
-    angle, (a, b) = points.square().mean(1), points[:, column : column + 2].T
+def _spiral(points: Tensor, *, column: int) -> Tensor:
+    """Rotates each row in the plane of `column` and the next, by the row's mean square."""
+    angle = points.square().mean(1)
+    a, b = points[:, column : column + 2].T
     turned = points.clone()
     turned[:, column] = a * angle.cos() - b * angle.sin()
     turned[:, column + 1] = a * angle.sin() + b * angle.cos()
     return turned
 
 
-def _mixture_quantile(share: float, first: float, second: float, unit: Tensor) -> Tensor:
-    """Of two normals of variance 1, by bisection."""
-    point, step = torch.zeros_like(unit), 8.0
+def _mixture_quantile(
+    unit: Tensor, *, share: float, first_mean: float, second_mean: float
+) -> Tensor:
+    """Returns the quantiles of a mixture of two normals of variance 1, by bisection."""
+    point = torch.zeros_like(unit)
+    step = 8.0
     for _ in range(30):
-        below = share * ndtr(point - first) + (1 - share) * ndtr(point - second) < unit
-        point, step = point + torch.where(below, step, -step), step / 2
+        cumulative = share * ndtr(point - first_mean) + (1 - share) * ndtr(point - second_mean)
+        point = point + torch.where(cumulative < unit, step, -step)
+        step /= 2
     return point

@@ -12,57 +12,72 @@ from arpo.errors import InputError
 from arpo.estimators._mi.counts import joint_codes
 
 # Numbers are labels where they have few distinct values, and each comes often enough to count.
-_MOST_CLASSES, _ROWS_PER_CLASS = 100, 10
+_MOST_CLASSES = 100
+_ROWS_PER_CLASS = 10
 _FEW_VALUES = 10
 # A column this close to its normal scores is only rescaled, which adds no rank noise.
 _ALREADY_NORMAL = 0.999
 
 
 class Variable(NamedTuple):
+    """One side of an estimate, ready for an estimator."""
+
     rows: Tensor  # (n, width) features, or (n, 1) label codes
     width: int  # or the number of classes
     codes: Tensor | None  # (n,): which distinct row each is, if the variable is discrete
     has_ties: bool  # whether any of its columns is discrete
 
 
+class _Column(NamedTuple):
+    values: Tensor  # (n,)
+    holds_names: bool  # whether the values are codes for names, which have no order
+    distinct: int  # how many values differ
+
+    @property
+    def is_discrete(self) -> bool:
+        return 2 * self.distinct <= len(self.values)
+
+
 def prepare(
     name: str, data: Any, *, width: int | None = None, rows_per_class: int = _ROWS_PER_CLASS
 ) -> Variable:
-    """Goes by the values, never their dtype. `width` is what a built estimator expects."""
+    """Returns the data as labels or as features. Its values decide which, and never its dtype.
+
+    Args:
+        name: The argument's name, for messages.
+        data: A tensor, array, list, series or data frame.
+        width: The number of features or classes that a built estimator expects.
+        rows_per_class: Numbers are labels only with at least this many rows for each class.
+    """
     columns = [_as_column(name, column) for column in _split(name, data)]
-    n = len(columns[0][0])
-    counts = [len(values.unique()) for values, _ in columns]
-    has_ties, codes, classes = 2 * min(counts) <= n, None, n
-    if 2 * max(counts) <= n:
-        codes = joint_codes(*(values for values, _ in columns))
+    n = len(columns[0].values)
+    has_ties = any(column.is_discrete for column in columns)
+    codes = None
+    classes = n
+    if all(column.is_discrete for column in columns):
+        codes = joint_codes(*(column.values for column in columns))
         classes = len(codes.unique())
-    labels = classes <= min(_MOST_CLASSES, n / rows_per_class) or [own for _, own in columns] == [
-        True
-    ]
-    if width is not None:
-        labels = len(columns) == 1 and (width > 1 or columns[0][1])
-    if labels:
-        codes = joint_codes(*(values for values, _ in columns))
+
+    if len(columns) == 1 and columns[0].holds_names:
+        is_labels = True
+    elif width is None:
+        is_labels = classes <= min(_MOST_CLASSES, n / rows_per_class)
+    else:
+        is_labels = len(columns) == 1 and width > 1
+    if is_labels:
+        codes = joint_codes(*(column.values for column in columns))
         return Variable(codes[:, None], len(codes.unique()), codes, has_ties)
-    for index, (count, (_, categorical)) in enumerate(zip(counts, columns, strict=True)):
-        # Each name becomes a feature, so ids would cost the square of the rows and drown the rest.
-        if categorical and 2 * count > n:
-            raise InputError(
-                f"Column {index} of {name} has {count} distinct names in {n} rows, as ids do. "
-                "Drop it first."
-            )
-    parts = [
-        (values[:, None] == values.unique()).float()
-        if categorical
-        else _standardised(values)[:, None]
-        for values, categorical in columns
-    ]
-    features = torch.cat(parts, -1)
-    return Variable(features, features.shape[-1], codes if 2 * classes <= n else None, has_ties)
+
+    features = _as_features(name, columns)
+    is_discrete = 2 * classes <= n
+    return Variable(features, features.shape[-1], codes if is_discrete else None, has_ties)
 
 
 def as_quantity(rows: Tensor) -> Tensor:
-    """Labels of more than a few values as normal scores, in the order of their codes."""
+    """Returns labels of more than a few values as normal scores, in the order of their codes.
+
+    Features, and labels of a few values, are returned unchanged.
+    """
     if rows.is_floating_point() or rows.max() < _FEW_VALUES:
         return rows
     return _standardised(rows[:, 0])[:, None]
@@ -76,28 +91,54 @@ def without_ties(rows: Tensor, generator: torch.Generator) -> Tensor:
     if not rows.is_floating_point():
         return rows
     rows = rows.clone()
+    n = len(rows)
     for column in rows.T:
-        if _FEW_VALUES < len(column.unique()) < len(column):
-            order = torch.randperm(len(column), generator=generator)
-            ranks = torch.empty(len(column), dtype=torch.float64)
-            ranks[order[column[order].argsort(stable=True)]] = torch.arange(len(column)).double()
-            # Off the grid of the ranks, on which distances would tie in turn.
-            ranks += torch.rand(len(column), generator=generator).clamp(0.01, 0.99)
-            column.copy_(torch.special.ndtri(ranks / len(column)))
+        if _FEW_VALUES < len(column.unique()) < n:
+            shuffle = torch.randperm(n, generator=generator)
+            ascending = shuffle[column[shuffle].argsort(stable=True)]
+            ranks = torch.empty(n, dtype=torch.float64)
+            ranks[ascending] = torch.arange(n).double()
+            # The jitter moves them off the grid of the ranks, on which distances would tie in turn.
+            ranks += torch.rand(n, generator=generator).clamp(0.01, 0.99)
+            column.copy_(torch.special.ndtri(ranks / n))
     return rows
 
 
+def _as_features(name: str, columns: list[_Column]) -> Tensor:
+    """Returns numbers standardised and names one-hot, side by side."""
+    parts = []
+    for index, column in enumerate(columns):
+        if not column.holds_names:
+            parts.append(_standardised(column.values)[:, None])
+        elif column.is_discrete:
+            parts.append((column.values[:, None] == column.values.unique()).float())
+        else:
+            # Each name becomes a feature, so ids would cost the square of the rows, and drown the
+            # other columns.
+            raise InputError(
+                f"Column {index} of {name} has {column.distinct} distinct names in "
+                f"{len(column.values)} rows, as ids do. Drop it first."
+            )
+    return torch.cat(parts, -1)
+
+
 def _split(name: str, data: Any) -> list[Any]:
-    if hasattr(data, "columns"):
-        columns = (
-            [data.iloc[:, i] for i in range(data.shape[1])] if hasattr(data, "iloc") else list(data)
-        )
+    """Returns the columns of a data frame, array, tensor or list."""
+    columns = []
+    if hasattr(data, "columns") and hasattr(data, "iloc"):  # pandas
+        columns = [data.iloc[:, index] for index in range(data.shape[1])]
+    elif hasattr(data, "columns"):  # other data frames iterate over their columns
+        columns = list(data)
     else:
         if not hasattr(data, "ndim"):
             import numpy as np
 
-            data = np.asarray(data, dtype=object)  # or one name would turn every number into text
-        columns = [data] if data.ndim == 1 else list(data.T) if data.ndim == 2 else []
+            # With any other dtype, one name would turn every number into text.
+            data = np.asarray(data, dtype=object)
+        if data.ndim == 1:
+            columns = [data]
+        elif data.ndim == 2:
+            columns = list(data.T)
     if not columns:
         raise InputError(
             f"{name} must be (rows,) or (rows, features), got shape {tuple(data.shape)}."
@@ -105,33 +146,42 @@ def _split(name: str, data: Any) -> list[Any]:
     return columns
 
 
-def _as_column(name: str, column: Any) -> tuple[Tensor, bool]:
-    """Its values, and whether they are codes for names."""
+def _as_column(name: str, column: Any) -> _Column:
     if isinstance(column, Tensor):
-        values, categorical = column.detach().cpu(), False
+        values = column.detach().cpu()
+        holds_names = False
     else:
-        array, categorical = _as_array(name, column)
+        array, holds_names = _as_array(name, column)
         values = torch.from_numpy(array.astype("float64" if array.dtype.kind == "f" else "int64"))
     if not values.isfinite().all():
         raise InputError(f"{name} holds NaN or infinity. Drop or fill those rows first.")
-    return values if values.is_floating_point() else values.long(), categorical
+    if not values.is_floating_point():
+        values = values.long()
+    return _Column(values, holds_names, len(values.unique()))
 
 
 def _as_array(name: str, column: Any) -> tuple[Any, bool]:
+    """Returns a NumPy array of numbers, and whether they are codes for names."""
     import numpy as np
 
     array = np.asarray(column)
-    if array.dtype.kind == "c" or (array.dtype == object and any(map(np.ndim, array))):
+    holds_objects = array.dtype == object
+    holds_times = array.dtype.kind in "mM"
+    if array.dtype.kind == "c" or (holds_objects and any(map(np.ndim, array))):
         raise InputError(f"Each cell of {name} must be one real number, or one name.")
-    if np.ma.is_masked(column) or (array.dtype.kind in "OmM" and any(map(_is_missing, array))):
+    may_have_gaps = holds_objects or holds_times
+    if np.ma.is_masked(column) or (may_have_gaps and any(map(_is_missing, array))):
         raise InputError(f"{name} has missing values. Drop or fill those rows first.")
-    if array.dtype == object and all(isinstance(own, Real | Decimal | np.bool_) for own in array):
-        whole = all(isinstance(own, Integral) and abs(int(own)) < 2**63 for own in array)
-        array = array.astype(np.int64 if whole else np.float64)
-    if array.dtype.kind in "mM":
+
+    if holds_objects and all(isinstance(cell, Real | Decimal | np.bool_) for cell in array):
+        fits_int64 = all(isinstance(cell, Integral) and abs(int(cell)) < 2**63 for cell in array)
+        array = array.astype(np.int64 if fits_int64 else np.float64)
+    if holds_times:
         array = array.astype(np.int64)
-    if array.dtype.kind in "fiub" and str(getattr(column, "dtype", "")) != "category":
+    is_numeric = array.dtype.kind in "fiub"
+    if is_numeric and str(getattr(column, "dtype", "")) != "category":
         return array, False
+
     names, codes = np.unique(array.astype(str), return_inverse=True)
     if 2 * len(names) > len(array):  # too many to be labels, so perhaps numbers stored as text
         with contextlib.suppress(ValueError):
@@ -147,10 +197,16 @@ def _is_missing(value: Any) -> bool:
 
 
 def _standardised(column: Tensor) -> Tensor:
-    """Normal scores of the ranks. MI is the same after any increasing map of a column."""
+    """Returns the normal scores of the ranks. MI is the same after any increasing map."""
     _, codes, counts = column.unique(return_inverse=True, return_counts=True)
     if len(counts) == 1:
         return torch.zeros(len(column))
-    scores = torch.special.ndtri((counts.cumsum(0) - counts.double() / 2) / len(column))[codes]
-    column, scores = ((v - v.mean()) / v.std(correction=0) for v in (column.double(), scores))
-    return (column if (column * scores).mean() > _ALREADY_NORMAL else scores).float()
+    mid_ranks = counts.cumsum(0) - counts.double() / 2
+    scores = _z_scores(torch.special.ndtri(mid_ranks / len(column))[codes])
+    rescaled = _z_scores(column.double())
+    correlation = (rescaled * scores).mean()
+    return rescaled.float() if correlation > _ALREADY_NORMAL else scores.float()
+
+
+def _z_scores(values: Tensor) -> Tensor:
+    return (values - values.mean()) / values.std(correction=0)

@@ -54,9 +54,12 @@ class DV(CriticEstimator):
         # MINE scales only the partition's gradient by this ratio, whose mean is 1. At high MI it
         # is below 1 in most batches, and the scores run away. Scaling both terms has the same mean.
         ratio = (log_partition.detach() - self._update_average(log_partition.detach())).exp()
-        return MIOutput(estimate, -estimate.detach() - ratio * (estimate - estimate.detach()))
+        # The loss has the value of -estimate, and its gradient times the ratio.
+        loss = -estimate.detach() - ratio * (estimate - estimate.detach())
+        return MIOutput(estimate, loss)
 
     def _update_average(self, log_partition: Tensor) -> Tensor:
+        """Adds a batch to the moving average of the partition function, and returns its log."""
         latest = log_partition.flatten().logsumexp(0) - math.log(log_partition.numel())
         mixed = torch.logaddexp(
             self.log_average + math.log(self.momentum), latest + math.log1p(-self.momentum)

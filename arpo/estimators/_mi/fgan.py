@@ -1,5 +1,6 @@
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 from torch import Tensor, nn
 from torch.nn.functional import softplus
@@ -8,17 +9,27 @@ from arpo.errors import require, unknown
 from arpo.estimators._mi.base import MIOutput, mi_estimators
 from arpo.estimators._mi.scored import CriticEstimator, Scores, bounded_exp
 
-# For t = log r, the density ratio: f'(r) on true pairs, and f*(f'(r)) on mismatched ones.
-_DIVERGENCES: dict[str, tuple[Callable[[Tensor], Tensor], Callable[[Tensor], Tensor]]] = {
-    "kl": (lambda t: t + 1, bounded_exp),
-    "reverse_kl": (lambda t: -bounded_exp(-t), lambda t: t - 1),
-    "js": (lambda t: math.log(2) - softplus(-t), lambda t: softplus(t) - math.log(2)),
-    "pearson": (lambda t: 2 * bounded_exp(t.clamp_max(15)) - 2, lambda t: bounded_exp(2 * t) - 1),
-    "hellinger": (lambda t: 1 - bounded_exp(-t / 2), lambda t: bounded_exp(t / 2) - 1),
+
+class _Divergence(NamedTuple):
+    """The two terms of an f-divergence's bound, as functions of t = log r, the density ratio."""
+
+    on_true: Callable[[Tensor], Tensor]  # f'(r)
+    on_mismatched: Callable[[Tensor], Tensor]  # f*(f'(r))
+
+
+_DIVERGENCES = {
+    "kl": _Divergence(lambda t: t + 1, bounded_exp),
+    "reverse_kl": _Divergence(lambda t: -bounded_exp(-t), lambda t: t - 1),
+    "js": _Divergence(lambda t: math.log(2) - softplus(-t), lambda t: softplus(t) - math.log(2)),
+    "pearson": _Divergence(
+        lambda t: 2 * bounded_exp(t.clamp_max(15)) - 2, lambda t: bounded_exp(2 * t) - 1
+    ),
+    "hellinger": _Divergence(lambda t: 1 - bounded_exp(-t / 2), lambda t: bounded_exp(t / 2) - 1),
 }
 
 
 def divergence_bound(divergence: str, scores: Scores) -> Tensor:
+    """Returns the lower bound on the divergence between true pairs and mismatched ones."""
     on_true, on_mismatched = _DIVERGENCES[divergence]
     return on_true(scores.positive).mean(-1) - scores.negative_mean(on_mismatched(scores.matrix))
 

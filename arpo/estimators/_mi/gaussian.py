@@ -24,25 +24,34 @@ class Gaussian(MIEstimator):
     invariances = frozenset({"shift", "scale", "rotation", "row_order", "swap"})
 
     def compute(self, x: Tensor, y: Tensor) -> MIOutput:
-        a, b = _standardised(x), _standardised(y)
-        n, p, q = a.shape[-2], a.shape[-1], b.shape[-1]
-        if n <= p + q:
+        x_columns = _standardised(x)
+        joint = torch.cat([x_columns, _standardised(y)], -1)
+        n, width = joint.shape[-2:]
+        x_width = x_columns.shape[-1]
+        if n <= width:
             raise InputError(
                 f"The Gaussian estimate needs more rows than features in all, got shapes "
                 f"{tuple(x.shape)} and {tuple(y.shape)}."
             )
-        joint = torch.cat([a, b], -1)
-        correlation = joint.mT @ joint + _RIDGE * torch.eye(p + q, device=joint.device)
-        blocks = (correlation[..., :p, :p], correlation[..., p:, p:], correlation)
+        correlation = joint.mT @ joint + _RIDGE * torch.eye(width, device=joint.device)
         # The expected log-determinant of a Wishart matrix is a sum of digammas.
-        bias = ((n - 1 - torch.arange(p + q, device=joint.device).double()) / 2).digamma()
-        h_x, h_y, h_xy = (block.logdet() - bias[: block.shape[-1]].sum() for block in blocks)
-        estimate = cast_like((h_x + h_y - h_xy) / 2, _inputs.zero_like(x, y))
+        bias = ((n - 1 - torch.arange(width, device=joint.device).double()) / 2).digamma()
+
+        def unbiased_logdet(block: Tensor) -> Tensor:
+            return block.logdet() - bias[: block.shape[-1]].sum()
+
+        of_x = unbiased_logdet(correlation[..., :x_width, :x_width])
+        of_y = unbiased_logdet(correlation[..., x_width:, x_width:])
+        of_both = unbiased_logdet(correlation)
+        estimate = cast_like((of_x + of_y - of_both) / 2, _inputs.zero_like(x, y))
         return MIOutput(estimate, torch.zeros_like(estimate))
 
 
 def _standardised(x: Tensor) -> Tensor:
-    """Centred columns of length 1, or 0. One indicator is dropped, as the others determine it."""
-    x = in_float64(_inputs.one_hot(x, torch.float32)[..., 1:] if _inputs.is_labels(x) else x)
-    x = x - x[..., :1, :]
+    """Returns centred float64 columns of length 1. A constant column becomes 0."""
+    if _inputs.is_labels(x):
+        # One indicator is dropped, as the others determine it.
+        x = _inputs.one_hot(x, torch.float32)[..., 1:]
+    x = in_float64(x)
+    x = x - x[..., :1, :]  # so that a constant is exactly 0, whatever its mean rounds to
     return torch.nn.functional.normalize(x - x.mean(-2, keepdim=True), dim=-2, eps=1e-100)

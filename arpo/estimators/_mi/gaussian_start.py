@@ -10,11 +10,11 @@ _FREE_FEATURES = 16
 
 
 class GaussianStart(nn.Module):
-    """-sum_k p_k(x) (v_k(y) - m_k(x))^2 / 2 + h(y) + f(x) . g(y), less terms in x alone.
+    """Scores a pair as -sum_k p_k(x) (v_k(y) - m_k(x))^2 / 2 + h(y) + f(x) . g(y).
 
     At first v and m are the canonical variates of the rows given, and the score is the Gaussian
-    log density ratio. Networks, which start at zero, then bend each piece. The terms in x alone
-    cancel in InfoNCE, so this critic suits no other bound.
+    log density ratio. Networks, which start at zero, then correct each piece. Terms in x alone are
+    left out. They cancel in InfoNCE, so this critic suits no other bound.
     """
 
     to_x: Tensor
@@ -23,51 +23,55 @@ class GaussianStart(nn.Module):
 
     def __init__(self, x: Tensor, y: Tensor) -> None:
         super().__init__()
-        for name, value in zip(
-            ("to_x", "to_y", "correlation"), _canonical(x.double(), y.double()), strict=True
-        ):
-            self.register_buffer(name, value.float())
-        k = len(self.correlation)
-        self.sizes = (k, k, _FREE_FEATURES), (k, 1, _FREE_FEATURES)
-        self.of_x, self.of_y = (
-            network(rows.shape[1], _HIDDEN, sum(sizes))
-            for rows, sizes in zip((x, y), self.sizes, strict=True)
-        )
+        to_x, to_y, correlation = _canonical(x.double(), y.double())
+        self.register_buffer("to_x", to_x.float())
+        self.register_buffer("to_y", to_y.float())
+        self.register_buffer("correlation", correlation.float())
+        variates = len(correlation)
+        self.x_outputs = (variates, variates, _FREE_FEATURES)  # for m, p and f
+        self.y_outputs = (variates, 1, _FREE_FEATURES)  # for v, h and g
+        self.x_network = network(x.shape[1], _HIDDEN, sum(self.x_outputs))
+        self.y_network = network(y.shape[1], _HIDDEN, sum(self.y_outputs))
         with torch.no_grad():
+            for weight in self.x_network[-1].parameters():
+                weight.zero_()
             # g stays random: with f and g both zero, neither would get a gradient.
-            for layers, zeroed in ((self.of_x, sum(self.sizes[0])), (self.of_y, k + 1)):
-                for weight in layers[-1].parameters():
-                    weight[:zeroed] = 0
+            for weight in self.y_network[-1].parameters():
+                weight[:-_FREE_FEATURES] = 0
 
     def forward(self, x: Tensor, y: Tensor) -> Tensor:
-        shift_x, sharpen, f = self.of_x(x).split(self.sizes[0], -1)
-        shift_y, h, g = self.of_y(y).split(self.sizes[1], -1)
+        shift_x, log_precision, f = self.x_network(x).split(self.x_outputs, -1)
+        shift_y, h, g = self.y_network(y).split(self.y_outputs, -1)
         noise = (1 - self.correlation**2).sqrt()
         variates = y @ self.to_y
         m = x @ self.to_x * self.correlation / noise + shift_x
         v = variates / noise + shift_y
-        precision = sharpen.clamp(-8, 8).exp()
+        precision = log_precision.clamp(-8, 8).exp()
         h = h + variates.square().sum(-1, keepdim=True) / 2
-        left = torch.cat([precision * m, -precision / 2, f, torch.ones_like(x[..., :1])], -1)
-        return left @ torch.cat([v, v.square(), g, h], -1).mT
+        # With the square expanded, the scores of all pairs are one matrix product.
+        from_x = torch.cat([precision * m, -precision / 2, f, torch.ones_like(x[..., :1])], -1)
+        from_y = torch.cat([v, v.square(), g, h], -1)
+        return from_x @ from_y.mT
 
 
 def _canonical(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Canonical directions and correlations. Those that chance alone would give are set to 0."""
+    """Returns the canonical directions of x and of y, and the correlations between them.
+
+    A correlation that chance alone would give is set to 0.
+    """
     n = len(x)
-    x, y = x - x.mean(0), y - y.mean(0)
-    white_x, white_y = _whitener(x), _whitener(y)
-    left, correlation, right = torch.linalg.svd(
-        (x @ white_x).T @ (y @ white_y) / n, full_matrices=False
-    )
+    x = x - x.mean(0)
+    y = y - y.mean(0)
+    whiten_x = _whitener(x)
+    whiten_y = _whitener(y)
+    covariance = (x @ whiten_x).T @ (y @ whiten_y) / n
+    left, correlation, right = torch.linalg.svd(covariance, full_matrices=False)
     chance = (x.shape[1] ** 0.5 + y.shape[1] ** 0.5 + 1) / n**0.5
-    return (
-        white_x @ left,
-        white_y @ right.T,
-        correlation.clamp_max(1 - 1e-5) * (correlation > chance),
-    )
+    correlation = torch.where(correlation > chance, correlation.clamp_max(1 - 1e-5), 0)
+    return whiten_x @ left, whiten_y @ right.T, correlation
 
 
 def _whitener(centred: Tensor) -> Tensor:
+    """Returns the matrix that whitens these rows. It maps a direction of no variance to 0."""
     variances, axes = torch.linalg.eigh(centred.T @ centred / len(centred))
     return axes * torch.where(variances > 1e-8, variances.clamp_min(1e-8).rsqrt(), 0)

@@ -6,6 +6,8 @@ from torch import Tensor
 from arpo.estimators._mi.base import MIOutput, mi_estimators
 from arpo.estimators._mi.scored import CriticEstimator, Scores
 
+_ROWS_AT_ONCE = 512
+
 
 @mi_estimators.register("infonce")
 class InfoNCE(CriticEstimator):
@@ -21,16 +23,18 @@ class InfoNCE(CriticEstimator):
     """
 
     bound = "lower"
-    has_ceiling = ignores_row_offsets = True
+    has_ceiling = True
+    ignores_row_offsets = True
 
     def with_more_negatives(self, x: Tensor, y: Tensor, others: Tensor) -> Tensor:
-        pool, terms = torch.cat([y, others]), []
-        for start in range(0, len(x), 512):
-            scores = self.critic(x[start : start + 512], pool)
+        pool = torch.cat([y, others])
+        terms = []
+        for start in range(0, len(x), _ROWS_AT_ONCE):
+            scores = self.critic(x[start : start + _ROWS_AT_ONCE], pool)
             terms.append(scores.diagonal(start) - scores.logsumexp(-1) + math.log(len(pool)))
         return torch.cat(terms)
 
     def from_scores(self, scores: Scores) -> MIOutput:
-        everything = torch.logaddexp(scores.positive, scores.row_logsumexp(scores.matrix))
-        estimate = (scores.positive - everything + scores.counts.log1p()).mean(-1)
+        log_total = torch.logaddexp(scores.positive, scores.row_logsumexp(scores.matrix))
+        estimate = (scores.positive - log_total + scores.counts.log1p()).mean(-1)
         return MIOutput(estimate, -estimate)

@@ -16,7 +16,7 @@ _FREEDOM = 3
 
 @dataclass(frozen=True)
 class KnownDistribution:
-    """`mi` is in nats.
+    """A distribution of x and y that can be sampled, with its exact `mi` in nats.
 
     Example:
         >>> x, y = known_distributions()["gaussian_2"].sample(100)
@@ -28,12 +28,12 @@ class KnownDistribution:
     _draw: Draw
 
     def sample(self, rows: int, seed: int = 0) -> tuple[Tensor, Tensor]:
-        """x and y, each with so many rows. Labels are integers."""
+        """Draws `rows` rows of x and of y. Labels are integers."""
         return self._draw(rows, torch.Generator().manual_seed(seed))
 
 
 def known_distributions() -> dict[str, KnownDistribution]:
-    """The suite, by name.
+    """Returns distributions whose MI is known exactly, by name.
 
     For N in 2, 4, 6, 8 and 10 nats, in 10 + 10 dimensions:
 
@@ -53,16 +53,20 @@ def known_distributions() -> dict[str, KnownDistribution]:
         4
     """
     suite = {}
-    for form in ("gaussian", "cubic", "spiral", "heavy"):
+    for form, draw in _FORMS.items():
         for nats in (2, 4, 6, 8, 10):
-            suite[f"{form}_{nats}"] = KnownDistribution(nats, partial(_FORMS[form], nats))
-    suite |= {f"sparse_{nats}": KnownDistribution(nats, partial(_sparse, nats)) for nats in (1, 2)}
+            suite[f"{form}_{nats}"] = KnownDistribution(nats, partial(draw, nats))
+    for nats in (1, 2):
+        suite[f"sparse_{nats}"] = KnownDistribution(nats, partial(_sparse, nats))
     for classes in (2, 10):
-        right, wrong = 0.9 + 0.1 / classes, 0.1 / classes
+        right = 0.9 + 0.1 / classes
+        wrong = 0.1 / classes
         mi = math.log(classes) + right * math.log(right) + (classes - 1) * wrong * math.log(wrong)
         suite[f"labels_{classes}"] = KnownDistribution(mi, partial(_labels, classes))
-    suite |= {f"bmi_{name}": KnownDistribution(*task) for name, task in bmi_tasks().items()}
-    return suite | {"independent": KnownDistribution(0.0, partial(_gaussian, 0.0))}
+    for name, task in bmi_tasks().items():
+        suite[f"bmi_{name}"] = KnownDistribution(task.mi, task.draw)
+    suite["independent"] = KnownDistribution(0.0, partial(_gaussian, 0.0))
+    return suite
 
 
 def _gaussian(
@@ -95,13 +99,19 @@ def _heavy(nats: float, rows: int, generator: torch.Generator) -> tuple[Tensor, 
 
 
 def _sparse(nats: float, rows: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
-    signal, noise = _gaussian(nats, rows, generator, 2), _gaussian(0, rows, generator, 23)
-    x, y = (torch.cat(parts, -1) for parts in zip(signal, noise, strict=True))
-    return x, y @ torch.linalg.qr(torch.randn(25, 25, generator=torch.Generator().manual_seed(0))).Q
+    signal_x, signal_y = _gaussian(nats, rows, generator, width=2)
+    noise_x, noise_y = _gaussian(0, rows, generator, width=23)
+    x = torch.cat([signal_x, noise_x], -1)
+    y = torch.cat([signal_y, noise_y], -1)
+    rotation = torch.linalg.qr(torch.randn(25, 25, generator=torch.Generator().manual_seed(0))).Q
+    return x, y @ rotation
 
 
 def _labels(classes: int, rows: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
-    """x's first feature falls in one of equally likely bins. One label in ten is drawn afresh."""
+    """Labels each row by the bin of x's first feature, and redraws one label in ten at random.
+
+    The bins are equally likely.
+    """
     x = torch.randn(rows, 5, generator=generator)
     bins = (torch.special.ndtr(x[:, 0]) * classes).long().clamp_max(classes - 1)
     afresh = torch.rand(rows, generator=generator) < 0.1

@@ -19,8 +19,8 @@ class KSG(MIEstimator):
     counts, adjusted for chance. It is NaN where a row holds NaN or infinity.
 
     Args:
-        dim_x: Only checked.
-        dim_y: The same.
+        dim_x: The number of features of x. It serves only to check the input.
+        dim_y: The same for y.
         neighbours: More give less variance, and more bias.
 
     Example:
@@ -43,30 +43,38 @@ class KSG(MIEstimator):
     def compute(self, x: Tensor, y: Tensor) -> MIOutput:
         n = x.shape[-2]
         if _inputs.is_labels(x) and _inputs.is_labels(y):
-            items = zip(x.reshape(-1, n).cpu(), y.reshape(-1, n).cpu(), strict=True)
-            estimate = torch.tensor([adjusted_mi(a, b) for a, b in items]).view(x.shape[:-2])
+            values = list(map(adjusted_mi, x.reshape(-1, n).cpu(), y.reshape(-1, n).cpu()))
+            estimate = torch.tensor(values).view(x.shape[:-2])
         else:
             step = max(1, _PAIRS_AT_ONCE // x[..., 0].numel())
-            rows = [self._per_row(x, y, slice(i, i + step)) for i in range(0, n, step)]
-            estimate = torch.cat(rows, -1).mean(-1)
-        zero = _inputs.zero_like(x * 0, y * 0)  # or NaN
-        estimate = cast_like(estimate, zero) + zero
+            terms = [self._terms(x, y, slice(start, start + step)) for start in range(0, n, step)]
+            estimate = torch.cat(terms, -1).mean(-1)
+        zero_or_nan = _inputs.zero_like(x * 0, y * 0)  # NaN where a row is not finite
+        estimate = cast_like(estimate, zero_or_nan) + zero_or_nan
         return MIOutput(estimate, torch.zeros_like(estimate))
 
-    def _per_row(self, x: Tensor, y: Tensor, rows: slice) -> Tensor:
-        in_x, in_y = _distances(x, rows), _distances(y, rows)
-        joint = torch.maximum(in_x, in_y)
+    def _terms(self, x: Tensor, y: Tensor, rows: slice) -> Tensor:
+        """Returns the term of each of these rows. The estimate is the mean over all rows."""
+        in_x = _distances(x, rows)
+        in_y = _distances(y, rows)
+        in_both = torch.maximum(in_x, in_y)
+        n = in_both.shape[-1]
         # Each row is its own nearest neighbour. A rare label may offer fewer than were asked for.
-        nearest = joint.topk(min(self.neighbours + 1, joint.shape[-1]), largest=False).values
+        nearest = in_both.topk(min(self.neighbours + 1, n), largest=False).values
         radius = nearest.nan_to_num(posinf=0).amax(-1, keepdim=True)
         radius = radius.clamp_min(torch.finfo(radius.dtype).tiny)
-        inside = [in_float64((d < radius).sum(-1)).digamma() for d in (joint, in_x, in_y)]
-        terms = inside[0] - inside[1] - inside[2] + inside[0].new_tensor(joint.shape[-1]).digamma()
+
+        def digamma_of_count(distances: Tensor) -> Tensor:
+            return in_float64((distances < radius).sum(-1)).digamma()
+
+        terms = digamma_of_count(in_both) - digamma_of_count(in_x) - digamma_of_count(in_y)
+        terms = terms + terms.new_tensor(n).digamma()
         # A row that is alone with its label says nothing either way.
         return terms.masked_fill(nearest[..., 1].isinf().to(terms.device), 0)
 
 
 def _distances(x: Tensor, rows: slice) -> Tensor:
+    """Returns the distances from these rows to all rows. Unequal labels are infinitely far."""
     if _inputs.is_labels(x):
         return torch.where(x[..., rows, :] == x.mT, 0.0, torch.inf)
     return torch.cdist(x[..., rows, :], x, p=torch.inf)

@@ -4,7 +4,9 @@ from arpo.estimators._mi.scored import CriticEstimator, Scores, bounded_exp
 
 @mi_estimators.register("nwj")
 class NWJ(CriticEstimator):
-    """E[T] - E[exp(T - 1)] (Eq. 44 and 45). For a fixed critic it is unbiased at any batch size.
+    """The bound E[T] - E[exp(T - 1)] (Eq. 44 and 45).
+
+    For a fixed critic it is unbiased at any batch size.
 
     Example:
         >>> x, noise = torch.randn(2, 200, 3)

@@ -1,4 +1,4 @@
-"""Mutual information as a term of someone else's loss."""
+"""Mutual information as a term in the loss of another model."""
 
 from typing import Any
 
@@ -26,7 +26,8 @@ class MIPenalty:
         weight_decay: On the critic, against overfitting small groups (appendix C.4).
 
     Example:
-        >>> features, domains = torch.randn(64, 8, requires_grad=True), torch.arange(64) % 3
+        >>> features = torch.randn(64, 8, requires_grad=True)
+        >>> domains = torch.arange(64) % 3
         >>> MIPenalty(CLUB(dim_x=8, dim_y=3))(features, domains).backward()
     """
 
@@ -40,7 +41,9 @@ class MIPenalty:
         weight_decay: float = 0.01,
     ) -> None:
         require(estimator.differentiable, f"{type(estimator).__name__} has no gradient to follow.")
-        self.estimator, self.steps, self.max_grad_norm = estimator, steps, max_grad_norm
+        self.estimator = estimator
+        self.steps = steps
+        self.max_grad_norm = max_grad_norm
         self._weights = [weight for weight in estimator.parameters() if weight.requires_grad]
         self._optimiser = torch.optim.AdamW(
             [{"params": self._weights}], lr, weight_decay=weight_decay
@@ -59,14 +62,15 @@ class MIPenalty:
         return torch.func.functional_call(self.estimator, frozen, (x, y, given)).estimate
 
     def _move_to(self, device: torch.device) -> None:
-        """A state may be loaded before the first call shows the device."""
-        moves = any(weight.device != device for weight in self._weights)
+        """Moves the critic and its optimiser, whose state may be loaded before the first call."""
+        must_move = any(weight.device != device for weight in self._weights)
         self.estimator.to(device)
-        if moves:  # loading puts the moments beside their weights
+        if must_move:  # loading a state puts Adam's moments on the device of their weights
             self._optimiser.load_state_dict(self._optimiser.state_dict())
 
     def _train_critic(self, x: Tensor, y: Tensor, given: Tensor | None) -> None:
-        self.estimator.train()(x, y, given).loss.mean().backward()
+        self.estimator.train()
+        self.estimator(x, y, given).loss.mean().backward()
         if torch.nn.utils.clip_grad_norm_(self._weights, self.max_grad_norm).isfinite():
             self._optimiser.step()
         self._optimiser.zero_grad()

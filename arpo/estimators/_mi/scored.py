@@ -28,31 +28,30 @@ class Scores:
 
     @property
     def positive(self) -> Tensor:
-        """(..., n): the scores of the true pairs."""
+        """The (..., n) scores of the true pairs."""
         return self.matrix.diagonal(0, -2, -1)
 
     @property
     def counts(self) -> Tensor:
-        """(n,): how many negatives each row has."""
+        """The (n,) numbers of negatives of the rows."""
         return self.negatives.sum(-1).to(self.matrix.dtype)
 
     def negative_mean(self, values: Tensor) -> Tensor:
-        """(..., n, n) -> (...): the mean over mismatched pairs."""
+        """Returns the (...) mean of (..., n, n) values over the mismatched pairs."""
         return (torch.where(self.negatives, values, 0).sum(-1) / self.counts).mean(-1)
 
     def row_logsumexp(self, values: Tensor) -> Tensor:
-        """(..., n, n) -> (..., n): over each row's negatives."""
+        """Returns the (..., n) logsumexp of (..., n, n) values over each row's negatives."""
         return values.masked_fill(~self.negatives, -torch.inf).logsumexp(-1)
 
     def log_negative_mean_exp(self, values: Tensor) -> Tensor:
-        """(..., n, n) -> (...): log `negative_mean(exp(values))`, without overflow."""
-        return (self.row_logsumexp(values) - (self.counts * len(self.negatives)).log()).logsumexp(
-            -1
-        )
+        """Returns the log of `negative_mean(exp(values))`, without overflow."""
+        log_divisors = (self.counts * len(self.negatives)).log()
+        return (self.row_logsumexp(values) - log_divisors).logsumexp(-1)
 
 
 def bounded_exp(x: Tensor) -> Tensor:
-    """exp, continued as its tangent beyond 30, so that value and gradient stay finite."""
+    """Returns exp(x), continued as its tangent beyond 30 to keep value and gradient finite."""
     capped = x.clamp_max(30)
     return capped.exp() * (1 + (x - capped))
 
@@ -100,6 +99,7 @@ class CriticEstimator(LearnedEstimator):
         self.critic = critic
 
     def from_scores(self, scores: Scores) -> MIOutput:
+        """Returns the estimate and the loss, from the critic's score of every pairing."""
         raise NotImplementedError
 
     def _from_features(self, x: Tensor, y: Tensor, given: Tensor | None) -> MIOutput:
@@ -114,4 +114,5 @@ class CriticEstimator(LearnedEstimator):
         if self.clip is not None:
             matrix = self.clip * torch.tanh(matrix / self.clip)
         labels = x.new_zeros(x.shape[-2]) if given is None else given
-        return self.from_scores(Scores(matrix, (labels[:, None] == labels).fill_diagonal_(False)))
+        negatives = (labels[:, None] == labels).fill_diagonal_(False)
+        return self.from_scores(Scores(matrix, negatives))

@@ -10,9 +10,8 @@ from arpo.estimators._mi.scored import CriticEstimator, Scores
 class SMILE(CriticEstimator):
     """DV with the scores in its partition function cut to [-tau, tau], trading bias for variance.
 
-    The critic trains on the Jensen-Shannon divergence.
-
-    `tau` is that bound. The other arguments are those of `CriticEstimator`.
+    The critic trains on the Jensen-Shannon divergence. The arguments other than `tau` are those of
+    `CriticEstimator`.
 
     Example:
         >>> x, noise = torch.randn(2, 200, 3)

@@ -18,6 +18,8 @@ _LOG_VARIANCE_RANGE = 8.0
 
 
 class _Conditional(LearnedEstimator):
+    """An estimator that fits q(y | x) by maximum likelihood. A subclass writes the bound."""
+
     bound = "upper"
 
     def __init__(
@@ -28,29 +30,30 @@ class _Conditional(LearnedEstimator):
             self.predictor = network(dim_x + dim_given, hidden, 2 * dim_y)
 
     def _from_features(self, x: Tensor, y: Tensor, given: Tensor | None) -> MIOutput:
-        return (
-            self._compare(x, y) if given is None else self._over_groups(self._compare, x, y, given)
-        )
+        if given is None:
+            return self._within_group(x, y)
+        return self._over_groups(self._within_group, x, y, given)
 
-    def _compare(self, x: Tensor, y: Tensor) -> MIOutput:
+    def _within_group(self, x: Tensor, y: Tensor) -> MIOutput:
         location, spread = self.predictor(x).chunk(2, -1)
         if _inputs.is_labels(y):
-            log_q, targets = location.log_softmax(-1), self._features(y, self.dim_y)
-            fit = (log_q * targets).sum(-1).mean(-1)
-            return MIOutput(self._for_labels(log_q, targets), -fit)
+            log_q = location.log_softmax(-1)
+            targets = self._features(y, self.dim_y)
+            log_likelihood = (log_q * targets).sum(-1).mean(-1)
+            return MIOutput(self._for_labels(log_q, targets), -log_likelihood)
         y = y.to(location.dtype)
         log_variance = _LOG_VARIANCE_RANGE * torch.tanh(spread / _LOG_VARIANCE_RANGE)
-        surprise = (
-            (y - location).square() * (-log_variance).exp() + log_variance + math.log(2 * math.pi)
-        )
-        return MIOutput(
-            self._for_gaussian(location, log_variance, y), surprise.sum(-1).mean(-1) / 2
-        )
+        scaled_errors = (y - location).square() * (-log_variance).exp()
+        deviance = scaled_errors + log_variance + math.log(2 * math.pi)
+        estimate = self._for_gaussian(location, log_variance, y)
+        return MIOutput(estimate, deviance.sum(-1).mean(-1) / 2)
 
     def _for_labels(self, log_q: Tensor, targets: Tensor) -> Tensor:
+        """Returns the bound from (..., n, classes) log-probabilities and one-hot labels."""
         raise NotImplementedError
 
     def _for_gaussian(self, mean: Tensor, log_variance: Tensor, y: Tensor) -> Tensor:
+        """Returns the bound from the (..., n, dy) parameters of q, and the true y."""
         raise NotImplementedError
 
 

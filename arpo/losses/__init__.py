@@ -4,8 +4,8 @@ from arpo.losses._adaptive_hsic import AdaptiveHSIC
 from arpo.losses._balance import combine_gradients
 from arpo.losses._contrastive import ContrastiveLoss, pair_loss
 from arpo.losses._disentangle import Disentanglement, TermWeights
-from arpo.losses._disentangle import check_measure as check_measure
 from arpo.losses._geometry import alignment, orthogonality, spectral_penalty, uniformity
+from arpo.losses._measures import check_measure as check_measure
 from arpo.losses._metric_learning import FusedDistance, QuantileMiner
 from arpo.losses._temperature import AdaptiveTemperature
 

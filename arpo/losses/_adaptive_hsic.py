@@ -9,13 +9,13 @@ _LINEAR_BEYOND = 0.9
 
 
 class AdaptiveHSIC(Component, nn.Module):
-    """h / (1 - h) for a moving average h of normalised HSIC (Eq. 34 and 35).
+    """The penalty h / (1 - h), for a moving average h of normalised HSIC (Eq. 34 and 35).
 
     It presses harder the longer dependence stays high, and is linear beyond h = 0.9. The gradient
     passes straight through the average. In eval mode the average is not updated.
 
     Args:
-        momentum: The average's. With 0, each batch stands alone.
+        momentum: The weight of the past in the average. With 0, each batch stands alone.
         penalty: Any measure from 0 to 1. The default is unbiased, normalised HSIC.
 
     Example:
@@ -35,11 +35,13 @@ class AdaptiveHSIC(Component, nn.Module):
         self.register_buffer("average", torch.tensor(torch.nan))
 
     def forward(self, x: Tensor, y: Tensor) -> Tensor:
-        h = self.penalty(x, y)
-        past = self.average.to(h)
-        smooth = torch.where(past.isnan(), h, h.lerp(past.nan_to_num(), self.momentum)).detach()
+        current = self.penalty(x, y)
+        past = self.average.to(current)  # NaN until the first finite batch
+        mixed = current.lerp(past.nan_to_num(), self.momentum)
+        average = torch.where(past.isnan(), current, mixed).detach()
         if self.training:
-            self.average.copy_(torch.where(smooth.mean().isfinite(), smooth.mean(), past))
-        level = (smooth + h - h.detach()).clamp_min(0)
-        capped = level.clamp_max(_LINEAR_BEYOND)
-        return capped / (1 - capped) + (level - capped) / (1 - _LINEAR_BEYOND) ** 2
+            self.average.copy_(torch.where(average.mean().isfinite(), average.mean(), past))
+        # h has the value of the average, and the gradient of the current batch.
+        h = (average + current - current.detach()).clamp_min(0)
+        capped = h.clamp_max(_LINEAR_BEYOND)
+        return capped / (1 - capped) + (h - capped) / (1 - _LINEAR_BEYOND) ** 2

@@ -20,10 +20,11 @@ def combine_gradients(
     It adds to each parameter's `.grad`, at the cost of a backward pass for each loss.
 
     Args:
-        losses: Scalars.
-        parameters: Those to differentiate in.
+        losses: The scalar terms.
+        parameters: The tensors to differentiate with respect to.
         weights: One for each loss. The default is 1.
-        project: PCGrad. Each gradient loses its part against every other, in random order.
+        project: Applies PCGrad: each gradient loses the part that opposes each other gradient,
+            in random order.
         balance: Divides each weight by its gradient's norm to this power, from 0 to 1.
         seed: For PCGrad's order. Pass the step.
 
@@ -42,23 +43,38 @@ def combine_gradients(
     gradients = torch.stack([_flat_gradient(loss, trained) for loss in losses])
     # Every projection stays in the span of the gradients, so it is done on their inner products.
     gram = (gradients @ gradients.T).cpu().double()
-    squares = gram.diagonal().masked_fill(gram.diagonal() == 0, 1)
-    mix = torch.eye(len(losses), dtype=torch.float64)
+    squared_norms = gram.diagonal().masked_fill(gram.diagonal() == 0, 1)
+    if project:
+        mixture = _pcgrad_mixture(gram, squared_norms, seed)
+    else:
+        mixture = torch.eye(len(losses), dtype=torch.float64)
+    if weights is None:
+        weights = [1.0] * len(losses)
+    scales = torch.tensor(weights, dtype=torch.float64) / squared_norms ** (balance / 2)
+    _add_to_grads(trained, (scales @ mixture).to(gradients) @ gradients)
+
+
+def _pcgrad_mixture(gram: Tensor, squared_norms: Tensor, seed: int) -> Tensor:
+    """Returns a matrix whose row i gives projected gradient i as a sum of the original ones."""
+    mixture = torch.eye(len(gram), dtype=torch.float64)
     generator = torch.Generator().manual_seed(seed)
-    for own, row in enumerate(mix if project else ()):
-        for other in torch.randperm(len(losses), generator=generator).tolist():
-            if other != own:
-                row[other] -= (row @ gram[other]).clamp_max(0) / squares[other]
-    scale = torch.tensor(weights or [1.0] * len(losses), dtype=torch.float64) / squares ** (
-        balance / 2
-    )
-    total = (scale @ mix).to(gradients) @ gradients
-    for parameter, piece in zip(trained, total.split([p.numel() for p in trained]), strict=True):
-        piece = piece.view(parameter.shape).to(parameter.dtype)
-        parameter.grad = piece if parameter.grad is None else parameter.grad + piece
+    for index, row in enumerate(mixture):
+        for other in torch.randperm(len(gram), generator=generator).tolist():
+            if other != index:
+                conflict = (row @ gram[other]).clamp_max(0)
+                row[other] -= conflict / squared_norms[other]
+    return mixture
+
+
+def _add_to_grads(parameters: Sequence[Tensor], flat_gradient: Tensor) -> None:
+    pieces = flat_gradient.split([parameter.numel() for parameter in parameters])
+    for parameter, piece in zip(parameters, pieces, strict=True):
+        gradient = piece.view(parameter.shape).to(parameter.dtype)
+        parameter.grad = gradient if parameter.grad is None else parameter.grad + gradient
 
 
 def _flat_gradient(loss: Tensor, parameters: Sequence[Tensor]) -> Tensor:
+    """Returns the loss's gradient in all the parameters as one vector, in float32 at least."""
     if loss.requires_grad:
         parts = torch.autograd.grad(loss, parameters, retain_graph=True, materialize_grads=True)
     else:

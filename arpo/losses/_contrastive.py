@@ -15,25 +15,28 @@ from arpo.losses._temperature import AdaptiveTemperature
 
 
 def _pairs(z: Tensor, labels: Tensor, miner: BaseMiner | None) -> Pairs:
+    """Returns the miner's pairs, or with no miner every pair of two different rows."""
     if z.ndim != 2 or labels.shape != z.shape[:1]:
         raise InputError(
             f"Need features (n, d) and labels (n,), got {tuple(z.shape)} and {tuple(labels.shape)}."
         )
     if miner is not None:
         return miner(z, labels)
-    same = labels.to(z.device)[:, None] == labels.to(z.device)
+    labels = labels.to(z.device)
+    same = labels[:, None] == labels
     return as_pairs(same.clone().fill_diagonal_(False), ~same)
 
 
 def pair_loss(
     z: Tensor, labels: Tensor, *, margin: float = 1.0, miner: BaseMiner | None = None
 ) -> Tensor:
-    """Eq. 8, made bounded: the mean distance within a label, plus a hinge between labels.
+    """Returns the mean distance within a label, plus a hinge between labels (Eq. 8, made bounded).
 
     `z` (n, d) is scaled to unit rows. Rows of different `labels` are pushed to `margin` apart.
 
     Example:
-        >>> z, labels = torch.randn(16, 8), torch.arange(16) % 2
+        >>> z = torch.randn(16, 8)
+        >>> labels = torch.arange(16) % 2
         >>> pair_loss(z, labels).shape
         torch.Size([])
     """
@@ -57,7 +60,8 @@ class ContrastiveLoss(Component, losses.GenericPairLoss):
         seed: For the mixing weights, which are Beta(2, 1).
 
     Example:
-        >>> z, labels = torch.randn(16, 8), torch.arange(16) % 2
+        >>> z = torch.randn(16, 8)
+        >>> labels = torch.arange(16) % 2
         >>> ContrastiveLoss(0.1)(z, labels).shape
         torch.Size([])
     """
@@ -80,51 +84,70 @@ class ContrastiveLoss(Component, losses.GenericPairLoss):
             f"temperature must be positive, got {temperature}.",
         )
         require(0 <= mixing <= 1, f"mixing must be from 0 to 1, got {mixing}.")
-        self.temperature, self.miner, self.mixing, self.seed = temperature, miner, mixing, seed
+        self.temperature = temperature
+        self.miner = miner
+        self.mixing = mixing
+        self.seed = seed
         self.register_buffer("calls", torch.tensor(0))
 
     def forward(self, z: Tensor, labels: Tensor, across: Tensor | None = None) -> Tensor:
-        """Takes (n, d) and (n,). Positives must differ in `across` (n,), such as the domains."""
+        """Returns the loss of (n, d) features with (n,) labels.
+
+        If `across` (n,) is given, such as the domains, a positive pair must also differ in it.
+        """
         z = unit_rows(z)
-        anchors, positives, *negatives = _pairs(z, labels, self.miner)
+        anchors, positives, negative_anchors, negatives = _pairs(z, labels, self.miner)
         if across is not None:
             require(
                 across.shape == labels.shape,
                 f"across {tuple(across.shape)} must match labels {tuple(labels.shape)}.",
             )
             apart = across[anchors] != across[positives]
-            anchors, positives = anchors[apart], positives[apart]
-        return super().forward(z, indices_tuple=(anchors, positives, *negatives))
+            anchors = anchors[apart]
+            positives = positives[apart]
+        return super().forward(z, indices_tuple=(anchors, positives, negative_anchors, negatives))
 
     def _compute_loss(self, mat: Tensor, pos_mask: Tensor, neg_mask: Tensor) -> dict[str, Any]:
+        """Returns each anchor's loss, as the library's reducers take it. `mat` holds 1 - cos."""
         anchors = (pos_mask.any(-1) & neg_mask.any(-1)).nonzero()[:, 0]
         if len(anchors) == 0:
             return self.zero_losses()
-        every_cosine = 1 - mat
-        cosines, positive, negative = (
-            every_cosine[anchors],
-            pos_mask[anchors] > 0,
-            neg_mask[anchors] > 0,
-        )
+        all_cosines = 1 - mat
+        cosines = all_cosines[anchors]
+        positive = pos_mask[anchors] > 0
+        negative = neg_mask[anchors] > 0
         nearest = cosines.masked_fill(~positive, -torch.inf).argmax(-1, keepdim=True)
         if self.mixing:
-            cosines = self._mixed(cosines, every_cosine[nearest[:, 0]], nearest, negative)
+            cosines = self._mix_negatives(cosines, all_cosines[nearest[:, 0]], nearest, negative)
         temperature = self.temperature
         if isinstance(temperature, AdaptiveTemperature):
-            temperature = temperature.update(cosines, negative.scatter(-1, nearest, True))
+            competing = negative.scatter(-1, nearest, True)
+            temperature = temperature.update(cosines, competing)
         logits = cosines / temperature
-        rivals = logits.masked_fill(~negative, -torch.inf).logsumexp(-1, keepdim=True)
-        each = (nn.functional.softplus(rivals - logits) * positive).sum(-1) / positive.sum(-1)
-        return {"loss": {"losses": each, "indices": anchors, "reduction_type": "element"}}
+        log_negatives = logits.masked_fill(~negative, -torch.inf).logsumexp(-1, keepdim=True)
+        by_pair = nn.functional.softplus(log_negatives - logits)
+        by_anchor = (by_pair * positive).sum(-1) / positive.sum(-1)
+        return {"loss": {"losses": by_anchor, "indices": anchors, "reduction_type": "element"}}
 
-    def _mixed(
+    def _mix_negatives(
         self, cosines: Tensor, from_nearest: Tensor, nearest: Tensor, negative: Tensor
     ) -> Tensor:
-        """The anchor's cosine with each mixture follows from the three cosines between the rows."""
+        """Returns `cosines`, with each anchor's hardest negatives mixed with its nearest positive.
+
+        No mixture is built: its cosine follows from those among the three rows.
+
+        Args:
+            cosines: (anchors, n), from each anchor to every row.
+            from_nearest: (anchors, n), from each anchor's nearest positive to every row.
+            nearest: (anchors, 1), the index of that positive.
+            negative: (anchors, n), True for each anchor's negatives.
+        """
         generator = torch.Generator().manual_seed(self.seed * 1_000_003 + int(self.calls))
-        self.calls += int(self.training)
-        share = torch.rand(cosines.shape, generator=generator).sqrt().to(cosines)
+        if self.training:
+            self.calls += 1
+        share = torch.rand(cosines.shape, generator=generator).sqrt().to(cosines)  # Beta(2, 1)
         length = (1 - 2 * share * (1 - share) * (1 - from_nearest)).clamp_min(1e-12).sqrt()
         mixed = (share * cosines + (1 - share) * cosines.gather(-1, nearest)) / length
         rank = cosines.masked_fill(~negative, -torch.inf).argsort(-1, descending=True).argsort(-1)
-        return torch.where(rank < self.mixing * negative.sum(-1, keepdim=True), mixed, cosines)
+        is_hard = rank < self.mixing * negative.sum(-1, keepdim=True)
+        return torch.where(is_hard, mixed, cosines)

@@ -1,28 +1,21 @@
 """The five terms that pull domain-invariant (DI) and domain-specific (DS) features apart."""
 
 import copy
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from arpo._component import Component
-from arpo.errors import ConfigError, InputError, require, unknown
+from arpo.errors import require
 from arpo.estimators import (
     HSIC,
-    IndependencePenalty,
     IndependenceTest,
-    MIPenalty,
-    build_estimator,
-    independence_penalties,
-    mi_estimators,
 )
 from arpo.losses._adaptive_hsic import AdaptiveHSIC
 from arpo.losses._contrastive import ContrastiveLoss
 from arpo.losses._geometry import alignment_among, orthogonality, spectral_penalty, uniformity
-
-Measure = str | IndependencePenalty | Callable[..., Any]
+from arpo.losses._measures import Measure, build_measure
 
 
 class TermWeights(NamedTuple):
@@ -40,14 +33,18 @@ class TermWeights(NamedTuple):
     conditional: float = 0.05
 
 
-def check_measure(name: str) -> None:
-    if name not in independence_penalties and name not in mi_estimators:
-        known = [*independence_penalties.names(), *mi_estimators.names()]
-        raise ConfigError(unknown("estimator or penalty", name, known))
+class _Batch(NamedTuple):
+    di: Tensor
+    ds: Tensor
+    labels: Tensor
+    domains: Tensor | None  # None if there is only one domain
+    prefixes: tuple[Tensor, Tensor] | None
 
 
 class Disentanglement(Component):
-    """Eq. 5, on per-example features. With I a measure of dependence, the terms are:
+    """The loss of Eq. 5, on domain-invariant (DI) and domain-specific (DS) features of each row.
+
+    With I a measure of dependence, the terms are:
 
     - invariant: I(DI; domain | label) - beta_invariant * I(DI; label)
     - specific: beta_specific * I(DS; label) - I(DS; domain)
@@ -66,20 +63,20 @@ class Disentanglement(Component):
         labels: The number of classes.
         domains: The number of domains.
         weights: A term of weight 0 is not computed.
-        beta_invariant: See above.
-        beta_specific: See above.
+        beta_invariant: How much the invariant term rewards DI for holding the label.
+        beta_specific: How much the specific term penalises DS for holding the label.
         minimize_with: The measure for dependence that is pushed down: the name of an independence
             penalty or MI estimator, a built penalty, or a function that builds an estimator from
             `dim_x`, `dim_y`, `dim_given` and `seed`. "hsic" is unbiased and normalised.
         maximize_with: The same, for dependence that is pushed up.
         condition_with: The same, for the conditional term.
-        contrastive: Each of DI and DS gets a copy.
+        contrastive: The contrastive loss. DI and DS each get a copy.
         seed: For the critics.
         specific_width: The number of DS features.
         spectral: The weight of `spectral_penalty` on DI and on DS (Eq. 41).
-        alignment: That of the mean squared distance between positives (Eq. 92). They are rows of
-            one label and two domains in DI, and rows of one domain in DS.
-        uniformity: That of `uniformity` on DI and on DS (Eq. 93).
+        alignment: The weight of the mean squared distance between positives (Eq. 92). They are
+            rows of one label and two domains in DI, and rows of one domain in DS.
+        uniformity: The weight of `uniformity` on DI and on DS (Eq. 93).
 
     Example:
         >>> di, ds = torch.randn(2, 32, 8)
@@ -107,24 +104,29 @@ class Disentanglement(Component):
         alignment: float = 0.0,
         uniformity: float = 0.0,
     ) -> None:
-        self.spectral, self.alignment, self.uniformity = spectral, alignment, uniformity
-        self.weights, self.beta_invariant, self.beta_specific = (
-            weights,
-            beta_invariant,
-            beta_specific,
-        )
+        self.spectral = spectral
+        self.alignment = alignment
+        self.uniformity = uniformity
+        self.weights = weights
+        self.beta_invariant = beta_invariant
+        self.beta_specific = beta_specific
         require(
             all(weight >= 0 for weight in self.lambdas.values()),
             f"Weights cannot be negative, got {self.lambdas}.",
         )
-        self._has_domains, ds_width = domains > 1, specific_width or width
-        contrastive = ContrastiveLoss() if contrastive is None else contrastive
+        self._has_domains = domains > 1
+        ds_width = specific_width if specific_width else width
+        if contrastive is None:
+            contrastive = ContrastiveLoss()
+        # The parts that may hold state. Their names are the keys of `state_dict`.
         self._parts: dict[str, Any] = {
-            "di_domain": _build(minimize_with, width, domains, labels, seed),
-            "di_label": _build(maximize_with, width, labels, 0, seed + 1),
-            "ds_domain": _build(maximize_with, ds_width, domains, 0, seed + 2),
-            "ds_label": _build(minimize_with, ds_width, labels, 0, seed + 3),
-            "di_ds_given_label": _build(condition_with, width, ds_width, labels, seed + 4),
+            "di_domain": build_measure(minimize_with, width, domains, dim_given=labels, seed=seed),
+            "di_label": build_measure(maximize_with, width, labels, seed=seed + 1),
+            "ds_domain": build_measure(maximize_with, ds_width, domains, seed=seed + 2),
+            "ds_label": build_measure(minimize_with, ds_width, labels, seed=seed + 3),
+            "di_ds_given_label": build_measure(
+                condition_with, width, ds_width, dim_given=labels, seed=seed + 4
+            ),
             "di_ds": AdaptiveHSIC(),
             "di_pairs": copy.deepcopy(contrastive),
             "ds_pairs": copy.deepcopy(contrastive),
@@ -133,8 +135,12 @@ class Disentanglement(Component):
     @property
     def lambdas(self) -> dict[str, float]:
         """Every term's weight by its name: those of `weights`, and the appendix's three."""
-        more = ("spectral", "alignment", "uniformity")
-        return self.weights._asdict() | {name: getattr(self, name) for name in more}
+        return {
+            **self.weights._asdict(),
+            "spectral": self.spectral,
+            "alignment": self.alignment,
+            "uniformity": self.uniformity,
+        }
 
     def __call__(
         self,
@@ -144,40 +150,35 @@ class Disentanglement(Component):
         domains: Tensor,
         prefixes: tuple[Tensor, Tensor] | None = None,
     ) -> dict[str, Tensor]:
-        """Each weighted term by name. Features are (n, width), and the rest (n,) integers.
+        """Returns each weighted term by name.
 
-        `prefixes` are the DI and DS prompt vectors, where the model has them.
+        Args:
+            z_invariant: The (n, width) DI features.
+            z_specific: The (n, specific_width) DS features.
+            labels: (n,) integers.
+            domains: (n,) integers.
+            prefixes: The DI and DS prompt vectors, where the model has them.
         """
-        di, ds, part = z_invariant, z_specific, self._parts
-
-        def with_domains(term: Callable[[], Tensor]) -> Tensor | float:
-            return term() if self._has_domains else 0.0
-
-        terms: dict[str, Callable[[], Tensor]] = {
-            "invariant": lambda: (
-                with_domains(lambda: part["di_domain"](di, domains, labels))
-                - self.beta_invariant * part["di_label"](di, labels)
-            ),
-            "specific": lambda: (
-                self.beta_specific * part["ds_label"](ds, labels)
-                - with_domains(lambda: part["ds_domain"](ds, domains))
-            ),
-            "orthogonality": lambda: (
-                part["di_ds"](di, ds) + (orthogonality(*prefixes) if prefixes else 0.0)
-            ),
-            "contrastive": lambda: (
-                part["di_pairs"](di, labels, domains if self._has_domains else None)
-                + with_domains(lambda: part["ds_pairs"](ds, domains))
-            ),
-            "conditional": lambda: part["di_ds_given_label"](di, ds, labels),
-            "spectral": lambda: spectral_penalty(di) + spectral_penalty(ds),
-            "alignment": lambda: (
-                alignment_among(di, _sharing(labels, domains if self._has_domains else None))
-                + with_domains(lambda: alignment_among(ds, _sharing(domains)))
-            ),
-            "uniformity": lambda: uniformity(di) + uniformity(ds),
+        batch = _Batch(
+            di=z_invariant,
+            ds=z_specific,
+            labels=labels,
+            domains=domains if self._has_domains else None,
+            prefixes=prefixes,
+        )
+        formulas = {
+            "invariant": self._invariant_term,
+            "specific": self._specific_term,
+            "orthogonality": self._orthogonality_term,
+            "contrastive": self._contrastive_term,
+            "conditional": self._conditional_term,
+            "spectral": self._spectral_term,
+            "alignment": self._alignment_term,
+            "uniformity": self._uniformity_term,
         }
-        return {name: weight * terms[name]() for name, weight in self.lambdas.items() if weight}
+        return {
+            name: weight * formulas[name](batch) for name, weight in self.lambdas.items() if weight
+        }
 
     @staticmethod
     def test(
@@ -188,12 +189,12 @@ class Disentanglement(Component):
         The statistic is unbiased, normalised HSIC. `options` are those of its `test`, such as
         `method="wild"`. With one domain, the first test is left out.
         """
-        others = {"domain": domains} if len(domains.unique()) > 1 else {}
         hsic = HSIC(unbiased=True, normalize=True)
-        return {
-            name: hsic.test(z_invariant, other, given=labels, **options)
-            for name, other in (others | {"specific": z_specific}).items()
-        }
+        tests = {}
+        if len(domains.unique()) > 1:
+            tests["domain"] = hsic.test(z_invariant, domains, given=labels, **options)
+        tests["specific"] = hsic.test(z_invariant, z_specific, given=labels, **options)
+        return tests
 
     def state_dict(self) -> dict[str, Any]:
         return {name: part.state_dict() for name, part in self._parts.items()}
@@ -202,29 +203,50 @@ class Disentanglement(Component):
         for name, part in self._parts.items():
             part.load_state_dict(state[name])
 
+    def _invariant_term(self, batch: _Batch) -> Tensor:
+        with_domain = 0.0
+        if batch.domains is not None:
+            with_domain = self._parts["di_domain"](batch.di, batch.domains, batch.labels)
+        with_label = self._parts["di_label"](batch.di, batch.labels)
+        return with_domain - self.beta_invariant * with_label
 
-def _sharing(groups: Tensor, across: Tensor | None = None) -> Tensor:
-    """(n, n): two rows of one group, which differ in `across`."""
-    across = torch.arange(len(groups), device=groups.device) if across is None else across
+    def _specific_term(self, batch: _Batch) -> Tensor:
+        term = self.beta_specific * self._parts["ds_label"](batch.ds, batch.labels)
+        if batch.domains is not None:
+            term = term - self._parts["ds_domain"](batch.ds, batch.domains)
+        return term
+
+    def _orthogonality_term(self, batch: _Batch) -> Tensor:
+        term = self._parts["di_ds"](batch.di, batch.ds)
+        if batch.prefixes:
+            di_prefix, ds_prefix = batch.prefixes
+            term = term + orthogonality(di_prefix, ds_prefix)
+        return term
+
+    def _contrastive_term(self, batch: _Batch) -> Tensor:
+        term = self._parts["di_pairs"](batch.di, batch.labels, batch.domains)
+        if batch.domains is not None:
+            term = term + self._parts["ds_pairs"](batch.ds, batch.domains)
+        return term
+
+    def _conditional_term(self, batch: _Batch) -> Tensor:
+        return self._parts["di_ds_given_label"](batch.di, batch.ds, batch.labels)
+
+    def _spectral_term(self, batch: _Batch) -> Tensor:
+        return spectral_penalty(batch.di) + spectral_penalty(batch.ds)
+
+    def _alignment_term(self, batch: _Batch) -> Tensor:
+        term = alignment_among(batch.di, _positive_pairs(batch.labels, across=batch.domains))
+        if batch.domains is not None:
+            term = term + alignment_among(batch.ds, _positive_pairs(batch.domains))
+        return term
+
+    def _uniformity_term(self, batch: _Batch) -> Tensor:
+        return uniformity(batch.di) + uniformity(batch.ds)
+
+
+def _positive_pairs(groups: Tensor, across: Tensor | None = None) -> Tensor:
+    """Returns an (n, n) mask of the pairs of two rows in one group that differ in `across`."""
+    if across is None:
+        across = torch.arange(len(groups), device=groups.device)
     return (groups[:, None] == groups) & (across[:, None] != across)
-
-
-def _needs_sizes(*_: Tensor) -> Tensor:
-    raise InputError("An MI estimator needs Disentanglement(width, labels, domains).")
-
-
-def _build(
-    measure: Measure, dim_x: int, dim_y: int, dim_given: int, seed: int
-) -> Callable[..., Tensor]:
-    if isinstance(measure, IndependencePenalty):
-        return copy.deepcopy(measure)
-    if isinstance(measure, str):
-        check_measure(measure)
-        if measure == "hsic":
-            return HSIC(unbiased=True, normalize=True)
-        if measure in independence_penalties:
-            return independence_penalties.create(measure)
-        measure = mi_estimators.get(measure)
-    if not (dim_x and dim_y):
-        return _needs_sizes
-    return MIPenalty(build_estimator(measure, dim_x, dim_y, dim_given=dim_given, seed=seed))

@@ -10,16 +10,18 @@ from arpo.kernels import pairwise_distances
 
 
 def unit_rows(z: Tensor, fewest: int = 1) -> Tensor:
-    """Rows of length 1, in float32 at least."""
+    """Returns the rows scaled to length 1, in float32 at least. There must be `fewest` or more."""
     if z.ndim < 2 or z.shape[-2] < fewest:
         raise InputError(
             f"Expected (..., rows, features) with {fewest} or more rows, got {tuple(z.shape)}."
         )
-    return torch.nn.functional.normalize(z if z.dtype == torch.float64 else z.float(), dim=-1)
+    if z.dtype != torch.float64:
+        z = z.float()
+    return torch.nn.functional.normalize(z, dim=-1)
 
 
 def orthogonality(a: Tensor, b: Tensor) -> Tensor:
-    """The mean squared cosine between the rows of (..., n, d) and of (..., m, d) (Eq. 2).
+    """Returns the mean squared cosine between the rows of (..., n, d) and (..., m, d) (Eq. 2).
 
     Example:
         >>> float(orthogonality(torch.eye(4)[:2], torch.eye(4)[2:]))
@@ -31,7 +33,7 @@ def orthogonality(a: Tensor, b: Tensor) -> Tensor:
 
 
 def alignment(z: Tensor, positives: Tensor) -> Tensor:
-    """The mean squared distance between matching rows, on the unit sphere (Eq. 92).
+    """Returns the mean squared distance between matching rows, on the unit sphere (Eq. 92).
 
     Args:
         z: (..., n, d).
@@ -49,13 +51,16 @@ def alignment(z: Tensor, positives: Tensor) -> Tensor:
 
 
 def alignment_among(z: Tensor, positive: Tensor) -> Tensor:
-    """`alignment` over the pairs that the (n, n) mask marks, in n x n memory. With none it is 0."""
+    """Returns `alignment` over the pairs that an (n, n) mask marks, or 0 if it marks none.
+
+    It holds n x n values, and no copy of the rows for each pair.
+    """
     distances = pairwise_distances(unit_rows(z), squared=True)
     return (distances * positive).sum() / positive.sum().clamp_min(1)
 
 
 def uniformity(z: Tensor, alpha: float = 2.0) -> Tensor:
-    """log mean exp(-alpha * squared distance) between rows on the unit sphere (Eq. 93).
+    """Returns log mean exp(-alpha * squared distance) between rows on the unit sphere (Eq. 93).
 
     Args:
         z: (..., n, d).
@@ -67,8 +72,8 @@ def uniformity(z: Tensor, alpha: float = 2.0) -> Tensor:
     """
     energy = -alpha * pairwise_distances(unit_rows(z, fewest=2), squared=True)
     n = z.shape[-2]
-    itself = torch.eye(n, dtype=torch.bool, device=z.device)
-    return energy.masked_fill(itself, -torch.inf).logsumexp((-2, -1)) - math.log(n * (n - 1))
+    diagonal = torch.eye(n, dtype=torch.bool, device=z.device)
+    return energy.masked_fill(diagonal, -torch.inf).logsumexp((-2, -1)) - math.log(n * (n - 1))
 
 
 def spectral_penalty(z: Tensor, floor: float | None = None, dispersion: float = 1.0) -> Tensor:
@@ -89,11 +94,15 @@ def spectral_penalty(z: Tensor, floor: float | None = None, dispersion: float = 
     centred = rows - rows.mean(-2, keepdim=True)
     n, d = z.shape[-2:]
     with torch.autocast(z.device.type, enabled=False):
-        moments = (centred @ centred.mT if n <= d else centred.mT @ centred) / n
+        # Both products have the same eigenvalues other than 0, so the smaller one serves.
+        product = centred @ centred.mT if n <= d else centred.mT @ centred
+        moments = product / n
         # With no eigenvectors in the loss, repeated eigenvalues leave the gradient finite.
         spectrum = torch.linalg.eigvalsh(moments.nan_to_num())[..., -min(n - 1, d) :]
     # The solver may raise on NaN, whereas an optimiser skips a step whose loss is NaN.
     spectrum = spectrum + 0 * moments.sum(-1)[..., :1]
-    lowest = 0.5 / spectrum.shape[-1] if floor is None else floor
-    uneven = (spectrum - spectrum.mean(-1, keepdim=True)).square().sum(-1)
-    return (lowest - spectrum).relu().square().sum(-1) + dispersion * uneven
+    if floor is None:
+        floor = 0.5 / spectrum.shape[-1]
+    unevenness = (spectrum - spectrum.mean(-1, keepdim=True)).square().sum(-1)
+    collapse = (floor - spectrum).relu().square().sum(-1)
+    return collapse + dispersion * unevenness

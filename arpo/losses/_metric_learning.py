@@ -1,4 +1,4 @@
-"""Our distance and our miner, in the forms that pytorch-metric-learning takes."""
+"""A distance and a miner, in the forms that pytorch-metric-learning takes."""
 
 import math
 
@@ -11,21 +11,22 @@ from arpo._component import Component
 from arpo.errors import require, unknown
 from arpo.kernels import pairwise_distances
 
+# The library's row indices: anchors and their positives, then anchors and their negatives.
 Pairs = tuple[Tensor, Tensor, Tensor, Tensor]
 _METRICS = ("euclidean", "squared", "cosine")
 
 
 class FusedDistance(BaseDistance):
-    """`pairwise_distances` as the `distance=` of a loss or miner that takes any distance.
+    """Serves `pairwise_distances` as the `distance=` of a pytorch-metric-learning loss or miner.
 
-    Those that insist on one of the library's own classes, such as FastAP and Circle, refuse it.
+    Losses that insist on one of the library's own distances, such as FastAP and Circle, refuse it.
 
     Args:
         metric: "euclidean", "squared" or "cosine" (1 - cos).
         normalize_embeddings: Scales rows to length 1 first, as the library's own distances do.
 
     Example:
-        >>> z, labels = torch.randn(16, 8), torch.arange(16) % 2
+        >>> z = torch.randn(16, 8)
         >>> FusedDistance()(z).shape
         torch.Size([16, 16])
     """
@@ -49,17 +50,18 @@ class FusedDistance(BaseDistance):
 
 
 class QuantileMiner(Component, BaseMiner):
-    """Pairs by each anchor's own quantiles of cosine distance (Eq. 37 and 38).
+    """Chooses pairs by each anchor's own quantiles of cosine distance (Eq. 37 and 38).
 
     Positives share the anchor's label and lie within its `positive` quantile. Negatives differ in
     label and lie at or beyond its `negative` quantile.
 
     Args:
-        positive: From 0 to 1.
-        negative: The same.
+        positive: The quantile for positives, from 0 to 1.
+        negative: The quantile for negatives, from 0 to 1.
 
     Example:
-        >>> z, labels = torch.randn(16, 8), torch.arange(16) % 2
+        >>> z = torch.randn(16, 8)
+        >>> labels = torch.arange(16) % 2
         >>> ContrastiveLoss(miner=QuantileMiner(0.3, 0.7))(z, labels).shape
         torch.Size([])
     """
@@ -70,7 +72,8 @@ class QuantileMiner(Component, BaseMiner):
             f"Quantiles are from 0 to 1, got {positive} and {negative}.",
         )
         super().__init__(distance=FusedDistance("cosine"))
-        self.positive, self.negative = positive, negative
+        self.positive = positive
+        self.negative = negative
 
     def mine(
         self, embeddings: Tensor, labels: Tensor, ref_emb: Tensor, ref_labels: Tensor
@@ -79,17 +82,22 @@ class QuantileMiner(Component, BaseMiner):
         others = torch.ones_like(distances, dtype=torch.bool)
         count = len(ref_emb)
         if ref_emb is embeddings:
-            others, count = others.fill_diagonal_(False), count - 1
+            others.fill_diagonal_(False)
+            count -= 1
         ordered = distances.masked_fill(~others, torch.inf).sort(-1).values
-        near, far = (
-            ordered[:, max(0, math.ceil(q * count - 1e-9) - 1), None]
-            for q in (self.positive, self.negative)
-        )
+        is_near = distances <= ordered[:, _quantile_index(self.positive, count), None]
+        is_far = distances >= ordered[:, _quantile_index(self.negative, count), None]
         same = labels[:, None] == ref_labels
-        return as_pairs(others & same & (distances <= near), others & ~same & (distances >= far))
+        return as_pairs(others & same & is_near, others & ~same & is_far)
+
+
+def _quantile_index(quantile: float, count: int) -> int:
+    """Returns where a quantile lies among `count` sorted values, allowing for rounding."""
+    return max(0, math.ceil(quantile * count - 1e-9) - 1)
 
 
 def as_pairs(positive: Tensor, negative: Tensor) -> Pairs:
-    """Two boolean matrices as the library's (anchors, positives, anchors, negatives)."""
-    (a, p), (b, n) = positive.nonzero(as_tuple=True), negative.nonzero(as_tuple=True)
-    return a, p, b, n
+    """Returns the pairs that two (n, n) masks mark, as the library's row indices."""
+    positive_anchors, positives = positive.nonzero(as_tuple=True)
+    negative_anchors, negatives = negative.nonzero(as_tuple=True)
+    return positive_anchors, positives, negative_anchors, negatives

@@ -14,9 +14,9 @@ class AdaptiveTemperature(Component, nn.Module):
         initial: The first temperature.
         rule: "support" holds the effective number of competing rows, 1 / sum(p^2). "variance"
             holds the variance of the logits.
-        target: For that statistic.
+        target: The value at which to hold the statistic.
         gain: log tau moves by this much times the log of the statistic's ratio to its target.
-        momentum: Of the statistic's moving average.
+        momentum: The weight of the past in the statistic's moving average.
         bounds: The temperature stays within them.
 
     Example:
@@ -44,36 +44,37 @@ class AdaptiveTemperature(Component, nn.Module):
             f"initial={initial} must lie within the positive bounds {bounds}.",
         )
         require(target > 0, f"target must be positive, got {target}.")
-        self.rule, self.target, self.gain, self.momentum, self.bounds = (
-            rule,
-            target,
-            gain,
-            momentum,
-            bounds,
-        )
+        self.rule = rule
+        self.target = target
+        self.gain = gain
+        self.momentum = momentum
+        self.bounds = bounds
         self.register_buffer("value", torch.tensor(float(initial)))
         self.register_buffer("average", torch.tensor(float(target)))
 
     @torch.no_grad()
     def update(self, similarities: Tensor, mask: Tensor | None = None) -> float:
-        """Takes (anchors, rows) cosines, of which `mask` marks those that compete. Returns tau."""
-        mask = torch.ones_like(similarities, dtype=torch.bool) if mask is None else mask
-        rows = mask.sum(-1) >= 2
-        logits, mask = similarities[rows].float() / self.value, mask[rows]
-        if self.training and len(logits) and logits[mask].isfinite().all():
-            if self.rule == "support":
-                observed = (
-                    logits.masked_fill(~mask, -torch.inf)
-                    .softmax(-1)
-                    .square()
-                    .sum(-1)
-                    .reciprocal()
-                    .mean()
-                )
-            else:
-                observed = logits[mask].var().clamp_min(1e-12)
+        """Moves the temperature one step, unless in eval mode, and returns it.
+
+        Args:
+            similarities: (anchors, rows) cosines.
+            mask: (anchors, rows), True for the rows that compete in each anchor's softmax.
+        """
+        if mask is None:
+            mask = torch.ones_like(similarities, dtype=torch.bool)
+        has_competition = mask.sum(-1) >= 2
+        logits = similarities[has_competition].float() / self.value
+        mask = mask[has_competition]
+        if self.training and len(logits) > 0 and logits[mask].isfinite().all():
+            observed = self._statistic(logits, mask)
             self.average.lerp_(observed.to(self.average), 1 - self.momentum)
             # Support grows with the temperature, and variance shrinks with it.
             power = -self.gain if self.rule == "support" else self.gain
             self.value.mul_((self.average / self.target) ** power).clamp_(*self.bounds)
         return float(self.value)
+
+    def _statistic(self, logits: Tensor, mask: Tensor) -> Tensor:
+        if self.rule == "variance":
+            return logits[mask].var().clamp_min(1e-12)
+        probabilities = logits.masked_fill(~mask, -torch.inf).softmax(-1)
+        return probabilities.square().sum(-1).reciprocal().mean()

@@ -25,7 +25,8 @@ def unit(z):
 
 
 def spectral(di, ds, labels, domains):
-    total, k = 0, len(di) - 1
+    total = 0
+    k = len(di) - 1
     for z in (di, ds):
         values = np.linalg.eigvalsh(np.cov(unit(z).T, bias=True))[-k:]
         total += (np.maximum(0, 0.5 / len(values) - values) ** 2).sum() + len(values) * values.var()
@@ -33,9 +34,11 @@ def spectral(di, ds, labels, domains):
 
 
 def alignment(di, ds, labels, domains):
-    label, domain = (pdist(own.numpy()[:, None]) == 0 for own in (labels, domains))
-    in_di, in_ds = (pdist(unit(z), "sqeuclidean") for z in (di, ds))
-    return in_di[label & ~domain].mean() + in_ds[domain].mean()
+    same_label = pdist(labels.numpy()[:, None]) == 0
+    same_domain = pdist(domains.numpy()[:, None]) == 0
+    in_di = pdist(unit(di), "sqeuclidean")
+    in_ds = pdist(unit(ds), "sqeuclidean")
+    return in_di[same_label & ~same_domain].mean() + in_ds[same_domain].mean()
 
 
 def uniformity(di, ds, labels, domains):
@@ -44,15 +47,19 @@ def uniformity(di, ds, labels, domains):
 
 @pytest.fixture
 def train(toy_config, tmp_path, monkeypatch):
-    """Takes so many steps. Returns the trainer, and what the terms were given in each."""
+    """Returns a function that trains, and returns the trainer and each step's loss inputs."""
 
     def run(settings, steps):
-        seen, call = [], Disentanglement.__call__
+        seen = []
+        call = Disentanglement.__call__
+
+        def spy(terms, di, ds, labels, domains, prefixes=None):
+            seen.append((di, ds, labels, domains))
+            return call(terms, di, ds, labels, domains, prefixes)
+
         trainer = trainer_of(toy_config | CLEAN | {"out": tmp_path} | settings)
         with monkeypatch.context() as patch:
-            patch.setattr(
-                Disentanglement, "__call__", lambda *own: seen.append(own[1:5]) or call(*own)
-            )
+            patch.setattr(Disentanglement, "__call__", spy)
             for _ in range(steps):
                 trainer.training_step()
         return trainer, seen
@@ -72,7 +79,8 @@ def test_a_weight_adds_its_term_and_training_lowers_it(train, formula):
 
 def test_with_one_domain_alignment_is_by_label_alone():
     torch.manual_seed(0)
-    (di, ds), labels = torch.randn(2, 12, 5), torch.arange(12) % 3
+    di, ds = torch.randn(2, 12, 5)
+    labels = torch.arange(12) % 3
     terms = Disentanglement(domains=1, weights=TermWeights(0, 0, 0, 0, 0), alignment=1)
     expected = pdist(unit(di), "sqeuclidean")[pdist(labels[:, None]) == 0].mean()
     assert float(terms(di, ds, labels, 0 * labels)["alignment"]) == pytest.approx(expected, 1e-5)
@@ -118,11 +126,12 @@ def test_each_balance_takes_other_steps(train):
 
 def test_the_wild_bootstrap_is_not_misled_by_rows_that_resemble_their_neighbours():
     torch.manual_seed(0)
-    alarms, one = {"wild": 0, "permutation": 0}, torch.zeros(120, dtype=torch.long)
+    alarms = {"wild": 0, "permutation": 0}
+    one_group = torch.zeros(120, dtype=torch.long)
     for _ in range(12):
         di, ds = torch.randn(2, 20, 2).repeat_interleave(6, 1) + 0.1 * torch.randn(2, 120, 2)
         for method in alarms:
-            tests = Disentanglement.test(di, ds, one, one, method=method, draws=99)
+            tests = Disentanglement.test(di, ds, one_group, one_group, method=method, draws=99)
             alarms[method] += tests["specific"].pvalue <= 0.05
     assert list(tests) == ["specific"]
     assert alarms["wild"] <= 3 < 9 <= alarms["permutation"]
@@ -132,14 +141,15 @@ def test_a_run_tests_its_split_and_says_when_it_samples(fit, tmp_path):
     keys = QUICK | {"evaluation.independence_test": "wild", "data.validation": 0.3}
     with pytest.warns(ArpoWarning, match=r"100 rows from each of: hotels \(160\)\. evaluation.r"):
         run = fit(keys | {"loss.specific": 0.1, "evaluation.rows": 100})
-    tests, sources = run.metrics["independence"], run.metrics["source"].values()
-    assert (tests["method"], tests["rows"]) == ("wild", sum(own["rows"] for own in sources))
+    tests = run.metrics["independence"]
+    assert tests["method"] == "wild"
+    assert tests["rows"] == sum(scores["rows"] for scores in run.metrics["source"].values())
     assert tests["specific"]["pvalue"] < 0.05  # two steps part nothing
     assert 0 < tests["domain"]["pvalue"] <= 1
 
     with warnings.catch_warnings(record=True, action="always") as notices:
         run = fit(keys | {"method": "lora", "out": tmp_path / "lora"})
-    said = " ".join(str(own.message) for own in notices)
+    said = " ".join(str(notice.message) for notice in notices)
     assert "no DI and DS" in said
     assert "evaluation.rows" not in said
     assert run.metrics["independence"] is None

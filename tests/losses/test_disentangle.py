@@ -13,7 +13,7 @@ NONE = TermWeights(0, 0, 0, 0, 0)
 
 
 def draw(rows):
-    """Columns: the label, the domain, and four more, each with noise."""
+    """Returns noisy rows whose first two columns show the label and the domain, then both."""
     labels, domains = torch.randint(2, (2, rows))
     x = torch.randn(rows, 6)
     x[:, :2] += 2 * torch.stack([labels, domains], 1) - 1
@@ -40,18 +40,24 @@ def statistics(di, ds, labels, domains):
 def before_and_after(term, **options):
     torch.manual_seed(0)
     maps = (torch.eye(6) + 0.1 * torch.randn(2, 6, 6)).requires_grad_()
-    x_test, *groups = draw(600)
-    before = statistics(*(x_test @ maps.detach()), *groups)
+    x_test, test_labels, test_domains = draw(600)
+
+    def measure():
+        di, ds = x_test @ maps.detach()
+        return statistics(di, ds, test_labels, test_domains)
+
+    before = measure()
     objective = Disentanglement(6, 2, 2, weights=NONE._replace(**{term: 1.0}), **options)
     optimiser = torch.optim.Adam([maps], 0.02)
     for _ in range(150):
         x, labels, domains = draw(96)
-        terms = objective(*(x @ maps), labels, domains)
+        di, ds = x @ maps
+        terms = objective(di, ds, labels, domains)
         assert list(terms) == [term]
         optimiser.zero_grad()
         terms[term].backward()
         optimiser.step()
-    return before, statistics(*(x_test @ maps.detach()), *groups)
+    return before, measure()
 
 
 @pytest.mark.parametrize(

@@ -87,16 +87,15 @@ def test_the_contrastive_loss_matches_ntxent(z):
 
 
 def test_positives_can_be_limited_to_other_domains():
-    z, labels = on_circle(0.0, 0.0, 90.0, 180.0), torch.tensor([0, 0, 0, 1])
+    z = on_circle(0.0, 0.0, 90.0, 180.0)
+    labels = torch.tensor([0, 0, 0, 1])
     want = (2 * math.log1p(math.exp(-1)) + math.log(2)) / 3
     assert ContrastiveLoss(1.0)(z, labels, across=torch.tensor([0, 0, 1, 1])) == pytest.approx(want)
 
 
 def test_mixing_matches_explicit_mixtures():
-    z, share = (
-        on_circle(0.0, 40.0, 150.0),
-        torch.rand(2, 3, generator=torch.Generator().manual_seed(0)).sqrt()[:, 2:],
-    )
+    z = on_circle(0.0, 40.0, 150.0)
+    share = torch.rand(2, 3, generator=torch.Generator().manual_seed(0)).sqrt()[:, 2:]
     mixed = torch.nn.functional.normalize(share * z[2] + (1 - share) * z[[1, 0]], dim=-1)
     want = torch.nn.functional.softplus((z[:2] * mixed).sum(-1) - z[0] @ z[1]).mean()
     torch.testing.assert_close(ContrastiveLoss(1.0, mixing=1.0)(z, torch.tensor([0, 0, 1])), want)
@@ -117,7 +116,8 @@ def test_the_contrastive_loss_is_small_in_memory():
         import torch
         from arpo.losses import ContrastiveLoss
         from tests.support import megabytes
-        z, before = torch.randn(512, 128, requires_grad=True), megabytes("VmRSS")
+        z = torch.randn(512, 128, requires_grad=True)
+        before = megabytes("VmRSS")
         ContrastiveLoss()(z, torch.arange(512) % 2).backward()
         print(megabytes("VmHWM") - before)
     """
@@ -132,10 +132,12 @@ def test_our_distance_drops_into_the_library(z):
         ours = FusedDistance(metric)
         torch.testing.assert_close(ours(z, z[:4]), theirs(z, z[:4]))
         torch.testing.assert_close(
-            *(losses.TripletMarginLoss(distance=d)(z, LABELS) for d in (ours, theirs))
+            losses.TripletMarginLoss(distance=ours)(z, LABELS),
+            losses.TripletMarginLoss(distance=theirs)(z, LABELS),
         )
         torch.testing.assert_close(
-            *(miners.BatchHardMiner(distance=d)(z, LABELS) for d in (ours, theirs))
+            miners.BatchHardMiner(distance=ours)(z, LABELS),
+            miners.BatchHardMiner(distance=theirs)(z, LABELS),
         )
     torch.testing.assert_close(FusedDistance("cosine")(z), 1 - distances.CosineSimilarity()(z))
     torch.testing.assert_close(
@@ -144,7 +146,8 @@ def test_our_distance_drops_into_the_library(z):
 
 
 def test_the_miner_takes_near_positives_and_far_negatives():
-    z, labels = on_circle(0.0, 10.0, 20.0, 100.0, 170.0), torch.tensor([0, 0, 1, 0, 1])
+    z = on_circle(0.0, 10.0, 20.0, 100.0, 170.0)
+    labels = torch.tensor([0, 0, 1, 0, 1])
     pairs = QuantileMiner(0.5, 0.75)(z, labels)
     anchors, positives, others, negatives = pairs
     assert positives[anchors == 0].tolist() == [1]

@@ -26,7 +26,7 @@ class Acquisition(Component):
     learns = True
 
     def scorer(self, observations: Observations) -> Scorer | None:
-        """A function from (k, parameters) candidates to (k,) scores, or None for a Sobol point.
+        """Returns a function from (k, parameters) candidates to (k,) scores, or None for Sobol.
 
         The study searches for the best untried candidate. torch's global generator is seeded for
         the purpose, and put back afterwards.
@@ -39,7 +39,7 @@ acquisitions: Registry[Acquisition] = Registry("acquisition", "arpo.acquisitions
 
 @acquisitions.register("sobol")
 class Sobol(Acquisition):
-    """The next point of a scrambled Sobol sequence."""
+    """Takes the next point of a scrambled Sobol sequence."""
 
     learns = False
 
@@ -49,10 +49,10 @@ class Sobol(Acquisition):
 
 @acquisitions.register("random")
 class Random(Acquisition):
-    """A uniformly random point."""
+    """Takes a uniformly random point."""
 
     learns = False
 
     def scorer(self, observations: Observations) -> Scorer:
-        aim = torch.rand(observations.points.shape[-1], dtype=torch.float64)
-        return lambda candidates: -(candidates - aim).norm(dim=-1)
+        target = torch.rand(observations.points.shape[-1], dtype=torch.float64)
+        return lambda candidates: -(candidates - target).norm(dim=-1)

@@ -11,7 +11,7 @@ class MainEffects(Kernel):  # type: ignore[misc]
     """The mean over parameters of an RBF kernel on each number, and of agreement on each choice.
 
     Under a product kernel alone, a trial says nothing of points that differ from it in any one
-    parameter that matters. Here it speaks for all that share one of its values.
+    parameter that matters. Under this one, it informs every point that shares one of its values.
     """
 
     has_lengthscale = True
@@ -22,5 +22,5 @@ class MainEffects(Kernel):  # type: ignore[misc]
 
     def forward(self, x1: Tensor, x2: Tensor, diag: bool = False, **_: Any) -> Tensor:
         gaps = x1 - x2 if diag else x1[..., :, None, :] - x2[..., None, :, :]
-        smooth = torch.exp(-0.5 * (gaps / self.lengthscale[0]).square())
-        return torch.where(self._is_choice, gaps == 0, smooth).mean(-1)
+        rbf = torch.exp(-0.5 * (gaps / self.lengthscale[0]).square())
+        return torch.where(self._is_choice, gaps == 0, rbf).mean(-1)

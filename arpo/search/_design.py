@@ -2,20 +2,20 @@
 
 import torch
 
-from arpo.search._space import Float, Point, Space
+from arpo.search._space import Point, Space
 
 _DESIGNS = 64
 
 
 def first_points(space: Space, *, count: int, seed: int) -> list[Point]:
-    """Sobol points: of many scramblings, the one whose parameters are least correlated.
+    """Returns Sobol points: of many scramblings, the one whose parameters are least correlated.
 
-    In most, the first few points turn some switches on and off together, so a model fitted to them
-    cannot tell which did what.
+    In most scramblings, the first few points turn some switches on and off together, so a model
+    fitted to them cannot tell which did what.
     """
-    cubes = torch.stack([space.sobol(count, seed * _DESIGNS + own) for own in range(_DESIGNS)])
+    cubes = torch.stack([space.sobol(count, seed * _DESIGNS + index) for index in range(_DESIGNS)])
     # A trial or two must show what a switch does, so the numbers that it brings avoid the extremes.
-    conditional = [isinstance(p, Float) and bool(p.when) for p in space.parameters.values()]
+    conditional = [not axis.is_choice and bool(axis.when) for axis in space.axes.values()]
     cubes[..., conditional] = 0.25 + cubes[..., conditional] / 2
     # Some columns of a Sobol sequence start alike under any scrambling, so choices are dealt anew.
     generator = torch.Generator().manual_seed(seed)
@@ -23,9 +23,12 @@ def first_points(space: Space, *, count: int, seed: int) -> list[Point]:
     order = torch.rand(choices.shape, generator=generator).argsort(1)
     cubes[..., space.categorical] = choices.gather(1, order)
     designs = [space.snap(cube) for cube in cubes]
+    if count <= 2:  # any two points are perfectly correlated
+        return designs[0]
 
     def confounding(design: list[Point]) -> float:
-        # A high power, as one pair that moves as one is worse than many that are a little alike.
-        return float(space.stack(design).T.corrcoef().nan_to_num(1).pow(4).sum())
+        correlations = space.stack(design).T.corrcoef().nan_to_num(1)
+        # The power is high, as one pair that moves together is worse than many a little alike.
+        return float(correlations.pow(4).sum())
 
-    return min(designs, key=confounding) if count > 2 else designs[0]
+    return min(designs, key=confounding)

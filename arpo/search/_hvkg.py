@@ -8,7 +8,7 @@ from arpo.search._acquisition import acquisitions
 from arpo.search._monte_carlo import BoTorchFunction, MonteCarlo, believe_pending
 from arpo.search._observations import Observations
 
-_SOFTNESS = 0.02
+_SOFTNESS = 0.02  # the width of the sigmoid that stands in for a constraint's edge
 
 
 @acquisitions.register("hvkg")
@@ -31,10 +31,10 @@ class HypervolumeKnowledgeGradient(MonteCarlo):
         reference = observations.reference
 
         def log_feasibility(outcomes: Tensor) -> Tensor:
-            return sum(
-                (logsigmoid(-excess(outcomes) / _SOFTNESS) for excess in observations.constraints),
-                start=torch.zeros_like(outcomes[..., 0]),
-            )
+            total = torch.zeros_like(outcomes[..., 0])
+            for excess in observations.constraints:
+                total = total + logsigmoid(-excess(outcomes) / _SOFTNESS)
+            return total
 
         def feasible_gains(outcomes: Tensor, X: Tensor | None = None) -> Tensor:
             above = (outcomes[..., : observations.objectives] - reference).clamp_min(0)
@@ -42,12 +42,12 @@ class HypervolumeKnowledgeGradient(MonteCarlo):
 
         model, points, means = believe_pending(observations)
         if not observations.feasible(means).any():
-            # No front has any volume yet, so make for the constraints.
+            # No front has any volume yet, so the aim is only to meet the constraints.
             return lambda candidates: log_feasibility(model.posterior(candidates).mean)[:, 0]
         gains = feasible_gains(means)
         largest = int((gains - reference).clamp_min(0).prod(-1).argmax())
         kept = points[_pareto.greedy_cover(gains, reference, first=largest, count=self.front - 1)]
-        gradient = qHypervolumeKnowledgeGradient(
+        knowledge_gradient = qHypervolumeKnowledgeGradient(
             model,
             reference,
             num_fantasies=self.samples,
@@ -59,6 +59,6 @@ class HypervolumeKnowledgeGradient(MonteCarlo):
             fronts = torch.cat([candidates, kept.expand(len(candidates), -1, -1)], dim=1)
             # BoTorch reshapes these to (samples, candidates, front, parameters), with no transpose.
             imagined = fronts.repeat(self.samples, 1, 1).view(len(fronts), -1, fronts.shape[-1])
-            return gradient(torch.cat([candidates, imagined], dim=1))
+            return knowledge_gradient(torch.cat([candidates, imagined], dim=1))
 
         return score

@@ -21,20 +21,24 @@ def maximise(
     front: Tensor,
     tried: set[Point],
 ) -> Point:
-    """Scores `fresh` points and some near the `front`, then ever closer neighbours of the best.
+    """Returns the untried point with the best score that a local search finds.
 
+    It scores the `fresh` points and some near the `front`, then ever closer neighbours of the best.
     Unlike gradient ascent, this treats every kind of parameter alike and can skip tried points.
     """
     scores: dict[Point, float] = {}
 
-    def leaders_with(points: list[Point]) -> list[Point]:
-        if new := [p for p in dict.fromkeys(points) if p not in tried and p not in scores]:
+    def score_and_rank(points: list[Point]) -> list[Point]:
+        """Scores those of the points that are new, and returns the best few so far."""
+        distinct = dict.fromkeys(points)
+        new = [point for point in distinct if point not in tried and point not in scores]
+        if new:
             with torch.no_grad():
                 values = scorer(space.stack(new)).nan_to_num(-math.inf)
             scores.update(zip(new, values.tolist(), strict=True))
         return sorted(scores, key=scores.__getitem__, reverse=True)[:_LEADERS]
 
-    leaders = leaders_with(fresh + space.neighbours(front, 2 * _NEIGHBOURS, _SPREADS[0]))
+    leaders = score_and_rank(fresh + space.neighbours(front, 2 * _NEIGHBOURS, _SPREADS[0]))
     for spread in _SPREADS:
-        leaders = leaders_with(space.neighbours(space.stack(leaders), _NEIGHBOURS, spread))
+        leaders = score_and_rank(space.neighbours(space.stack(leaders), _NEIGHBOURS, spread))
     return leaders[0]

@@ -1,7 +1,7 @@
 """What BoTorch's Monte Carlo acquisitions have in common."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,10 +17,10 @@ _CANDIDATES_AT_ONCE = 64
 
 
 class MonteCarlo(Acquisition):
-    """A subclass writes `function`, for two objectives or more, from `samples` posterior draws.
+    """An acquisition from `samples` posterior draws. A subclass writes `function`.
 
-    With one objective there is no front to spread over, and all use the log noisy expected
-    improvement. BoTorch takes seconds to import, so they import it only when they are called.
+    With one objective there is no front to spread over, so every subclass uses the log noisy
+    expected improvement. BoTorch takes seconds to import, so it is imported inside the methods.
     """
 
     def __init__(self, *, samples: int = 16) -> None:
@@ -28,6 +28,7 @@ class MonteCarlo(Acquisition):
         self.samples = samples
 
     def function(self, observations: Observations) -> BoTorchFunction:
+        """Returns BoTorch's acquisition function, for two objectives or more."""
         raise NotImplementedError
 
     def scorer(self, observations: Observations) -> Scorer:
@@ -37,22 +38,30 @@ class MonteCarlo(Acquisition):
         # BoTorch would compile C++ here: slower than a small study, and a stale lock hangs it.
         with replaced(logei, "_try_load_fused_kernel", ignore):
             function = build(observations)
-        return lambda candidates: torch.cat(
-            [function(part[:, None]) for part in candidates.split(_CANDIDATES_AT_ONCE)]
-        )
+
+        def score(candidates: Tensor) -> Tensor:
+            parts = candidates.split(_CANDIDATES_AT_ONCE)
+            return torch.cat([function(part[:, None]) for part in parts])
+
+        return score
 
     def options(self, observations: Observations) -> dict[str, Any]:
-        """The arguments that BoTorch's noisy acquisitions share."""
+        """Returns the keyword arguments that BoTorch's noisy acquisitions share."""
         from botorch.acquisition.multi_objective.objective import IdentityMCMultiOutputObjective
         from botorch.acquisition.objective import GenericMCObjective
         from botorch.sampling import SobolQMCNormalSampler
 
+        if observations.objectives > 1:
+            objective = IdentityMCMultiOutputObjective(list(range(observations.objectives)))
+        else:
+            objective = GenericMCObjective(lambda samples, X=None: samples[..., 0])
+        constraints = None
+        if observations.constraints:
+            constraints = observations.constraints
         return {
             "model": observations.fit(),
-            "objective": IdentityMCMultiOutputObjective(list(range(observations.objectives)))
-            if observations.objectives > 1
-            else GenericMCObjective(lambda samples, X=None: samples[..., 0]),
-            "constraints": observations.constraints or None,
+            "objective": objective,
+            "constraints": constraints,
             "sampler": SobolQMCNormalSampler(torch.Size([self.samples])),
             # As part of the baseline, pending points cost no more than scored ones.
             "X_baseline": torch.cat([observations.points, observations.pending]),
@@ -64,13 +73,22 @@ class MonteCarlo(Acquisition):
         return qLogNoisyExpectedImprovement(**self.options(observations), prune_baseline=False)
 
 
-def believe_pending(observations: Observations) -> tuple[Any, Tensor, Tensor]:
-    """A model that takes each pending point to score its mean; all the points; and their means."""
-    model, pending = observations.fit(), observations.pending
+class Belief(NamedTuple):
+    """A model that takes each pending point to have scored its posterior mean."""
+
+    model: Any  # BoTorch's ModelListGP
+    points: Tensor  # the scored points, then the pending ones
+    means: Tensor  # (points, outcomes)
+
+
+def believe_pending(observations: Observations) -> Belief:
+    """Conditions the model on the pending points, so that a batch keeps away from them."""
+    model = observations.fit()
+    pending = observations.pending
     points = torch.cat([observations.points, pending])
     with torch.no_grad():
         means = model.posterior(points).mean
-        if len(pending):
+        if len(pending) > 0:
             inputs = [pending] * model.num_outputs
             model = model.condition_on_observations(inputs, means[-len(pending) :])
-    return model, points, means
+    return Belief(model, points, means)

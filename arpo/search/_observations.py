@@ -1,15 +1,11 @@
 """A study's trials, as models and acquisitions see them."""
 
-import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
-
-from arpo._torch import seeded
 
 if TYPE_CHECKING:
     from botorch.models import ModelListGP
@@ -17,7 +13,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class Observations:
-    """A study so far, in float64.
+    """The trials of a study so far, as float64 tensors.
 
     Outcomes are standardised, since BoTorch's tolerances are absolute. The objectives come first,
     signed so that more is better.
@@ -38,22 +34,12 @@ class Observations:
 
     @property
     def objectives(self) -> int:
+        """The number of objectives."""
         return len(self.reference)
 
     def feasible(self, outcomes: Tensor) -> Tensor:
+        """Returns a (...) mask of the (..., outcomes) rows that meet every constraint."""
         met = torch.ones(outcomes.shape[:-1], dtype=torch.bool)
         for constraint in self.constraints:
             met &= constraint(outcomes) <= 0
         return met
-
-
-@contextmanager
-def isolated(seed: int) -> Iterator[None]:
-    """Runs BoTorch apart from the caller's random state, gradient mode and warnings."""
-    with (
-        seeded(seed % 2**63),
-        torch.inference_mode(False),
-        torch.enable_grad(),
-        warnings.catch_warnings(action="ignore"),
-    ):
-        yield

@@ -15,7 +15,11 @@ Bounds = tuple[float | None, float | None]
 
 
 class Outcomes:
-    """The objectives, then whatever else is constrained. A row has one signed column for each."""
+    """The names that a trial is scored on: the objectives, then whatever else is constrained.
+
+    A "row" has a column for each, negated where the objective is minimised. "Gains" are the
+    objectives' columns of a row.
+    """
 
     def __init__(self, objectives: Mapping[str, str], constraints: Mapping[str, Bounds]) -> None:
         require(1 <= len(objectives) <= 4, f"A study needs 1 to 4 objectives, got {objectives}.")
@@ -24,12 +28,13 @@ class Outcomes:
         self.objectives = list(objectives)
         self.names = list(dict.fromkeys([*objectives, *constraints]))
         self.signs = _vector(-1 if objectives.get(name) == "min" else 1 for name in self.names)
-        ends = [_ends(name, constraints.get(name, (None, None))) for name in self.names]
+        ends = [_checked_ends(name, constraints.get(name, (None, None))) for name in self.names]
         signed_ends = torch.tensor(ends, dtype=torch.float64).T * self.signs
+        # Negating an outcome swaps its bounds.
         self.lower, self.upper = signed_ends.sort(dim=0).values
 
     def read(self, values: Mapping[str, Any]) -> Values:
-        """A user's scores as floats, in the study's order."""
+        """Checks a user's scores, and returns them as floats in the study's order."""
         require(
             isinstance(values, Mapping) and set(values) == set(self.names),
             f"Expected values for {self.names}, got {values!r}.",
@@ -47,24 +52,27 @@ class Outcomes:
         return dict(zip(self.names, (row * self.signs).tolist(), strict=True))
 
     def gains(self, rows: Tensor) -> Tensor:
-        """The objectives' columns."""
+        """Returns the objectives' columns."""
         return rows[..., : len(self.objectives)]
 
     def feasible(self, rows: Tensor) -> Tensor:
+        """Returns a mask of the rows that meet every constraint."""
         return ((self.lower <= rows) & (rows <= self.upper)).all(-1)
 
     def by_objective(self, numbers: Mapping[str, float], *, default: float) -> Tensor:
+        """Checks numbers given for some objectives, and returns a vector over all of them."""
         for name, number in numbers.items():
             require(name in self.objectives, unknown("objective", name, self.objectives))
             require(_is_finite(number), f"Expected a finite number for {name!r}, got {number!r}.")
         return _vector(numbers.get(name, default) for name in self.objectives)
 
     def floor(self, limits: Mapping[str, float]) -> Tensor:
-        """The least acceptable gains, given the worst acceptable values of some objectives."""
+        """Returns the least acceptable gains, from limits on some of the objectives."""
         signed = self.by_objective(limits, default=math.nan) * self.gains(self.signs)
         return signed.masked_fill(signed.isnan(), -math.inf)
 
     def reference(self, point: Mapping[str, float]) -> Tensor:
+        """Returns a reference point, which needs a value for every objective, as gains."""
         require(
             set(point) == set(self.objectives),
             f"A reference point needs values for {self.objectives}, got {list(point)}.",
@@ -72,7 +80,7 @@ class Outcomes:
         return self.floor(point)
 
     def noise(self, deviations: Mapping[str, float]) -> Tensor:
-        """Each outcome's standard deviation, or NaN where it is not known."""
+        """Returns each outcome's standard deviation, or NaN where it is not known."""
         for name, deviation in deviations.items():
             require(name in self.names, unknown("outcome", name, self.names))
             require(
@@ -90,7 +98,8 @@ def _is_finite(number: Any) -> bool:
     return isinstance(number, Real) and math.isfinite(number)
 
 
-def _ends(name: str, bounds: Bounds) -> tuple[float, float]:
+def _checked_ends(name: str, bounds: Bounds) -> tuple[float, float]:
+    """Returns a constraint's low and high ends, with an infinity in place of None."""
     require(
         isinstance(bounds, tuple | list)
         and len(bounds) == 2

@@ -12,22 +12,27 @@ FORMAT = 1
 
 
 class Storage:
-    """`definition` is whatever gives the trials their meaning. A file with another is refused."""
+    """Saves and restores a study's state.
+
+    `definition` holds whatever gives the trials their meaning: the space, the objectives and the
+    constraints. A file with another definition is refused.
+    """
 
     def __init__(self, path: str | os.PathLike[str], definition: Mapping[str, Any]) -> None:
-        self._path, self._definition = Path(path), definition
+        self._path = Path(path)
+        self._definition = definition
         try:
-            survives = json.loads(json.dumps(definition)) == definition
+            survives_json = json.loads(json.dumps(definition)) == definition
         except TypeError:
-            survives = False
-        if not survives:
+            survives_json = False
+        if not survives_json:
             raise InputError(
                 "A stored study needs choices that JSON can hold: strings, numbers, booleans, "
                 "None, and lists and dicts of them."
             )
 
     def restore(self, load: Callable[[Mapping[str, Any]], None]) -> None:
-        """Hands `load` the saved state, if there is one."""
+        """Calls `load` with the saved state, if there is one. Its errors mean a damaged file."""
         if not self._path.exists():
             return
         try:
@@ -41,6 +46,7 @@ class Storage:
             raise DataError(f"{self._path} {refusal}")
 
     def _refusal(self, saved: Mapping[str, Any]) -> str | None:
+        """Returns why this study cannot resume from what was saved, or None if it can."""
         if saved["format"] > FORMAT:
             return f"has format {saved['format']}, and this arpo reads {FORMAT}. Upgrade arpo."
         for part, ours in self._definition.items():
@@ -52,14 +58,15 @@ class Storage:
             ]
             # Order counts: it decides which column of the Sobol sequence a parameter takes.
             if changed or list(theirs) != list(ours):
+                what = changed if changed else "order"
                 return (
-                    f"holds another study: its {part} changed in {changed or 'order'}. "
+                    f"holds another study: its {part} changed in {what}. "
                     "Put that back, or use a new file."
                 )
         return None
 
     def save(self, state: Mapping[str, Any]) -> None:
-        """A crash at any moment leaves the old file or the new one."""
+        """Writes the file, so that a crash at any moment leaves the old one or the new one."""
         text = json.dumps({"format": FORMAT, **self._definition, **state}, indent=1)
         partial = self._path.with_name(f".{self._path.name}.partial")
         try:

@@ -3,30 +3,26 @@
 import copy
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from typing import Any
 
-import torch
 from torch import Tensor
 
-from arpo.errors import FallbackWarning, SearchExhaustedError, notify, require, unknown
-from arpo.search import _pareto
-from arpo.search._acquisition import Acquisition, Scorer, acquisitions
-from arpo.search._design import first_points
-from arpo.search._maximise import maximise
-from arpo.search._observations import Observations, isolated
+from arpo.errors import require, unknown
+from arpo.search import _results
+from arpo.search._acquisition import Acquisition, acquisitions
+from arpo.search._history import History
+from arpo.search._model import KERNELS, ModelCache
 from arpo.search._outcomes import Bounds, Outcomes
-from arpo.search._results import Results
-from arpo.search._space import Parameter, Params, Point, Space
+from arpo.search._parameters import Parameter
+from arpo.search._space import Params, Space
 from arpo.search._storage import Storage
+from arpo.search._suggest import REFERENCE_RULES, suggest
 from arpo.search._trial import Trial
 
-_REFERENCE_RULES = ("alternating", "worst", "nadir", "percentile")
-_FRESH_CANDIDATES = 128
 
-
-class Study(Results):
+class Study:
     """Suggests points, and learns from their scores. It never suggests a point twice.
 
     A suggestion depends only on these arguments and the trials so far.
@@ -72,62 +68,68 @@ class Study(Results):
         reference: str | Mapping[str, float] = "alternating",
         storage: str | os.PathLike[str] | None = None,
     ) -> None:
-        constraints = constraints or {}
-        outcomes = Outcomes(objectives, constraints)
-        super().__init__(Space(space), outcomes, noise=noise or {}, kernel=kernel)
-        require(initial >= 0, f"initial must be at least 0, got {initial}.")
-        self.objectives, self.seed, self.initial = dict(objectives), seed, initial
-        self._acquisition = (
-            acquisitions.create(acquisition) if isinstance(acquisition, str) else acquisition
+        if constraints is None:
+            constraints = {}
+        if noise is None:
+            noise = {}
+        self._outcomes = Outcomes(objectives, constraints)
+        self._space = Space(space)
+        if not kernel:
+            kernel = self._default_kernel()
+        require(kernel in KERNELS, unknown("kernel", kernel, KERNELS))
+        self._models = ModelCache(
+            noise=self._outcomes.noise(noise),
+            categorical=self._space.categorical,
+            kernel=kernel,
         )
-        if isinstance(reference, str):
-            require(
-                reference in _REFERENCE_RULES, unknown("reference", reference, _REFERENCE_RULES)
-            )
-        self._reference = reference if isinstance(reference, str) else outcomes.reference(reference)
+        require(initial >= 0, f"initial must be at least 0, got {initial}.")
+        if isinstance(acquisition, str):
+            acquisition = acquisitions.create(acquisition)
+        self._acquisition = acquisition
+        self._reference = self._read_reference(reference)
+        self.objectives = dict(objectives)
+        self.seed = seed
+        self.initial = initial
+
+        self.trials: list[Trial] = []
         self._queue: list[Params] = []
-        self._interrupted: list[int] = []
+        self._interrupted: list[int] = []  # the numbers of trials to hand out again
         self._storage: Storage | None = None
         if storage is not None:
-            bounds = {name: list(ends) for name, ends in constraints.items()}
-            self._resume(
-                Storage(
-                    storage,
-                    {
-                        "space": self._space.describe(),
-                        "objectives": self.objectives,
-                        "constraints": bounds,
-                    },
-                )
-            )
+            definition = {
+                "space": self._space.describe(),
+                "objectives": self.objectives,
+                "constraints": {name: list(ends) for name, ends in constraints.items()},
+            }
+            self._resume(Storage(storage, definition))
 
     def enqueue(self, params: Mapping[str, Any]) -> None:
-        """Has a point of your own tried next, unless it has been already."""
+        """Queues a point of your own for `ask` to return, unless it has been tried by then."""
         self._queue.append(self._space.read(params))
         self._save()
 
     def add(self, params: Mapping[str, Any], values: Mapping[str, float]) -> Trial:
         """Records a point that you have scored already. It may repeat an earlier one."""
         trial = Trial(len(self.trials), self._space.read(params))
-        self._score(trial, values)
+        self._record_scores(trial, values)
         self.trials.append(trial)
         self._save()
         return trial
 
     def ask(self) -> Trial:
-        """The next point to try. For a batch, ask again: it keeps away from those not yet told.
+        """Returns the next point to try.
 
-        Raises `SearchExhaustedError` once a finite space has run out.
+        For a batch, ask again: the study keeps away from the points that are not yet told. Raises
+        `SearchExhaustedError` once a finite space has run out.
         """
         while self._interrupted:
-            if (trial := self.trials[self._interrupted.pop(0)]).pending:
+            trial = self.trials[self._interrupted.pop(0)]
+            if trial.pending:
                 return trial
-        tried = {self._space.encode(trial.params) for trial in self.trials}
-        self._queue = [params for params in self._queue if self._space.encode(params) not in tried]
-        params = self._queue.pop(0) if self._queue else self._space.decode(self._suggest(tried))
-        self.trials.append(Trial(len(self.trials), params))
+        trial = Trial(len(self.trials), self._next_params())
+        self.trials.append(trial)
         self._save()
-        return self.trials[-1]
+        return trial
 
     def tell(
         self, trial: Trial, values: Mapping[str, float] | None = None, *, error: object = None
@@ -141,14 +143,74 @@ class Study(Results):
         require(self.trials[trial.number].pending, f"Trial {trial.number} was told already.")
         require((values is None) != (error is None), "Tell either the values or an error.")
         if values is None:
-            trial.values, trial.error = None, str(error) or repr(error)
+            trial.values = None
+            # An exception may have no message.
+            trial.error = str(error) if str(error) else repr(error)
         else:
-            self._score(trial, values)
+            self._record_scores(trial, values)
         self.trials[trial.number] = trial
         self._save()
 
+    def pareto_front(self) -> list[Trial]:
+        """Returns the feasible trials that no other matches on every objective and beats on one."""
+        return _results.pareto_front(self._history())
+
+    def posterior(self) -> dict[int, dict[str, float]]:
+        """Returns the model's mean of each outcome for each scored trial, by trial number.
+
+        These are less flattered by noise than the scores. With under five trials, or if the model
+        cannot be fitted, they are the scores.
+        """
+        return _results.posterior(self._history())
+
+    def best(
+        self,
+        weights: Mapping[str, float] | None = None,
+        *,
+        limits: Mapping[str, float] | None = None,
+        posterior: bool = False,
+        among: Iterable[int] | None = None,
+    ) -> Trial:
+        """Returns the knee of the front: its trial nearest to the best of every objective.
+
+        Each objective is scaled by its range over all the scored trials, as its range over the
+        front may be only noise.
+
+        Args:
+            weights: Take the best weighted sum instead. Weights are in the objectives' own units,
+                and count against those that are minimised.
+            limits: The worst acceptable value of some objectives.
+            posterior: Judge by `posterior()` rather than by the scores.
+            among: The numbers of the trials to choose from.
+        """
+        return _results.best(
+            self._history(), weights, limits=limits, by_posterior=posterior, among=among
+        )
+
+    def shortlist(self, count: int) -> list[Trial]:
+        """Returns up to `count` trials that span the front, as `posterior()` judges it.
+
+        The knee is first, and each next one adds the most hypervolume to those before it.
+        """
+        return _results.shortlist(self._history(), count)
+
+    def hypervolumes(self, reference: Mapping[str, float] | None = None) -> list[float]:
+        """Returns the hypervolume of the feasible scores after each trial, from one fixed point.
+
+        By default that is the worst of all trials, less a tenth of each range.
+        """
+        return _results.hypervolumes(self._history(), reference)
+
+    def effects(self) -> dict[str, dict[str, float]]:
+        """Returns the model's mean change in each outcome when a `Choice([False, True])` is on.
+
+        The mean is over every other parameter, including those that the switch activates. With
+        under five trials, or if the model cannot be fitted, the result is empty.
+        """
+        return _results.effects(self._history())
+
     def state_dict(self) -> dict[str, Any]:
-        """The trials and the queue, as JSON can hold them if it can hold the choices."""
+        """Returns the trials and the queue. JSON can hold them, if it can hold the choices."""
         return {
             "trials": [asdict(trial) for trial in self.trials],
             "queue": copy.deepcopy(self._queue),
@@ -160,90 +222,62 @@ class Study(Results):
             require(trial.number == number, f"Expected trial {number}, got {trial.number!r}.")
             trial.params = self._space.read(trial.params)
             if trial.values is not None:
-                self._score(trial, trial.values)
+                self._record_scores(trial, trial.values)
         self._queue = [self._space.read(params) for params in state["queue"]]
-        self.trials, self._interrupted = trials, []
+        self.trials = trials
+        self._interrupted = []
         self._save()
+
+    def _default_kernel(self) -> str:
+        # One objective over numbers alone is about finding a peak, where parameters act together.
+        if len(self._outcomes.objectives) == 1 and not self._space.categorical:
+            return "matern-hamming"
+        return "additive"
+
+    def _read_reference(self, reference: str | Mapping[str, float]) -> str | Tensor:
+        if not isinstance(reference, str):
+            return self._outcomes.reference(reference)
+        require(reference in REFERENCE_RULES, unknown("reference", reference, REFERENCE_RULES))
+        return reference
+
+    def _history(self) -> History:
+        return History(self.trials, self._space, self._outcomes, self._models)
+
+    def _next_params(self) -> Params:
+        """Returns the first queued point that is still untried, or else a suggestion."""
+        tried = {self._space.encode(trial.params) for trial in self.trials}
+        self._queue = [params for params in self._queue if self._space.encode(params) not in tried]
+        if self._queue:
+            return self._queue.pop(0)
+        point = suggest(
+            self._history(),
+            tried,
+            acquisition=self._acquisition,
+            reference=self._reference,
+            initial=self.initial,
+            seed=self.seed,
+        )
+        return self._space.decode(point)
+
+    def _record_scores(self, trial: Trial, values: Mapping[str, float]) -> None:
+        """Gives the trial its values, or an error if any of them is not finite."""
+        scores = self._outcomes.read(values)
+        faults = [
+            f"{name} is {score}" for name, score in scores.items() if not math.isfinite(score)
+        ]
+        if faults:
+            trial.values = None
+            trial.error = ", ".join(faults)
+        else:
+            trial.values = scores
+            trial.error = None
 
     def _resume(self, storage: Storage) -> None:
         storage.restore(self.load_state_dict)
-        # Whoever held these has gone, so `ask` hands them out again.
+        # The process that asked for these has gone, so `ask` hands them out again.
         self._interrupted = [trial.number for trial in self.trials if trial.pending]
         self._storage = storage
 
     def _save(self) -> None:
         if self._storage is not None:
             self._storage.save(self.state_dict())
-
-    def _score(self, trial: Trial, values: Mapping[str, float]) -> None:
-        scores = self._outcomes.read(values)
-        faults = [f"{name} is {v}" for name, v in scores.items() if not math.isfinite(v)]
-        trial.values, trial.error = (None, ", ".join(faults)) if faults else (scores, None)
-
-    def _suggest(self, tried: set[Point]) -> Point:
-        fresh = self._space.untried(tried, count=_FRESH_CANDIDATES, seed=self.seed)
-        if not fresh:
-            raise SearchExhaustedError(f"All {len(tried)} points of the space have been tried.")
-        scored, _ = self._scored()
-        starting = len(self.trials) < self.initial
-        if starting and self._acquisition.learns:
-            design = first_points(self._space, count=self.initial, seed=self.seed)
-            return next((point for point in design if point not in tried), fresh[0])
-        if starting or len(scored) < 2:
-            return fresh[0]
-        try:
-            with isolated(seed=self.seed * 1_000_003 + len(self.trials)):
-                scorer = self._acquisition.scorer(self._observations())
-                if scorer is None:
-                    return fresh[0]
-                front = self._points(self.pareto_front() or scored)
-                scorer = self._away_from_failures(scorer)
-                return maximise(scorer, self._space, fresh=fresh, front=front, tried=tried)
-        except (ImportError, NotImplementedError):
-            raise
-        except Exception as error:  # BoTorch's and GPyTorch's failures share no base class
-            notify(
-                f"The model failed on trial {len(self.trials)}, so it takes a Sobol point: "
-                f"{error!r}",
-                FallbackWarning,
-            )
-            return fresh[0]
-
-    def _away_from_failures(self, scorer: Scorer) -> Scorer:
-        """Rules out what is nearer to a failed trial than to any scored one.
-
-        To give it the worst scores instead would bend the whole model for one chance crash.
-        """
-        failed = self._points(trial for trial in self.trials if trial.error is not None)
-        scored = self._points(self._scored()[0])
-
-        def score(candidates: Tensor) -> Tensor:
-            to_failed, to_scored = (
-                torch.cdist(candidates, own).amin(1) for own in (failed, scored)
-            )
-            return scorer(candidates).masked_fill(to_failed < to_scored, -math.inf)
-
-        return score if len(failed) else scorer
-
-    def _observations(self) -> Observations:
-        scored, rows = self._scored()
-        model = self._model(self._points(scored), rows, pessimistic=len(self.objectives))
-        return Observations(
-            points=model.points,
-            outcomes=model.standardise(model.rows),
-            pending=self._points(trial for trial in self.trials if trial.pending),
-            reference=model.standardise(self._reference_point(rows)),
-            constraints=model.constraints(self._outcomes.lower, self._outcomes.upper),
-            fit=lambda: model.processes,
-        )
-
-    def _reference_point(self, rows: Tensor) -> Tensor:
-        if isinstance(self._reference, Tensor):
-            return self._reference
-        gains, feasible = self._outcomes.gains(rows), self._outcomes.feasible(rows)
-        # From the worst, the front's ends hold most of the volume, and its middle is neglected.
-        if self._reference == "alternating" and len(self.trials) % 3 == 0 and feasible.any():
-            return _pareto.at_median(gains[feasible])
-        if self._reference == "percentile":
-            return _pareto.lowest_percentile(gains, start=self.initial)
-        return (_pareto.below_nadir if self._reference == "nadir" else _pareto.below_worst)(gains)

@@ -1,4 +1,7 @@
-"""A Gaussian process for each outcome, on the product kernel of Eq. 12 and 13 or more."""
+"""Fits a Gaussian process to each outcome, on the product kernel of Eq. 12 and 13.
+
+The "additive" kernel adds a term for each parameter alone to that product.
+"""
 
 import math
 
@@ -17,6 +20,7 @@ from torch import Tensor
 from arpo.search._additive import MainEffects
 
 _LEAST_VARIANCE = 1e-4
+_LEAST_LENGTHSCALE = 0.02
 # A tighter fit takes longer and predicts no better.
 _STOPPING = {"options": {"ftol": 1e-3, "maxiter": 30}}
 
@@ -30,10 +34,17 @@ def fit_surrogate(
     kernel: str,
     pessimistic: int = 0,
 ) -> ModelListGP:
-    """`outcomes` are standardised. Where `noise`, a standard deviation, is NaN it is inferred.
+    """Returns a fitted Gaussian process for each column of `outcomes`.
 
-    Far from any trial, the first `pessimistic` outcomes are expected to be the worst seen. With a
-    fitted mean the corners of the space, which are furthest from all trials, always look best.
+    Args:
+        points: (trials, parameters), in the unit cube.
+        outcomes: (trials, outcomes), standardised.
+        noise: (outcomes,) standard deviations, with NaN for one that is to be inferred.
+        categorical: The columns of `points` that are choices.
+        kernel: The kernel's name, as `Study` takes it.
+        pessimistic: How many outcomes, from the first, take their worst value as the prior mean.
+            With a fitted mean the corners of the space, which are furthest from all trials, always
+            look best.
     """
     models = []
     for index, (column, deviation) in enumerate(zip(outcomes.T, noise.tolist(), strict=True)):
@@ -56,7 +67,7 @@ def fit_surrogate(
 def _likelihood(deviation: float) -> GaussianLikelihood:
     likelihood = GaussianLikelihood(noise_constraint=_log_scale(_LEAST_VARIANCE))
     if math.isnan(deviation):
-        _expect(likelihood.noise_covar, "raw_noise", about=0.02, spread=2.0)
+        _set_prior(likelihood.noise_covar, "raw_noise", median=0.02, spread=2.0)
         return likelihood
     likelihood.noise = 2 * _LEAST_VARIANCE + deviation**2  # clear of the bound
     return likelihood.requires_grad_(False)
@@ -64,8 +75,10 @@ def _likelihood(deviation: float) -> GaussianLikelihood:
 
 def _kernel(name: str, columns: int, choices: list[int], outcomes: int) -> Kernel:
     if name == "additive":
-        effects = MainEffects(columns, choices, lengthscale_constraint=_log_scale(0.02))
-        _expect(effects, "raw_lengthscale", about=0.5, spread=0.75)
+        effects = MainEffects(
+            columns, choices, lengthscale_constraint=_log_scale(_LEAST_LENGTHSCALE)
+        )
+        _set_prior(effects, "raw_lengthscale", median=0.5, spread=0.75)
         return _product("matern-hamming", columns, choices) + _scaled(effects, 4.0)
     if outcomes == 1:  # with no front to spread along, a smoother model stays on its first peak
         return _product(name, columns, choices, reach=0.2, variance=1.0)
@@ -75,49 +88,64 @@ def _kernel(name: str, columns: int, choices: list[int], outcomes: int) -> Kerne
 def _product(
     name: str, columns: int, choices: list[int], reach: float = 0.5, variance: float = 2.0
 ) -> Kernel:
-    smooth, discrete = name.split("-")
+    """Returns a kernel on the numbers times one on the choices.
+
+    `reach` and `variance` set the prior medians of the lengthscales and of the output scale.
+    """
+    for_numbers, for_choices = name.split("-")
     numbers = [column for column in range(columns) if column not in choices]
     factors = []
     if numbers:
-        factor = (MaternKernel if smooth == "matern" else RBFKernel)(
-            ard_num_dims=len(numbers), active_dims=numbers, lengthscale_constraint=_log_scale(0.02)
+        kernel_class = MaternKernel if for_numbers == "matern" else RBFKernel
+        factor = kernel_class(
+            ard_num_dims=len(numbers),
+            active_dims=numbers,
+            lengthscale_constraint=_log_scale(_LEAST_LENGTHSCALE),
         )
         # Distances grow as the root of the dimension, so the expected lengthscale does too.
-        _expect(factor, "raw_lengthscale", about=reach * columns**0.5, spread=0.75)
+        _set_prior(factor, "raw_lengthscale", median=reach * columns**0.5, spread=0.75)
         factors.append(factor)
     if choices:
-        factors.append(_delta(choices) if discrete == "delta" else _hamming(choices))
+        factors.append(_delta(choices) if for_choices == "delta" else _hamming(choices))
     return _scaled(ProductKernel(*factors), variance)
 
 
 def _scaled(kernel: Kernel, variance: float) -> Kernel:
     scaled = ScaleKernel(kernel, outputscale_constraint=_log_scale(1e-3))
-    _expect(scaled, "raw_outputscale", about=variance, spread=1.0)
+    _set_prior(scaled, "raw_outputscale", median=variance, spread=1.0)
     return scaled
 
 
 def _hamming(choices: list[int]) -> Kernel:
     kernel = CategoricalKernel(
-        ard_num_dims=len(choices), active_dims=choices, lengthscale_constraint=_log_scale(0.02)
+        ard_num_dims=len(choices),
+        active_dims=choices,
+        lengthscale_constraint=_log_scale(_LEAST_LENGTHSCALE),
     )
-    _expect(kernel, "raw_lengthscale", about=3.0, spread=0.75)
+    _set_prior(kernel, "raw_lengthscale", median=3.0, spread=0.75)
     return kernel
 
 
 def _delta(choices: list[int]) -> Kernel:
-    """1 where every choice agrees and 0 elsewhere: a Hamming kernel with no reach."""
+    """Returns a kernel that is 1 where every choice agrees, and 0 elsewhere.
+
+    It is a Hamming kernel with a tiny, fixed lengthscale.
+    """
     kernel = CategoricalKernel(active_dims=choices)
     kernel.lengthscale = 1e-3 / len(choices)
     return kernel.requires_grad_(False)
 
 
 def _log_scale(least: float) -> GreaterThan:
-    """L-BFGS needs far fewer steps to fit a logarithm than the number itself."""
+    """Returns a lower bound under which GPyTorch fits a parameter's logarithm.
+
+    L-BFGS needs far fewer steps for that than for the number itself.
+    """
     return GreaterThan(least, transform=torch.exp, inv_transform=torch.log)
 
 
-def _expect(module: Module, logarithm: str, *, about: float, spread: float) -> None:
-    """Starts a parameter at `about`, under a log-normal prior with that median."""
-    prior = NormalPrior(math.log(about), spread)
-    module.register_prior(f"{logarithm}_prior", prior, logarithm)
-    module.initialize(**{logarithm: torch.tensor(math.log(about))})
+def _set_prior(module: Module, raw_name: str, *, median: float, spread: float) -> None:
+    """Gives a log-scale parameter a log-normal prior, and starts it at the prior's median."""
+    prior = NormalPrior(math.log(median), spread)
+    module.register_prior(f"{raw_name}_prior", prior, raw_name)
+    module.initialize(**{raw_name: torch.tensor(math.log(median))})

@@ -4,7 +4,7 @@ from typing import Any
 
 @dataclass
 class Trial:
-    """One point. It has `values` once told, or an `error` if it failed.
+    """One point of a study. It has `values` once it is told, or an `error` if it failed.
 
     Example:
         >>> study = Study({"x": Float(0, 1)}, {"loss": "min"}, acquisition="sobol")
@@ -20,4 +20,5 @@ class Trial:
 
     @property
     def pending(self) -> bool:
+        """Whether the trial has been asked for, and not yet told."""
         return self.values is None and self.error is None

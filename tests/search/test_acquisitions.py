@@ -6,18 +6,23 @@ import pytest
 import torch
 
 from arpo.search import Acquisition, Study, acquisitions
-from arpo.search._closed_form import boxes_above, expected_volume
+from arpo.search._ehvi import boxes_above, expected_volume
 from tests.search.support import GOALS, LINE, SPACE, along_a_line, run, with_scores
 
 pytestmark = pytest.mark.filterwarnings("error::arpo.errors.ArpoWarning")
-every = pytest.mark.parametrize("name", acquisitions.names())
+for_every_acquisition = pytest.mark.parametrize("name", acquisitions.names())
 modelled = pytest.mark.parametrize(
     "name", [name for name in acquisitions.names() if acquisitions.create(name).learns]
 )
 GRID = [0.0, 0.15, 0.3, 0.5, 0.7, 0.85, 1.0]
 
 
-@every
+class ReferenceSpy(Acquisition):
+    def scorer(self, observations):
+        self.reference = observations.reference
+
+
+@for_every_acquisition
 def test_a_loaded_study_suggests_the_same_and_global_state_is_untouched(name):
     state = torch.get_rng_state()
     first = run(Study(SPACE, GOALS, acquisition=name), 5)
@@ -80,7 +85,8 @@ def test_a_batch_fills_different_gaps_of_the_front(name):
 def test_the_closed_form_is_the_mean_of_sampled_gains_in_volume(count):
     generator = torch.Generator().manual_seed(count)
     gains, mean = torch.rand(7, count, generator=generator).double().split([6, 1])
-    reference, deviation = torch.zeros(count).double(), torch.full_like(mean, 0.3)
+    reference = torch.zeros(count).double()
+    deviation = torch.full_like(mean, 0.3)
     got = expected_volume(mean, deviation, *boxes_above(gains, reference))
     # The share of a box that a draw dominates and no gain does.
     draws = mean + deviation * torch.randn(1_000_000, count, generator=generator)
@@ -106,11 +112,8 @@ def test_random_points_cover_the_line():
     ],
 )
 def test_reference_points(reference, expected):
-    class Spy(Acquisition):
-        def scorer(self, observations):
-            self.reference = observations.reference
-
-    scores, spy = [(0, 50), (4, 10), (10, 20), (5, 30)], Spy()
+    scores = [(0, 50), (4, 10), (10, 20), (5, 30)]
+    spy = ReferenceSpy()
     with_scores(scores, acquisition=spy, reference=reference, initial=2).ask()
     raw = torch.tensor(scores, dtype=torch.float64)
     point = raw.mean(0) + spy.reference * torch.tensor([1, -1]) * raw.std(0)
@@ -118,10 +121,7 @@ def test_reference_points(reference, expected):
 
 
 def test_every_third_trial_measures_from_the_median():
-    class Spy(Acquisition):
-        def scorer(self, observations):
-            self.reference = observations.reference
-
-    scores, spy = [(0, 50), (4, 30), (10, 20)], Spy()
+    scores = [(0, 50), (4, 30), (10, 20)]
+    spy = ReferenceSpy()
     with_scores(scores, acquisition=spy, initial=2).ask()
     assert spy.reference.tolist() == pytest.approx([-0.1325, 0.2182], abs=1e-4)  # (4, 30), scaled

@@ -8,7 +8,7 @@ import torch.utils.cpp_extension
 from botorch.acquisition.multi_objective import logei
 from botorch.exceptions import ModelFittingError
 
-from arpo.errors import ArpoWarning, SearchExhaustedError
+from arpo.errors import FallbackWarning, SearchExhaustedError
 from arpo.search import Acquisition, Choice, Float, Int, Study, _surrogate
 from tests.search.support import GOALS, SPACE, along_a_line, numbers, run
 
@@ -19,7 +19,8 @@ def test_no_cpp_is_compiled(monkeypatch):
     compiled = []
     monkeypatch.setattr(logei, "_load_attempted", False)
     monkeypatch.setattr(torch.utils.cpp_extension, "load", lambda **_: compiled.append(True))
-    run(Study(SPACE, GOALS), 6)
+    # The default acquisition is in closed form, and never reaches BoTorch's compiler.
+    run(Study(SPACE, GOALS, acquisition="qlognehvi"), 6)
     assert not compiled
 
 
@@ -108,11 +109,12 @@ def test_a_fit_that_fails_gives_way_to_sobol_and_to_the_scores(monkeypatch):
         raise ModelFittingError("not positive definite")
 
     monkeypatch.setattr(_surrogate, "fit_gpytorch_mll", fail)
-    study, sobol = run(Study(SPACE, GOALS), 5), Study(SPACE, GOALS, acquisition="sobol")
+    study = run(Study(SPACE, GOALS), 5)
+    sobol = Study(SPACE, GOALS, acquisition="sobol")
     sobol.load_state_dict(study.state_dict())
-    with pytest.warns(ArpoWarning, match="not positive definite"):
+    with pytest.warns(FallbackWarning, match="not positive definite"):
         assert study.posterior() == {trial.number: trial.values for trial in study.trials}
-    with pytest.warns(ArpoWarning, match="not positive definite"):
+    with pytest.warns(FallbackWarning, match="not positive definite"):
         assert study.ask() == sobol.ask()
 
 
@@ -121,15 +123,15 @@ def test_a_fit_that_fails_gives_way_to_sobol_and_to_the_scores(monkeypatch):
     [(["sqrt", 1, 1.0, True], ["'sqrt'", "1", "1.0", "True"]), (np.array([16, 32]), ["16", "32"])],
 )
 def test_every_option_is_tried_as_itself(options, want, tmp_path):
-    def study():
+    def reopen():
         space = {"a": Choice(options)}
         return Study(space, {"score": "max"}, acquisition="sobol", storage=tmp_path / "study.json")
 
     tried = []
     for _ in want:
-        own = study()
-        trial = own.ask()
-        own.tell(trial, {"score": 0.0})
+        study = reopen()
+        trial = study.ask()
+        study.tell(trial, {"score": 0.0})
         tried.append(repr(trial.params["a"]))
     assert sorted(tried) == want
 

@@ -78,9 +78,8 @@ def test_the_posterior_sees_through_luck(noise):
     study = noisy_bowl(noise=noise)
     truth = [50 + 4 * (trial.params["x"] - 0.5) ** 2 for trial in study.trials]
     means = [values["loss"] for values in study.posterior().values()]
-    assert math.dist(means, truth) < 0.6 * math.dist(
-        [t.values["loss"] for t in study.trials], truth
-    )
+    scores = [trial.values["loss"] for trial in study.trials]
+    assert math.dist(means, truth) < 0.6 * math.dist(scores, truth)
     assert study.best().params["x"] == 0.2
     assert study.best(posterior=True).params["x"] == pytest.approx(0.5, abs=0.12)
     assert study.shortlist(3) == [study.best(posterior=True)]

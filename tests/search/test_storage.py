@@ -28,7 +28,8 @@ def test_a_study_reopened_at_every_step_equals_one_that_never_stopped(path):
 
 def test_an_interrupted_trial_that_is_told_after_all_is_not_asked_again(path):
     first = Study(SPACE, GOALS, storage=path)
-    late, lost = first.ask(), first.ask()
+    late = first.ask()
+    lost = first.ask()
     second = Study(SPACE, GOALS, storage=path)
     second.tell(late, black_box(late.params))
     assert second.ask() == lost
@@ -90,7 +91,8 @@ def test_another_study_is_refused(tmp_path, changes, message):
     ],
 )
 def test_a_damaged_or_newer_file_is_refused_and_left_alone(tmp_path, damage, message):
-    path, text = tmp_path / "study.json", damage(FORMAT_1.read_text())
+    path = tmp_path / "study.json"
+    text = damage(FORMAT_1.read_text())
     path.write_text(text)
     with pytest.raises(DataError, match=message):
         Study(SPACE, GOALS, storage=path)

@@ -27,8 +27,8 @@ def test_the_first_trials_tell_six_switches_apart(seed):
     study = Study({name: Choice([False, True]) for name in "abcdef"}, GOALS, seed)
     columns = list(zip(*(study.ask().params.values() for _ in range(5)), strict=True))
     assert all(sum(column) in (2, 3) for column in columns)
-    for one, other in itertools.combinations(columns, 2):
-        assert 0 < sum(a == b for a, b in zip(one, other, strict=True)) < 5
+    for first, second in itertools.combinations(columns, 2):
+        assert 0 < sum(a == b for a, b in zip(first, second, strict=True)) < 5
 
 
 def test_your_own_points_come_first_and_are_not_tried_again():
@@ -41,7 +41,8 @@ def test_your_own_points_come_first_and_are_not_tried_again():
 
 def test_a_batch_may_be_told_in_any_order_but_only_once():
     study = Study(SPACE, GOALS)
-    first, second = study.ask(), study.ask()
+    first = study.ask()
+    second = study.ask()
     copy = Trial(second.number, dict(second.params))  # as from another process
     study.tell(copy, black_box(copy.params))
     assert [trial.pending for trial in study.trials] == [True, False]

@@ -19,7 +19,7 @@ def fit(kernel="matern-hamming", noise=(torch.nan,)):
 def test_each_kernel_equals_its_formula(name):
     points, (model,) = fit(name)
     kernel = model.covar_module.requires_grad_(False)
-    product, alone = kernel.kernels if name == "additive" else (kernel, None)
+    product = kernel.kernels[0] if name == "additive" else kernel
     numbers, choices = (part.lengthscale[0] for part in product.base_kernel.kernels)
     r = (((points[:, None, 2:] - points[:, 2:]) / numbers) ** 2).sum(-1).sqrt()
     differs = points[:, None, :2] != points[:, :2]
@@ -29,11 +29,10 @@ def test_each_kernel_equals_its_formula(name):
         "hamming": torch.exp(-(differs / choices).mean(-1)),
         "delta": ~differs.any(-1),
     }
-    smooth, discrete = (
-        factors[own] for own in name.replace("additive", "matern-hamming").split("-")
-    )
-    want = product.outputscale * smooth * discrete
-    if alone:
+    for_numbers, for_choices = name.replace("additive", "matern-hamming").split("-")
+    want = product.outputscale * factors[for_numbers] * factors[for_choices]
+    if name == "additive":
+        alone = kernel.kernels[1]
         scales = alone.base_kernel.lengthscale[0]
         bells = sum(
             torch.exp(-(((points[:, None, i] - points[:, i]) / scales[i]) ** 2) / 2) for i in (2, 3)

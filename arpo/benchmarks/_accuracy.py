@@ -1,3 +1,5 @@
+"""Measures an estimator's error on distributions whose mutual information is known."""
+
 import statistics
 import time
 import warnings
@@ -11,22 +13,32 @@ T = TypeVar("T")
 
 
 def timed(function: Callable[..., T], *arguments: Any, **options: Any) -> tuple[T, float]:
+    """Calls the function with warnings hidden, and returns its result and the seconds it took."""
     start = time.perf_counter()
     with warnings.catch_warnings(action="ignore"):
-        return function(*arguments, **options), time.perf_counter() - start
+        result = function(*arguments, **options)
+    return result, time.perf_counter() - start
 
 
 def bias_and_spread(
     name: str, distributions: Iterable[str], rows: int, seeds: int
 ) -> dict[str, str]:
-    """Table cells: the mean error and the standard deviation over samples, and the mean time."""
-    cells, seconds = {}, []
-    for key in distributions:
-        known = known_distributions()[key]
-        runs = [
-            timed(estimate_mi, *known.sample(rows, seed), name, seed=seed) for seed in range(seeds)
-        ]
-        errors = [result.value - known.mi for result, _ in runs]
-        cells[key] = f"{statistics.mean(errors):+.2f} ± {statistics.stdev(errors):.2f}"
-        seconds += [taken for _, taken in runs]
-    return cells | {"Time": duration(statistics.mean(seconds))}
+    """Returns table cells for the estimator of this name.
+
+    Each distribution's cell has the mean error and its standard deviation, over `seeds` samples.
+    The last cell has the mean time of an estimate.
+    """
+    suite = known_distributions()
+    cells = {}
+    times = []
+    for distribution in distributions:
+        known = suite[distribution]
+        errors = []
+        for seed in range(seeds):
+            x, y = known.sample(rows, seed)
+            result, seconds = timed(estimate_mi, x, y, name, seed=seed)
+            errors.append(result.value - known.mi)
+            times.append(seconds)
+        cells[distribution] = f"{statistics.mean(errors):+.2f} ± {statistics.stdev(errors):.2f}"
+    cells["Time"] = duration(statistics.mean(times))
+    return cells

@@ -12,11 +12,12 @@ from arpo.errors import InputError
 from arpo.estimators import MIEstimator, build_estimator, independence_penalties, mi_estimators
 
 NAMES = [*mi_estimators.names(), *independence_penalties.names()]
-every = pytest.mark.parametrize("name", NAMES)
+for_every_component = pytest.mark.parametrize("name", NAMES)
 quick = settings(max_examples=8, deadline=None, derandomize=True, database=None)
 
 
 def build(name, width=3, **offered):
+    """Returns the estimator or penalty of this name, for x and y of `width` features."""
     if name in mi_estimators:
         return build_estimator(mi_estimators.get(name), width, width, **offered).eval()
     return independence_penalties.create(name)
@@ -28,6 +29,7 @@ def value(component, *inputs):
 
 
 def sample(*shape, seed=0, dtype=torch.float32):
+    """Returns an x and a y that depend on each other."""
     x, noise = torch.randn(2, *shape, generator=torch.Generator().manual_seed(seed), dtype=dtype)
     return x, x + noise
 
@@ -36,7 +38,7 @@ def is_differentiable(component):
     return getattr(component, "differentiable", True)
 
 
-@every
+@for_every_component
 @quick
 @given(
     leading=st.lists(st.integers(1, 3), max_size=2),
@@ -44,28 +46,27 @@ def is_differentiable(component):
     width=st.integers(1, 4),
 )
 def test_a_batch_equals_its_items(name, leading, rows, width):
-    component, (x, y) = build(name, width), sample(*leading, rows, width)
+    component = build(name, width)
+    x, y = sample(*leading, rows, width)
     batched = value(component, x, y)
     items = zip(x.reshape(-1, rows, width), y.reshape(-1, rows, width), strict=True)
+    separately = torch.stack([value(component, x_item, y_item) for x_item, y_item in items])
     assert batched.shape == tuple(leading)
-    torch.testing.assert_close(
-        batched.flatten(),
-        torch.stack([value(component, *item) for item in items]),
-        atol=1e-4,
-        rtol=1e-4,
-    )
+    torch.testing.assert_close(batched.flatten(), separately, atol=1e-4, rtol=1e-4)
 
 
-@every
+@for_every_component
 def test_one_dimension_is_one_feature(name):
-    component, (x, y) = build(name, 1), sample(30, 1)
+    component = build(name, 1)
+    x, y = sample(30, 1)
     assert value(component, x[:, 0], y[:, 0]) == value(component, x, y)
 
 
-@every
+@for_every_component
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float16, torch.bfloat16])
 def test_dtypes_and_autocast(name, dtype):
-    component, (x, y) = build(name), (t.to(dtype) for t in sample(30, 3))
+    component = build(name)
+    x, y = (rows.to(dtype) for rows in sample(30, 3))
     expected = value(component, x.float(), y.float())
     if dtype == torch.float64:
         got = value(component.double(), x, y)
@@ -76,13 +77,13 @@ def test_dtypes_and_autocast(name, dtype):
     torch.testing.assert_close(got.float(), expected, atol=1e-4, rtol=1e-4)
 
 
-@every
+@for_every_component
 def test_gradients_match_finite_differences(name, monkeypatch):
     # A rule's bandwidth has no gradient, so it is held still.
     for rule in ("arpo.kernels.bandwidth", "arpo.kernels._hsic._as_bandwidth"):
         monkeypatch.setattr(rule, lambda *arguments, **options: 1.5)
     component = build(name).double()
-    x, y = (t.requires_grad_() for t in sample(10, 3, dtype=torch.float64))
+    x, y = (rows.requires_grad_() for rows in sample(10, 3, dtype=torch.float64))
     if is_differentiable(component):
         assert torch.autograd.gradcheck(lambda a, b: value(component, a, b), (x, y))
         assert torch.autograd.gradgradcheck(
@@ -92,13 +93,12 @@ def test_gradients_match_finite_differences(name, monkeypatch):
         assert not value(component, x, y).requires_grad
 
 
-@every
+@for_every_component
 def test_the_invariances_it_claims(name):
-    component, (x, y) = build(name).double(), sample(40, 3, dtype=torch.float64)
-    rotation, order = (
-        torch.linalg.qr(sample(3, 3, dtype=torch.float64)[0]).Q,
-        torch.arange(40).roll(7),
-    )
+    component = build(name).double()
+    x, y = sample(40, 3, dtype=torch.float64)
+    rotation = torch.linalg.qr(sample(3, 3, dtype=torch.float64)[0]).Q
+    order = torch.arange(40).roll(7)
     changed = {
         "shift": (x + 1000, y + 1000),
         "scale": (x * 7, y),
@@ -112,9 +112,10 @@ def test_the_invariances_it_claims(name):
         )
 
 
-@every
+@for_every_component
 def test_labels_on_either_side_and_as_a_condition(name):
-    x, labels = sample(48, 3)[0].requires_grad_(), torch.arange(48) % 3
+    x = sample(48, 3)[0].requires_grad_()
+    labels = torch.arange(48) % 3
     condition = torch.arange(48) // 24
     for component, inputs in [
         (build(name), (x, labels)),
@@ -127,22 +128,25 @@ def test_labels_on_either_side_and_as_a_condition(name):
         assert result.isfinite()
         if is_differentiable(component):
             assert torch.autograd.grad(result, x, materialize_grads=True)[0].isfinite().all()
-    assert result == 0
+    assert result == 0  # from the last case
 
 
-@every
+@for_every_component
 def test_state_survives_a_round_trip(name):
-    first, second, (x, y) = build(name, seed=1).train(), build(name, seed=2).train(), sample(20, 3)
+    first = build(name, seed=1).train()
+    second = build(name, seed=2).train()
+    x, y = sample(20, 3)
     first(y, x)
     second.load_state_dict(copy.deepcopy(first.state_dict()))
     torch.testing.assert_close(second(x, y), first(x, y))
     torch.testing.assert_close(second.state_dict(), first.state_dict())
 
 
-@every
+@for_every_component
 def test_global_random_state_is_left_alone(name):
     x, y = sample(20, 3)
-    torch_state, python_state = torch.get_rng_state(), random.getstate()
+    torch_state = torch.get_rng_state()
+    python_state = random.getstate()
     component = build(name).train()
     component(x, y)
     if name in independence_penalties:
@@ -151,7 +155,7 @@ def test_global_random_state_is_left_alone(name):
     assert random.getstate() == python_state
 
 
-@every
+@for_every_component
 @pytest.mark.parametrize("case", ["constant", "equal rows", "mostly ties", "far from the origin"])
 def test_degenerate_input_gives_finite_values_and_gradients(name, case):
     x, y = sample(20, 3)
@@ -168,13 +172,13 @@ def test_degenerate_input_gives_finite_values_and_gradients(name, case):
         assert torch.autograd.grad(result, x)[0].isfinite().all()
 
 
-@every
+@for_every_component
 def test_unequal_row_counts_give_both_shapes(name):
     with pytest.raises(InputError, match=r"\(10, 3\) and \(9,\)"):
         build(name)(torch.ones(10, 3), torch.ones(9, dtype=torch.long))
 
 
-@every
+@for_every_component
 @pytest.mark.parametrize("bad", [torch.inf, torch.nan])
 def test_a_bad_value_never_gives_a_plausible_one(name, bad):
     x, y = sample(40, 3)

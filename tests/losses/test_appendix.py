@@ -171,7 +171,7 @@ def test_a_paper_run_from_before_the_appendix_keeps_its_keys(fit, tmp_path):
         del stored[section][name]
     (run.path / "config.yaml").write_text(yaml.safe_dump(stored))
     old, new = (
-        FIT._compared(resolve_run({"method": "paper", "out": out})[0])
+        FIT.compared(resolve_run({"method": "paper", "out": out})[0])
         for out in (run.path, tmp_path / "new")
     )
     assert {key: old[key] for key in before} == before

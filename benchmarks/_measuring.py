@@ -8,7 +8,7 @@ from pathlib import Path
 
 from arpo.evaluation import Predictor
 
-# Each script scores its own rows, clean.
+# Each script scores clean rows itself.
 NO_EXTRAS = {"evaluation": {"suite_rows": 0, "probes": False, "rows": 16, "baseline": False}}
 
 
@@ -20,9 +20,11 @@ def arguments(description, names):
     parser.add_argument("--rows", type=int, default=400, help="The most that any score rests on.")
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
-    if unknown := set(args.names) - set(names):
+    unknown = set(args.names) - set(names)
+    if unknown:
         parser.error(f"Unknown: {', '.join(unknown)}.")
-    args.names = args.names or list(names)
+    if not args.names:
+        args.names = list(names)
     args.folder /= f"seed {args.seed}, scale {args.scale:g}, {args.rows} rows"
     warnings.simplefilter("ignore")
     return args

@@ -13,23 +13,28 @@ from pathlib import Path
 from arpo.benchmarks._accuracy import timed
 from arpo.estimators import estimate_mi, known_distributions
 
-ROWS, SEED = 10_000, 11
-TASKS = {name: own for name, own in known_distributions().items() if name.startswith("bmi_")}
+ROWS = 10_000
+SEED = 11
+TASKS = {name: task for name, task in known_distributions().items() if name.startswith("bmi_")}
 
 
 def main(file, *names):
-    file, names = Path(file), ["default", *(names or ("infonce", "ksg", "gaussian"))]
+    file = Path(file)
+    if not names:
+        names = ("infonce", "ksg", "gaussian")
     errors = json.loads(file.read_text()) if file.exists() else {}
     print("| Estimator | Mean error | One column a side: mean | worst |\n" + "| --- " * 4 + "|")
-    for name in names:
-        own = errors.setdefault(name, {})
-        for task in (task for task in TASKS if task not in own):
+    for name in ("default", *names):
+        by_task = errors.setdefault(name, {})
+        for task in TASKS:
+            if task in by_task:
+                continue
             x, y = TASKS[task].sample(ROWS, SEED)
             result, _ = timed(estimate_mi, x, y, None if name == "default" else name)
-            own[task] = round(result.value - TASKS[task].mi, 4)
+            by_task[task] = round(result.value - TASKS[task].mi, 4)
             file.write_text(json.dumps(errors, indent=1))
-        narrow = [abs(error) for task, error in own.items() if task.endswith("_1")]
-        mean = statistics.fmean(map(abs, own.values()))
+        narrow = [abs(error) for task, error in by_task.items() if task.endswith("_1")]
+        mean = statistics.fmean(map(abs, by_task.values()))
         print(
             f"| {name} | {mean:.3f} | {statistics.fmean(narrow):.3f} | {max(narrow):.3f} |",
             flush=True,

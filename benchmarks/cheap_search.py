@@ -45,43 +45,47 @@ def volume(scores):
     return Hypervolume(REFERENCE).compute(values[is_non_dominated(values)])
 
 
+def tokens_spent(folder, metrics, is_cheap):
+    if is_cheap:
+        return metrics["search"]["work"]
+    records = (folder.read_json(trial_file(number, FULL)) for number in range(metrics["trials"]))
+    return sum(record["work"] + record["shared_work"] for record in records)
+
+
+def is_worth_scoring(trial, metrics, is_cheap):
+    number = trial["number"]
+    if not trial["full_scores"]:
+        return False
+    if number == metrics["trial"]:
+        return True
+    repeats_the_clean_one = number != 1 and trial["scores"]["cost"] == 1
+    return not repeats_the_clean_one and (is_cheap or number in metrics["search"]["front"])
+
+
 def measure(settings):
     folder = RunFolder(settings["out"])
     if not folder.has("unseen.json"):
         metrics = arpo.compose(settings).fit().metrics
-        trainer, search = trainer_of(settings), metrics["search"]
-        own, unseen = trainer._losses["main"], {}
-        short, work = "search.fidelity" not in settings, search["work"]
-        if not short:
-            histories = (folder.read_json(trial_file(n, FULL)) for n in range(metrics["trials"]))
-            work = sum(own["work"] + own["shared_work"] for own in histories)
-        for trial in search["trials"]:
-            number = trial["number"]
-            repeats_the_clean_one = (
-                number not in (1, metrics["trial"]) and trial["scores"]["cost"] == 1
-            )
-            if (
-                trial["full_scores"]
-                and not repeats_the_clean_one
-                and (short or number in search["front"] or number == metrics["trial"])
-            ):
-                trainer.model.load_trained_weights(
-                    folder.read_weights(trial_file(number, "safetensors"))
-                )
-                unseen[number] = trial["full_scores"] | search_scores(
-                    own.predictor, own.corpus.holdout
-                )
-        folder.write_json(
-            "unseen.json",
-            {"work": work, "chosen": unseen[metrics["trial"]], "models": unseen},
-        )
+        is_cheap = "search.fidelity" not in settings
+        trainer = trainer_of(settings)
+        loss = trainer.loop.losses["main"]
+        unseen = {}
+        for trial in metrics["search"]["trials"]:
+            if is_worth_scoring(trial, metrics, is_cheap):
+                weights = folder.read_weights(trial_file(trial["number"], "safetensors"))
+                trainer.model.load_trained_weights(weights)
+                scores = search_scores(loss.predictor, loss.corpus.holdout)
+                unseen[trial["number"]] = trial["full_scores"] | scores
+        work = tokens_spent(folder, metrics, is_cheap)
+        chosen = unseen[metrics["trial"]]
+        folder.write_json("unseen.json", {"work": work, "chosen": chosen, "models": unseen})
     return folder.read_json("unseen.json")
 
 
 def main(folder):
     results = {
-        name: measure(SETTINGS | own | {"out": f"{folder}/{name}"})
-        for name, own in SEARCHES.items()
+        name: measure(SETTINGS | keys | {"out": f"{folder}/{name}"})
+        for name, keys in SEARCHES.items()
     }
     print("| Search | Tokens | Models | Hypervolume | The chosen model |\n" + "| --- " * 5 + "|")
     for name, result in results.items():

@@ -24,7 +24,8 @@ from benchmarks.reviews import PRODUCTS, review_sentences, reviews
 
 BACKBONE = "intfloat/e5-small-v2"
 SOURCE = {name: review_sentences(name) for name in ("amazon_cells", "yelp")}
-ATTACKED_ROWS, EDITS = 100, 30
+ATTACKED_ROWS = 100
+EDITS = 30
 
 
 def stop_words(folder):
@@ -46,8 +47,10 @@ def _table(*rows):
 @torch.inference_mode()
 def _embed(texts):
     """As sentence-transformers does it: sorted by length, in batches of 32."""
-    tokenizer, model = AutoTokenizer.from_pretrained(BACKBONE), AutoModel.from_pretrained(BACKBONE)
-    texts, means = sorted((f"query: {text}" for text in texts), key=len), []
+    tokenizer = AutoTokenizer.from_pretrained(BACKBONE)
+    model = AutoModel.from_pretrained(BACKBONE)
+    texts = sorted((f"query: {text}" for text in texts), key=len)
+    means = []
     for start in range(0, len(texts), 32):
         batch = tokenizer(texts[start : start + 32], padding=True, return_tensors="pt")
         mask = batch.attention_mask[..., None]
@@ -118,14 +121,16 @@ def audit(folder):
     from arpo.perturb import load_textattack
 
     os.environ["NLTK_DATA"] = stop_words(folder)
-    textattack, path = load_textattack(), _exported(folder, "transformers", format="transformers")
+    textattack = load_textattack()
+    path = _exported(folder, "transformers", format="transformers")
     model = AutoModelForSequenceClassification.from_pretrained(path)
-    tokenizer, rows = AutoTokenizer.from_pretrained(path), reviews("MR", "test")[:ATTACKED_ROWS]
+    tokenizer = AutoTokenizer.from_pretrained(path)
+    rows = reviews("MR", "test")[:ATTACKED_ROWS]
 
     def deepwordbug():
         wrapper = textattack.models.wrappers.ModelWrapper
 
-        class Victim(wrapper):  # TextAttack's own wrapper pads every text to 512 tokens
+        class Victim(wrapper):  # TextAttack's wrapper pads every text to 512 tokens
             model = None
 
             @torch.inference_mode()
@@ -134,8 +139,9 @@ def audit(folder):
 
         attack = textattack.attack_recipes.DeepWordBugGao2018.build(Victim())
         results = [attack.attack(row["text"], model.config.label2id[row["label"]]) for row in rows]
-        turned = textattack.attack_results.SuccessfulAttackResult
-        return sum(isinstance(own, turned) for own in results), sum(r.num_queries for r in results)
+        success = textattack.attack_results.SuccessfulAttackResult
+        turned = sum(isinstance(result, success) for result in results)
+        return turned, sum(result.num_queries for result in results)
 
     seconds = {}
 
@@ -145,7 +151,8 @@ def audit(folder):
     scores, whole = timed(
         lambda: arpo.audit(model, rows, tokenizer=tokenizer, sample=len(rows), progress=clock)
     )
-    ours, (first, *_, last) = scores["typo_search"], seconds["Searching for typos"]
+    ours = scores["typo_search"]
+    first, *_, last = seconds["Searching for typos"]
     assert ours["edits"] == EDITS
     (turned, queries), theirs = timed(deepwordbug)
     right = round(scores["accuracy"] * len(rows))
@@ -166,16 +173,18 @@ def serving(folder):
     """Every model gets text that is respelt already, and tokenises it itself."""
     import onnxruntime
 
-    run, rows = arpo.load(folder / "arpo"), review_sentences("imdb") + reviews("MR", "test")
+    run = arpo.load(folder / "arpo")
+    rows = review_sentences("imdb") + reviews("MR", "test")
     texts = [row["text"] for row in rows]
     texts = run.respeller(texts) if run.respeller else texts
 
     def graph(name, int8):
         path = _exported(folder, name, format="onnx", int8=int8)
-        options, tokenizer = onnxruntime.SessionOptions(), AutoTokenizer.from_pretrained(path)
+        tokenizer = AutoTokenizer.from_pretrained(path)
+        options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = torch.get_num_threads()
         session = onnxruntime.InferenceSession(path / "model.onnx", options)
-        names = [own.name for own in session.get_inputs()]
+        names = [node.name for node in session.get_inputs()]
 
         def answer(text):
             tokens = tokenizer([text], truncation=True, return_tensors="np")
@@ -189,18 +198,18 @@ def serving(folder):
     for start in range(0, len(texts), 100):  # in turns, as the machine's speed drifts
         for name, answer in models.items():
             results[name] += [timed(answer, text) for text in texts[start : start + 100]]
-    latency = {name: statistics.median(own for _, own in results[name]) for name in models}
+    latency = {name: statistics.median(seconds for _, seconds in results[name]) for name in models}
     labels = [row["label"] for row in rows]
     _table(
         [f"{len(rows):,} film sentences", "Accuracy", "Median latency", "Faster by"],
         *(
             [
                 name,
-                f"{100 * np.mean(np.array([said for said, _ in own]) == labels):.1f}",
+                f"{100 * np.mean(np.array([said for said, _ in answers]) == labels):.1f}",
                 f"{1000 * latency[name]:.1f} ms",
                 f"{latency['`arpo.load`'] / latency[name]:.1f}x",
             ]
-            for name, own in results.items()
+            for name, answers in results.items()
         ),
     )
 

@@ -15,7 +15,8 @@ from benchmarks._measuring import NO_EXTRAS, arguments, print_row, stored
 from benchmarks.logistic import logistic_regression
 from tests.support import SHARED
 
-SOURCES, TARGET = ("amazon_cells", "imdb"), "yelp"
+SOURCES = ("amazon_cells", "imdb")
+TARGET = "yelp"
 STEPS = 80
 USUAL = NO_EXTRAS | {
     "model.name": "sentence-transformers/all-MiniLM-L6-v2",
@@ -23,7 +24,8 @@ USUAL = NO_EXTRAS | {
     "model.respell": False,  # only clean rows are scored
     "head.calibrate": False,  # which changes no answer
 }
-PROMPT, PROMPT_RATES = {"model.prefix_length": 8}, (0.01, 0.03)
+PROMPT = {"model.prefix_length": 8}
+PROMPT_RATES = (0.01, 0.03)
 # By `method`: its title, its settings, and the rates that it chooses from.
 METHODS = {
     "head": ("Logistic regression", {}, (0,)),
@@ -44,12 +46,14 @@ METHODS = {
 FIRST_PHASE = {"spot": 0.3, "attempt": 0.3, "xprompt": 0.5, "udapter": 0.3, "dadee": 0.7}
 
 
+def _file(domain):
+    return SHARED / f"uci_sentences/{domain}_labelled.txt"
+
+
 def read_data():
     """The `data` keys of every run, and the test rows of the source and of the new domain."""
-    source, target = (
-        read_corpus([SHARED / f"uci_sentences/{name}_labelled.txt" for name in own], validation=out)
-        for own, out in ((SOURCES, 0.2), ([TARGET], 0.5))
-    )
+    source = read_corpus([_file(name) for name in SOURCES], validation=0.2)
+    target = read_corpus([_file(TARGET)], validation=0.5)
     by_domain = {
         domain: [{"text": r.text, "label": r.label} for r in source.train if r.domain == domain]
         for domain in source.domains
@@ -89,7 +93,8 @@ def trained_weights(model):
 def measured(args, data, tests, method):
     def trial(rate):
         job = fitted(args, data, method, rate)
-        run, corpus = job.fit(), job.corpus
+        run = job.fit()
+        corpus = job.corpus
         predictor = Predictor.of(arpo.load(run).model, "main")
         if method == "head":
             logistic_regression(predictor, corpus.train, by_domain=True)
@@ -97,14 +102,14 @@ def measured(args, data, tests, method):
 
     def measure():
         trials = {rate: trial(rate) for rate in METHODS[method][2]}
-        rate = max(trials, key=lambda own: trials[own][0])
+        rate = max(trials, key=lambda tried: trials[tried][0])
         _, run, predictor = trials[rate]
         features = predictor.model.backbone.config.hidden_size
         return {
             **{k: clean_scores(predictor, fixed_sample(v, args.rows)) for k, v in tests.items()},
             "weights": features + 1 if method == "head" else trained_weights(predictor.model),
             "rate": rate,
-            "validation": {f"{own:g}": score for own, (score, *_) in trials.items()},
+            "validation": {f"{tried:g}": score for tried, (score, *_) in trials.items()},
             "kept": run.metrics["kept"],
             "stages": run.metrics["stages"]["main"],
         }
@@ -118,12 +123,15 @@ def _cell(scores):
 
 
 def main():
-    args, (data, tests), results = arguments(__doc__, METHODS), read_data(), {}
+    args = arguments(__doc__, METHODS)
+    data, tests = read_data()
+    results = {}
     print_row("Method", "Source", "New domain", "Trained weights", "Rate", header=True)
     for method in args.names:
-        own = results[method] = measured(args, data, tests, method)
-        scores, rate = (_cell(own[name]) for name in tests), own["rate"] or ""
-        print_row(METHODS[method][0], *scores, f"{own['weights']:,}", rate)
+        result = measured(args, data, tests, method)
+        results[method] = result
+        scores = [_cell(result[name]) for name in tests]
+        print_row(METHODS[method][0], *scores, f"{result['weights']:,}", result["rate"] or "")
     if results.keys() == METHODS.keys():
         (args.folder / "methods.json").write_text(json.dumps(results, indent=1) + "\n")
 

@@ -30,16 +30,17 @@ MEASURE = """
 def scaling():
     figure, axes = plt.subplots(1, 2, figsize=(9, 3.4), layout="constrained")
     sizes = [1000, 2000, 4000, 8000, 16_000, 50_000]
-    for name, function, own in (
+    for name, function, counts in (
         ("arpo", "hsic", sizes),
         ("eager PyTorch", "eager_hsic", sizes[:-1]),
     ):
-        results = [
-            list(map(float, python(MEASURE.format(function=function, rows=n)).split())) for n in own
-        ]
-        print(name, dict(zip(own, results, strict=True)))
+        results = []
+        for rows in counts:
+            printed = python(MEASURE.format(function=function, rows=rows))
+            results.append([float(figure) for figure in printed.split()])
+        print(name, dict(zip(counts, results, strict=True)))
         for axis, values in zip(axes, zip(*results, strict=True), strict=True):
-            axis.loglog(own, values, "o-", label=name)
+            axis.loglog(counts, values, "o-", label=name)
     for axis, label in zip(axes, ("Seconds", "Peak MB beyond the inputs"), strict=True):
         axis.set(xlabel="Rows", ylabel=label)
         axis.grid(alpha=0.3)
@@ -57,10 +58,8 @@ def staircase(width=20, rows=128, steps=600):
     )
     for name, axis in zip(names, axes.flat, strict=False):
         estimator = build_estimator(mi_estimators.get(name), width, width)
-        optimiser, estimates = (
-            torch.optim.Adam([{"params": list(estimator.parameters())}], 1e-3),
-            [],
-        )
+        optimiser = torch.optim.Adam([{"params": list(estimator.parameters())}], 1e-3)
+        estimates = []
         for unexplained in (-2 * truth / width).exp():
             x, noise = torch.randn(2, rows, width)
             out = estimator(x, (1 - unexplained).sqrt() * x + unexplained.sqrt() * noise)
@@ -85,6 +84,5 @@ def staircase(width=20, rows=128, steps=600):
 
 if __name__ == "__main__":
     for plot in sys.argv[1:]:
-        {"scaling": scaling, "staircase": staircase}[plot]().savefig(
-            ROOT / "docs" / f"{plot}.png", dpi=90
-        )
+        draw = {"scaling": scaling, "staircase": staircase}[plot]
+        draw().savefig(ROOT / "docs" / f"{plot}.png", dpi=90)

@@ -11,8 +11,11 @@ from benchmarks import task_data
 from benchmarks._measuring import NO_EXTRAS, arguments, print_row, stored, untuned
 from tests.support import SHARED
 
-E5, FLAN, T5 = "intfloat/e5-small-v2", "google/flan-t5-small", "google-t5/t5-small"
-SMOL, GPT2 = "HuggingFaceTB/SmolLM2-135M-Instruct", "distilbert/distilgpt2"
+E5 = "intfloat/e5-small-v2"
+FLAN = "google/flan-t5-small"
+T5 = "google-t5/t5-small"
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+GPT2 = "distilbert/distilgpt2"
 WORDS = {"task.label_words": {"0": "negative", "1": "positive"}}
 # Only clean answers are scored, and the last step is kept.
 USUAL = NO_EXTRAS | {"model.respell": False, "head.calibrate": False, "train.keep_best": False}
@@ -101,12 +104,14 @@ RUNS = {
     ),
 }
 # No model here solves these, so the loss is what shows learning. Writing answers is slow.
-BY_LOSS, LOSS_ROWS, WRITTEN_ROWS = ("gsm8k", "humaneval"), 100, 16
+BY_LOSS = ("gsm8k", "humaneval")
+LOSS_ROWS = 100
+WRITTEN_ROWS = 16
 
 
 def measure(name, args):
-    _, data, own = RUNS[name]
-    config = data() | own | {"seed": args.seed}
+    _, data, keys = RUNS[name]
+    config = data() | keys | {"seed": args.seed}
     config["train.steps"] = max(1, round(args.scale * config["train.steps"]))
     job = arpo.compose(config | {"out": args.folder / name})
     trainer = job.train()
@@ -131,14 +136,21 @@ def main():
     columns = "Steps x rows", "Scored rows", "Metric", "Guessing", "Untuned", "Tuned", "Seconds"
     print_row("Task", "Model", *columns, header=True)
     for name in args.names:
-        what, _, own = RUNS[name]
+        what, _, keys = RUNS[name]
         result = stored(args.folder / f"{name}.json", lambda name=name: measure(name, args))
-        before, after = result["untuned"], result["tuned"]
-        metric, guess = after["metric"], f"{after['majority']:.2f}" if "majority" in after else ""
+        before = result["untuned"]
+        after = result["tuned"]
+        metric = after["metric"]
         print_row(
-            *(what, own["model.name"].split("/")[1]),
-            *(f"{result['steps']} x {own['train.batch_size']}", after["rows"], metric, guess),
-            *(f"{before[metric]:.2f}", f"{after[metric]:.2f}", f"{result['seconds']:.0f}"),
+            what,
+            keys["model.name"].split("/")[1],
+            f"{result['steps']} x {keys['train.batch_size']}",
+            after["rows"],
+            metric,
+            f"{after['majority']:.2f}" if "majority" in after else "",
+            f"{before[metric]:.2f}",
+            f"{after[metric]:.2f}",
+            f"{result['seconds']:.0f}",
         )
         if "loss" in after:
             losses = f"{before['loss']:.2f}", f"{after['loss']:.2f}"

@@ -2,6 +2,7 @@
 
 import csv
 import gzip
+import itertools
 import json
 import random
 import re
@@ -13,6 +14,11 @@ from tests.support import SHARED
 def _coco(name):
     with (SHARED / f"coco_sample/{name}.csv").open(newline="") as file:
         return list(csv.DictReader(file))
+
+
+def _part(items, split):
+    """Every fifth item is in the "test" split, and the others are in any other."""
+    return [item for index, item in enumerate(items) if (index % 5 == 4) == (split == "test")]
 
 
 def objects_in_photographs(split):
@@ -28,12 +34,16 @@ def objects_in_photographs(split):
 
 def captions_of_one_photograph(split):
     """A caption, and four more, of which one describes the same photograph."""
-    rng, captions, rows = random.Random(0), defaultdict(list), []
+    rng = random.Random(0)
+    captions = defaultdict(list)
+    rows = []
     for row in _coco(f"{split}_captions"):
         captions[row["image"]].append(row["caption"].strip())
-    for image, own in captions.items():
+    for image in captions:
         others = [other for other in captions if other != image]
-        for caption, right in ((a, b) for a in own for b in own if a != b):
+        for caption, right in itertools.permutations(captions[image], 2):
+            if caption == right:
+                continue
             choices = [right, *(rng.choice(captions[other]) for other in rng.sample(others, 3))]
             rng.shuffle(choices)
             rows.append(
@@ -63,13 +73,15 @@ def steps_of_solutions(split, most=1000):
 
 def questions(split):
     """XQuAD's, each with the sentence that holds its answer. Every fifth article is held out."""
-    articles, rows = json.loads((SHARED / "xquad_en/xquad.en.json").read_text())["data"], []
-    for index, article in enumerate(articles):
-        for paragraph in article["paragraphs"] if (index % 5 == 4) == (split == "test") else ():
+    articles = json.loads((SHARED / "xquad_en/xquad.en.json").read_text())["data"]
+    rows = []
+    for article in _part(articles, split):
+        for paragraph in article["paragraphs"]:
             text = paragraph["context"]
             cuts = [0, *(end.end() for end in re.finditer(r"(?<=[a-z)]\.) +(?=[A-Z])", text))]
             for asked in paragraph["qas"]:
-                answer, at = (asked["answers"][0][key] for key in ("text", "answer_start"))
+                answer = asked["answers"][0]["text"]
+                at = asked["answers"][0]["answer_start"]
                 start = max(cut for cut in cuts if cut <= at)
                 end = min((cut for cut in cuts if cut >= at + len(answer)), default=len(text))
                 rows.append(
@@ -88,4 +100,4 @@ def questions_as_text(split):
 def programs(split):
     """HumanEval's problems. Every fifth is held out."""
     lines = gzip.decompress((SHARED / "humaneval/HumanEval.jsonl.gz").read_bytes()).splitlines()
-    return [json.loads(row) for i, row in enumerate(lines) if (i % 5 == 4) == (split == "test")]
+    return [json.loads(row) for row in _part(lines, split)]

@@ -28,7 +28,8 @@ def test_text_edits(trainer, record):
     from arpo.perturb import TextOperator, operators
 
     clean = trainer()
-    rows, seeds = clean._losses["main"].corpus.train[::10][:16], itertools.count()
+    rows = clean.corpora["main"].train[::10][:16]
+    seeds = itertools.count()
     sentences = " ".join(row.text for row in rows[:8])
     for name in operators.names():
         if not issubclass(operators.get(name), TextOperator):

@@ -39,7 +39,8 @@ def model_and_data(case):
     name, task, _, _ = CASES[case]
     sources = sorted((SHARED / "uci_sentences").glob("*_labelled.txt"))
     if name in RANDOM_MODELS:
-        name, sources = random_model(name), sorted(DEMO.glob("*.tsv"))
+        name = random_model(name)
+        sources = sorted(DEMO.glob("*.tsv"))
     elif not sources:
         pytest.skip("../shared/data is absent")
     return {"model.name": name, "data.source": sources, "task.name": task, "train.balanced": False}
@@ -48,7 +49,8 @@ def model_and_data(case):
 def ours(case, folder, method="prompt"):
     settings = model_and_data(case) | {"out": f"{folder}/{method}", "train.mixed_precision": "none"}
     settings |= {"model.prefix_length": CASES[case][2]}
-    settings |= EVERY_PART if method == "arpo" else {}
+    if method == "arpo":
+        settings |= EVERY_PART
     return trainer_of(
         FROM_SCRATCH | settings | {"method": method, "train.steps": 300, "gate.name": "never"}
     )
@@ -61,21 +63,16 @@ class Peft:
         name, task, length, _ = CASES[case]
         name = random_model(name) if name in RANDOM_MODELS else name
         config = transformers.AutoConfig.from_pretrained(name)
-        kind = (
-            "SEQ_CLS"
-            if task == "classification"
-            else "SEQ_2_SEQ_LM"
-            if config.is_encoder_decoder
-            else "CAUSAL_LM"
-        )
-        auto = {
-            "SEQ_CLS": "SequenceClassification",
-            "SEQ_2_SEQ_LM": "Seq2SeqLM",
-            "CAUSAL_LM": "CausalLM",
-        }[kind]
-        base = getattr(transformers, f"AutoModelFor{auto}").from_pretrained(
-            name, dtype=torch.float32
-        )
+        if task == "classification":
+            kind = "SEQ_CLS"
+            auto_class = transformers.AutoModelForSequenceClassification
+        elif config.is_encoder_decoder:
+            kind = "SEQ_2_SEQ_LM"
+            auto_class = transformers.AutoModelForSeq2SeqLM
+        else:
+            kind = "CAUSAL_LM"
+            auto_class = transformers.AutoModelForCausalLM
+        base = auto_class.from_pretrained(name, dtype=torch.float32)
         tuning = (
             peft.LoraConfig(task_type=kind, r=8, lora_alpha=16, target_modules="all-linear")
             if lora
@@ -114,19 +111,17 @@ def peft_inputs(trainer, batch):
 
 def encoded(trainer, steps):
     """The batches that the trainer will draw, and the same rows regrouped by length."""
-    own = trainer._losses["main"]
-    shuffled = list(
-        itertools.islice(batches(own.corpus.train, BATCH, balanced=False, seed=0), steps)
-    )
-    rows = sorted(
-        itertools.chain(*shuffled), key=lambda row: len(own.predictor.task.sequences([row])[0][0])
-    )
+    task = trainer.model.tasks["main"]
+    stream = batches(trainer.corpora["main"].train, BATCH, balanced=False, seed=0)
+    shuffled = list(itertools.islice(stream, steps))
+    rows = sorted(itertools.chain(*shuffled), key=lambda row: len(task.sequences([row])[0][0]))
     grouped = [rows[start : start + BATCH] for start in range(0, len(rows), BATCH)]
-    return [list(map(own.predictor.task.encode, kind)) for kind in (shuffled, grouped)]
+    return [list(map(task.encode, kind)) for kind in (shuffled, grouped)]
 
 
 def check_equal(trainer, rival, batch):
-    predictor, prefix = trainer._losses["main"].predictor, trainer.model.tuning.prefix()
+    predictor = trainer.loop.losses["main"].predictor
+    prefix = trainer.model.tuning.prefix()
     prompt = rival.model.prompt_encoder["default"].embedding.weight
     prompt.data.copy_(prefix)
     logits = predictor(batch).logits
@@ -138,7 +133,8 @@ def check_equal(trainer, rival, batch):
     else:
         loss = -logits.sum() / (batch.answers != NO_TOKEN).sum()
     theirs = rival.model(**peft_inputs(trainer, batch)).loss
-    (got,), (want,) = torch.autograd.grad(loss, prefix), torch.autograd.grad(theirs, prompt)
+    (got,) = torch.autograd.grad(loss, prefix)
+    (want,) = torch.autograd.grad(theirs, prompt)
     assert loss.item() == pytest.approx(theirs.item(), rel=1e-4)
     assert (got - want).norm() < 1e-3 * want.norm()
 
@@ -160,6 +156,7 @@ def mean_seconds(steps, pairs):
 def test_the_default_step(case, record, tmp_path):
     """LoRA on every linear layer, with the gate closed, as PEFT makes no attack."""
     settings = model_and_data(case) | {"gate.name": "never", "train.steps": 300}
+    settings |= {"model.tuning": "lora"}
     settings |= {"train.keep_best": False, "model.respell": False, "model.pooling": "mean"}
     full = trainer_of(settings | {"out": tmp_path / "full", "train.mixed_precision": "none"})
     rival = Peft(case, lora=True)
@@ -191,10 +188,13 @@ def test_the_default_step(case, record, tmp_path):
 def test_rows_a_second(case, record, tmp_path):
     if case == "random 1B causal" and DEVICE == "cpu":
         pytest.skip("it needs a GPU")
-    trainer, closed, rival = ours(case, tmp_path), ours(case, tmp_path, "arpo"), Peft(case)
+    trainer = ours(case, tmp_path)
+    closed = ours(case, tmp_path, "arpo")
+    rival = Peft(case)
     shuffled, grouped = encoded(trainer, CASES[case][3])
-    for own in (closed, trainer):  # which also warms all three up
-        check_equal(own, rival, shuffled[0])
+    # These also warm all three up.
+    check_equal(closed, rival, shuffled[0])
+    check_equal(trainer, rival, shuffled[0])
     pairs = [
         [peft_inputs(trainer, batch) for batch in pair]
         for pair in zip(shuffled, grouped, strict=True)
@@ -213,7 +213,8 @@ def test_rows_a_second(case, record, tmp_path):
 
 def train_alone(case, folder, who):
     """Prints this process's peak memory over the case's steps."""
-    inputs, steps = Path(folder, "inputs"), CASES[case][3]
+    inputs = Path(folder, "inputs")
+    steps = CASES[case][3]
     if who == "ours":
         trainer = ours(case, folder)
         inputs.write_bytes(

@@ -52,8 +52,11 @@ class Data(NamedTuple):
         ]
 
     def as_source(self):
-        own = {"data.template": self.template, "task.label_words": self.words}
-        return {"data.source": self.rows()} | own
+        return {
+            "data.source": self.rows(),
+            "data.template": self.template,
+            "task.label_words": self.words,
+        }
 
     def as_target(self, label_map=None):
         if label_map:
@@ -62,7 +65,8 @@ class Data(NamedTuple):
         return [words, f"data.target_template={self.template}"]
 
 
-NO_YES, OPTIONS = {"0": "no", "1": "yes"}, "OPTIONS: - yes - no"
+NO_YES = {"0": "no", "1": "yes"}
+OPTIONS = "OPTIONS: - yes - no"
 MNLI = Data(
     "mnli_genres/train.jsonl",
     f"{ENTAILS} OPTIONS: - yes - it is not possible to tell - no",
@@ -101,7 +105,8 @@ PAIRS = {
     "cola": {"AdvGLUE QQP": None},
 }
 FEW_SHOT = {"RTE": "rte/train.tsv", "Film sentiment": "fdu_mtl/MR.task.train"}
-SHOTS, FEW_STEPS = 16, 12
+SHOTS = 16
+FEW_STEPS = 12
 
 
 def fitted(args, name, settings):
@@ -126,13 +131,17 @@ def zero_shot(args, source, method):
         run = source_run(args, source, "Prompt" if method == "Untuned" else method)
         model = arpo.load(run).model
         predictor = untuned(model) if method == "Untuned" else Predictor.of(model, "main")
-        return {name: on_target(args, predictor, name, own) for name, own in PAIRS[source].items()}
+        return {
+            name: on_target(args, predictor, name, label_map)
+            for name, label_map in PAIRS[source].items()
+        }
 
     return stored(args.folder / f"{source} {method}.json", measure)
 
 
 def few_shot(args, target, start):
-    name, (method, earlier) = f"{target} from {start}", STARTS[start]
+    name = f"{target} from {start}"
+    method, earlier = STARTS[start]
 
     def measure():
         settings = TARGETS[target]._replace(file=FEW_SHOT[target]).as_source() | method
@@ -163,18 +172,22 @@ def _facts(scores):
 
 
 def main():
-    args, methods = arguments(__doc__, [*SOURCES, "few_shot"]), ["Untuned", *METHODS]
-    if sources := [name for name in args.names if name in SOURCES]:
+    args = arguments(__doc__, [*SOURCES, "few_shot"])
+    methods = ["Untuned", *METHODS]
+    sources = [name for name in args.names if name in SOURCES]
+    if sources:
         print_row("Source", "Target", "Scored by", "Rows", "Majority", *methods, header=True)
         lines = []
         for source in sources:
             results = [zero_shot(args, source, method) for method in methods]
             for target, label_map in PAIRS[source].items():
-                lines.append(line := [own[target] for own in results])
+                line = [result[target] for result in results]
+                lines.append(line)
                 how = "A map" if label_map else "Words"
                 print_row(source.upper(), target, how, *_facts(line[0]), *map(_cell, line))
-        means = (statistics.fmean(s["accuracy"] for s in own) for own in zip(*lines, strict=True))
-        print_row("Mean", "", "", "", "", *(f"{100 * own:.1f}" for own in means))
+        columns = zip(*lines, strict=True)
+        means = [statistics.fmean(scores["accuracy"] for scores in column) for column in columns]
+        print_row("Mean", "", "", "", "", *(f"{100 * mean:.1f}" for mean in means))
         print()
     if "few_shot" in args.names:
         print_row(f"From MNLI, with {SHOTS} rows a label", "Rows", "Majority", *STARTS, header=True)

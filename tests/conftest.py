@@ -68,22 +68,23 @@ def tiny_model(make_model):
 @pytest.fixture(scope="session")
 def toy_files(tmp_path_factory) -> list[Path]:
     """Three domains, each with its own nouns, whose labels follow from one adjective."""
-    folder, rng = tmp_path_factory.mktemp("toy"), random.Random(0)
-    nouns = {
+    folder = tmp_path_factory.mktemp("toy")
+    rng = random.Random(0)
+    nouns_by_domain = {
         "gadgets": ["battery", "screen", "charger", "cable", "router", "laptop"],
         "films": ["plot", "script", "cast", "ending", "sequel", "villain"],
         "hotels": ["room", "staff", "pool", "bed", "shower", "breakfast"],
     }
     adjectives = {"Good": ["great", "lovely"], "Bad": ["terrible", "dull"]}
-    for domain, own in nouns.items():
+    for domain, nouns in nouns_by_domain.items():
         lines = [
-            f"{' '.join(rng.sample(own, 3))} {rng.choice(['was', 'is'])} "
+            f"{' '.join(rng.sample(nouns, 3))} {rng.choice(['was', 'is'])} "
             f"{rng.choice(words)}\t{label}\n"
             for _ in range(80)
             for label, words in adjectives.items()
         ]
         (folder / f"{domain}.tsv").write_text("".join(lines))
-    return [folder / f"{domain}.tsv" for domain in nouns]
+    return [folder / f"{domain}.tsv" for domain in nouns_by_domain]
 
 
 @pytest.fixture(scope="session")
@@ -131,7 +132,8 @@ def build(make_model):
         facts = {"labels": ["great", "dull", "fine"]} if task == "classification" else {}
         options = {k.rpartition(".")[2]: v for k, v in settings.items() if "task.options." in k}
         words = {k.rpartition(".")[2]: v for k, v in settings.items() if "label_words." in k}
-        if words := settings.get("task.label_words", words):
+        words = settings.get("task.label_words", words)
+        if words:
             options["label_words"] = words
         model = PromptedModel.from_pretrained(
             make_model(family),
@@ -144,9 +146,10 @@ def build(make_model):
         )
         if split:
             model.split_features()
-        generator = torch.Generator().manual_seed(0)
-        for weight in model.trained_parameters().values():
-            weight.data += moved * 0.1 * torch.randn(weight.shape, generator=generator)
+        if moved:
+            generator = torch.Generator().manual_seed(0)
+            for weight in model.trained_parameters().values():
+                weight.data += 0.1 * torch.randn(weight.shape, generator=generator)
         return Predictor.of(model, "main")
 
     return predictor

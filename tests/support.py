@@ -8,20 +8,25 @@ ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared" / "data"
 DEMO = ROOT / "arpo" / "data" / "demo"
 TOY_SEARCH = {"search.trials": 5, "search.initial": 4, "search.finalists": 2}
-EVERY_TERM = {"loss.invariant": 0.1, "loss.specific": 0.1, "loss.pair": 0.05} | dict.fromkeys(
-    ("loss.orthogonality", "loss.contrastive", "loss.conditional"), 0.02
-)
+EVERY_TERM = {
+    "loss.invariant": 0.1,
+    "loss.specific": 0.1,
+    "loss.pair": 0.05,
+    "loss.orthogonality": 0.02,
+    "loss.contrastive": 0.02,
+    "loss.conditional": 0.02,
+}
 # The trainer alone, with no stage before it or after it.
-FROM_SCRATCH = dict.fromkeys(
-    (
-        "head.closed_form",
-        "train.keep_best",
-        "model.respell",
-        "evaluation.baseline",
-        "head.calibrate",
-    ),
-    False,
-) | {"evaluation.suite": "text-v1", "evaluation.suite_rows": None, "data.validation": 0.15}
+FROM_SCRATCH = {
+    "head.closed_form": False,
+    "head.calibrate": False,
+    "train.keep_best": False,
+    "model.respell": False,
+    "data.validation": 0.15,
+    "evaluation.baseline": False,
+    "evaluation.suite": "text-v1",
+    "evaluation.suite_rows": None,
+}
 # What the benchmarks of speed, of each task and of the search train with.
 ON_MINILM = FROM_SCRATCH | {"model.name": "sentence-transformers/all-MiniLM-L6-v2"}
 EVERY_PART = EVERY_TERM | {"strategy.operators.fgsm": 0.05, "strategy.reach": None}
@@ -33,7 +38,7 @@ def built(settings):
     from arpo.types import no_progress
 
     trainer, search = arpo.compose(settings)._pipeline.build(None, no_progress)
-    trainer._prepare()
+    trainer.prepare()
     return trainer, search
 
 
@@ -42,7 +47,7 @@ def trainer_of(settings):
 
 
 def runner_of(settings):
-    from arpo.training._trials import TrialRunner
+    from arpo.experiments._trials import TrialRunner
 
     trainer, search = built(settings)
     return TrialRunner(trainer, search._operators, search._forks)
@@ -52,7 +57,7 @@ def tune(trainer):
     """Takes the steps alone, and returns what a trial's file would hold."""
     from arpo.runs import Checkpoint
 
-    return trainer._tune("", Checkpoint(None, "")).record
+    return trainer.tune("", Checkpoint(None, "")).record
 
 
 def python(code, **environment):

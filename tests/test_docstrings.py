@@ -20,7 +20,7 @@ MODULES = ["arpo", "arpo.registry", *(f"arpo.{package}" for package in arpo._PAC
 PUBLIC = {
     f"{module.__name__}.{name}": getattr(module, name)
     for module in map(importlib.import_module, MODULES)
-    for name in module.__all__
+    for name in getattr(module, "__all__", ())
 }
 # A class outside `__all__` needs no example, but one that it has must run.
 for module in map(importlib.import_module, MODULES):
@@ -29,10 +29,11 @@ for module in map(importlib.import_module, MODULES):
             PUBLIC[f"{module.__name__}.{name}"] = value
 DOCUMENTED = [
     name
-    for name, own in PUBLIC.items()
-    if callable(own) and (not name.startswith("arpo.errors") or own is arpo.errors.ArpoError)
+    for name, item in PUBLIC.items()
+    if callable(item) and (not name.startswith("arpo.errors") or item is arpo.errors.ArpoError)
 ]
-TEXT_MODEL, IMAGE_MODEL = "intfloat/e5-small-v2", "google/siglip-base-patch16-224"
+TEXT_MODEL = "intfloat/e5-small-v2"
+IMAGE_MODEL = "google/siglip-base-patch16-224"
 pytestmark = pytest.mark.filterwarnings("ignore::arpo.errors.ArpoWarning")
 
 
@@ -42,14 +43,13 @@ def users_folder(tiny_model, toy_files, tiny, pictures, tmp_path_factory):  # no
     folder = tmp_path_factory.mktemp("user")
     for name, path in zip(("books.tsv", "dvd.tsv", "kitchen.tsv"), toy_files, strict=True):
         (folder / name).write_text("".join(path.read_text().splitlines(keepends=True)[:40]))
-    (pooling := shutil.copytree(tiny_model, folder / TEXT_MODEL) / "1_Pooling").mkdir()
+    pooling = shutil.copytree(tiny_model, folder / TEXT_MODEL) / "1_Pooling"
+    pooling.mkdir()
     (pooling / "config.json").write_text('{"pooling_mode": "mean"}')
     shutil.copytree(tiny["siglip"], folder / IMAGE_MODEL)
     shutil.copytree(pictures / "classes", folder / "photos")
-    assert (DISTILL.keys["model.name"].default, FIT.keys["model.name"].default) == (
-        IMAGE_MODEL,
-        None,
-    )
+    assert DISTILL.default("model.name") == IMAGE_MODEL
+    assert FIT.default("model.name") is None
     with contextlib.chdir(folder):
         arpo.compose({"data.source": "dvd.tsv", "out": "runs/reviews", "train.steps": 0}).fit()
         images = {"data.source": "photos", "method": "tecoa", "train.steps": 1}
@@ -70,19 +70,19 @@ def test_the_example_runs(name, users_folder, monkeypatch, request):
         name.rpartition(".")[0],
     )
     names = {
-        key.rpartition(".")[2]: own
-        for key, own in PUBLIC.items()
+        key.rpartition(".")[2]: item
+        for key, item in PUBLIC.items()
         if key.rpartition(".")[0] in packages
     }
-    names |= {
-        own.__name__: own for own in (arpo, dataclasses, math, torch, transformers, arpo.Example)
-    }
+    for item in (arpo, dataclasses, math, torch, transformers, arpo.Example):
+        names[item.__name__] = item
     if "textattack" in text.partition(">>>")[2]:
         names["textattack"] = request.getfixturevalue("textattack")
     if "Trainer(model" in text and "model = " not in text:
         names["corpus"] = arpo.data.read_corpus(["books.tsv", "dvd.tsv"])
         names["model"] = arpo.models.PromptedModel.from_pretrained(TEXT_MODEL, names["corpus"])
-    example, failures = doctest.DocTestParser().get_doctest(text, names, name, None, 0), []
+    example = doctest.DocTestParser().get_doctest(text, names, name, None, 0)
+    failures = []
     with torch.random.fork_rng():
         torch.manual_seed(0)
         outcome = doctest.DocTestRunner(verbose=False).run(example, out=failures.append)

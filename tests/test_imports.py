@@ -20,7 +20,8 @@ def test_inspect_and_a_mistyped_key_do_not_load_torch():
         from typer.testing import CliRunner
         from arpo.cli._app import app
         commands = ["inspect", "arpo/data/demo/films.tsv"], ["fit", "--demo", "trian.steps=1"]
-        print([CliRunner().invoke(app, own).exit_code for own in commands], "torch" in sys.modules)
+        codes = [CliRunner().invoke(app, command).exit_code for command in commands]
+        print(codes, "torch" in sys.modules)
     """
     assert python(code) == "[0, 2] False"
 

@@ -16,7 +16,8 @@ _USUAL = _SIZES | {
     "initializer_range": 0.15,
 }
 _GROUPED = _USUAL | {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 8}
-_CAUSAL, _SEQ2SEQ = "AutoModelForCausalLM", "AutoModelForSeq2SeqLM"
+_CAUSAL = "AutoModelForCausalLM"
+_SEQ2SEQ = "AutoModelForSeq2SeqLM"
 FAMILIES = {
     "bert": ("AutoModel", _USUAL),
     "roberta": ("AutoModel", _USUAL),
@@ -66,7 +67,8 @@ def save_tiny_model(family, folder, **other_sizes):
     kind, sizes = FAMILIES[family]
     tokenizer = _tokenizer(family, kind)
     ids = {"pad_token_id": tokenizer.pad_token_id, "eos_token_id": 3, "bos_token_id": 2}
-    ids |= {"decoder_start_token_id": 0} if kind == _SEQ2SEQ else {}
+    if kind == _SEQ2SEQ:
+        ids["decoder_start_token_id"] = 0
     sizes = {"vocab_size": len(tokenizer)} | sizes | other_sizes
     config = transformers.AutoConfig.for_model(family.removesuffix("-mlm"), **ids, **sizes)
     with torch.random.fork_rng():

@@ -1,4 +1,4 @@
-"""Runs each check in a process of its own, and rewrites the JSON file as each one ends."""
+"""Runs each check in a separate process, and rewrites the JSON file as each one ends."""
 
 import json
 import os
@@ -51,15 +51,15 @@ def main(file="gpu-check.json", *only):
     print(f"torch {torch.__version__} on {device}", file=sys.stderr)
     checks = {}
     for seconds, every in ROUNDS:
-        chosen = {name: own for name, own in every.items() if name in only or not only}
+        chosen = {name: command for name, command in every.items() if name in only or not only}
         with ThreadPoolExecutor(max(1, (os.cpu_count() or 1) // 2)) as pool:
-            running = {name: pool.submit(_checked, own, seconds) for name, own in chosen.items()}
+            running = {name: pool.submit(_checked, chosen[name], seconds) for name in chosen}
             for name, future in running.items():
                 checks[name] = future.result()
                 print(f"{name}: {checks[name]['outcome']}", file=sys.stderr)
                 whole = {"device": device, "torch": torch.__version__, "checks": checks}
                 Path(file).write_text(json.dumps(whole, indent=1))
-    return not checks or any(own["outcome"] != "passed" for own in checks.values())
+    return not checks or any(check["outcome"] != "passed" for check in checks.values())
 
 
 if __name__ == "__main__":

@@ -42,10 +42,11 @@ def _config(folder, keys):
 
 def _learnt(config):
     run = arpo.compose(config).fit()
-    accuracy = min(own["accuracy"] for own in run.metrics["source"].values())
+    accuracy = min(scores["accuracy"] for scores in run.metrics["source"].values())
     assert accuracy > 0.8, f"It did not learn: {accuracy}"
     texts = ["plot cast script was great", "cable screen router was dull"]
-    here, cpu = (arpo.load(run, device=own).predict_proba(texts) for own in (None, "cpu"))
+    here = arpo.load(run).predict_proba(texts)
+    cpu = arpo.load(run, device="cpu").predict_proba(texts)
     torch.testing.assert_close(here, cpu, atol=0.05, rtol=0)
     return {"accuracy": accuracy, "steps": run.metrics["steps"]}
 
@@ -90,8 +91,8 @@ def distillation(folder):
 
 
 FITS = {
-    own.__name__: own
-    for own in (default, bfloat16, paper_with_a_search, kill_and_resume, distillation)
+    fit.__name__: fit
+    for fit in (default, bfloat16, paper_with_a_search, kill_and_resume, distillation)
 }
 
 if __name__ == "__main__":

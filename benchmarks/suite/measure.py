@@ -9,7 +9,8 @@ import numpy as np
 
 from arpo.composer import Job
 from arpo.evaluation._suites import SUITES
-from arpo.types import Example
+from arpo.training._embedding import cache_lower_states
+from arpo.types import Example, no_progress
 from benchmarks.suite import rivals
 from benchmarks.suite.settings import SHORTCUTS, setting, texts_of
 
@@ -36,10 +37,10 @@ def measure(method, name, seed, backbones, *, attacked=False):
         trainer = job.train()
         figures = {"seconds": time.process_time() - began} if is_cold else {}
         rows = _examples(data.test)
-        trainer._cache_lower_states("main", rows)
         predictor = trainer.predictor("main")
+        cache_lower_states(predictor, rows, no_progress)
         said = predictor.predict(rows)
-        kept = trainer._outcome["kept"] or {"step": 0, "averaged": False}
+        kept = trainer.record["kept"] or {"step": 0, "averaged": False}
         figures["kept"] = kept["step"] / max(1, trainer.step) / (1 + kept["averaged"])
         if attacked:
             figures["words"] = _under_word_attacks(predictor, rows, seed)

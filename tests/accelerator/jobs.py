@@ -56,11 +56,10 @@ def _fit(family, device, keys):
 
 def _gap_from_the_cpu(family, keys):
     """The largest difference in probability between two fits, each loaded on the other device."""
-    runs = (_fit(family, own, keys | {"out": f"{family} {own}"}) for own in ("sim", "cpu"))
-    ours, theirs = (
-        arpo.load(run, device=own).predict_proba(TEXTS)
-        for run, own in zip(runs, ("cpu", "sim"), strict=True)
-    )
+    on_device = _fit(family, "sim", keys | {"out": f"{family} sim"})
+    on_cpu = _fit(family, "cpu", keys | {"out": f"{family} cpu"})
+    ours = arpo.load(on_device, device="cpu").predict_proba(TEXTS)
+    theirs = arpo.load(on_cpu, device="sim").predict_proba(TEXTS)
     return float((ours - theirs).abs().max())
 
 
@@ -160,7 +159,7 @@ def _attacking_trainer(device):
     strategy = Strategy([operators.create("fgsm", strength=0.1, norm="l2")])
     args = TrainingArguments(steps=8, keep_best=False)
     trainer = Trainer(model, corpus, args, strategy=strategy, gate=AlwaysGate())
-    trainer._prepare()
+    trainer.prepare()
     return trainer
 
 
@@ -180,15 +179,24 @@ def a_bad_step():
     hook = trainer.model.head_parameters[0].register_hook(lambda gradient: gradient * math.nan)
     trainer.training_step()
     hook.remove()
-    moved = any(not own.equal(before[k]) for k, own in trainer.model.trained_weights().items())
+    after = trainer.model.trained_weights()
+    moved = any(not after[name].equal(before[name]) for name in after)
     trainer.training_step()
-    return moved, len(trainer.history), trainer._optimizer.faults
+    return moved, len(trainer.history), trainer.loop._optimizer.faults
 
 
 JOBS = (
-    *(default, causal, encoder_decoder, forked_search_with_critics),
-    *(audit_of_an_export, distillation, reads_in_a_step, a_bad_step),
-    *(scikit_learn, estimators, float64_is_refused),
+    default,
+    causal,
+    encoder_decoder,
+    forked_search_with_critics,
+    audit_of_an_export,
+    distillation,
+    reads_in_a_step,
+    a_bad_step,
+    scikit_learn,
+    estimators,
+    float64_is_refused,
 )
 
 if __name__ == "__main__":

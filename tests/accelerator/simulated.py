@@ -41,7 +41,7 @@ DEVICE = torch.device("sim", 0)
 
 
 def _note_a_read():
-    frames = [own for own in traceback.extract_stack() if "/arpo/" in own.filename]
+    frames = [frame for frame in traceback.extract_stack() if "/arpo/" in frame.filename]
     if frames:
         reads[f"{frames[-1].filename.rpartition('/arpo/')[2]}:{frames[-1].lineno}"] += 1
 
@@ -94,10 +94,8 @@ class Simulated(torch.Tensor):
 
 
 def _run(op, *args, **kwargs):
-    kind, tensors = (
-        op.overloadpacket,
-        [x for x in tree_leaves((args, kwargs)) if torch.is_tensor(x)],
-    )
+    kind = op.overloadpacket
+    tensors = [x for x in tree_leaves((args, kwargs)) if torch.is_tensor(x)]
     checked = [args[0], *args[2:3]] if kind in _TAKE_CPU_INDICES else tensors
     is_on_cpu = kind in _TAKE_CPU_INDICES and args[0].is_cpu
     if kind not in _COPIES and (is_on_cpu or any(x.is_cpu and x.ndim for x in checked)):

@@ -15,7 +15,8 @@ def test_whole_jobs_on_a_simulated_accelerator(tmp_path):
         pytest.skip("this torch cannot simulate a device")
     subprocess.run([sys.executable, "-m", "tests.accelerator.jobs", tmp_path], cwd=ROOT, check=True)
     jobs = json.loads((tmp_path / "jobs.json").read_text())
-    assert not [print(own) for own in jobs.values() if "Traceback" in str(own)]
+    failures = [result for result in jobs.values() if "Traceback" in str(result)]
+    assert not failures, "\n".join(failures)
     assert max(jobs[name] for name in ("default", "causal", "encoder_decoder")) < 0.01
     assert jobs["forked_search_with_critics"] == [None, None]
     assert (jobs["audit_of_an_export"], jobs["distillation"]) == (2, "sim")

@@ -11,10 +11,8 @@ def config(*overrides):
 
 
 def test_any_key_overrides_the_method():
-    assert (config("method=paper").model.prefix_length, config("method=paper").train.lr) == (
-        60,
-        1e-4,
-    )
+    paper = config("method=paper")
+    assert (paper.model.prefix_length, paper.train.lr) == (60, 1e-4)
     changed = config("model.tuning=split_prefix", "method=prompt", "strategy.operators.pgd=5e-2")
     assert (changed.model.tuning, changed.loss.invariant) == ("split_prefix", 0)
     assert changed.strategy.operators["pgd"] == {"strength": 0.05}

@@ -9,12 +9,13 @@ import torch
 import transformers
 
 import arpo
+from arpo.composer._filling import fill_from_tuning
 from arpo.composer._fit_schema import resolve_run
-from arpo.composer._pipeline import fill_from_tuning
 from arpo.errors import ArpoWarning, ConfigError, RunError
 from arpo.evaluation import Predictor, guessing_warning
+from arpo.models import PromptedModel, TaskSpec
 from arpo.models._conventions import Conventions
-from arpo.models._prompted import PromptedModel
+from arpo.training import Trainer
 from tests.support import python
 from tests.tasks.test_tasks import chosen, located, rows, scored
 
@@ -49,8 +50,10 @@ def fit(usual, tmp_path):
 
 
 def test_every_stage_runs_and_the_model_learns(default_run):
-    metrics, page = default_run.metrics, (default_run.path / "report.html").read_text()
-    stages, target = metrics["stages"]["main"], metrics["target"]["hotels"]
+    metrics = default_run.metrics
+    page = (default_run.path / "report.html").read_text()
+    stages = metrics["stages"]["main"]
+    target = metrics["target"]["hotels"]
     assert min(scores["accuracy"] for scores in metrics["source"].values()) > 0.9
     assert target["accuracy"] >= metrics["baseline"]["target"]["hotels"]["accuracy"] > 0.7
     assert (stages["head"]["width"], len(stages["head"]["trials"])) == (2, 11)
@@ -95,7 +98,8 @@ def test_respelling_turns_itself_off_where_the_typo_is_the_label(fit):
 
 
 def test_method_head_is_the_baseline_and_embeds_each_row_once(fit, default_run, monkeypatch):
-    seen, run_backbone = [], PromptedModel.run_backbone
+    seen = []
+    run_backbone = PromptedModel.run_backbone
 
     def counted(self, batch, *arguments):
         seen.append(len(batch.input_ids))
@@ -126,7 +130,8 @@ def test_a_model_may_name_its_prefix(tmp_path):
 
 def test_a_training_that_goes_wrong_ends_at_its_start(fit):
     wild = {"method": "lora", "train.lr": 30.0, "train.steps": 6}
-    kept, lost = fit(wild), fit(wild | {"train.keep_best": False}, "lost")
+    kept = fit(wild)
+    lost = fit(wild | {"train.keep_best": False}, "lost")
     assert kept.metrics["kept"]["step"] == 0
     for name, scores in kept.metrics["baseline"]["source"].items():
         assert kept.metrics["source"][name]["accuracy"] == scores["accuracy"]
@@ -138,7 +143,8 @@ def test_an_interrupted_default_ends_the_same(fit, tmp_path):
         if (stage, done) == ("Training", 5):
             raise KeyboardInterrupt
 
-    settings, stages = {"train.steps": 9, "train.save_every": 0}, set()
+    settings = {"train.steps": 9, "train.save_every": 0}
+    stages = set()
     with pytest.raises(KeyboardInterrupt):
         fit(settings, progress=stop)
     resumed = fit(settings, progress=lambda stage, *_: stages.add(stage))
@@ -229,7 +235,10 @@ def test_the_steps_and_the_backbone_follow_the_data(tmp_path):
 
     def shortcut(rare):
         labels = {"books": "a" * rare + "b" * 500, "films": "b" * rare + "a" * 500}
-        return {k: [(f"{k} {n}", y) for n, y in enumerate(own)] for k, own in labels.items()}
+        return {
+            domain: [(f"{domain} {n}", label) for n, label in enumerate(labels[domain])]
+            for domain in labels
+        }
 
     # With a share p of the rows against the shortcut, the effective share is 4 p (1 - p).
     assert chosen_for(shortcut(500))[1] == 3 * math.ceil(1800 / 16)
@@ -238,16 +247,30 @@ def test_the_steps_and_the_backbone_follow_the_data(tmp_path):
     assert chosen_for(rows(located)) == ("distilbert-base-cased-distilled-squad", 50)
 
 
+def test_label_words_are_tuned_on_few_rows_as_they_have_no_fitted_head(make_model, tmp_path):
+    source = [(f"the plot {n} was {word}", word) for n in range(30) for word in ("great", "dull")]
+    config = {"data.source": source, "model.name": make_model("gpt2"), "out": tmp_path}
+    assert arpo.compose(config).config.train.steps == 0
+
+    words = {"great": "great", "dull": "dull"}
+    job = arpo.compose(config | {"task.label_words": words})
+    assert job.config.train.steps == 50
+    spec = TaskSpec.of(job.corpus, label_words=words)
+    model = PromptedModel.from_pretrained(make_model("gpt2"), spec)
+    assert Trainer(model, job.corpus).context.steps == 50
+
+
 @pytest.mark.parametrize("method", ["arpo", "spot"])
 def test_a_transfer_takes_the_backbone_and_the_tuning_of_its_run(
     default_run, toy_files, tmp_path, method
 ):
     settings = {"data.source": toy_files[2], "transfer.run": default_run.path, "method": method}
     run = arpo.compose(QUICK | settings | {"train.steps": 0, "out": tmp_path}).fit()
-    old, new = (
-        arpo.load(own)._predictor.features([arpo.Example("plot")]) for own in (default_run, run)
-    )
-    assert torch.equal(old["head"], new["head"])
+
+    def features(run):
+        return Predictor.of(arpo.load(run).model, "main").features([arpo.Example("plot")])["head"]
+
+    assert torch.equal(features(default_run), features(run))
     assert run.metrics["source"]["hotels"]["accuracy"] > 0.9
 
 
@@ -291,15 +314,15 @@ def test_stock_peft_gives_the_same_logits_from_a_closed_form_head(
         {"model.name": make_model("distilbert"), "model.pooling": "mean"},
     ]
     runs = [default_run, *(fit(short | case, f"run{n}") for n, case in enumerate(cases))]
-    texts, folders = [*TEXTS, "dull"], [str(tmp_path / f"adapter{n}") for n in range(len(runs))]
+    texts = [*TEXTS, "dull"]
+    folders = [str(tmp_path / f"adapter{n}") for n in range(len(runs))]
     models = list(map(arpo.load, runs))
     with pytest.warns(ArpoWarning, match="respells unknown words.*leaves that out"):
         models[0].export(folders[0])
     for model, folder in zip(models[1:], folders[1:], strict=True):
         model.export(folder)
-    classes, theirs = zip(
-        *json.loads(python(STOCK_PEFT % (texts, folders)).splitlines()[-1]), strict=True
-    )
+    printed = python(STOCK_PEFT % (texts, folders)).splitlines()[-1]
+    classes, theirs = zip(*json.loads(printed), strict=True)
     ours = torch.stack([model.predict_proba(texts).log() for model in models])
     torch.testing.assert_close(ours, torch.tensor(theirs), atol=2e-3, rtol=2e-3)
     assert set(classes) == {"AutoModelForSequenceClassification", "AutoModel"}

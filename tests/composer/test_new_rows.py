@@ -135,8 +135,10 @@ def test_fit_says_its_columns_and_the_run_knows_that_minus_one_is_a_class(fitted
 
 
 def test_a_table_in_memory_gives_an_answer_for_each_row(fitted):
-    model, columns = arpo.load(fitted[0]), {"id": [1, 2, 3], "text": ["great", "dull", "so so"]}
-    frame, want = pd.DataFrame(columns), model.predict_proba(columns["text"])
+    model = arpo.load(fitted[0])
+    columns = {"id": [1, 2, 3], "text": ["great", "dull", "so so"]}
+    frame = pd.DataFrame(columns)
+    want = model.predict_proba(columns["text"])
     for rows in (frame, columns, frame.to_dict("records"), frame.text):
         assert model.predict_proba(rows).equal(want)
 

@@ -39,10 +39,8 @@ def test_the_chosen_trial_becomes_the_model(toy_run, toy_files):
     assert metrics["source"]["films"]["accuracy"] > 0.9
 
     loaded = arpo.load(toy_run)
-    assert loaded.predict(["plot cast script was great", "cable screen router is dull"]) == [
-        "Good",
-        "Bad",
-    ]
+    texts = ["plot cast script was great", "cable screen router is dull"]
+    assert loaded.predict(texts) == ["Good", "Bad"]
     assert metrics["target"]["hotels"].items() <= loaded.evaluate(toy_files[2], sample=0).items()
 
 
@@ -54,7 +52,7 @@ def test_the_target_changes_nothing_but_its_own_score_and_the_seed_matters(fit, 
     assert weights("a", {}) == weights("b", {"data.target": []}) != weights("c", {"seed": 1})
 
 
-@pytest.mark.parametrize("method", [own for own in METHODS if own != "head"])
+@pytest.mark.parametrize("method", [name for name in METHODS if name != "head"])
 def test_every_method_uses_the_same_trainer(fit, toy_files, method):
     short = {"train.steps": 3, "train.batch_size": 16, "data.target": [], "search.trials": 0}
     if method in ("udapter", "dadee"):
@@ -158,7 +156,10 @@ def test_a_failed_write_keeps_the_old_file(tmp_path, monkeypatch):
     ],
 )
 def test_a_broken_folder_is_named(copied, name, content, message):
-    (copied / name).unlink() if content is None else (copied / name).write_text(content)
+    if content is None:
+        (copied / name).unlink()
+    else:
+        (copied / name).write_text(content)
     with pytest.raises(RunError, match=message):
         arpo.load(copied)
 

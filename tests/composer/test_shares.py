@@ -198,9 +198,7 @@ def test_target_rows_that_repeat_the_source_are_counted_and_not_scored(fit):
     run = fit(
         {"data.source": source, "data.target": {"part": shouted + rare(40, 3), "all": shouted}}
     )
-    assert (
-        run.metrics["target"]["part"]["rows"],
-        run.metrics["target"]["part"]["repeated_rows"],
-    ) == (40, 30)
+    scores = run.metrics["target"]["part"]
+    assert (scores["rows"], scores["repeated_rows"]) == (40, 30)
     assert run.metrics["wholly_repeated"] == {"all": 30}
     assert "all its 30 rows repeat the source" in (run.path / "report.html").read_text()

@@ -29,7 +29,8 @@ def new_task(toy_run):
 
 
 def test_across_tasks_di_is_kept_and_ds_is_relearnt(fit, toy_run, new_task, tmp_path):
-    old, new = prompt(toy_run), prompt(fit(new_task))
+    old = prompt(toy_run)
+    new = prompt(fit(new_task))
     assert torch.equal(new[:3], old[:3])
     assert (new[3:] - old[3:]).abs().mean() > 0.1
     loose = prompt(
@@ -39,13 +40,8 @@ def test_across_tasks_di_is_kept_and_ds_is_relearnt(fit, toy_run, new_task, tmp_
 
 
 def test_spot_starts_from_the_whole_prompt(fit, toy_run, new_task):
-    assert (
-        0
-        < (prompt(fit(new_task | {"method": "spot", "train.lr": 1e-3})) - prompt(toy_run))
-        .abs()
-        .max()
-        < 0.01
-    )
+    run = fit(new_task | {"method": "spot", "train.lr": 1e-3})
+    assert 0 < (prompt(run) - prompt(toy_run)).abs().max() < 0.01
 
 
 @pytest.fixture
@@ -56,7 +52,7 @@ def few_shot(fit, toy_config, tmp_path):
         quick = {"data.target": [], "train.steps": 2, "train.keep_best": False}
         quick |= {"evaluation": {"suite_rows": 0, "probes": False, "baseline": False}}
         first = fit(quick | earlier)
-        usual = {key: own for key, own in toy_config.items() if not key.startswith("model.")}
+        usual = {key: value for key, value in toy_config.items() if not key.startswith("model.")}
         new = {"data.source": rows(scored), "data.shots": 16, "transfer.run": first.path}
         new |= {"seed": 1, "train.lr": 1e-3, "out": tmp_path / "b"}
         second = arpo.compose(usual | quick | new | settings).fit()
@@ -97,7 +93,7 @@ def test_a_start_that_does_not_fit_is_refused(fit, new_task, settings, error, me
 
 
 def test_few_shot_trains_on_that_many_rows_of_each_label(toy_config, tmp_path):
-    corpus = trainer_of(toy_config | {"out": tmp_path, "data.shots": 3})._losses["main"].corpus
+    corpus = trainer_of(toy_config | {"out": tmp_path, "data.shots": 3}).corpora["main"]
     assert sorted(row.label for row in corpus.train) == ["Bad"] * 3 + ["Good"] * 3
 
 
@@ -152,6 +148,6 @@ def test_clusters_find_the_topics_and_not_the_labels(toy_config, toy_files, tmp_
         "data.pseudo_domains": 2,
         "out": tmp_path / "run",
     }
-    train = trainer_of(toy_config | settings)._losses["main"].corpus.train
+    train = trainer_of(toy_config | settings).corpora["main"].train
     gadgets = toy_files[0].read_text()
     assert len({(row.domain, row.text in gadgets) for row in train}) == 2

@@ -12,7 +12,7 @@ import arpo
 from arpo.errors import ConfigError, ExportError, RunError
 from arpo.evaluation import Predictor
 from arpo.inference import TrainedModel
-from arpo.models import PromptedModel, TaskSpec, _last_layer
+from arpo.models import PromptedModel, TaskSpec
 from arpo.types import Example
 from tests.models.test_prompted import REPLIES, ROWS, WORDS, close
 
@@ -118,9 +118,3 @@ def test_what_an_architecture_cannot_do_is_refused_clearly(build, tmp_path):
         TrainedModel(build("xlnet", settings={"model.tuning": "deep_prompt"}).model).export(
             tmp_path / "a"
         )
-
-
-def test_trimming_that_changes_the_result_is_undone(build, monkeypatch):
-    want, usual = build("bert").logits(ROWS), _last_layer._leading_only
-    monkeypatch.setattr(_last_layer, "_leading_only", lambda *given: 2 * usual(*given))
-    close(build("bert").logits(ROWS), want)

@@ -28,7 +28,7 @@ def test_states_and_gradients_are_those_of_peft_on_padded_rows(family, make_mode
     model, batch = adapted(make_model(family))
     stock = transformers.AutoModel.from_pretrained(make_model(family)).eval()
     peft.inject_adapter_in_model(model.tuning.peft_config(stock, stock), stock)
-    weights = {name: own for name, own in model.body.named_parameters() if "lora_" in name}
+    weights = {name: weight for name, weight in model.body.named_parameters() if "lora_" in name}
     assert not stock.load_state_dict(weights, strict=False).unexpected_keys
     mask = batch.attention_mask
     summed = (stock(batch.input_ids, mask)[0] * mask[..., None]).sum(1)
@@ -37,10 +37,9 @@ def test_states_and_gradients_are_those_of_peft_on_padded_rows(family, make_mode
     torch.testing.assert_close(got, want, atol=1e-4, rtol=0)
 
     direction = torch.randn_like(want)
-    ours, theirs = (
-        torch.autograd.grad(out, [own[name] for name in weights], direction, materialize_grads=True)
-        for out, own in ((got, weights), (want, dict(stock.named_parameters())))
-    )
+    stock_weights = [stock.get_parameter(name) for name in weights]
+    ours = torch.autograd.grad(got, list(weights.values()), direction, materialize_grads=True)
+    theirs = torch.autograd.grad(want, stock_weights, direction, materialize_grads=True)
     torch.testing.assert_close(ours, theirs, atol=1e-3, rtol=1e-3)
 
 

@@ -7,7 +7,6 @@ import pytest
 import safetensors.torch
 import torch
 import transformers
-from torch.utils.flop_counter import FlopCounterMode
 
 from arpo.errors import ArpoWarning, ConfigError
 from arpo.models._backbone import open_backbone
@@ -29,6 +28,10 @@ def close(ours, theirs):
     torch.testing.assert_close(ours, theirs, atol=2e-4, rtol=1e-3)
 
 
+def padded(lines, fill):
+    return torch.nn.utils.rnn.pad_sequence(lines, batch_first=True, padding_value=fill)
+
+
 def prompted_by_peft(base, task_type, prefix):
     sizes = {"token_dim": 32, "num_layers": 2, "num_attention_heads": 2}
     config = peft.PromptTuningConfig(
@@ -47,12 +50,11 @@ def test_a_heads_logits_and_gradients_equal_stock_peft(build, make_model, family
         make_model(family), num_labels=3
     )
     base.load_state_dict(ours.model.networks[0].state_dict())
-    prefix, batch = ours.model.tuning.prefix(), ours.task.encode(ROWS)
+    prefix = ours.model.tuning.prefix()
+    batch = ours.task.encode(ROWS)
     theirs, prompt = prompted_by_peft(base, "SEQ_CLS", prefix)
-    got, want = (
-        ours(batch).logits,
-        theirs(input_ids=batch.input_ids, attention_mask=batch.attention_mask).logits,
-    )
+    got = ours(batch).logits
+    want = theirs(input_ids=batch.input_ids, attention_mask=batch.attention_mask).logits
     close(got, want)
     close(
         torch.autograd.grad(got.square().sum(), prefix),
@@ -63,13 +65,13 @@ def test_a_heads_logits_and_gradients_equal_stock_peft(build, make_model, family
 @pytest.mark.parametrize("family", WRITERS)
 def test_an_answers_loss_and_gradient_equal_stock_peft(build, make_model, family):
     ours = build(family, "generation")
-    prefix, batch = ours.model.tuning.prefix(), ours.task.encode(REPLIES)
+    prefix = ours.model.tuning.prefix()
+    batch = ours.task.encode(REPLIES)
     if family in CAUSAL:
         base = transformers.AutoModelForCausalLM.from_pretrained(make_model(family))
         theirs, prompt = prompted_by_peft(base, "CAUSAL_LM", prefix)
         rows = zip(batch.input_ids, batch.attention_mask.sum(1), batch.answers, strict=True)
         pairs = [(ids[:length], answer[answer != NO_TOKEN]) for ids, length, answer in rows]
-        padded = lambda lines, fill: torch.nn.utils.rnn.pad_sequence(lines, True, fill)  # noqa: E731
         ids = padded([torch.cat(pair) for pair in pairs], -1)
         labels = padded(
             [torch.cat([text * 0 + NO_TOKEN, answer]) for text, answer in pairs], NO_TOKEN
@@ -138,45 +140,21 @@ def test_only_models_that_a_pack_leaves_unchanged_are_packed(build):
 
 def test_each_readout_sees_the_text_and_its_own_part_of_the_prefix(build):
     model = build("llama")
-    body, prefix, batch = (
-        model.model.body,
-        model.model.tuning.prefix(),
-        model.task.encode(ROWS[1:3]),
-    )
-    out, text = model(batch), model.model.embed(batch)[1, :4]
-    for own, features in ((slice(0, 3), out.z_invariant), (slice(3, 6), out.z_specific)):
+    body = model.model.body
+    prefix = model.model.tuning.prefix()
+    batch = model.task.encode(ROWS[1:3])
+    out = model(batch)
+    text = model.model.embed(batch)[1, :4]
+    for slots, features in ((slice(0, 3), out.z_invariant), (slice(3, 6), out.z_specific)):
         visible = torch.ones(11, 11, dtype=torch.bool).tril()
         visible[10, :6] = False
-        visible[10, own] = True
+        visible[10, slots] = True
         want = body(
-            inputs_embeds=torch.cat([prefix, text, prefix[own].mean(0, keepdim=True)])[None],
+            inputs_embeds=torch.cat([prefix, text, prefix[slots].mean(0, keepdim=True)])[None],
             attention_mask=torch.where(visible, 0, -1e30)[None, None],
             position_ids=torch.arange(11).clamp_max(9)[None],
         )
         close(features[1], want[0][0, -1])
-
-
-@pytest.mark.parametrize("tuning", ["prompt", "split_prefix", "lora"])
-@pytest.mark.parametrize("split", [False, True])
-def test_trimming_the_last_layer_saves_products_and_changes_nothing(
-    build, monkeypatch, tuning, split
-):
-    def run():
-        model = build("bert", settings={"model.tuning": tuning}, split=split)
-        with FlopCounterMode(display=False) as counter:
-            model(model.task.encode(ROWS))
-        out = [part for part in model(model.task.encode(ROWS)) if part is not None]
-        weights = list(model.model.trained_parameters().values())
-        gradients = torch.autograd.grad(sum(part.sin().sum() for part in out), weights)
-        return counter.get_total_flops(), [*out, *gradients]
-
-    # The counter does not see oneDNN's products.
-    monkeypatch.setattr("arpo.models._frozen_linear._native_dtypes", tuple)
-    fewer, trimmed = run()
-    monkeypatch.setattr("arpo.models._network.trim_last_layer", lambda *_: None)
-    usual, whole = run()
-    close(trimmed, whole)
-    assert (fewer < 0.9 * usual) == (tuning == "split_prefix" or not split)
 
 
 def test_an_encoders_features_pool_their_own_slots(build):
@@ -212,9 +190,10 @@ def test_generation_is_the_same_with_and_without_the_cache_and_alone(build, fami
 @pytest.mark.parametrize("family", ["llama", "bart"])
 def test_generation_follows_the_probabilities_that_training_scores(build, family):
     model = build(family, "generation")
-    batch, passes = model.task.encode(REPLIES[2:3]), model.model._passes[0]
+    batch = model.task.encode(REPLIES[2:3])
+    passes = model.model._passes[0]
     tokens = passes.generate(
-        model.model._rows(batch, None), {"max_new_tokens": 3, "pad_token_id": 0}
+        model.model._inputs(batch, None), {"max_new_tokens": 3, "pad_token_id": 0}
     )
     every = torch.arange(len(model.task.tokeniser.tokenizer))
     candidates = tokens.repeat(len(every), 1).index_copy(1, torch.tensor([2]), every[:, None])
@@ -229,18 +208,22 @@ def test_generation_follows_the_probabilities_that_training_scores(build, family
 @pytest.mark.parametrize("family", ["distilbert", "llama", "t5"])
 def test_checkpointing_saves_memory_and_changes_no_gradient(build, family, tuning):
     def gradients(recompute):
-        model, saved = build(family, settings={"model.tuning": tuning}), []
+        model = build(family, settings={"model.tuning": tuning})
         if recompute:
             recompute_layers(model.model.body)
-        with torch.autograd.graph.saved_tensors_hooks(
-            lambda x: saved.append(x.numel()) or x, lambda x: x
-        ):
-            loss = model(model.task.encode(ROWS)).logits.square().sum()
-        return torch.autograd.grad(loss, list(model.model.trained_parameters().values())), sum(
-            saved
-        )
+        saved = []
 
-    (plain, all_saved), (recomputed, fewer_saved) = gradients(False), gradients(True)
+        def count(tensor):
+            saved.append(tensor.numel())
+            return tensor
+
+        with torch.autograd.graph.saved_tensors_hooks(count, lambda tensor: tensor):
+            loss = model(model.task.encode(ROWS)).logits.square().sum()
+        weights = list(model.model.trained_parameters().values())
+        return torch.autograd.grad(loss, weights), sum(saved)
+
+    plain, all_saved = gradients(False)
+    recomputed, fewer_saved = gradients(True)
     close(plain, recomputed)
     assert fewer_saved < 0.8 * all_saved
 
@@ -282,15 +265,3 @@ def test_what_cannot_be_a_backbone_is_refused(tmp_path, tiny_model):
     (folder / "model.safetensors").unlink()
     with pytest.raises(ConfigError, match="safetensors"):
         open_backbone(str(folder)).networks([Head("sequence")], 0)
-
-
-def test_a_head_that_reads_small_values_takes_larger_steps(build):
-    model = build("bert").model
-    network, rates = model.networks[0], []
-    for size in (0.9, 0.1, 0.0):
-        with network.classifier.register_forward_pre_hook(
-            lambda _, inputs, size=size: torch.full_like(inputs[0], size)
-        ):
-            rates.append(model.head_rate())
-    assert rates == pytest.approx([1, 2.5, 5])
-    assert (model.tokens_seen, build("llama").model.head_rate()) == (0, 1)

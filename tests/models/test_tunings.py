@@ -6,16 +6,19 @@ from arpo.models import tunings
 from tests.models.test_prompted import ROWS
 
 
-@pytest.mark.parametrize("tuning", [own for own in tunings.names() if own != "none"])
+@pytest.mark.parametrize("tuning", [name for name in tunings.names() if name != "none"])
 @pytest.mark.parametrize("family", ["distilbert", "gpt2", "t5"])
 def test_every_tuning_learns_and_leaves_the_backbone_as_it_was(build, family, tuning):
     options = {"intrinsic": 50} if tuning == "projected_prefix" else {}
     trained = build(
         family, settings={"model.tuning": tuning, "model.options": options}, moved=False
     )
-    model, batch, before = trained.model, trained.task.encode(ROWS[1:]), trained.logits(ROWS)
+    model = trained.model
+    batch = trained.task.encode(ROWS[1:])
+    before = trained.logits(ROWS)
     start = model.trained_weights()
-    optimiser, losses = torch.optim.Adam(model.trained_parameters().values(), 3e-3), []
+    optimiser = torch.optim.Adam(model.trained_parameters().values(), 3e-3)
+    losses = []
     for _ in range(6):
         losses.append(trained.task.losses(trained(batch).logits, batch).mean())
         optimiser.zero_grad()

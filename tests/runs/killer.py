@@ -14,7 +14,8 @@ from arpo.cli._app import app
 
 
 def start(arguments):
-    if child := os.fork():
+    child = os.fork()
+    if child:
         return child
     try:
         app(arguments)
@@ -29,7 +30,8 @@ def main(undisturbed, disturbed, *arguments):
         app(["fit", *arguments, "--out", f"{undisturbed}-imports", "train.steps=2"])
     began = time.monotonic()
     assert os.waitpid(start(["fit", *arguments, "--out", undisturbed]), 0)[1] == 0
-    whole, rng = time.monotonic() - began, random.Random(0)
+    whole = time.monotonic() - began
+    rng = random.Random(0)
     for kills in range(100):
         child = start(["fit", *arguments, "--out", disturbed])
         time.sleep(whole * rng.uniform(0.02, 0.25 + 0.03 * kills))

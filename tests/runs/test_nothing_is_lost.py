@@ -63,33 +63,28 @@ def test_a_search_killed_at_random_moments_ends_with_the_same_weights(
 ):
     arguments = [str(tmp_path / "calm"), str(tmp_path / "killed"), "--model", tiny_model]
     arguments += [f"--source={path}" for path in toy_files[:2]]
-    arguments += [
-        "model.prefix_length=6",
-        "train.steps=24",
-        "train.batch_size=8",
-        "data.validation=0.04",
-        "search.holdout=0.04",
-        "train.save_every=0.02",
-        "evaluation.rows=4",
-    ]
-    arguments += [
-        "gate.options.window=3",
-        "gate.options.threshold=0",
-        "search.operators=[pgd,domain_swap]",
-    ]
-    arguments += [
-        "search.trials=5",
-        "search.initial=4",
-        "search.finalists=2",
-        "search.fidelity=0.4",
-    ]
-    arguments += [f"{key}={weight}" for key, weight in EVERY_TERM.items()]
+    keys = EVERY_TERM | {
+        "model.prefix_length": 6,
+        "train.steps": 24,
+        "train.batch_size": 8,
+        "train.save_every": 0.02,
+        "data.validation": 0.04,
+        "evaluation.rows": 4,
+        "gate.options.window": 3,
+        "gate.options.threshold": 0,
+        "search.holdout": 0.04,
+        "search.operators": "[pgd,domain_swap]",
+        "search.trials": 5,
+        "search.initial": 4,
+        "search.finalists": 2,
+        "search.fidelity": 0.4,
+    }
+    arguments += [f"{key}={value}" for key, value in keys.items()]
     printed = python(f"from tests.runs.killer import main; main(*{arguments})", OMP_NUM_THREADS="1")
     assert int(printed.splitlines()[-1]) >= 3
     assert weights(tmp_path / "killed") == weights(tmp_path / "calm")
-    assert (tmp_path / "killed/trials.json").read_text() == (
-        tmp_path / "calm/trials.json"
-    ).read_text()
+    expected = (tmp_path / "calm/trials.json").read_text()
+    assert (tmp_path / "killed/trials.json").read_text() == expected
 
 
 @pytest.mark.parametrize(
@@ -99,12 +94,9 @@ def test_a_search_killed_at_random_moments_ends_with_the_same_weights(
 def test_ctrl_c_saves_and_the_same_call_goes_on_from_there(fit, tmp_path, settings):
     with pytest.raises(KeyboardInterrupt):
         fit(SHORT | settings, progress=interrupt_at(9))
-    steps = []
-    resumed = fit(
-        SHORT | settings,
-        progress=lambda stage, done, _: steps.extend([done] * (stage == "Training")),
-    )
-    assert steps[0] == 11
+    reports = []
+    resumed = fit(SHORT | settings, progress=lambda *report: reports.append(report))
+    assert next(done for stage, done, _ in reports if stage == "Training") == 11
     calm = fit(SHORT | settings | {"out": tmp_path / "calm"})
     assert (weights(resumed.path), resumed.metrics) == (weights(calm.path), calm.metrics)
 
@@ -175,16 +167,17 @@ def test_fit_rebuilds_a_lost_model_as_the_trial_that_was_selected(
     toy_config, toy_run, tmp_path, size
 ):
     folder = shutil.copytree(toy_run, tmp_path / "run")
-    job, file = (
-        arpo.compose(toy_config | TOY_SEARCH | {"out": folder}),
-        folder / "model.safetensors",
-    )
+    job = arpo.compose(toy_config | TOY_SEARCH | {"out": folder})
+    file = folder / "model.safetensors"
     metrics = json.loads((folder / "metrics.json").read_text())
     other = next(
         n for n in (0, 1) if n != metrics["trial"] and metrics["search"]["trials"][n]["full_scores"]
     )
     (folder / "metrics.json").write_text(json.dumps(metrics | {"trial": other}))
-    file.unlink() if size is None else os.truncate(file, size)
+    if size is None:
+        file.unlink()
+    else:
+        os.truncate(file, size)
     with pytest.raises(RunError, match="Run its `arpo fit` command again"):
         arpo.load(folder)
     with pytest.warns(ArpoWarning, match="is made again"):
@@ -194,7 +187,6 @@ def test_fit_rebuilds_a_lost_model_as_the_trial_that_was_selected(
 
 def test_ctrl_c_saves_a_searchs_shared_start_and_the_work_is_the_same(fit, tmp_path):
     settings = SHORT | {"search.trials": 2, "gate.options.warmup": 12, "data.target": []}
-    steps = []
 
     def stop(stage, done, total):
         if (stage, done) == ("Trial 1 of 2", 6):
@@ -202,17 +194,16 @@ def test_ctrl_c_saves_a_searchs_shared_start_and_the_work_is_the_same(fit, tmp_p
 
     with pytest.raises(KeyboardInterrupt):
         fit(settings, progress=stop)
-    resumed = fit(
-        settings, progress=lambda stage, done, _: steps.extend([done] * ("Trial" in stage))
-    )
-    assert steps[0] == 8
+    reports = []
+    resumed = fit(settings, progress=lambda *report: reports.append(report))
+    assert next(done for stage, done, _ in reports if "Trial" in stage) == 8
     calm = fit(settings | {"out": tmp_path / "calm"})
     assert (weights(resumed.path), resumed.metrics) == (weights(calm.path), calm.metrics)
 
 
-@pytest.mark.parametrize("kept", [0, 200, -3])
-def test_a_damaged_config_is_named(toy_config, toy_run, tmp_path, kept):
+@pytest.mark.parametrize(("kept", "added"), [(0, ""), (200, ""), (-3, ":[")])
+def test_a_damaged_config_is_named(toy_config, toy_run, tmp_path, kept, added):
     file = shutil.copytree(toy_run, tmp_path / "run") / "config.yaml"
-    file.write_text(file.read_text()[:kept] + ":[" * (kept < 0))
+    file.write_text(file.read_text()[:kept] + added)
     with pytest.raises(RunError, match=r"config\.yaml is damaged"):
         arpo.compose(toy_config | {"out": file.parent})

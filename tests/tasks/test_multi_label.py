@@ -3,7 +3,6 @@ import random
 
 import pytest
 import torch
-from arpo.training._head.thresholds import multi_label_thresholds
 from sklearn.metrics import f1_score
 from sklearn.preprocessing import MultiLabelBinarizer
 
@@ -62,10 +61,3 @@ def test_the_commands_give_lists(run, tmp_path):
     assert json.loads((tmp_path / "answers.jsonl").read_text())["labels"] == "power; story"
     printed = command("audit", run.path, run.path.with_name("target.csv"), "--rows=9", "--sample=0")
     assert "micro F1 is" in printed.stdout
-
-
-def test_a_common_label_gets_its_own_threshold_and_a_rare_one_the_shared():
-    targets = torch.zeros(100, 3)
-    targets[:30, 0] = targets[:60, 1] = targets[:2, 2] = 1
-    chances = torch.tensor([0.11, 0.61, 0.01]) + targets * torch.tensor([0.08, 0.08, 0.9])
-    assert multi_label_thresholds(chances, targets) == [0.15, 0.65, 0.15]

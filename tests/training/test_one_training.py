@@ -106,11 +106,11 @@ def test_a_callback_gets_current_features_and_the_baseline_frozen_ones(new_train
         return predictor.features(rows)["head"]
 
     class Nudge(Stage):
-        def before_tuning(self, trainer):
-            for name, weight in trainer.model.trained_parameters().items():
+        def before_tuning(self, context):
+            for name, weight in context.model.trained_parameters().items():
                 if not name.startswith("readouts."):
                     weight.data += 0.01
-            watch.check(trainer, trainer.predictor("main"), corpus.validation)
+            watch.check(context, context.predictor("main"), corpus.validation)
             return {}
 
     class Watch(Callback):

@@ -8,7 +8,6 @@ import shutil
 import pytest
 import torch
 import transformers
-from arpo.training._ray import placement
 
 import arpo
 from arpo.data import read_corpus
@@ -76,7 +75,8 @@ def test_a_trainer_resumes_in_its_folder_and_refuses_anothers(tiny_model, corpus
             callbacks=callbacks,
         )
 
-    resumed, calm = trainer(), trainer()
+    resumed = trainer()
+    calm = trainer()
     with pytest.warns(ArpoWarning, match="one domain"), pytest.raises(KeyboardInterrupt):
         trainer(callbacks=[Stop()]).train(tmp_path)
     with pytest.raises(RunError, match=r"gate\.options\.warmup was 1 and is now 2"):
@@ -120,7 +120,8 @@ def test_a_built_tuning_reloads_with_its_options(fit, tiny_model):
 
 
 def test_a_built_gate_is_recorded_compared_and_rebuilt(fit):
-    gate, settings = WarmupGate(warmup=1), {"train.steps": 3, "data.target": []}
+    gate = WarmupGate(warmup=1)
+    settings = {"train.steps": 3, "data.target": []}
     run = fit(settings | {"gate.name": gate})
     gate.warmup = 2
     with pytest.raises(RunError, match="warmup was 1 and is now 2"):
@@ -174,7 +175,8 @@ def test_a_plugged_in_attack_has_its_reach_limited_too(tiny_model, corpus):
 
 def test_a_loaded_model_survives_deepcopy_and_a_small_pickle(toy_run):
     model = arpo.load(toy_run)
-    for twin in (copy.deepcopy(model), pickle.loads(pickled := pickle.dumps(model))):
+    pickled = pickle.dumps(model)
+    for twin in (copy.deepcopy(model), pickle.loads(pickled)):
         assert torch.equal(twin.predict_proba(TEXTS), model.predict_proba(TEXTS))
         twin.model.tuning.prefix().data.zero_()
         assert not torch.equal(twin.predict_proba(TEXTS), model.predict_proba(TEXTS))
@@ -184,18 +186,6 @@ def test_a_loaded_model_survives_deepcopy_and_a_small_pickle(toy_run):
 def test_a_device_that_is_absent_is_named(toy_run):
     with pytest.raises(ConfigError, match="'cuda:99' cannot be used"):
         arpo.load(toy_run, device="cuda:99")
-
-
-@pytest.mark.parametrize(
-    ("nodes", "wanted", "placed"),
-    [
-        ([{"CPU": 8}, {"CPU": 8}], 1, (1, 8, 0)),
-        ([{"CPU": 6}, {"CPU": 6}], 3, (3, 3, 0)),
-        ([{"CPU": 64}, {"CPU": 4, "GPU": 2}], 4, (2, 2, 1)),
-    ],
-)
-def test_rays_workers_each_fit_a_node(nodes, wanted, placed):
-    assert placement(nodes, wanted) == placed
 
 
 def test_in_a_transformers_trainer_it_learns_and_compute_metrics_gets_logits(
@@ -226,10 +216,12 @@ def test_in_a_transformers_trainer_it_learns_and_compute_metrics_gets_logits(
             domain_penalty=HSIC(unbiased=True, normalize=True),
         )
 
-    (first := trainer()).train()
+    first = trainer()
+    first.train()
     assert first.evaluate(rows)["eval_accuracy"] > 0.9
     saved = tmp_path / "checkpoint-38"
     for pickled in ("optimizer.pt", "scheduler.pt", "rng_state.pth"):
         (saved / pickled).unlink()
-    (second := trainer()).train(str(saved))
+    second = trainer()
+    second.train(str(saved))
     assert second.gate.events == first.gate.events != []

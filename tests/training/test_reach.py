@@ -31,8 +31,9 @@ def attacked(toy_config, half_trained, tmp_path_factory):
             TaskLoss, "_forward", autospec=True, side_effect=TaskLoss._forward
         ) as forward:
             trainer.training_step()
-        own, batch, moved = forward.call_args.args
-        predictor, start = own.predictor, own.predictor.model.embed(batch)
+        loss, batch, moved = forward.call_args.args
+        predictor = loss.predictor
+        start = predictor.model.embed(batch)
         with torch.no_grad():
             before, after = (
                 predictor.task.margins(predictor(batch, point).logits, batch)

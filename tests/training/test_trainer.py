@@ -9,6 +9,8 @@ from arpo.estimators import CKA
 from arpo.evaluation._embedding_attack import merits_under_pgd
 from arpo.kernels import _dispatch
 from arpo.losses import TermWeights
+from arpo.models import PromptedModel, TaskSpec
+from arpo.training._rates import head_rate
 from tests.support import EVERY_TERM, trainer_of
 from tests.support import tune as train
 
@@ -67,19 +69,16 @@ def test_cost_counts_the_passes_through_the_backbone(build, gate, operators, cos
 def test_perturbation_starts_when_the_gate_opens(build):
     history = train(build({"train.steps": 120}))
     opened = history["gate"][0]["step"]
-    assert ["perturbed" in step for step in history["steps"][: opened + 1]] == [False] * (
-        opened - 1
-    ) + [True] * 2
+    are_perturbed = ["perturbed" in step for step in history["steps"][: opened + 1]]
+    assert are_perturbed == [False] * (opened - 1) + [True] * 2
 
 
 def test_training_on_an_attack_withstands_it_better(build):
     def robust(gate):
         trainer = build({"train.steps": 200, "gate.name": gate, "strategy.operators.fgsm": 0.2})
         train(trainer)
-        own = trainer._losses["main"]
-        return merits_under_pgd(
-            own.predictor, own.corpus.validation, 0.2, steps=5, restarts=1
-        ).mean()
+        rows = trainer.corpora["main"].validation
+        return merits_under_pgd(trainer.predictor("main"), rows, 0.2, steps=5, restarts=1).mean()
 
     assert robust("always") > robust("never") + 0.1
 
@@ -91,14 +90,13 @@ def test_each_term_reaches_the_prefix_through_the_backbone(build, term):
             {f"loss.{term}": weight, "loss.ramp": 0, "gate.name": "always", "train.steps": 40}
         )
         train(trainer)
-        own = trainer._losses["main"]
-        rows, features = own.corpus.validation, own.predictor.features(own.corpus.validation)
-        di, ds, labels = (
-            features["invariant"],
-            features["specific"],
-            own.predictor.task.targets(rows),
-        )
-        domains = torch.tensor([own.corpus.domains.index(row.domain) for row in rows])
+        predictor = trainer.predictor("main")
+        corpus = trainer.corpora["main"]
+        features = predictor.features(corpus.validation)
+        di = features["invariant"]
+        ds = features["specific"]
+        labels = predictor.task.targets(corpus.validation)
+        domains = torch.tensor([corpus.domains.index(row.domain) for row in corpus.validation])
         cka = CKA(unbiased=True)
         return {
             "invariant": lambda: cka(di, domains),
@@ -120,9 +118,8 @@ def test_a_bad_step_is_skipped_and_a_run_of_them_stops_with_advice(build):
             return {"contrastive": di.sum() * (torch.nan if next(count) in steps else 0)}
 
         trainer = build({"train.steps": 15})
-        trainer._losses["main"] = dataclasses.replace(
-            trainer._losses["main"], disentanglement=terms
-        )
+        losses = trainer.loop.losses
+        losses["main"] = dataclasses.replace(losses["main"], disentanglement=terms)
         return trainer
 
     trainer = poisoned({3})
@@ -141,10 +138,9 @@ def test_accumulated_batches_equal_one_large_batch(build):
 
     split = weights({"train.batch_size": 4, "train.accumulate": 4})
     torch.testing.assert_close(split, weights({}), atol=1e-3, rtol=0)
-    assert not torch.allclose(
-        *(w["tuning.prompt_embeddings"] for w in (split, weights({"train.batch_size": 4}))),
-        atol=1e-2,
-    )
+    small = weights({"train.batch_size": 4})
+    prompt = "tuning.prompt_embeddings"
+    assert not torch.allclose(split[prompt], small[prompt], atol=1e-2)
 
 
 @pytest.mark.parametrize(
@@ -174,3 +170,20 @@ def test_half_precision_follows_float32_and_keeps_what_is_trained_in_it(
     assert ours == pytest.approx(theirs, rel=0.05)
     assert all(w.dtype == torch.float32 for w in half.model.trained_weights().values())
     assert any((w != start[name]).any() for name, w in half.model.trained_weights().items())
+
+
+def test_a_head_that_reads_small_values_takes_larger_steps(make_model):
+    def stock_model(family):
+        spec = TaskSpec("classification", {"labels": ["great", "dull"]})
+        return PromptedModel.from_pretrained(make_model(family), spec, closed_form_head=False)
+
+    model = stock_model("bert")
+    rates = []
+    for size in (0.9, 0.1, 0.0):
+        with model.networks[0].classifier.register_forward_pre_hook(
+            lambda _, inputs, size=size: torch.full_like(inputs[0], size)
+        ):
+            rates.append(head_rate(model))
+    assert rates == pytest.approx([1, 2.5, 5])
+    assert model.tokens_seen == 0
+    assert head_rate(stock_model("llama")) == 1

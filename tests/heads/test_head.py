@@ -1,14 +1,14 @@
-"""The stages on features, against scikit-learn and against data whose truth is known."""
+"""The closed-form head, against scikit-learn and against data whose truth is known."""
 
 import pytest
 import torch
-from arpo.training._head.recipe import HeadRecipe
-from arpo.training._head.ridge import Ridge, Rows
-from arpo.training._head.search import CrossValidation
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import LogisticRegression
 from sklearn.linear_model import Ridge as SklearnRidge
 
+from arpo.heads import HeadRecipe, Rows
+from arpo.heads._cross_validation import CrossValidation
+from arpo.heads._ridge import Ridge
 from arpo.losses import Disentanglement
 from arpo.training import ClosedFormHead, TrainingArguments
 
@@ -37,7 +37,7 @@ def accuracy(head, rows):
 
 def terms(**settings):
     stage = ClosedFormHead(terms=Disentanglement(**settings))
-    return stage._recipe(TrainingArguments()).build_terms
+    return stage.recipe(TrainingArguments()).build_terms
 
 
 def test_with_no_penalty_it_is_linear_discriminant_analysis():
@@ -58,18 +58,16 @@ def test_for_numbers_it_is_ridge_regression_with_each_domain_counted_alike():
 
 
 def test_balancing_ignores_a_shortcut_that_logistic_regression_takes():
-    rows, new = (
-        sample({(0, 0): 380, (0, 1): 20, (1, 0): 20, (1, 1): 380}),
-        sample(even(500), seed=1),
-    )
+    rows = sample({(0, 0): 380, (0, 1): 20, (1, 0): 20, (1, 1): 380})
+    new = sample(even(500), seed=1)
     peer = LogisticRegression(C=100).fit(rows.features, rows.labels)
-    assert (
-        accuracy(HeadRecipe().fit(rows)[0], new) > 0.9 > peer.score(new.features, new.labels) + 0.03
-    )
+    assert accuracy(HeadRecipe().fit(rows).maps, new) > 0.9
+    assert peer.score(new.features, new.labels) < 0.87
 
 
 def test_probabilities_are_calibrated_whatever_the_penalty():
-    rows, new = sample(even(400, domains=1)), sample(even(2000, domains=1), seed=1)
+    rows = sample(even(400, domains=1))
+    new = sample(even(2000, domains=1), seed=1)
     for penalty in (0.01, 30):
         head = HeadRecipe(penalty).fit(rows).maps
         sureness = float(head(new.features).softmax(1).amax(1).mean())
@@ -82,17 +80,16 @@ def test_the_search_takes_a_weak_penalty_only_where_the_data_need_it():
     noisy = rows.features + shared * torch.arange(WIDTH) / WIDTH**0.5
     noisy = (noisy - noisy.mean(0)) / noisy.std(0) / WIDTH**0.5
     hidden = Rows(noisy, rows.targets, rows.labels, rows.domains, 2)
-    chosen = [HeadRecipe().fit(own)[1]["penalty"] for own in (rows, hidden)]
-    assert chosen[0] >= 10 > 0.3 >= chosen[1]
-    assert len(HeadRecipe(search=False).fit(rows)[1]["trials"]) == 1
+    assert HeadRecipe().fit(rows).record["penalty"] >= 10
+    assert HeadRecipe().fit(hidden).record["penalty"] <= 0.3
+    assert len(HeadRecipe(search=False).fit(rows).record["trials"]) == 1
 
 
 def test_folds_are_domains_only_where_each_has_every_label():
-    whole, lacking = sample(even(20)), sample({(0, 0): 20, (0, 1): 20, (1, 0): 20})
-    assert [CrossValidation(own, 0, by_domain=True).by_domain for own in (whole, lacking)] == [
-        True,
-        False,
-    ]
+    whole = sample(even(20))
+    lacking = sample({(0, 0): 20, (0, 1): 20, (1, 0): 20})
+    assert CrossValidation(whole, 0, by_domain=True).by_domain
+    assert not CrossValidation(lacking, 0, by_domain=True).by_domain
 
 
 @pytest.mark.parametrize("measure", ["hsic", "dcor", "club"])
@@ -106,9 +103,9 @@ def test_the_terms_take_the_domain_out_of_what_the_head_reads(measure):
         return float(((means[2:] - means[:2]).mean(0) / spread).abs().max())
 
     loose, strict = (
-        HeadRecipe(30, terms(minimize_with=measure), weight).fit(rows)[0] for weight in (0, 2.5)
+        HeadRecipe(30, terms(minimize_with=measure), weight).fit(rows).maps for weight in (0, 2.5)
     )
-    plain = HeadRecipe(30).fit(rows)[0]
+    plain = HeadRecipe(30).fit(rows).maps
     assert accuracy(loose, new) == pytest.approx(accuracy(plain, new), abs=0.01)
     assert gap(new.features @ strict.invariant) < 0.5 * gap(loose(new.features).diff())
     assert accuracy(strict, new) > accuracy(plain, new)
@@ -140,5 +137,5 @@ def test_self_training_follows_a_shift_and_assumes_no_shares(shares, shift, gain
     recipe = HeadRecipe(3)
     adapted = recipe.self_train(rows, extra.features, extra.domains)
     said = adapted(extra.features).softmax(1).mean(0).tolist()
-    assert accuracy(adapted, new) > accuracy(recipe.fit(rows)[0], new) + gain
+    assert accuracy(adapted, new) > accuracy(recipe.fit(rows).maps, new) + gain
     assert said == pytest.approx([size / 600 for size in shares], abs=0.1)

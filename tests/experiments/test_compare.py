@@ -23,7 +23,7 @@ def config(toy_config, tmp_path):
 
 
 def test_each_domain_is_held_out_in_turn_and_runs_pair_up(config, tmp_path):
-    settings, stages = config | {"data.target": []}, []
+    settings = config | {"data.target": []}
     results = arpo.compare(settings, METHODS, seeds=2)
     runs = {
         method: [run for run in results["runs"] if run["method"] == method] for method in METHODS
@@ -41,10 +41,9 @@ def test_each_domain_is_held_out_in_turn_and_runs_pair_up(config, tmp_path):
         list(scipy.stats.ttest_rel(longer, baseline).confidence_interval())
     )
     assert row["cost"] == pytest.approx(2, rel=0.02)
-    assert (
-        arpo.compare(settings, METHODS, seeds=2, progress=lambda *stage: stages.append(stage))
-        == results
-    )
+    stages = []
+    again = arpo.compare(settings, METHODS, seeds=2, progress=lambda *stage: stages.append(stage))
+    assert again == results
     assert not stages
 
 
@@ -122,19 +121,10 @@ def test_several_processes_are_refused_before_anything_is_written(config, tmp_pa
 
 
 def test_the_command_prints_a_table(tiny_model, toy_files, tmp_path):
-    files = [
-        "--source",
-        toy_files[0],
-        "--target",
-        toy_files[1],
-        "--model",
-        tiny_model,
-        "--out",
-        tmp_path,
-    ]
-    result = command(
-        "compare", *files, "--seeds", 2, "train.steps=2", "evaluation.rows=4", "evaluation.sample=2"
-    )
+    data = ["--source", toy_files[0], "--target", toy_files[1]]
+    options = ["--model", tiny_model, "--out", tmp_path, "--seeds", 2]
+    keys = ["train.steps=2", "evaluation.rows=4", "evaluation.sample=2"]
+    result = command("compare", *data, *options, *keys)
     table = json.loads((tmp_path / "comparison.json").read_text())["table"]
     assert "PGD 0.05" in result.stdout
     assert f"{table['arpo']['figures']['accuracy']['mean']:.3f}" in result.stdout

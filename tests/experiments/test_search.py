@@ -5,12 +5,12 @@ import shutil
 
 import pytest
 import torch
-from arpo.training._strategies import Plan
-from arpo.training._trials import Request
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import arpo
 from arpo.errors import ArpoWarning, RunError
+from arpo.experiments._strategies import Plan
+from arpo.experiments._trials import Request
 from tests.support import EVERY_TERM, TOY_SEARCH, runner_of
 
 PLANS = [
@@ -22,7 +22,7 @@ QUICK = {"train.steps": 8, "gate.name": "warmup", "gate.options.warmup": 2, "dat
 
 
 @pytest.fixture
-def runner(toy_config, tmp_path_factory):
+def new_runner(toy_config, tmp_path_factory):
     def build(settings):
         usual = {"out": tmp_path_factory.mktemp("run"), "search.trials": 9, "train.steps": 50}
         return runner_of(toy_config | usual | {"gate.options.window": 4} | settings)
@@ -44,46 +44,45 @@ def runner(toy_config, tmp_path_factory):
     ],
     ids=["arpo", "paper"],
 )
-def test_a_forked_trial_equals_one_run_from_scratch(runner, settings):
+def test_a_forked_trial_equals_one_run_from_scratch(new_runner, settings):
+    forking = new_runner(settings)
+    plain = new_runner(settings | {"search.fork": False})
     shared = []
-    forking, plain, openings, works = (
-        runner(settings),
-        runner(settings | {"search.fork": False}),
-        [],
-        [],
-    )
+    openings = []
+    forked_work = 0
+    plain_work = 0
     for plan in PLANS:
-        forked, scratch = (own.run(Request(0, plan, 1.0, "")) for own in (forking, plain))
+        forked = forking.run(Request(0, plan, 1.0, ""))
+        scratch = plain.run(Request(0, plan, 1.0, ""))
         torch.testing.assert_close(forked.weights, scratch.weights, atol=0, rtol=0)
-        works.append((forked.record.pop("work"), scratch.record.pop("work")))
+        forked_work += forked.record.pop("work")
+        plain_work += scratch.record.pop("work")
         shared.append(forked.record["shared_work"])
         ignored = {"shared_work": 0, "highest_theta": None}
         assert forked.record | ignored == scratch.record | ignored
         openings += [event["step"] for event in forked.record["gate"][:1]]
     assert len(openings) == 2
-    assert settings or openings[0] < openings[1]
-    assert max(shared) + sum(ours for ours, _ in works) < 0.95 * sum(theirs for _, theirs in works)
+    assert openings[0] < openings[1]  # so the two fork at different steps
+    assert max(shared) + forked_work < 0.95 * plain_work
 
 
-def test_thresholds_are_searched_only_as_far_as_the_gate_would_open(runner, toy_run):
-    own = runner({})
-    highest = own.run(Request(0, PLANS[2], 1.0, "")).record["highest_theta"]
+def test_thresholds_are_searched_only_as_far_as_the_gate_would_open(new_runner, toy_run):
+    runner = new_runner({})
+    highest = runner.run(Request(0, PLANS[2], 1.0, "")).record["highest_theta"]
     below, above = (
-        own.run(Request(0, Plan({"fgsm": 0.1}, 1.0, theta), 1.0, "")).record["gate"]
+        runner.run(Request(0, Plan({"fgsm": 0.1}, 1.0, theta), 1.0, "")).record["gate"]
         for theta in (highest, highest + 0.01)
     )
     assert below[0]["step"] <= 40 < (above[0]["step"] if above else 50)
-    assert all(
-        t["scores"]["cost"] > 1
-        for t in toy_run.metrics["search"]["trials"]
-        if t["strategy"]["operators"]
-    )
+    for trial in toy_run.metrics["search"]["trials"]:
+        if trial["strategy"]["operators"]:
+            assert trial["scores"]["cost"] > 1
 
 
-def test_a_short_trial_does_less_work_and_foretells_the_full_ones_cost(runner):
-    own = runner({})
-    own.run(Request(0, PLANS[2], 0.2, ""))  # the trunk
-    short, full = (own.run(Request(1, PLANS[0], share, "")).record for share in (0.2, 1.0))
+def test_a_short_trial_does_less_work_and_foretells_the_full_ones_cost(new_runner):
+    runner = new_runner({})
+    runner.run(Request(0, PLANS[2], 0.2, ""))  # the trunk
+    short, full = (runner.run(Request(1, PLANS[0], share, "")).record for share in (0.2, 1.0))
     assert (short["short"], full["short"], len(short["steps"])) == (True, False, 50)
     assert short["gate"][0] == full["gate"][0]
     assert "perturbed" in next(step for step in short["steps"] if step["gate"])
@@ -93,10 +92,8 @@ def test_a_short_trial_does_less_work_and_foretells_the_full_ones_cost(runner):
 
 def test_the_search_starts_from_the_default_and_no_perturbation_and_finishes_its_finalists(toy_run):
     search = toy_run.metrics["search"]
-    assert [trial["strategy"]["operators"] for trial in search["trials"][:2]] == [
-        {"fgsm": 0.1},
-        {},
-    ]
+    assert search["trials"][0]["strategy"]["operators"] == {"fgsm": 0.1}
+    assert search["trials"][1]["strategy"]["operators"] == {}
     full = [trial["number"] for trial in search["trials"] if trial["full_scores"]]
     assert toy_run.metrics["trial"] in full
     assert [int(path.stem) for path in sorted(toy_run.path.glob("trials/*.safetensors"))] == full
@@ -104,34 +101,26 @@ def test_the_search_starts_from_the_default_and_no_perturbation_and_finishes_its
 
 
 def test_reported_rows_are_ones_that_neither_training_nor_the_search_saw(toy_config, toy_run):
-    (corpus,) = arpo.compose(
-        toy_config | TOY_SEARCH | {"out": toy_run.path}
-    )._pipeline.corpora.values()
-    assert {row.text for row in corpus.holdout}.isdisjoint(
-        row.text for row in corpus.train + corpus.validation
-    )
-    assert sum(scores["rows"] for scores in toy_run.metrics["source"].values()) == len(
-        corpus.holdout
-    )
+    corpus = arpo.compose(toy_config | TOY_SEARCH | {"out": toy_run.path}).corpus
+    seen = {row.text for row in corpus.train + corpus.validation}
+    assert seen.isdisjoint(row.text for row in corpus.holdout)
+    reported = sum(scores["rows"] for scores in toy_run.metrics["source"].values())
+    assert reported == len(corpus.holdout)
 
 
 def test_another_point_of_the_front_is_chosen_without_training(toy_config, toy_run, tmp_path):
-    job = arpo.compose(
-        toy_config | TOY_SEARCH | {"out": shutil.copytree(toy_run, tmp_path / "run")}
+    folder = shutil.copytree(toy_run, tmp_path / "run")
+    job = arpo.compose(toy_config | TOY_SEARCH | {"out": folder})
+    other = next(
+        trial["number"]
+        for trial in toy_run.metrics["search"]["trials"]
+        if trial["full_scores"] and trial["number"] != toy_run.metrics["trial"]
     )
-    other, stages = (
-        next(
-            t["number"]
-            for t in toy_run.metrics["search"]["trials"]
-            if t["full_scores"] and t["number"] != toy_run.metrics["trial"]
-        ),
-        set(),
-    )
+    stages = set()
     run = job.select(other + 1, lambda stage, *_: stages.add(stage.split()[0]))
     assert (run.metrics["trial"], stages) == (other, {"Loading", "Scoring"})
-    assert (run.path / "model.safetensors").read_bytes() == (
-        run.path / f"trials/{other:03d}.safetensors"
-    ).read_bytes()
+    chosen = folder / f"trials/{other:03d}.safetensors"
+    assert (folder / "model.safetensors").read_bytes() == chosen.read_bytes()
     assert f"Trial {other + 1} of 5" in (run.path / "report.html").read_text()
     with pytest.raises(RunError, match="no model from trial 9"):
         job.select(9)
@@ -151,7 +140,7 @@ def test_limits_and_an_earlier_runs_strategies(fit, tmp_path):
         fit(QUICK | {"search.trials": 2, "search.limits.cost": 0.5, "out": tmp_path / "none"})
 
 
-def test_the_losss_own_settings_can_be_searched(fit):
+def test_the_settings_of_the_loss_can_be_searched(fit):
     run = fit(QUICK | EVERY_TERM | {"search.trials": 3, "search.losses": True})
     settings = [trial["strategy"]["settings"] for trial in run.metrics["search"]["trials"]]
     first, _, third = (
@@ -159,10 +148,8 @@ def test_the_losss_own_settings_can_be_searched(fit):
     )
     assert len(settings[0]) == 9
     assert all(settings[0][name] != settings[2][name] for name in settings[0])
-    assert (first["task"] == third["task"], first["invariant"] == third["invariant"]) == (
-        True,
-        False,
-    )
+    assert first["task"] == third["task"]
+    assert first["invariant"] != third["invariant"]
     assert arpo.load(run).predict(["fine"])
 
 

@@ -11,13 +11,13 @@ from html.parser import HTMLParser
 import numpy as np
 import pytest
 import scipy.stats
-from arpo.training._levels import LEVELS, perturbed
 
 import arpo
 from arpo.cli._compare import _parsed
-from arpo.composer import Job
+from arpo.composer._compared_job import ComparedJob
 from arpo.errors import ArpoError, ArpoWarning
 from arpo.evaluation import fixed_sample
+from arpo.experiments._levels import LEVELS, perturbed
 from arpo.types import Example
 from tests.cli.test_commands import arpo as command
 from tests.support import ROOT
@@ -40,7 +40,8 @@ def config(toy_config):
 @pytest.fixture(scope="module")
 def study(config, tmp_path_factory):
     """It is stopped in the middle of its sweep, and started again."""
-    out, stages = tmp_path_factory.mktemp("study"), []
+    out = tmp_path_factory.mktemp("study")
+    stages = []
 
     def stop(stage, done, _):
         if (stage, done) == ("prompt data.shots=2, seed 1: Training", 3):
@@ -74,7 +75,7 @@ def test_a_swept_value_is_a_fit_with_that_key_and_is_paired_with_its_method(
 ):
     results = study[1]
     few, usual = (
-        [own["target"]["hotels"]["accuracy"] for own in stored(study, method, "metrics.json")]
+        [run["target"]["hotels"]["accuracy"] for run in stored(study, method, "metrics.json")]
         for method in (f"{METHODS[1]} data.shots=2", METHODS[1])
     )
     keys = ["method=head", *METHODS[1].split()[1:], "data.shots=2", "seed=1"]
@@ -122,8 +123,9 @@ def test_a_level_scores_the_saved_model_on_edited_rows(study, toy_files):
 
 
 def test_the_loss_curve_is_the_mean_of_the_runs(study):
-    results, trials = study[1], stored(study, "prompt", "trials/000.json")
-    losses = [[step["task"] for step in own["steps"]] for own in trials]
+    results = study[1]
+    trials = stored(study, "prompt", "trials/000.json")
+    losses = [[step["task"] for step in trial["steps"]] for trial in trials]
     expected = np.stack([np.arange(1, 7), np.mean(losses, 0)], 1)
     np.testing.assert_allclose(results["curves"]["prompt"]["loss"], expected, atol=1e-5)
 
@@ -179,10 +181,9 @@ def test_a_value_that_diverges_does_not_end_the_sweep(config, tmp_path):
     settings = config | {"out": tmp_path, "train.steps": 20, "evaluation.rows": 4}
     with pytest.warns(ArpoWarning, match="train.lr=1e30 diverged"):
         results = arpo.compare(settings, ["prompt"], seeds=1, sweep={"train.lr": ["1e30", 0.05]})
-    assert [own is None for own in results["sweeps"]["train.lr"]["prompt"].values()] == [
-        True,
-        False,
-    ]
+    diverged, finished = results["sweeps"]["train.lr"]["prompt"].values()
+    assert diverged is None
+    assert finished is not None
     assert "diverged" in (tmp_path / "comparison.html").read_text()
 
 
@@ -197,7 +198,8 @@ def test_the_flag_splits_its_values_outside_lists():
 
 def test_the_page_is_rebuilt_from_its_figures_and_keeps_names_as_text(study, tmp_path):
     out, results, _ = study
-    page, copy = (out / "comparison.html").read_text(), tmp_path / out.name
+    page = (out / "comparison.html").read_text()
+    copy = tmp_path / out.name
     for figure in (
         results["table"]["prompt"]["figures"]["accuracy"],
         results["levels"]["token"][METHODS[1]]["1"],
@@ -212,7 +214,8 @@ def test_the_page_is_rebuilt_from_its_figures_and_keeps_names_as_text(study, tmp
     earlier = json.dumps({key: results[key] for key in ("baseline", "table", "runs")})
     (copy / "comparison.json").write_text(earlier.replace("prompt", "<script>$^$\u4e2d"), "utf-8")
     assert command("report", copy).exit_code == 0
-    tags, parser = [], HTMLParser()
+    tags = []
+    parser = HTMLParser()
     parser.handle_starttag = lambda name, _: tags.append(name)
     parser.feed((copy / "comparison.html").read_text("utf-8"))
     assert ("svg" in tags, "script" in tags) == (True, False)
@@ -234,7 +237,7 @@ def test_the_manuals_studies_name_real_keys_and_values(
         (tmp_path / name).write_text("".join(path.read_text().splitlines(keepends=True)[:20]))
     (tmp_path / "study.yaml").write_text(re.search(r"```yaml\n(.*?)```", text, re.DOTALL)[1])
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(Job, "_check", stop)
+    monkeypatch.setattr(ComparedJob, "check", stop)
     lines = re.findall(r"^    arpo (.*)", text, re.MULTILINE)
     assert len(lines) == 5
     for line in lines:

@@ -1,12 +1,10 @@
-"""Several processes: one model under `accelerate launch`, and trials on Ray."""
+"""One model in several processes, as under `accelerate launch`."""
 
 import json
 import os
-import signal
 import socket
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import safetensors.torch
@@ -14,8 +12,6 @@ import torch
 import yaml
 
 from arpo._serialise import loads
-from arpo.errors import ArpoWarning
-from arpo.gate import ThresholdGate
 from arpo.training._embedding import embed_shared
 from arpo.types import no_progress
 from tests.support import EVERY_TERM, ROOT
@@ -67,18 +63,9 @@ def test_two_processes_equal_one_on_the_same_global_batch(fit, toy_config, toy_f
     shared = toy_config | settings | {"out": tmp_path / "two"}
     (tmp_path / "two.yaml").write_text(yaml.safe_dump(json.loads(json.dumps(shared, default=str))))
     launch = ["--multi_gpu", "--num_processes", "2", "--main_process_port", str(free_port())]
+    command = ["-m", "arpo", "fit", "--config", tmp_path / "two.yaml"]
     result = subprocess.run(
-        [
-            sys.executable,
-            "-m",
-            "accelerate.commands.launch",
-            *launch,
-            "-m",
-            "arpo",
-            "fit",
-            "--config",
-            tmp_path / "two.yaml",
-        ],
+        [sys.executable, "-m", "accelerate.commands.launch", *launch, *command],
         env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"},
         cwd=ROOT,
         capture_output=True,
@@ -91,9 +78,8 @@ def test_two_processes_equal_one_on_the_same_global_batch(fit, toy_config, toy_f
     one, two = (
         json.loads((out / "trials/000.json").read_text()) for out in (alone.path, tmp_path / "two")
     )
-    assert (
-        [event["step"] for event in one["gate"]] == [event["step"] for event in two["gate"]] != []
-    )
+    assert one["gate"]
+    assert [event["step"] for event in one["gate"]] == [event["step"] for event in two["gate"]]
     assert two["steps"] == [pytest.approx(step, abs=1e-3) for step in one["steps"]]
     assert two["work"] < 0.9 * one["work"]
     weights = (
@@ -101,62 +87,3 @@ def test_two_processes_equal_one_on_the_same_global_batch(fit, toy_config, toy_f
         for out in (alone.path, tmp_path / "two")
     )
     torch.testing.assert_close(*weights, atol=1e-3, rtol=0)
-
-
-class Fatal(ThresholdGate):
-    """Notes each process that it runs in, and kills the first to meet a searched threshold."""
-
-    def __init__(self, folder):
-        super().__init__(threshold=0.0, window=2)
-        self.folder = folder
-
-    def decide(self, state, loss, gradient):
-        Path(self.folder, str(os.getpid())).touch()
-        if self.threshold and state["step"] == 3 and not Path(self.folder, "killed").exists():
-            Path(self.folder, "killed").touch(exist_ok=False)
-            os.kill(os.getpid(), signal.SIGKILL)
-        return super().decide(state, loss, gradient)
-
-
-@pytest.fixture
-def local_ray(tmp_path, monkeypatch):
-    """Keeps Ray on the loopback address, and from contacting anything else."""
-    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
-    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
-    monkeypatch.setenv("RAY_ADDRESS", "local")
-    monkeypatch.setenv("RAY_worker_niceness", "0")  # or the other tests would starve its workers
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
-    ray = pytest.importorskip("ray")
-    monkeypatch.setattr(ray._private.ray_constants, "ENABLE_RAY_CLUSTER", False)
-    start = ray.init
-
-    def checked(**options):
-        # Without this file, Ray would ask the clouds' metadata servers where it is.
-        assert Path("~/ray_bootstrap_config.yaml").expanduser().exists()
-        return start(**options)
-
-    monkeypatch.setattr(ray, "init", checked)
-
-
-def test_trials_run_on_ray_and_a_killed_worker_costs_one(local_ray, fit, tmp_path):
-    (tmp_path / "notes").mkdir()
-    settings = {"train.steps": 12, "gate.name": Fatal(tmp_path / "notes"), "data.target": []}
-    settings |= {
-        "search.trials": 5,
-        "search.acquisition": "sobol",
-        "search.fidelity": 1,
-        "evaluation.rows": 4,
-    }
-    with pytest.warns(ArpoWarning, match="Its worker died"):
-        run = fit(settings | {"search.workers": 2})
-    assert sorted(bool(trial["error"]) for trial in run.metrics["search"]["trials"]) == [
-        False
-    ] * 4 + [True]
-    workers = {path.name for path in (tmp_path / "notes").glob("[0-9]*")}
-    assert len(workers - {str(os.getpid())}) >= 2
-
-    here = fit(settings | {"search.trials": 1, "out": tmp_path / "here"})
-    weights = (
-        safetensors.torch.load_file(out.path / "trials/000.safetensors") for out in (run, here)
-    )
-    torch.testing.assert_close(*weights, atol=1e-4, rtol=0)

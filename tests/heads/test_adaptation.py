@@ -2,16 +2,22 @@
 
 import pytest
 import torch
-from arpo.training._head.adaptation import CurrentHead, adapt
-from arpo.training._head.recipe import HeadRecipe
-from arpo.training._head.ridge import Rows
-from arpo.training._head.scaling import checked_scaling, logit_scaling
-from arpo.training._head.search import CrossValidation
-from arpo.training._head.shares import is_new_domain
-from arpo.training._head.thresholds import best_cut, class_thresholds
 from sklearn.metrics import precision_recall_curve
 
-from tests.training.test_head import WIDTH, accuracy, sample
+from arpo.heads import (
+    CurrentHead,
+    HeadRecipe,
+    Rows,
+    adapt,
+    best_cut,
+    checked_scaling,
+    class_thresholds,
+    multi_label_thresholds,
+)
+from arpo.heads._cross_validation import CrossValidation
+from arpo.heads._scaling import logit_scaling
+from arpo.heads._shares import is_new_domain
+from tests.heads.test_head import WIDTH, accuracy, sample
 
 RARE = {(0, 0): 950, (0, 1): 50}
 RECIPE = HeadRecipe(3)
@@ -164,3 +170,10 @@ def test_a_label_with_one_row_or_none_leaves_the_others_calibrated(rows_of_the_t
     sureness = float(head(new.features).softmax(1).amax(1).mean())
     assert sureness == pytest.approx(accuracy(head, new), abs=0.04)
     assert sureness > 0.85
+
+
+def test_a_common_label_gets_a_threshold_to_itself_and_a_rare_one_the_shared():
+    targets = torch.zeros(100, 3)
+    targets[:30, 0] = targets[:60, 1] = targets[:2, 2] = 1
+    chances = torch.tensor([0.11, 0.61, 0.01]) + targets * torch.tensor([0.08, 0.08, 0.9])
+    assert multi_label_thresholds(chances, targets) == [0.15, 0.65, 0.15]

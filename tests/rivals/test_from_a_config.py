@@ -1,4 +1,4 @@
-"""The rivals from a config. Their mechanisms are tested in tests/training/test_rivals.py."""
+"""The rivals from a config."""
 
 import json
 
@@ -40,7 +40,8 @@ def test_a_stopped_fit_ends_as_the_comparisons_own_run(config, toy_files, tmp_pa
     run = arpo.compose({"out": config["out"]}).fit()
     whole = tmp_path / results["runs"][0]["folder"]
     assert run.metrics["stages"] == json.loads((whole / "metrics.json").read_text())["stages"]
-    torch.testing.assert_close(*(arpo.load(own).model.trained_weights() for own in (run, whole)))
+    expected = arpo.load(whole).model.trained_weights()
+    torch.testing.assert_close(arpo.load(run).model.trained_weights(), expected)
     if method == "infoprompt":
         assert "head_information" in (run.path / "trials/000.json").read_text()
     else:

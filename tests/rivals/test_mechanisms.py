@@ -6,7 +6,6 @@ import math
 
 import pytest
 import torch
-from arpo.training._stages.udapter import multi_kernel_mmd
 from torch.nn.functional import cross_entropy, layer_norm, silu
 
 import arpo
@@ -14,18 +13,19 @@ from arpo.data import read_corpus
 from arpo.errors import ConfigError, ExportError
 from arpo.evaluation import Predictor
 from arpo.models import PromptedModel, TaskSpec
+from arpo.rivals._udapter import multi_kernel_mmd
 from arpo.training import (
     Attempt,
     Callback,
     ClosedFormHead,
     DAdEE,
     InfoPrompt,
+    StepBatch,
     Trainer,
     TrainingArguments,
     UDApter,
     XPrompt,
 )
-from arpo.training._loss import StepBatch
 from arpo.types import Example
 
 STAGES = {
@@ -63,7 +63,8 @@ def accuracy(model, rows):
 
 
 def held_out_loss(model, corpus):
-    predictor, rows = Predictor.of(model, "main"), corpus.validation
+    predictor = Predictor.of(model, "main")
+    rows = corpus.validation
     return cross_entropy(predictor.logits(rows), predictor.task.targets(rows))
 
 
@@ -77,8 +78,11 @@ def normalised(vector):
 
 
 class Interrupt(Callback):
+    """Stops the training once at each place: whether it is in the first phase, and its step."""
+
     def __init__(self, *places):
-        self.places, self.seen = list(places), []
+        self.places = list(places)
+        self.seen = []
 
     def on_progress(self, stage, done, total):
         if stage.endswith("Training"):
@@ -90,17 +94,20 @@ class Interrupt(Callback):
 
 @pytest.mark.parametrize("name", STAGES)
 def test_it_resumes_in_either_phase_and_loads_and_exports_or_says_why_not(rival, name, tmp_path):
-    (whole := rival(name, 4)).train()
-    stops = Interrupt(*[(True, 1)] * (name != "infoprompt"), (False, 2))
+    whole = rival(name, 4)
+    whole.train()
+    stops = Interrupt((False, 2)) if name == "infoprompt" else Interrupt((True, 1), (False, 2))
     while stops.places:
         with pytest.raises(KeyboardInterrupt):
             rival(name, 4, callbacks=[stops]).train(tmp_path / "run")
-    (resumed := rival(name, 4, callbacks=[stops])).train(tmp_path / "run")
+    resumed = rival(name, 4, callbacks=[stops])
+    resumed.train(tmp_path / "run")
     assert len(stops.seen) == (4 if name == "infoprompt" else 8)  # no step is taken twice
     assert resumed.history == whole.history
     resumed.save(tmp_path / "run")
 
-    loaded, rows = arpo.load(tmp_path / "run"), whole.corpora["main"].target[:8]
+    loaded = arpo.load(tmp_path / "run")
+    rows = whole.corpora["main"].target[:8]
     expected = Predictor.of(whole.model, "main").logits(rows).softmax(-1)
     chances = loaded.predict_proba([row.text for row in rows])
     torch.testing.assert_close(chances.float(), expected)
@@ -112,24 +119,30 @@ def test_it_resumes_in_either_phase_and_loads_and_exports_or_says_why_not(rival,
 
 
 def test_attempt_mixes_frozen_source_prompts_by_the_text(rival, corpus):
-    (start := rival("attempt", 0, options={"steps": 6})).train()
-    (trainer := rival("attempt", 30, options={"steps": 6})).train()
-    model, tuning = trainer.model, trainer.model.tuning
+    start = rival("attempt", 0, options={"steps": 6})
+    start.train()
+    trainer = rival("attempt", 30, options={"steps": 6})
+    trainer.train()
+    model = trainer.model
+    tuning = model.tuning
     assert torch.equal(tuning.sources, start.model.tuning.sources)
     assert torch.equal(start.model.tuning.prefix(), tuning.sources[0])
     assert not torch.allclose(*tuning.sources)
     assert held_out_loss(model, corpus) < 0.8 * held_out_loss(start.model, corpus)
     assert not torch.equal(tuning.down, start.model.tuning.down)
 
-    rows, attentions = [Example("plot was dull"), corpus.train[0], corpus.train[-1]], []
+    rows = [Example("plot was dull"), corpus.train[0], corpus.train[-1]]
+    attentions = []
     logits = Predictor.of(model, "main").logits(rows)
     prompts = [*tuning.sources, tuning.prefix()]
     for row, ours in zip(rows, logits, strict=True):
         text = model.embed(model.tasks["main"].encode([row]))[0]
         query = normalised(silu(normalised(text.amax(0)) @ tuning.down) @ tuning.up)
-        scores = torch.stack([normalised(own.amax(0)) @ query for own in prompts])
-        attentions.append((scores / math.sqrt(len(query))).softmax(0))
-        prompt = prompts[-1] + sum(a * own for a, own in zip(attentions[-1], prompts, strict=True))
+        scores = torch.stack([normalised(prompt.amax(0)) @ query for prompt in prompts])
+        attention = (scores / math.sqrt(len(query))).softmax(0)
+        attentions.append(attention)
+        mixed = sum(share * prompt for share, prompt in zip(attention, prompts, strict=True))
+        prompt = prompts[-1] + mixed
         hidden = model.body(inputs_embeds=torch.cat([prompt, text])[None])[0]
         expected = model.readout(0)(normalised(hidden.mean(1)))[0][0]
         torch.testing.assert_close(ours, expected, atol=2e-3, rtol=1e-3)
@@ -157,9 +170,11 @@ def test_attempt_with_no_source_is_a_prompt_twice_as_large(make_model, family, t
 
 
 def test_attempt_takes_the_prompts_of_earlier_runs(rival, tmp_path):
-    (source := rival("infoprompt", 2)).train()
+    source = rival("infoprompt", 2)
+    source.train()
     source.save(tmp_path)
-    (trainer := rival("attempt", 1, options={"runs": [tmp_path]})).train()
+    trainer = rival("attempt", 1, options={"runs": [tmp_path]})
+    trainer.train()
     assert torch.equal(trainer.model.tuning.sources, source.model.tuning.prefix()[None])
     with pytest.raises(ConfigError, match="prompts of 5 vectors"):
         rival("attempt", 1, options={"runs": [tmp_path]}, prefix_length=5)
@@ -168,10 +183,13 @@ def test_attempt_takes_the_prompts_of_earlier_runs(rival, tmp_path):
 def test_xprompt_prunes_what_the_loss_is_least_sensitive_to(rival, corpus):
     def trained(steps, share):
         options = {"token_share": share, "piece_share": share, "pieces": 4, "steps": 5, "rows": 4}
-        (trainer := rival("xprompt", steps, 0.05, options=options, closed_form_head=False)).train()
+        trainer = rival("xprompt", steps, 0.05, options=options, closed_form_head=False)
+        trainer.train()
         return trainer.model
 
-    unpruned, pruned, retrained = trained(0, 0), trained(0, 1 / 3), trained(70, 1 / 3)
+    unpruned = trained(0, 0)
+    pruned = trained(0, 1 / 3)
+    retrained = trained(70, 1 / 3)
     assert torch.equal(pruned.tuning.prompt_embeddings, unpruned.tuning.prompt_embeddings)
     batch = unpruned.tasks["main"].encode(arpo.evaluation.fixed_sample(corpus.train, 4))
 
@@ -199,12 +217,14 @@ def test_infoprompt_lowers_its_two_infonce_losses_through_the_prompt(rival, corp
         """With the critics at their start, which are cosines."""
         bare = copy.deepcopy(model)
         bare.tuning.length = 0
-        prompt, readout = model.tuning.prefix().mean(0), model.readout(0)
+        prompt = model.tuning.prefix().mean(0)
+        readout = model.readout(0)
 
         def loss(positive, negatives):
             return -(10 * torch.cat([positive[None], negatives])).log_softmax(0)[0].item()
 
-        cosine, encode = torch.cosine_similarity, model.tasks["main"].encode
+        cosine = torch.cosine_similarity
+        encode = model.tasks["main"].encode
         head = [
             loss(
                 cosine(prompt, weight, 0).abs(),
@@ -218,18 +238,23 @@ def test_infoprompt_lowers_its_two_infonce_losses_through_the_prompt(rival, corp
 
     def trained(steps, head, representation):
         options = {"head_weight": head, "representation_weight": representation}
-        (trainer := rival("infoprompt", steps, options=options)).train()
+        trainer = rival("infoprompt", steps, options=options)
+        trainer.train()
         return trainer
 
-    rows, start = [*corpus.train[:4], Example("dull", "Bad")], trained(0, 0.1, 0.05)
-    model, batch = start.model, start.model.tasks["main"].encode(rows)
-    terms = start.stages[0].loss(start, "main")(
-        StepBatch(rows, [], batch, model.embed(batch), model)
+    rows = [*corpus.train[:4], Example("dull", "Bad")]
+    start = trained(0, 0.1, 0.05)
+    model = start.model
+    batch = model.tasks["main"].encode(rows)
+    stage_loss = start.stages[0].loss(start.context, "main")
+    terms = stage_loss(StepBatch(rows, [], batch, model.embed(batch), model))
+    head, representation = losses(model)
+    assert terms["head_information"].item() == pytest.approx(0.1 * head, rel=1e-3)
+    assert terms["representation_information"].item() == pytest.approx(
+        0.05 * representation, rel=1e-3
     )
-    assert [terms["head_information"].item() / 0.1, terms.popitem()[1].item() / 0.05] == (
-        pytest.approx(losses(model), rel=1e-3)
-    )
-    plain, usual = losses(trained(25, 0, 0).model), trained(25, 0.1, 0.05)
+    plain = losses(trained(25, 0, 0).model)
+    usual = trained(25, 0.1, 0.05)
     assert (torch.tensor(losses(usual.model)) < torch.tensor(plain)).all()
     assert held_out_loss(usual.model, corpus) < 0.8 * held_out_loss(model, corpus)
     assert set(usual.model.trained_weights()) == set(model.trained_weights())
@@ -244,7 +269,7 @@ def test_the_multi_kernel_mmd_is_the_u_statistic():
         distances = torch.stack([(a - b).square().sum() for a, b in pairs])
         return sum((-distances / (scale * 2**power)).exp().mean() for power in range(-2, 3)) / 5
 
-    within = sum(mean_kernel(itertools.permutations(own, 2)) for own in (x, y + 1))
+    within = sum(mean_kernel(itertools.permutations(rows, 2)) for rows in (x, y + 1))
     expected = within - 2 * mean_kernel(itertools.product(x, y + 1))
     torch.testing.assert_close(multi_kernel_mmd(x[None], y[None] + 1)[0], expected)
 
@@ -264,42 +289,50 @@ def test_udapter_aligns_the_domains_and_then_holds_that_adapter_still(rival, cor
 
     alone = aligned.model.untrained(tuning="adapter")
     alone.tuning.down.data, alone.tuning.up.data = aligned.model.tuning.buffers()
-    torch.testing.assert_close(*(states_of(own, corpus.target) for own in (alone, aligned.model)))
+    expected = states_of(aligned.model, corpus.target)
+    torch.testing.assert_close(states_of(alone, corpus.target), expected)
 
 
 def test_dadee_aligns_every_layer_and_distils_into_frozen_exits(rival, corpus):
     def trained(steps, distillation=1.0):
         options = {"steps": 5, "distillation": distillation}
-        (trainer := rival("dadee", steps, 1e-4, options=options)).train()
+        trainer = rival("dadee", steps, 1e-4, options=options)
+        trainer.train()
         return trainer.model
 
-    source, adapted, undistilled = trained(0), trained(30), trained(30, 0.0)
+    source = trained(0)
+    adapted = trained(30)
+    undistilled = trained(30, 0.0)
     taught = states_of(source, corpus.validation)
-    right = source.tuning.logits(taught).argmax(-1) == source.tasks["main"].targets(
-        corpus.validation
-    )
+    labels = source.tasks["main"].targets(corpus.validation)
+    right = source.tuning.logits(taught).argmax(-1) == labels
     assert (right.double().mean(1) > 0.9).all()
-    torch.testing.assert_close(*(own.tuning.exits.state_dict() for own in (adapted, source)))
-    gaps = [multi_kernel_mmd(taught, states_of(own, corpus.target)) for own in (source, adapted)]
-    assert (gaps[1] < gaps[0]).all()
+    torch.testing.assert_close(adapted.tuning.exits.state_dict(), source.tuning.exits.state_dict())
+    gap_before = multi_kernel_mmd(taught, states_of(source, corpus.target))
+    gap_after = multi_kernel_mmd(taught, states_of(adapted, corpus.target))
+    assert (gap_after < gap_before).all()
 
     def drift(model):
-        states = taught, states_of(model, corpus.validation)
-        return torch.dist(*(source.tuning.logits(own).softmax(-1) for own in states))
+        learnt = source.tuning.logits(states_of(model, corpus.validation)).softmax(-1)
+        return torch.dist(source.tuning.logits(taught).softmax(-1), learnt)
 
     assert drift(adapted) < drift(undistilled)
 
 
 def test_a_row_leaves_at_the_first_exit_that_is_sure(rival, corpus):
-    (trainer := rival("dadee", 0)).train()
-    model, rows, calls = trainer.model, corpus.target[:21], []
+    trainer = rival("dadee", 0)
+    trainer.train()
+    model = trainer.model
+    rows = corpus.target[:21]
     first, last = model.tuning.logits(states_of(model, rows)).detach()
     sureness = first.softmax(-1).amax(-1)
     model.tuning.threshold.fill_(sureness.sort()[0][9:11].mean())
-    leaves, predictor = sureness > model.tuning.threshold, Predictor.of(model, "main")
+    leaves = sureness > model.tuning.threshold
+    predictor = Predictor.of(model, "main")
     assert 0 < leaves.sum() < len(rows)
     expected = torch.where(leaves[:, None], first, last)
     torch.testing.assert_close(predictor.logits(rows), expected, atol=1e-3, rtol=1e-3)
+    calls = []
     model.body.encoder.layer[1].register_forward_pre_hook(lambda *_: calls.append(1))
     for row in rows:
         predictor.logits([row])

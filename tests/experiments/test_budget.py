@@ -1,4 +1,4 @@
-"""`search.budget`, and the backbone that is chosen for the rows."""
+"""`search.budget`: the best model that so many seconds can find."""
 
 import itertools
 import json
@@ -6,9 +6,9 @@ import json
 import pytest
 
 import arpo
-from arpo.composer import _budget
 from arpo.errors import ArpoWarning, ConfigError
-from arpo.training import front_of, is_clearly_ahead, preferred
+from arpo.experiments import _budget
+from arpo.experiments._front import front_of, is_clearly_ahead, preferred
 from tests.cli.test_commands import arpo as command
 
 QUICK = {"evaluation": {"probes": False, "suite_rows": 0}, "model.respell": False}
@@ -44,9 +44,8 @@ def test_it_returns_a_front_of_runs_in_time(config, clock):
     for number in budget["front"]:
         assert command("select", run.path, number).exit_code == 0
         candidate = arpo.load(run.path / "candidates" / str(number))
-        assert (
-            arpo.load(run).predict_proba(["dull bed"]).equal(candidate.predict_proba(["dull bed"]))
-        )
+        expected = candidate.predict_proba(["dull bed"])
+        assert arpo.load(run).predict_proba(["dull bed"]).equal(expected)
     assert "not on the front" in command("select", run.path, 99).stderr
 
 
@@ -59,9 +58,8 @@ def test_it_resumes_with_the_time_that_is_left(config, clock):
     with pytest.raises(KeyboardInterrupt):
         arpo.compose(config).fit(stop)
     stages = set()
-    trials = (
-        arpo.compose(config).fit(lambda stage, *_: stages.add(stage)).metrics["budget"]["trials"]
-    )
+    run = arpo.compose(config).fit(lambda stage, *_: stages.add(stage))
+    trials = run.metrics["budget"]["trials"]
     assert not any(stage.startswith("Candidate 1:") for stage in stages)
     assert len(trials) > 1
     assert sum(trial["seconds"] for trial in trials) <= 300
@@ -97,36 +95,3 @@ def test_the_front_and_the_choice_from_it():
 def test_a_mistake_is_named(config, settings, message):
     with pytest.raises((ConfigError, ValueError), match=message):
         arpo.compose(config | {"search.budget": 9} | settings)
-
-
-@pytest.mark.parametrize(
-    ("text", "second", "backbone"),
-    [
-        ("teh battery realy isnt that good, but the screen is", None, "e5-small-v2"),
-        ("Die Lieferung kam leider viel zu spät und war kaputt", None, "multilingual"),
-        ("El pedido llegó tarde y la caja estaba rota", None, "multilingual"),
-        ("这个产品的质量很差我不会再买了", None, "multilingual"),
-        ("A man is asleep on the sofa", "Somebody is resting", "nli"),
-        ("Ein Mann schläft auf dem Sofa und es ist dunkel", "Jemand ruht", "multilingual"),
-    ],
-)
-def test_the_backbone_suits_the_rows_and_the_reason_is_given(
-    text, second, backbone, tmp_path, caplog
-):
-    rows = [arpo.Example(f"{text} {n}", "ab"[n % 2], pair=second) for n in range(20)]
-    with caplog.at_level("INFO", "arpo"):
-        name = arpo.compose({"data.source": rows, "out": tmp_path}).config.model.name
-    assert backbone in name
-    assert f"The model is {name}, " in caplog.text
-
-
-def test_the_unlabelled_rows_count_and_the_target_does_not(tmp_path):
-    english = [(f"The parcel came late {n}", "ab"[n % 2]) for n in range(20)]
-    german = [(f"Die Lieferung kam leider viel zu spät {n}", "ab"[n % 2]) for n in range(20)]
-
-    def backbone(key):
-        config = {"data.source": english, key: german, "out": tmp_path}
-        return arpo.compose(config).config.model.name
-
-    assert "multilingual" in backbone("data.unlabelled")
-    assert "multilingual" not in backbone("data.target")

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from tests.support import FROM_SCRATCH, SHARED, TOY_SEARCH
+from tests.support import CLEAN_SCORES, FROM_SCRATCH, SHARED, TOY_SEARCH
 
 # Triton reads this when it is first imported, which transformers may do.
 if not torch.cuda.is_available():
@@ -89,6 +89,7 @@ def toy_files(tmp_path_factory) -> list[Path]:
 
 @pytest.fixture(scope="session")
 def toy_config(tiny_model, toy_files):
+    """A split prefix from scratch, on two domains. Only the steps can teach it the labels."""
     return FROM_SCRATCH | {
         "model.name": tiny_model,
         "model.prefix_length": 6,
@@ -114,6 +115,25 @@ def fit(toy_config, tmp_path):
     import arpo
 
     usual = toy_config | {"out": tmp_path / "run", "data.validation": 0.04, "search.holdout": 0.04}
+
+    def run(settings, **options):
+        return arpo.compose(usual | settings).fit(**options)
+
+    return run
+
+
+@pytest.fixture
+def fit_default(tiny_model, toy_files, tmp_path):
+    """Fits the default recipe on one domain for a few steps, with these settings on top."""
+    import arpo
+
+    usual = CLEAN_SCORES | {
+        "model.name": tiny_model,
+        "model.pooling": "mean",
+        "data.source": toy_files[0],
+        "train.steps": 3,
+        "out": tmp_path / "run",
+    }
 
     def run(settings, **options):
         return arpo.compose(usual | settings).fit(**options)

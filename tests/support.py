@@ -27,6 +27,12 @@ FROM_SCRATCH = {
     "evaluation.suite": "text-v1",
     "evaluation.suite_rows": None,
 }
+# For a test that reads only clean scores. Attacks and charts are half of a short fit's time.
+CLEAN_SCORES = {
+    "evaluation.suite_rows": 0,
+    "evaluation.probes": False,
+    "evaluation.baseline": False,
+}
 # What the benchmarks of speed, of each task and of the search train with.
 ON_MINILM = FROM_SCRATCH | {"model.name": "sentence-transformers/all-MiniLM-L6-v2"}
 EVERY_PART = EVERY_TERM | {"strategy.operators.fgsm": 0.05, "strategy.reach": None}

@@ -66,7 +66,8 @@ def report(results):
 
 
 def main(names):
-    if unknown := set(names) - {*PROBLEMS, *METHODS}:
+    unknown = set(names) - {*PROBLEMS, *METHODS}
+    if unknown:
         sys.exit(f"Unknown: {sorted(unknown)}. Known: {[*PROBLEMS, *METHODS]}.")
     torch.set_num_threads(1)
     results = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}

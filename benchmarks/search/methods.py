@@ -17,7 +17,8 @@ def run_arpo(problem, seed, trials=TRIALS, **options):
     score = problem.scorer(seed)
     for _ in range(trials):
         trial = study.ask()
-        if (values := score(trial.params)) is None:
+        values = score(trial.params)
+        if values is None:
             study.tell(trial, error="crashed")
         else:
             study.tell(trial, dict(zip(names, values, strict=True)))

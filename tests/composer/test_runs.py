@@ -14,7 +14,7 @@ from arpo.gate import WarmupGate
 from arpo.models import tunings
 from arpo.perturb import operators
 from arpo.runs import RunFolder
-from tests.support import EVERY_TERM, TOY_SEARCH
+from tests.support import CLEAN_SCORES, EVERY_TERM, TOY_SEARCH
 
 SEARCH = TOY_SEARCH | {"data.validation": 0.15, "search.holdout": 0.1}  # as the toy run has it
 
@@ -44,20 +44,25 @@ def test_the_chosen_trial_becomes_the_model(toy_run, toy_files):
     assert metrics["target"]["hotels"].items() <= loaded.evaluate(toy_files[2], sample=0).items()
 
 
-def test_the_target_changes_nothing_but_its_own_score_and_the_seed_matters(fit, tmp_path):
+def test_the_target_changes_nothing_but_its_own_score_and_the_seed_matters(
+    fit_default, toy_files, tmp_path
+):
     def weights(name, settings):
-        run = fit({"train.steps": 8, "evaluation.rows": 2, "out": tmp_path / name} | settings)
+        run = fit_default({"train.steps": 8, "out": tmp_path / name} | settings)
         return contents(run.path, "model.safetensors")
 
-    assert weights("a", {}) == weights("b", {"data.target": []}) != weights("c", {"seed": 1})
+    with_target = weights("a", {"data.target": toy_files[2]})
+    assert with_target == weights("b", {}) != weights("c", {"seed": 1})
 
 
+@pytest.mark.filterwarnings("ignore:rival.rows is unused")
 @pytest.mark.parametrize("method", [name for name in METHODS if name != "head"])
-def test_every_method_uses_the_same_trainer(fit, toy_files, method):
-    short = {"train.steps": 3, "train.batch_size": 16, "data.target": [], "search.trials": 0}
+def test_every_method_uses_the_same_trainer(fit_default, toy_files, method):
+    short = {"data.source": toy_files[:2], "data.shots": 16, "train.batch_size": 16}
+    short |= {"head.independence": 0.5, "search.trials": 0, "rival.rows": 2}
     if method in ("udapter", "dadee"):
         short["data.unlabelled"] = toy_files[-1]
-    run = fit({"method": method} | short)
+    run = fit_default({"method": method} | short)
     terms = set(json.loads((run.path / "trials/000.json").read_text())["steps"][0])
     assert len(terms) == {"paper": 8, "infoprompt": 4, "pgd": 3, "dadee": 4}.get(method, 2), terms
     assert arpo.load(run).labels == ["Bad", "Good"]
@@ -79,16 +84,15 @@ def test_arpos_losses_gate_and_search_work_on_other_tunings(fit, tuning):
     assert set(run.metrics["probes"]["domain"]) == {"invariant", "specific", "head"}
 
 
-def test_one_source_and_a_missing_extra_say_what_they_leave_out(fit, toy_files, monkeypatch):
+def test_one_source_and_a_missing_extra_say_what_they_leave_out(fit_default, monkeypatch):
     monkeypatch.setitem(sys.modules, "textattack", None)
     settings = {
-        "data.source": toy_files[0],
         "search.trials": 2,
         "search.operators": ["domain_swap", "char_swap"],
         "loss.invariant": 0.1,
     }
     with pytest.warns(ArpoWarning) as caught:
-        run = fit(settings)
+        run = fit_default(settings)
     notices = "\n".join(str(warning.message) for warning in caught)
     for notice in (
         "domain_swap. The source has only one",
@@ -108,7 +112,7 @@ def test_built_objects_stand_in_for_names(fit, tiny_model):
         "loss.invariant": 0.1,
         "strategy.operators.mine": operators.create("pgd", steps=1),
     }
-    run = fit(built | {"train.steps": 6})
+    run = fit(built | CLEAN_SCORES | {"train.steps": 6})
     assert run.metrics["gate"][0]["step"] == 4
     assert run.metrics["strategy"]["operators"] == {"fgsm": 0.1, "mine": 0.05}
     assert len(arpo.load(run).predict(["fine"])) == 1
@@ -126,10 +130,10 @@ def test_a_finished_run_is_returned_and_any_other_is_refused(fit, copied, toy_ru
     assert contents(copied) == contents(toy_run.path)
 
 
-def test_a_strangers_folder_is_left_alone(fit, tmp_path):
+def test_a_strangers_folder_is_left_alone(fit_default, tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
     with pytest.raises(RunError, match="not empty"):
-        fit({"out": tmp_path})
+        fit_default({"out": tmp_path})
     assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
 
 

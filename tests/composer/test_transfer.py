@@ -8,7 +8,7 @@ import torch
 
 import arpo
 from arpo.errors import ArpoWarning, ConfigError, RunError
-from tests.support import EVERY_TERM, trainer_of
+from tests.support import CLEAN_SCORES, EVERY_TERM
 from tests.tasks.test_tasks import chosen, rows, scored
 
 PROMPT = "tuning.prompt_embeddings"
@@ -20,7 +20,7 @@ def prompt(run):
 
 @pytest.fixture
 def new_task(toy_run):
-    return {
+    return CLEAN_SCORES | {
         "data.source": rows(scored),
         "data.target": [],
         "transfer.run": toy_run.path,
@@ -49,8 +49,7 @@ def few_shot(fit, toy_config, tmp_path):
     """The weights of a run, and of a run on 16 rows of another task after it."""
 
     def weights(earlier, settings):
-        quick = {"data.target": [], "train.steps": 2, "train.keep_best": False}
-        quick |= {"evaluation": {"suite_rows": 0, "probes": False, "baseline": False}}
+        quick = CLEAN_SCORES | {"data.target": [], "train.steps": 2, "train.keep_best": False}
         first = fit(quick | earlier)
         usual = {key: value for key, value in toy_config.items() if not key.startswith("model.")}
         new = {"data.source": rows(scored), "data.shots": 16, "transfer.run": first.path}
@@ -92,8 +91,8 @@ def test_a_start_that_does_not_fit_is_refused(fit, new_task, settings, error, me
         fit(new_task | settings)
 
 
-def test_few_shot_trains_on_that_many_rows_of_each_label(toy_config, tmp_path):
-    corpus = trainer_of(toy_config | {"out": tmp_path, "data.shots": 3}).corpora["main"]
+def test_few_shot_trains_on_that_many_rows_of_each_label(toy_files, tmp_path):
+    corpus = arpo.compose({"data.source": toy_files[:2], "data.shots": 3, "out": tmp_path}).corpus
     assert sorted(row.label for row in corpus.train) == ["Bad"] * 3 + ["Good"] * 3
 
 
@@ -132,7 +131,7 @@ def test_unlabelled_text_feeds_the_domain_terms(fit, toy_files, tmp_path):
             "train.steps": 20,
             "loss.beta_specific": 0,
         }
-        run = fit(EVERY_TERM | alone | settings | {"out": tmp_path / name})
+        run = fit(EVERY_TERM | CLEAN_SCORES | alone | settings | {"out": tmp_path / name})
         return json.loads((run.path / "trials/000.json").read_text())["steps"][-1]["specific"]
 
     with pytest.warns(ArpoWarning, match="one domain"):
@@ -141,13 +140,13 @@ def test_unlabelled_text_feeds_the_domain_terms(fit, toy_files, tmp_path):
     assert specific("clustered", {"data.pseudo_domains": 2}) < 0
 
 
-def test_clusters_find_the_topics_and_not_the_labels(toy_config, toy_files, tmp_path):
+def test_clusters_find_the_topics_and_not_the_labels(toy_files, tmp_path):
     (tmp_path / "mixed.tsv").write_text(toy_files[0].read_text() + toy_files[1].read_text())
     settings = {
         "data.source": tmp_path / "mixed.tsv",
         "data.pseudo_domains": 2,
         "out": tmp_path / "run",
     }
-    train = trainer_of(toy_config | settings).corpora["main"].train
+    train = arpo.compose(settings).corpus.train
     gadgets = toy_files[0].read_text()
     assert len({(row.domain, row.text in gadgets) for row in train}) == 2

@@ -18,6 +18,7 @@ def config(toy_config, tmp_path):
         "out": tmp_path,
         "train.steps": 10,
         "evaluation.rows": 24,
+        "evaluation.suite_rows": 4,
         "data.validation": 0.04,
     }
 

@@ -11,7 +11,7 @@ import arpo
 from arpo.errors import ArpoWarning, RunError
 from arpo.experiments._strategies import Plan
 from arpo.experiments._trials import Request
-from tests.support import EVERY_TERM, TOY_SEARCH, runner_of
+from tests.support import CLEAN_SCORES, EVERY_TERM, TOY_SEARCH, runner_of
 
 PLANS = [
     Plan({"fgsm": 0.1}, 1.0, 0.02),
@@ -127,21 +127,22 @@ def test_another_point_of_the_front_is_chosen_without_training(toy_config, toy_r
     assert job.select(toy_run.metrics["trial"] + 1).metrics == toy_run.metrics
 
 
-def test_limits_and_an_earlier_runs_strategies(fit, tmp_path):
-    earlier = fit(
+def test_limits_and_an_earlier_runs_strategies(fit_default, tmp_path):
+    earlier = fit_default(
         QUICK | {"strategy.operators": {"fgsm": 0, "pgd": 0.11}, "out": tmp_path / "earlier"}
     )
-    run = fit(
-        QUICK | {"search.trials": 3, "search.warm_start": earlier.path, "search.limits.cost": 1.1}
-    )
+    search = {"search.trials": 3, "search.operators": ["pgd"], "search.warm_start": earlier.path}
+    run = fit_default(QUICK | search | {"search.limits.cost": 1.1})
     assert run.metrics["search"]["trials"][2]["strategy"] == earlier.metrics["strategy"]
     assert run.metrics["objectives"]["cost"] == 1
     with pytest.warns(ArpoWarning, match="No trial is within"):
-        fit(QUICK | {"search.trials": 2, "search.limits.cost": 0.5, "out": tmp_path / "none"})
+        fit_default(
+            QUICK | {"search.trials": 2, "search.limits.cost": 0.5, "out": tmp_path / "none"}
+        )
 
 
 def test_the_settings_of_the_loss_can_be_searched(fit):
-    run = fit(QUICK | EVERY_TERM | {"search.trials": 3, "search.losses": True})
+    run = fit(QUICK | CLEAN_SCORES | EVERY_TERM | {"search.trials": 3, "search.losses": True})
     settings = [trial["strategy"]["settings"] for trial in run.metrics["search"]["trials"]]
     first, _, third = (
         json.loads((run.path / f"trials/00{n}.json").read_text())["steps"][0] for n in range(3)
@@ -153,13 +154,13 @@ def test_the_settings_of_the_loss_can_be_searched(fit):
     assert arpo.load(run).predict(["fine"])
 
 
-def test_metrics_go_to_tensorboard(fit):
-    run = fit(QUICK | {"train.trackers": ["tensorboard"]})
+def test_metrics_go_to_tensorboard(fit_default):
+    run = fit_default(QUICK | {"train.trackers": ["tensorboard"]})
     events = EventAccumulator(str(run.path / "logs" / "run")).Reload()
     steps = json.loads((run.path / "trials/000.json").read_text())["steps"]
     assert [e.value for e in events.Scalars("Training/task")] == pytest.approx(
         [s["task"] for s in steps]
     )
-    assert events.Scalars("source/films/accuracy")[0].value == pytest.approx(
-        run.metrics["source"]["films"]["accuracy"]
+    assert events.Scalars("source/gadgets/accuracy")[0].value == pytest.approx(
+        run.metrics["source"]["gadgets"]["accuracy"]
     )

@@ -96,9 +96,9 @@ def test_scaled_embeddings_equal_the_stock_model(build, make_model, family):
 
 
 @pytest.mark.parametrize("file", ["config.json", "tokenizer_config.json"])
-def test_a_changed_config_or_tokenizer_is_refused(fit, tiny_model, tmp_path, file):
+def test_a_changed_config_or_tokenizer_is_refused(fit_default, tiny_model, tmp_path, file):
     folder = shutil.copytree(tiny_model, tmp_path / "model")
-    run = fit({"model.name": folder, "train.steps": 1, "data.target": []})
+    run = fit_default({"model.name": folder, "train.steps": 1})
     edited(tiny_model, tmp_path, file, hidden_act="relu")
     with pytest.raises(RunError, match=f"{file} in .* changed since the run"):
         arpo.load(run)

@@ -17,7 +17,6 @@ SHORT = {
     "train.steps": 16,
     "gate.options.window": 3,
     "gate.options.threshold": 0,
-    "evaluation.rows": 4,
 }
 
 
@@ -42,9 +41,9 @@ def _ctrl_c_works():
 
 
 @pytest.fixture
-def interrupted(fit, tmp_path):
+def interrupted(fit_default, tmp_path):
     with pytest.raises(KeyboardInterrupt):
-        fit(SHORT, progress=interrupt_at(9))
+        fit_default(SHORT, progress=interrupt_at(9))
     return tmp_path / "run"
 
 
@@ -91,51 +90,55 @@ def test_a_search_killed_at_random_moments_ends_with_the_same_weights(
     "settings",
     [{}, {"method": "paper", "train.batch_size": 16, "search.trials": 0}, {"method": "lora"}],
 )
-def test_ctrl_c_saves_and_the_same_call_goes_on_from_there(fit, tmp_path, settings):
+def test_ctrl_c_saves_and_the_same_call_goes_on_from_there(
+    fit_default, toy_files, tmp_path, settings
+):
+    if settings.get("method") == "paper":  # whose critics compare domains
+        settings = settings | {"data.source": toy_files[:2], "model.prefix_length": 6}
     with pytest.raises(KeyboardInterrupt):
-        fit(SHORT | settings, progress=interrupt_at(9))
+        fit_default(SHORT | settings, progress=interrupt_at(9))
     reports = []
-    resumed = fit(SHORT | settings, progress=lambda *report: reports.append(report))
+    resumed = fit_default(SHORT | settings, progress=lambda *report: reports.append(report))
     assert next(done for stage, done, _ in reports if stage == "Training") == 11
-    calm = fit(SHORT | settings | {"out": tmp_path / "calm"})
+    calm = fit_default(SHORT | settings | {"out": tmp_path / "calm"})
     assert (weights(resumed.path), resumed.metrics) == (weights(calm.path), calm.metrics)
 
 
-def test_a_truncated_checkpoint_costs_only_time(fit, interrupted, tmp_path):
+def test_a_truncated_checkpoint_costs_only_time(fit_default, interrupted, tmp_path):
     os.truncate(interrupted / "checkpoint.safetensors", 500)
     with pytest.warns(ArpoWarning, match="checkpoint.safetensors is damaged.*starts again"):
-        fit(SHORT)
-    assert weights(interrupted) == weights(fit(SHORT | {"out": tmp_path / "calm"}).path)
+        fit_default(SHORT)
+    assert weights(interrupted) == weights(fit_default(SHORT | {"out": tmp_path / "calm"}).path)
 
 
-def test_a_full_disk_keeps_the_last_checkpoint(fit, interrupted, monkeypatch):
+def test_a_full_disk_keeps_the_last_checkpoint(fit_default, interrupted, monkeypatch):
     def full(descriptor):
         raise OSError(28, "No space left on device")
 
     before = weights(interrupted)
     monkeypatch.setattr("os.fsync", full)
     with pytest.raises(RunError, match="No space left"):
-        fit(SHORT | {"train.save_every": 0})
+        fit_default(SHORT | {"train.save_every": 0})
     assert weights(interrupted) == before
     assert not list(interrupted.rglob("*.partial"))
 
 
-def test_a_folder_that_cannot_be_written_is_named(fit, tmp_path, monkeypatch):
+def test_a_folder_that_cannot_be_written_is_named(fit_default, tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     with pytest.raises(RunError, match=r"Cannot write .*run: Not a directory"):
-        fit({"out": tmp_path / "file" / "run"})
+        fit_default({"out": tmp_path / "file" / "run"})
 
     def refuse(*_, **__):
         raise PermissionError(13, "Permission denied")  # root ignores a folder's real permissions
 
     monkeypatch.setattr("os.open", refuse)
     with pytest.raises(RunError, match="Permission denied"):
-        fit({})
+        fit_default({})
 
 
-def test_a_changed_backbone_is_refused(fit, tiny_model, tmp_path):
+def test_a_changed_backbone_is_refused(fit_default, tiny_model, tmp_path):
     folder = shutil.copytree(tiny_model, tmp_path / "model")
-    run = fit(SHORT | {"model.name": folder, "train.steps": 1})
+    run = fit_default(SHORT | {"model.name": folder, "train.steps": 1})
     tensors = safetensors.torch.load_file(folder / "model.safetensors")
     safetensors.torch.save_file(
         {k: v + 1 for k, v in tensors.items()}, folder / "model.safetensors"
@@ -145,13 +148,13 @@ def test_a_changed_backbone_is_refused(fit, tiny_model, tmp_path):
 
 
 def test_an_unknown_model_with_no_network_is_one_message(
-    fit, tmp_path, monkeypatch, fresh_sessions
+    fit_default, tmp_path, monkeypatch, fresh_sessions
 ):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     monkeypatch.setattr("transformers.utils.hub._is_offline_mode", True, raising=False)
     with pytest.raises(ConfigError, match="'nobody/nothing' did not load"):
-        fit({"model.name": "nobody/nothing"})
-    assert fit(SHORT | {"train.steps": 1}).metrics
+        fit_default({"model.name": "nobody/nothing"})
+    assert fit_default(SHORT | {"train.steps": 1}).metrics
 
 
 def test_a_strangers_folder_resolves_no_variables(toy_run, tmp_path, monkeypatch):
@@ -185,19 +188,19 @@ def test_fit_rebuilds_a_lost_model_as_the_trial_that_was_selected(
     assert file.read_bytes() == (folder / f"trials/00{other}.safetensors").read_bytes()
 
 
-def test_ctrl_c_saves_a_searchs_shared_start_and_the_work_is_the_same(fit, tmp_path):
-    settings = SHORT | {"search.trials": 2, "gate.options.warmup": 12, "data.target": []}
+def test_ctrl_c_saves_a_searchs_shared_start_and_the_work_is_the_same(fit_default, tmp_path):
+    settings = SHORT | {"search.trials": 2, "gate.options.warmup": 12}
 
     def stop(stage, done, total):
         if (stage, done) == ("Trial 1 of 2", 6):
             signal.raise_signal(signal.SIGINT)
 
     with pytest.raises(KeyboardInterrupt):
-        fit(settings, progress=stop)
+        fit_default(settings, progress=stop)
     reports = []
-    resumed = fit(settings, progress=lambda *report: reports.append(report))
+    resumed = fit_default(settings, progress=lambda *report: reports.append(report))
     assert next(done for stage, done, _ in reports if "Trial" in stage) == 8
-    calm = fit(settings | {"out": tmp_path / "calm"})
+    calm = fit_default(settings | {"out": tmp_path / "calm"})
     assert (weights(resumed.path), resumed.metrics) == (weights(calm.path), calm.metrics)
 
 

@@ -198,21 +198,21 @@ def test_a_resume_on_other_hardware_keeps_the_precision(
             new_trainer().train(tmp_path)
 
 
-def test_a_configs_search_keeps_its_precision_in_later_trials(fit, tmp_path, monkeypatch):
-    settings = {"train.steps": 2, "data.target": [], "search.trials": 2, "search.fork": False}
-    settings |= {"evaluation": {"probes": False, "suite_rows": 0, "baseline": False}}
+def test_a_configs_search_keeps_its_precision_in_later_trials(fit_default, tmp_path, monkeypatch):
+    settings = {"train.steps": 2, "search.trials": 2, "search.fork": False}
+    settings |= {"train.keep_best": False, "search.operators": ["pgd"]}
 
     def stop(stage, done, total):
         if stage.startswith("Trial 1"):
             raise KeyboardInterrupt
 
-    calm = fit(settings | {"out": tmp_path / "calm", "train.mixed_precision": "bfloat16"})
+    calm = fit_default(settings | {"out": tmp_path / "calm", "train.mixed_precision": "bfloat16"})
     with monkeypatch.context() as gpu:
         gpu.setattr(_optimizer, "_has_bfloat16", lambda device: True)
         with pytest.raises(KeyboardInterrupt):
-            fit(settings, progress=stop)
+            fit_default(settings, progress=stop)
     with pytest.warns(ArpoWarning, match="began with mixed_precision=bfloat16"):
-        resumed = fit(settings)
+        resumed = fit_default(settings)
     name = "trials/001.safetensors"
     assert (resumed.path / name).read_bytes() == (calm.path / name).read_bytes()
 

@@ -25,9 +25,9 @@ from arpo.training import (
     Trainer,
     TrainingArguments,
 )
+from tests.support import CLEAN_SCORES
 
 TEXTS = ["plot cast script was great", "cable screen router is dull"]
-QUICK = {"evaluation": {"probes": False, "suite_rows": 0, "baseline": False}}
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +42,7 @@ def same(ours, theirs):
 def test_the_command_makes_the_calls_that_a_user_could(tiny_model, toy_files, tmp_path):
     config = {"model.name": tiny_model, "data.source": toy_files[:2], "train.steps": 24}
     config["strategy.operators.fgsm"] = 0.02
-    run = arpo.compose(config | QUICK | {"out": tmp_path / "command"}).fit()
+    run = arpo.compose(config | CLEAN_SCORES | {"out": tmp_path / "command"}).fit()
     assert run.metrics["gate"][0]["opened"]
 
     corpus = read_corpus(toy_files[:2])
@@ -108,7 +108,7 @@ def test_a_head_that_nothing_fits_is_refused(tiny_model, corpus):
 
 def test_a_built_tuning_reloads_with_its_options(fit, tiny_model):
     backbone = transformers.AutoModel.from_pretrained(tiny_model)
-    settings = {"train.steps": 4, "train.lr": 0.01, "data.target": []}
+    settings = CLEAN_SCORES | {"train.steps": 4, "train.lr": 0.01, "data.target": []}
     built = fit(settings | {"model.tuning": tunings.create("lora", backbone=backbone, alpha=128)})
     named = settings | {"model.tuning": "lora", "model.options.alpha": 128}
     named = fit(named | {"out": built.path.with_name("named")})
@@ -119,13 +119,12 @@ def test_a_built_tuning_reloads_with_its_options(fit, tiny_model):
     assert not torch.allclose(ours, TrainedModel(usual).predict_proba(TEXTS), atol=1e-3)
 
 
-def test_a_built_gate_is_recorded_compared_and_rebuilt(fit):
+def test_a_built_gate_is_recorded_compared_and_rebuilt(fit_default):
     gate = WarmupGate(warmup=1)
-    settings = {"train.steps": 3, "data.target": []}
-    run = fit(settings | {"gate.name": gate})
+    run = fit_default({"gate.name": gate})
     gate.warmup = 2
     with pytest.raises(RunError, match="warmup was 1 and is now 2"):
-        fit(settings | {"gate.name": gate})
+        fit_default({"gate.name": gate})
     shutil.rmtree(run.path / "trials")
     (run.path / "metrics.json").unlink()
     assert arpo.compose(run.path / "config.yaml").fit().metrics == run.metrics

@@ -181,6 +181,8 @@ class Schema(Generic[C]):
             # A label, such as 4.5, may hold a dot, and YAML may have read it as a number.
             if self._maps_text(owner) and isinstance(value, int | float):
                 value = str(value)
+            elif type(value) is int:  # OmegaConf is ending its own conversion, and warns of that
+                value = float(value)
             merged[parent[0]][parent[1]][label] = value
         else:
             OmegaConf.update(merged, name, value, merge=False)

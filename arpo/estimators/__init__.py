@@ -1,10 +1,6 @@
 """Mutual-information estimators and independence penalties: batched, and differentiable."""
 
-from arpo.estimators._independence.base import (
-    IndependencePenalty,
-    IndependenceTest,
-    independence_penalties,
-)
+from arpo.estimators._independence.base import IndependencePenalty, independence_penalties
 from arpo.estimators._independence.block import BlockHSIC
 from arpo.estimators._independence.covariance import CrossCovariance
 from arpo.estimators._independence.hsic import CKA, HSIC, DistanceCorrelation
@@ -24,6 +20,7 @@ from arpo.estimators._mi.running import MIEstimate
 from arpo.estimators._mi.scored import CriticEstimator, Scores
 from arpo.estimators._mi.smile import SMILE
 from arpo.estimators._mi.upper import CLUB, KLToPrior
+from arpo.estimators._testing.result import IndependenceTest
 
 __all__ = [
     "CKA",

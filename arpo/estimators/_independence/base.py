@@ -1,30 +1,16 @@
 """What every independence penalty has in common."""
 
 from contextlib import nullcontext
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
 
 from arpo._component import Component
-from arpo.errors import InputError, require, unknown
 from arpo.estimators import _inputs
-from arpo.estimators._independence import nulls
+from arpo.estimators._testing.result import IndependenceTest
+from arpo.estimators._testing.run import run_test
 from arpo.registry import Registry
-
-_METHODS = ("permutation", "gamma", "wild")
-
-
-class IndependenceTest(NamedTuple):
-    """The result of a penalty's `test`: the penalty's value, and its p-value under independence.
-
-    Example:
-        >>> x, noise = torch.randn(2, 200, 3)
-        >>> statistic, pvalue = HSIC().test(x, noise, seed=0)
-    """
-
-    statistic: float
-    pvalue: float
 
 
 class IndependencePenalty(Component, nn.Module):
@@ -101,48 +87,7 @@ class IndependencePenalty(Component, nn.Module):
             memory: For "wild", about how many rows the dependence lasts. The default is sqrt(n).
             seed: For the draws.
         """
-        require(method in _METHODS, unknown("test method", method, _METHODS))
-        require(draws >= 1, f"draws must be at least 1, got {draws}.")
-        require(memory is None or method == "wild", 'memory applies to method="wild" alone.')
-        x, y = self._prepare(x, y)
-        require(x.ndim == 2, f"A test takes one pair of samples, got a batch {tuple(x.shape)}.")
-        require(len(x) >= 4, f"A test needs at least 4 rows, got shape {tuple(x.shape)}.")
-        require(bool(x.isfinite().all() & y.isfinite().all()), "x or y holds NaN or infinity.")
-        if given is None:
-            labels = x.new_zeros(len(x), dtype=torch.long)
-        else:
-            _inputs.check_given(given, len(x))
-            labels = given
-        groups = [members.nonzero()[:, 0] for members in _inputs.groups(labels)]
-        statistic = float(self(x, y, given))
-        generator = torch.Generator().manual_seed(seed)
-
-        grams = self._grams_within(groups, x, y)
-        if grams is None:
-            if method != "permutation":
-                raise InputError(f'{type(self).__name__} has only the "permutation" test.')
-            orders = (nulls.shuffled_within(groups, len(x), generator) for _ in range(draws))
-            null = torch.stack([self(x, y[order], given) for order in orders])
-            pvalue = nulls.pvalue(statistic, null)
-        elif method == "gamma":
-            pvalue = nulls.gamma(grams)
-        elif method == "wild":
-            if memory is None:
-                memory = len(x) ** 0.5
-            pvalue = nulls.wild(grams, groups, draws, memory, generator)
-        else:
-            pvalue = nulls.permutation(grams, draws, generator, unbiased=self.unbiased)
-        return IndependenceTest(statistic, pvalue)
-
-    def _grams_within(self, groups: list[Tensor], x: Tensor, y: Tensor) -> nulls.Grams | None:
-        """Returns `grams` for each group of row indices, or None if the penalty has none."""
-        grams = []
-        for rows in groups:
-            pair = self.grams(x[rows], y[rows])
-            if pair is None:
-                return None
-            grams.append(pair)
-        return grams
+        return run_test(self, x, y, given, method=method, draws=draws, memory=memory, seed=seed)
 
     def _prepare(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         """Checks the input, and returns it in the form that `compute` takes."""

@@ -37,7 +37,8 @@ def _options(
 
 
 def _add(command: Callable[..., None], example: str) -> None:
-    app.command(command.__name__.rstrip("_"), epilog=f"Example: arpo {example}")(command)
+    name = command.__name__.removesuffix("_")
+    app.command(name, epilog=f"Example: arpo {example}")(command)
 
 
 _add(

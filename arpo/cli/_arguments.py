@@ -73,23 +73,24 @@ def settings_of(
     flags: Mapping[str, Any],
     config: Path | None,
     overrides: list[str] | None,
-    *below: Any,
+    defaults: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
-    """Any layers `below`, then the config file, the flags and the overrides. A later one wins."""
+    """Merges the defaults, the config file, the flags and the overrides. A later one wins."""
     from arpo.composer import read_settings
 
-    given = {name: value for name, value in flags.items() if value}
-    layers = (
-        *below,
-        read_settings(config) if config else {},
-        given,
-        schema.parse_overrides(overrides or []),
-    )
-    return {name: value for layer in layers for name, value in schema.flatten(layer).items()}
+    settings: dict[str, Any] = {}
+    if defaults:
+        settings |= schema.flatten(defaults)
+    if config:
+        settings |= schema.flatten(read_settings(config))
+    settings |= schema.flatten({name: value for name, value in flags.items() if value})
+    if overrides:
+        settings |= schema.flatten(schema.parse_overrides(overrides))
+    return settings
 
 
 def parsed_shares(items: list[str] | None) -> dict[str, float]:
-    """From the values of --share. A label may itself hold an equals sign."""
+    """Parses the values of --share. A label may itself hold an equals sign."""
     shares = {}
     for item in items or ():
         label, _, number = item.rpartition("=")

@@ -25,7 +25,8 @@ from arpo.cli._printing import print_line, print_table
 from arpo.cli._training import RESUME
 from arpo.errors import require
 
-_COMMA = re.compile(r",(?![^\[{]*[\]}])")  # but for those within a list or a dict
+_DEFAULT_METHODS = ("prompt", "arpo")
+_COMMA = re.compile(r",(?![^\[{]*[\]}])")  # a comma outside any list or dict
 
 
 def compare(
@@ -77,7 +78,7 @@ def compare(
             check_comparison(RunFolder(str(settings["out"])), [config], overwrite=overwrite)
         results = arpo.compare(
             settings,
-            method or ["prompt", "arpo"],
+            method if method else _DEFAULT_METHODS,
             seeds=seeds,
             lr_factors=lr_factor or (),
             sweep=_parsed(sweep or []),
@@ -85,14 +86,18 @@ def compare(
             overwrite=overwrite,
             progress=progress,
         )
-    print(json.dumps(results)) if as_json else _print(results, Path(settings["out"]))
+    if as_json:
+        print(json.dumps(results))
+    else:
+        _print_comparison(results, Path(settings["out"]))
 
 
 def _parsed(sweeps: list[str]) -> dict[str, list[str]]:
+    """Parses the values of --sweep."""
     parsed: dict[str, list[str]] = {}
     for item in sweeps:
         key, _, text = item.partition("=")
-        values = [own.strip() for own in _COMMA.split(text)]
+        values = [value.strip() for value in _COMMA.split(text)]
         require(
             all(values), f"--sweep takes a key and its values, as in data.shots=4,16. Got {item!r}."
         )
@@ -100,56 +105,69 @@ def _parsed(sweeps: list[str]) -> dict[str, list[str]]:
     return parsed
 
 
-def _print(results: Mapping[str, Any], out: Path) -> None:
+def _print_comparison(results: Mapping[str, Any], out: Path) -> None:
     from arpo.report import COMPARISON_PAGE, figure_names, sample_notes
 
     table = results["table"]
     baseline = results["baseline"]
     for name in figure_names(results):
-        print_table(
-            name[0].upper() + name[1:],
-            ("Method", "Mean", "Difference", "95% interval"),
-            (
-                (method, *_cells(row["figures"][name], method != baseline))
-                for method, row in table.items()
-                if name in row["figures"]
-            ),
-        )
-    costs = ((method, f"{own['cost']:.2f}x") for method, own in table.items())
+        means = [
+            (method, *_cells(row["figures"][name], with_difference=method != baseline))
+            for method, row in table.items()
+            if name in row["figures"]
+        ]
+        title = name[0].upper() + name[1:]
+        print_table(title, ("Method", "Mean", "Difference", "95% interval"), means)
+    costs = [(method, f"{row['cost']:.2f}x") for method, row in table.items()]
     print_table("Cost", ("Method", "Tokens trained on"), costs)
-    for level, rows in results["levels"].items():
-        print_table(
-            f"Edits at the {level} level, by strength",
-            ("Method", *rows[baseline]),
-            ((m, *(f"{own['mean']:.3f}" for own in row.values())) for m, row in rows.items()),
-        )
+    for level, by_method in results["levels"].items():
+        _print_level(level, by_method, baseline)
     print_line(f"Differences are from {baseline}, over runs paired by held-out domain and seed.")
     for note in sample_notes(results):
         print_line(note)
-    for method in table if results["sweeps"] else ():
-        print_line("")
-        _print_sweeps(results, method)
+    if results["sweeps"]:
+        for method in table:
+            print_line("")
+            _print_sweeps(results, method)
     print_line(f"Report: {out / COMPARISON_PAGE}")
 
 
+def _print_level(level: str, by_method: Mapping[str, Any], baseline: str) -> None:
+    strengths = list(by_method[baseline])
+    rows = [
+        (method, *(f"{figure['mean']:.3f}" for figure in by_strength.values()))
+        for method, by_strength in by_method.items()
+    ]
+    print_table(f"Edits at the {level} level, by strength", ("Method", *strengths), rows)
+
+
 def _print_sweeps(results: Mapping[str, Any], method: str) -> None:
-    metric, usual = next(iter(results["table"][method]["figures"].items()))
-    rows: list[tuple[str, ...]] = [("no change", *_cells(usual, False), "1.00x")]
+    figures = results["table"][method]["figures"]
+    metric = next(iter(figures))  # the task's metric comes first
+    unchanged = _cells(figures[metric], with_difference=False)
+    rows: list[tuple[str, ...]] = [("no change", *unchanged, "1.00x")]
     for key, by_method in results["sweeps"].items():
-        for value, own in by_method[method].items():
-            if own is None or metric not in own["figures"]:
-                rows.append((f"{key}={value}", "-" if own else "diverged"))
+        for value, outcome in by_method[method].items():
+            change = f"{key}={value}"
+            if outcome is None:
+                rows.append((change, "diverged"))
+            elif metric not in outcome["figures"]:
+                rows.append((change, "-"))
             else:
-                cells = _cells(own["figures"][metric], own["method"] != method)
-                rows.append((f"{key}={value}", *cells, f"{own['cost']:.2f}x"))
-    columns = "Change", "Mean", "Difference", "95% interval", "Cost"
+                is_changed = outcome["method"] != method
+                cells = _cells(outcome["figures"][metric], with_difference=is_changed)
+                rows.append((change, *cells, f"{outcome['cost']:.2f}x"))
+    columns = ("Change", "Mean", "Difference", "95% interval", "Cost")
     print_table(f"Sweep of {method}: {metric}", columns, rows)
 
 
-def _cells(figure: Mapping[str, Any], compared: bool) -> tuple[str, str, str]:
-    ends = figure.get("interval") if compared else None
-    return (
-        f"{figure['mean']:.3f}",
-        f"{figure['difference']:+.3f}" if compared and "difference" in figure else "",
-        "{:+.3f} to {:+.3f}".format(*ends) if ends else "",
-    )
+def _cells(figure: Mapping[str, Any], *, with_difference: bool) -> tuple[str, str, str]:
+    """The mean, its difference from the baseline's, and the interval of that difference."""
+    difference = ""
+    interval = ""
+    if with_difference and "difference" in figure:
+        difference = f"{figure['difference']:+.3f}"
+        if figure.get("interval"):
+            low, high = figure["interval"]
+            interval = f"{low:+.3f} to {high:+.3f}"
+    return f"{figure['mean']:.3f}", difference, interval

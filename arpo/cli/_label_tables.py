@@ -10,17 +10,15 @@ _MOST_LABELS = 12
 
 
 def print_classes(classes: Mapping[str, Scores]) -> None:
-    # A label that was only ever an answer has no recall, and comes last.
-    weakest = sorted(
-        classes.items(), key=lambda item: (item[1]["recall"] is None, item[1]["recall"])
-    )
-    rates = "precision", "recall", "robust_recall"
+    from arpo.report import weakest_first
+
+    rates = ("precision", "recall", "robust_recall")
     _print_first(
         "By label, the weakest first",
         ("Label", "Rows", "Precision", "Recall", "Recall, attacked"),
         [
-            (label, figures["rows"], *(_rate(figures, name) for name in rates))
-            for label, figures in weakest
+            (label, classes[label]["rows"], *(_rate(classes[label], name) for name in rates))
+            for label in weakest_first(classes)
         ],
     )
 
@@ -58,6 +56,7 @@ def print_calibration(domains: Sequence[Scores], title: str = "Calibration") -> 
 
 
 def _print_first(title: str, columns: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    """Prints the first rows of a table, if it has any."""
     if len(rows) > _MOST_LABELS:
         title += f" ({_MOST_LABELS} of {len(rows)})"
     if rows:

@@ -20,7 +20,9 @@ def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[obje
         min_width=len(title),
     )
     for index, column in enumerate(columns):
-        table.add_column(literal(column), justify="right" if index else "left", overflow="fold")
+        table.add_column(
+            literal(column), justify="left" if index == 0 else "right", overflow="fold"
+        )
     for row in rows:
         table.add_row(*map(literal, row))
     Console().print(table, "")
@@ -31,6 +33,6 @@ def print_line(text: str) -> None:
 
 
 def interval(ends: Sequence[float]) -> str:
-    """Without its leading zeros, so that a table of several fits 80 columns."""
+    """Such as "(.81-.93)". With no leading zeros, a table of several fits 80 columns."""
     low, high = (f"{end:.2f}".removeprefix("0") for end in ends)
     return f"({low}-{high})"

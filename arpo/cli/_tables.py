@@ -12,57 +12,62 @@ from arpo.cli._console import literal
 from arpo.cli._label_tables import print_calibration, print_classes, print_rare_labels
 from arpo.cli._printing import interval, print_line, print_table
 
-_FEATURES = {
+_FEATURE_NAMES = {
     "invariant": "DI (domain-invariant)",
     "specific": "DS (domain-specific)",
     "head": "Backbone",
 }
+_LONGEST_VALUE = 120
 
 
-def _figure(scores: Mapping[str, Any], name: str = "accuracy", prefix: str = "") -> str:
-    if prefix + name not in scores:
+def _score(scores: Mapping[str, Any], metric: str = "accuracy", prefix: str = "") -> str:
+    """A score with any interval. The prefix "robust_" selects the one under attack."""
+    if prefix + metric not in scores:
         return "-"
     ends = scores.get(f"{prefix}interval")
-    value = f"{scores[prefix + name]:.3f}"
+    value = f"{scores[prefix + metric]:.3f}"
     return f"{value} {interval(ends)}" if ends else value
 
 
-def _bare(scores: Mapping[str, Any] | None) -> str:
-    return f"{scores[scores['metric']]:.3f}" if scores else "-"
+def _score_before_attack(scores: Mapping[str, Any], metric: str = "accuracy") -> str:
+    return f"{scores['before_attack'][metric]:.3f}" if "before_attack" in scores else "-"
 
 
-def _before(result: Mapping[str, Any], name: str = "accuracy") -> str:
-    return f"{result['before_attack'][name]:.3f}" if "before_attack" in result else "-"
+def _baseline_score(metrics: Mapping[str, Any], role: str, domain: str) -> str:
+    if not metrics.get("baseline") or domain not in metrics["baseline"][role]:
+        return "-"
+    scores = metrics["baseline"][role][domain]
+    return f"{scores[scores['metric']]:.3f}"
 
 
 def _print_domains(metrics: Mapping[str, Any]) -> None:
     from arpo.report import score_notes
 
-    baseline = metrics.get("baseline") or {}
-    every = [*metrics["source"].values(), *metrics["target"].values()]
-    names = ", ".join(dict.fromkeys(scores["metric"] for scores in every))
-    is_sampled = any("before_attack" in scores and "suite_rows" in scores for scores in every)
+    domains = [*metrics["source"].values(), *metrics["target"].values()]
+    names = ", ".join(dict.fromkeys(scores["metric"] for scores in domains))
+    is_sampled = any("before_attack" in scores and "suite_rows" in scores for scores in domains)
 
-    def cells(role: str, name: str, scores: Mapping[str, Any]) -> Iterator[object]:
-        yield from (name, role, scores["rows"], _bare(baseline.get(role, {}).get(name)))
-        yield _figure(scores, scores["metric"])
+    def row(role: str, name: str, scores: Mapping[str, Any]) -> list[object]:
+        metric = scores["metric"]
+        attacked_rows = scores.get("suite_rows", scores["rows"])
+        cells = [name, role, scores["rows"], _baseline_score(metrics, role, name)]
+        cells.append(_score(scores, metric))
         if is_sampled:
-            yield _before(scores, scores["metric"])
-        yield _figure(scores, scores["metric"], "robust_")
-        yield scores.get("suite_rows", scores["rows"]) or "-"
+            cells.append(_score_before_attack(scores, metric))
+        cells.append(_score(scores, metric, "robust_"))
+        cells.append(attacked_rows if attacked_rows else "-")
+        return cells
 
     columns = ["Domain", "Role", "Rows", "Baseline", "Clean", "Before", "Attacked", "Rows"]
     if not is_sampled:
         columns.remove("Before")
-    print_table(
-        f"Scores ({names}), with 95% intervals. Sources are scored on held-out rows.",
-        columns,
-        (
-            list(cells(role, name, scores))
-            for role in ("source", "target")
-            for name, scores in metrics[role].items()
-        ),
-    )
+    rows = [
+        row(role, name, scores)
+        for role in ("source", "target")
+        for name, scores in metrics[role].items()
+    ]
+    title = f"Scores ({names}), with 95% intervals. Sources are scored on held-out rows."
+    print_table(title, columns, rows)
     for line in score_notes(metrics):
         print_line(line)
     if is_sampled:
@@ -72,6 +77,7 @@ def _print_domains(metrics: Mapping[str, Any]) -> None:
 
 def print_run(metrics: Mapping[str, Any], path: Path) -> None:
     from arpo.report import BUDGET_COLUMNS, budget_rows, budget_summary, run_verdict, stage_lines
+    from arpo.runs import REPORT
 
     if metrics.get("budget"):
         budget = metrics["budget"]
@@ -79,73 +85,70 @@ def print_run(metrics: Mapping[str, Any], path: Path) -> None:
     if metrics["source"] or metrics["target"]:
         _print_domains(metrics)
     role = "target" if metrics["target"] else "source"
-    if len(metrics[role]) == 1:  # for several domains, the verdict names the weakest
-        (scores,) = metrics[role].values()
-        print_rare_labels(scores, f"Rare labels of the {role}")
-    print_calibration(list(metrics[role].values()), f"Calibration on the {role}")
+    domains = list(metrics[role].values())
+    if len(domains) == 1:  # for several domains, the verdict names the weakest
+        print_rare_labels(domains[0], f"Rare labels of the {role}")
+    print_calibration(domains, f"Calibration on the {role}")
     _print_probes(metrics["probes"])
     for line in stage_lines(metrics):
         print_line(line)
-    strategy = metrics["strategy"]
-    origin = (
-        f" (trial {metrics['trial'] + 1} of {metrics['trials']})" if metrics["trials"] > 1 else ""
-    )
-    if metrics.get("steps") == 0:
-        print_line("Nothing was tuned.")
-    elif strategy["operators"]:
-        strengths = ", ".join(
-            f"{name} {value:.3g}" for name, value in strategy["operators"].items()
-        )
-        theta = "" if strategy["theta"] is None else f", theta {strategy['theta']:.2f}"
-        print_line(f"Strategy{origin}: {strengths}; alpha {strategy['alpha']:.2f}{theta}")
-        opened = [event["step"] for event in metrics["gate"] if event["opened"]]
-        gate = f"opened at step {opened[0]}" if opened else "never opened, so nothing was perturbed"
-        print_line(f"The gate {gate}. Cost: {metrics['objectives']['cost']:.2f} x clean training.")
-    else:
-        print_line(f"Strategy{origin}: no perturbation")
+    _print_strategy(metrics)
     print_line("")
     for line in run_verdict(metrics):
         print_line(line)
-    print_line(f"Report: {path / 'report.html'}")
+    print_line(f"Report: {path / REPORT}")
     print_line(f"Saved. To use it: arpo predict {shlex.quote(str(path))} FILE")
 
 
-def _print_probes(probes: Mapping[str, Any] | None) -> None:
-    if not probes:
+def _print_strategy(metrics: Mapping[str, Any]) -> None:
+    if metrics.get("steps") == 0:
+        print_line("Nothing was tuned.")
         return
-    targets = [name for name in ("domain", "label") if name in probes]
-    columns = [f"{name.title()} (chance {probes[name]['head']['chance']:.2f})" for name in targets]
-    print_table(
-        "What a fresh probe can read (linear / MLP)",
-        ("From", *columns),
-        (
-            (
-                _FEATURES[key],
-                *("{linear:.2f} / {mlp:.2f}".format(**probes[name][key]) for name in targets),
-            )
-            for key in probes[targets[0]]
-        ),
-    )
+    strategy = metrics["strategy"]
+    heading = "Strategy"
+    if metrics["trials"] > 1:
+        heading += f" (trial {metrics['trial'] + 1} of {metrics['trials']})"
+    if not strategy["operators"]:
+        print_line(f"{heading}: no perturbation")
+        return
+    strengths = ", ".join(f"{name} {value:.3g}" for name, value in strategy["operators"].items())
+    theta = "" if strategy["theta"] is None else f", theta {strategy['theta']:.2f}"
+    print_line(f"{heading}: {strengths}; alpha {strategy['alpha']:.2f}{theta}")
+    opened = [event["step"] for event in metrics["gate"] if event["opened"]]
+    gate = f"opened at step {opened[0]}" if opened else "never opened, so nothing was perturbed"
+    print_line(f"The gate {gate}. Cost: {metrics['objectives']['cost']:.2f} x clean training.")
+
+
+def _print_probes(probes: Mapping[str, Any] | None) -> None:
+    from arpo.report import probe_table
+
+    if probes:
+        columns, rows = probe_table(probes, _FEATURE_NAMES)
+        print_table("What a fresh probe can read (linear / MLP)", columns, rows)
 
 
 def _attack_rows(scores: Mapping[str, Any]) -> Iterator[tuple[object, ...]]:
-    """Each attack's rows, and their figure before it and under it."""
+    """For each attack: its name, its number of rows, and their scores before it and under it."""
     metric = scores["metric"]
-    total = scores["rows"]
-    before = _before(scores, metric)
-    yield "none", total, _figure(scores, metric), ""
-    yield f"all of {scores['suite']}", total, before, _figure(scores, metric, "robust_")
+    rows = scores["rows"]
+    before = _score_before_attack(scores, metric)
+    yield "none", rows, _score(scores, metric), ""
+    yield f"all of {scores['suite']}", rows, before, _score(scores, metric, "robust_")
     for name, result in scores["attacks"].items():
-        yield f"  {name}", total, before, _figure(result, metric)
-    exact = "" if metric == "accuracy" else " (rows wholly right)"
-    pgd = scores["embedding_pgd"] or {}
-    for radius, result in pgd.get("radii", {}).items():
-        yield f"embedding PGD, radius {radius}{exact}", pgd["rows"], _before(pgd), _figure(result)
+        yield f"  {name}", rows, before, _score(result, metric)
+
+    # The other attacks are scored by accuracy, whatever the task's metric.
+    note = "" if metric == "accuracy" else " (rows wholly right)"
+    pgd = scores["embedding_pgd"]
+    if pgd:
+        for radius, result in pgd["radii"].items():
+            name = f"embedding PGD, radius {radius}{note}"
+            yield name, pgd["rows"], _score_before_attack(pgd), _score(result)
     searches = {f"TextAttack {name}": result for name, result in scores["textattack"].items()}
     if "typo_search" in scores:
         searches[f"search for {scores['typo_search']['edits']} typos"] = scores["typo_search"]
     for name, result in searches.items():
-        yield name + exact, result["rows"], _before(result), _figure(result)
+        yield name + note, result["rows"], _score_before_attack(result), _score(result)
 
 
 def print_scores(scores: Mapping[str, Any]) -> None:
@@ -164,7 +167,7 @@ def print_scores(scores: Mapping[str, Any]) -> None:
         print_line("")
     if "domains" in scores:
         rows = [
-            (name, domain["rows"], _figure(domain, metric), _figure(domain, metric, "robust_"))
+            (name, domain["rows"], _score(domain, metric), _score(domain, metric, "robust_"))
             for name, domain in scores["domains"].items()
         ]
         print_table("By domain", ("Domain", "Rows", "Clean", "Attacked"), rows)
@@ -193,25 +196,29 @@ def print_audit(scores: Mapping[str, Any], report: Path | None) -> None:
     print_scores(scores)
     for line in audit_verdict(scores):
         print_line(line)
-    print_line(
-        f"Report: {report}" if report else "For a page with examples, add --report audit.html"
-    )
+    if report:
+        print_line(f"Report: {report}")
+    else:
+        print_line("For a page with examples, add --report audit.html")
 
 
 def print_fields(fields: Mapping[str, Any]) -> None:
+    """Prints each name beside its value. A list of dicts gets a line for each."""
     table = Table(box=None, show_header=False)
     table.add_column(style="bold", no_wrap=True)
     table.add_column(overflow="fold")
     for name, value in fields.items():
-        records = (
-            value if isinstance(value, list) and value and isinstance(value[0], dict) else [value]
-        )
-        for index, record in enumerate(records):
-            table.add_row("" if index else name.replace("_", " "), literal(_described(record)))
+        is_list_of_dicts = isinstance(value, list) and len(value) > 0 and isinstance(value[0], dict)
+        first, *others = value if is_list_of_dicts else [value]
+        table.add_row(name.replace("_", " "), literal(_described(first)))
+        for record in others:
+            table.add_row("", literal(_described(record)))
     Console().print(table)
 
 
 def _described(value: object) -> str:
     if isinstance(value, dict):
-        return ", ".join(f"{key}: {str(item)[:120]}" for key, item in value.items())
-    return ", ".join(map(str, value)) if isinstance(value, list) else str(value)
+        return ", ".join(f"{key}: {str(item)[:_LONGEST_VALUE]}" for key, item in value.items())
+    if isinstance(value, list):
+        return ", ".join(map(str, value))
+    return str(value)

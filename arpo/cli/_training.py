@@ -40,9 +40,14 @@ def fit(
     with _console.session(on_interrupt=RESUME, doing="Reading the data") as progress:
         from arpo.composer import DEMO, FIT
 
-        flags = {"data.source": source, "data.target": target, "model.name": model}
-        flags |= {"method": method, "out": out}
-        settings = settings_of(FIT, flags, config, overrides, DEMO if demo else {})
+        flags = {
+            "data.source": source,
+            "data.target": target,
+            "model.name": model,
+            "method": method,
+            "out": out,
+        }
+        settings = settings_of(FIT, flags, config, overrides, defaults=DEMO if demo else None)
         run = arpo.compose(settings).fit(progress)
     if run.metrics:  # under `accelerate launch`, only the first process has them
         _tables.print_run(run.metrics, run.path)

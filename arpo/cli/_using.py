@@ -28,8 +28,9 @@ from arpo.cli._arguments import (
     TaskName,
     parsed_shares,
 )
+from arpo.cli._floors import parsed_floor, shortfalls
 from arpo.cli._printing import print_line
-from arpo.errors import ArpoError, InputError, require, unknown
+from arpo.errors import ArpoError, require
 
 if TYPE_CHECKING:
     from arpo.inference import TrainedModel
@@ -81,7 +82,10 @@ def evaluate(
             progress=progress,
         )
     with _console.session():
-        _print_json([scores]) if as_json else _tables.print_evaluation(scores)
+        if as_json:
+            _print_json([scores])
+        else:
+            _tables.print_evaluation(scores)
 
 
 def audit(
@@ -119,30 +123,27 @@ def audit(
 ) -> None:
     """Score any text classifier, clean and under attack."""
     with _console.session(doing="Loading") as progress:
-        floors = [_floor(item) for item in fail_under or ()]
-        for item in label or ():
-            require("=" in item, f"--label takes two names, as in LABEL_1=positive. Got {item!r}.")
-        labels = dict(item.split("=", 1) for item in label or ()) or None
-        options: dict[str, Any] = {"sample": sample, "rows": rows, "suite": suite, "device": device}
+        floors = [parsed_floor(item) for item in fail_under or ()]
         scores = arpo.audit(
             model,
             file,
             overrides or [],
-            labels=labels,
+            labels=_parsed_labels(label) if label else None,
             attacks=attack or [],
+            sample=sample,
+            rows=rows,
+            suite=suite,
             report=report,
             overwrite=overwrite,
+            device=device,
             progress=progress,
-            **options,
         )
     with _console.session():
-        _print_json([scores]) if as_json else _tables.print_audit(scores, report)
-        figures = [(key or f"robust_{scores['metric']}", floor) for key, floor in floors]
-        failures = [
-            f"{key} is {_figure(scores, key):.3f}, under {floor:g}"
-            for key, floor in figures
-            if _figure(scores, key) < floor
-        ]
+        if as_json:
+            _print_json([scores])
+        else:
+            _tables.print_audit(scores, report)
+        failures = shortfalls(scores, floors)
     if failures:
         print(f"failed: {'; '.join(failures)}", file=sys.stderr)
         raise Exit(1)
@@ -215,16 +216,23 @@ def inspect(file: DataPath, overrides: Reading = None, as_json: AsJson = False) 
 
         options = ReadOptions.parse(overrides or [])
         if options.layout and options.layout not in LAYOUTS:
-            plugged_in: Any = arpo.tasks.tasks.get(options.layout)
-            options = replace(options, layout=plugged_in.layout)
+            # The name is that of a plug-in task, which reads one of the built-in layouts.
+            task_class: Any = arpo.tasks.tasks.get(options.layout)
+            options = replace(options, layout=task_class.layout)
         data = read_file(file, options)
-        first = [
-            {"text": row.text, "label": data.labels_of(row)}
-            | {name: own for name, own in (("pair", row.pair), ("choices", row.choices)) if own}
-            for row in data.examples[:3]
-        ]
-        summary = data.summary() | {"first_rows": first}
-        _print_json([summary]) if as_json else _tables.print_fields(summary)
+        first_rows = []
+        for row in data.examples[:3]:
+            shown: dict[str, Any] = {"text": row.text, "label": data.labels_of(row)}
+            if row.pair:
+                shown["pair"] = row.pair
+            if row.choices:
+                shown["choices"] = row.choices
+            first_rows.append(shown)
+        summary = data.summary() | {"first_rows": first_rows}
+        if as_json:
+            _print_json([summary])
+        else:
+            _tables.print_fields(summary)
 
 
 def list_(as_json: AsJson = False) -> None:
@@ -232,10 +240,15 @@ def list_(as_json: AsJson = False) -> None:
     with _console.session():
         from arpo.composer import FIT
 
-        registries = {name: operator.attrgetter(place)(arpo) for name, place in _REGISTRIES.items()}
-        names = {"methods": list(FIT.presets), **{k: own.names() for k, own in registries.items()}}
+        names = {"methods": list(FIT.presets)}
+        for kind, path in _REGISTRIES.items():
+            registry = operator.attrgetter(path)(arpo)
+            names[kind] = registry.names()
         names["config_keys"] = list(FIT.keys)
-    print(json.dumps(names)) if as_json else _tables.print_fields(names)
+    if as_json:
+        print(json.dumps(names))
+    else:
+        _tables.print_fields(names)
 
 
 def _loaded(run: Path, share: list[str] | None, **options: Any) -> "TrainedModel":
@@ -246,25 +259,14 @@ def _loaded(run: Path, share: list[str] | None, **options: Any) -> "TrainedModel
     return model
 
 
-def _floor(item: str) -> tuple[str, float]:
-    key, _, text = item.rpartition("=")
-    with contextlib.suppress(ValueError):
-        if 0 <= float(text) <= 1:
-            return key, float(text)
-    raise InputError(f"--fail-under takes a score from 0 to 1, such as 0.8. Got {item!r}.")
-
-
-def _figure(scores: Any, key: str) -> float:
-    """Keys within keys are joined by dots, and may hold dots themselves."""
-    if isinstance(scores.get(key), int | float):
-        return scores[key]
-    for name, own in scores.items():
-        if key.startswith(f"{name}.") and isinstance(own, dict):
-            return _figure(own, key.removeprefix(f"{name}."))
-    known = [
-        name for name, own in scores.items() if isinstance(own, int | float | dict) and own != {}
-    ]
-    raise InputError(f"--fail-under: {unknown('figure', key, known)}")
+def _parsed_labels(items: list[str]) -> dict[str, str]:
+    """Parses the values of --label."""
+    labels = {}
+    for item in items:
+        require("=" in item, f"--label takes two names, as in LABEL_1=positive. Got {item!r}.")
+        old, new = item.split("=", 1)
+        labels[old] = new
+    return labels
 
 
 def _print_json(records: Iterable[Any]) -> None:

@@ -1,26 +1,33 @@
-"""The report of `arpo audit`."""
+"""The page of `arpo audit`."""
 
 from collections.abc import Iterator
 
 from markupsafe import Markup
 
-from arpo.report import _scores
-from arpo.report._html import long_table, named, section, verdict
-from arpo.report._verdict import METRIC_NAMES, Scores, audit_verdict
+from arpo.report._estimates import attacked_estimate, clean_estimate
+from arpo.report._features import probe_section
+from arpo.report._labels import Scores
+from arpo.report._scores import detail_sections
+from arpo.report._templates import render
+from arpo.report._verdict import audit_verdict, metric_name
 
 
 def sections(scores: Scores) -> Iterator[Markup]:
-    yield verdict(audit_verdict(scores))
-    domains = scores.get("domains", {})
-    rows = [
-        (named(name), *_scores.score_cells(own))
-        for name, own in [("All", scores), *domains.items()]
-    ]
-    about = (
-        f"The metric is {METRIC_NAMES.get(scores['metric'], scores['metric'])}. Attacked is each "
-        f"row's worst case under the suite {scores['suite']}. Ranges are 95% intervals."
-    )
-    yield section("Scores", about, long_table(("Domain", "Clean", "Attacked"), rows))
-    yield from _scores.sections(scores)
+    yield render("shared/verdict.html", lines=audit_verdict(scores))
+    yield _score_section(scores)
+    yield from detail_sections(scores)
     if scores["probes"]:
-        yield _scores.probes(scores["probes"])
+        yield probe_section(scores["probes"])
+
+
+def _score_section(scores: Scores) -> Markup:
+    domains = [
+        {"name": name, "clean": clean_estimate(domain), "attacked": attacked_estimate(domain)}
+        for name, domain in [("All", scores), *scores.get("domains", {}).items()]
+    ]
+    return render(
+        "audit/scores.html",
+        metric=metric_name(scores["metric"]),
+        suite=scores["suite"],
+        domains=domains,
+    )

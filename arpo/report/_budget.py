@@ -5,7 +5,7 @@ from typing import Any
 
 from markupsafe import Markup
 
-from arpo.report._html import section, table
+from arpo.report._templates import render
 
 BUDGET_COLUMNS = ("Candidate", "Keys", "Accuracy", "Robustness", "ms a text")
 
@@ -19,24 +19,35 @@ def budget_summary(budget: Mapping[str, Any]) -> str:
 
 
 def budget_rows(budget: Mapping[str, Any]) -> list[tuple[str, ...]]:
-    rows: list[tuple[str, ...]] = []
-    for trial in budget["trials"]:
-        if trial["number"] in budget["front"]:
-            values = trial["values"]
-            chosen = " (chosen)" if trial["number"] == budget["chosen"] else ""
-            figures = f"{values['accuracy']:.3f}", f"{values['robustness']:.3f}"
-            keys = _described(trial["keys"])
-            rows.append((f"{trial['number']}{chosen}", keys, *figures, f"{values['latency']:.0f}"))
-    return rows
+    return [
+        _candidate_row(trial, is_chosen=trial["number"] == budget["chosen"])
+        for trial in budget["trials"]
+        if trial["number"] in budget["front"]
+    ]
 
 
 def budget_section(budget: Mapping[str, Any]) -> Markup:
-    candidates = table(BUDGET_COLUMNS, budget_rows(budget), stacks=True)
-    return section("Search", budget_summary(budget), candidates)
+    return render(
+        "run/budget.html",
+        summary=budget_summary(budget),
+        columns=BUDGET_COLUMNS,
+        rows=budget_rows(budget),
+    )
 
 
-def _described(keys: Mapping[str, Any]) -> str:
-    if keys.get("train.steps") == 0:  # then the tuning's own keys mean nothing
+def _candidate_row(trial: Mapping[str, Any], *, is_chosen: bool) -> tuple[str, ...]:
+    values = trial["values"]
+    return (
+        f"{trial['number']} (chosen)" if is_chosen else str(trial["number"]),
+        _described_keys(trial["keys"]),
+        f"{values['accuracy']:.3f}",
+        f"{values['robustness']:.3f}",
+        f"{values['latency']:.0f}",
+    )
+
+
+def _described_keys(keys: Mapping[str, Any]) -> str:
+    if keys.get("train.steps") == 0:  # then the tuning's keys have no effect
         shown = ("model.name", "data.max_length", "train.steps")
         keys = {name: keys[name] for name in shown if name in keys}
     return " ".join(

@@ -1,184 +1,187 @@
-"""The report of `arpo compare`. It reads comparison.json alone, an earlier release's too."""
+"""The page of `arpo compare`. It needs only comparison.json, which may be an earlier release's."""
 
 from collections.abc import Iterator
-from urllib.parse import quote
 
 from markupsafe import Markup
 
-from arpo.report import _sweeps
-from arpo.report._charts import Point, Row, chart, dots, smoothed, trend
+from arpo.report._charts import Chart, Point, Row, curves, dots, scatter, smoothed, trend
 from arpo.report._differences import (
-    PAIRED,
     Figure,
+    Mean,
     Results,
-    cell,
-    described,
-    difference,
+    described_difference,
+    figure_label,
     figure_names,
+    figure_title,
     is_clear,
     leading_figures,
+    mean_cell,
     sample_notes,
-    times,
-    title,
 )
-from arpo.report._html import named, section, side_by_side, table, tag, verdict
+from arpo.report._sweeps import sweep_sections
+from arpo.report._templates import render
 from arpo.runs import REPORT
-
-_LEVELS = {
-    "token": "that share of the words gains or loses a letter",
-    "phrase": "that share of the phrases has its words out of order",
-    "task": "requests for other tasks surround the text, and lengthen it by that share",
-}
 
 
 def sections(results: Results) -> Iterator[Markup]:
-    yield verdict(list(_verdict(results)))
-    yield _methods(results)
+    yield render("shared/verdict.html", lines=list(_verdict(results)))
+    yield _method_section(results)
     if results.get("levels"):
-        yield _levels(results)
-    yield from _sweeps.sections(results)
-    if any(own["loss"] for own in results.get("curves", {}).values()):
-        yield _curves(results)
-    yield _runs(results)
+        yield _level_section(results)
+    yield from sweep_sections(results)
+    if any(curve["loss"] for curve in results.get("curves", {}).values()):
+        yield _curve_section(results)
+    yield _run_section(results)
 
 
 def _verdict(results: Results) -> Iterator[str]:
-    def against(name: str, figure: Figure) -> str:
-        way = "higher" if figure["difference"] > 0 else "lower"
-        way = way if is_clear(figure) else "no clear difference" if figure["interval"] else ""
-        return f"{title(name)}: {way and f'{way}, '}{difference(figure)}."
+    runs = results["runs"]
+    baseline = results["baseline"]
+    names = leading_figures(results)
+    seeds = len({run["seed"] for run in runs})
+    folds = len({run["held_out"] for run in runs})
 
-    runs, baseline, names = results["runs"], results["baseline"], leading_figures(results)
-    seeds, folds = (len({run[key] for run in runs}) for key in ("seed", "held_out"))
+    over = "1 seed" if seeds == 1 else f"{seeds} seeds"
     where = "the target" if runs[0]["held_out"] is None else f"each of {folds} held-out domains"
     figures = results["table"][baseline]["figures"]
-    means = ", ".join(f"{described(n)} {figures[n]['mean']:.3f}" for n in names if n in figures)
-    yield f"Over {seeds} seed{'s' * (seeds > 1)} on {where}, {baseline} has: {means}."
-    for method, own in list(results["table"].items())[1:]:
-        gaps = [(name, own["figures"].get(name, {})) for name in names]
-        said = " ".join(against(name, figure) for name, figure in gaps if "difference" in figure)
-        yield f"{method}, at {times(own['cost'])} its cost. {said}"
-    if seeds * folds == 1:
+    means = [
+        f"{figure_label(name)} {figures[name]['mean']:.3f}" for name in names if name in figures
+    ]
+    yield f"Over {over} on {where}, {baseline} has: {', '.join(means)}."
+
+    for method, row in results["table"].items():
+        if method == baseline:
+            continue
+        differences = [
+            _difference_sentence(name, row["figures"][name])
+            for name in names
+            if "difference" in row["figures"].get(name, {})
+        ]
+        cost = f"{row['cost']:.2f}\N{MULTIPLICATION SIGN}"
+        yield f"{method}, at {cost} its cost. {' '.join(differences)}"
+    if seeds == 1 and folds == 1:
         yield "Warning: with one run of each, any difference may be luck. Raise --seeds."
 
 
-def _methods(results: Results) -> Markup:
-    rows, baseline, names = results["table"], results["baseline"], leading_figures(results)
+def _difference_sentence(name: str, figure: Figure) -> str:
+    if is_clear(figure):
+        direction = "higher, " if figure["difference"] > 0 else "lower, "
+    elif figure.get("interval"):
+        direction = "no clear difference, "
+    else:
+        direction = ""
+    return f"{figure_title(name)}: {direction}{described_difference(figure)}."
 
-    def means(name: str) -> Markup:
-        own = [
-            Row(method, at, row["figures"][name]["mean"], runs=_column(results, method, name))
-            for at, (method, row) in enumerate(rows.items())
-            if name in row["figures"]
-        ]
-        return dots(title(name), own, "the mean, and each run")
 
-    def place(method: str, name: str) -> float | None:
-        own = rows[method]
-        return own["cost"] if name == "cost" else own["figures"].get(name, {}).get("mean")
+def _method_section(results: Results) -> Markup:
+    table = results["table"]
+    baseline = results["baseline"]
+    leading = leading_figures(results)
+    others = [name for name in figure_names(results) if name not in leading]
 
-    def against(x: str, y: str, caption: str) -> Markup:
-        pairs = {method: (place(method, x), place(method, y)) for method in rows}
-        points = {
-            method: [] if a is None or b is None else [Point(a, b, size=7)]
-            for method, (a, b) in pairs.items()
+    def cells(method: str, names: list[str]) -> list[Mean]:
+        figures = table[method]["figures"]
+        return [mean_cell(figures.get(name), with_difference=method != baseline) for name in names]
+
+    methods = [
+        {
+            "name": method,
+            "leading": cells(method, leading),
+            "others": cells(method, others),
+            "cost": table[method]["cost"],
         }
-        return chart(caption, points, described(x), described(y))
-
-    def figures(shown: list[str], cost: bool) -> Markup:
-        return table(
-            ["Method", *map(title, shown), *["Cost"] * cost],
-            (
-                [
-                    named(method),
-                    *(cell(own["figures"].get(n), compared=method != baseline) for n in shown),
-                    *[times(own["cost"])] * cost,
-                ]
-                for method, own in rows.items()
-            ),
-        )
-
-    charts = list(map(means, names))
-    if len(rows) > 1:
-        if len(names) > 1:  # the last two are of the same rows
-            charts.append(against(names[-2], names[-1], "Robustness against accuracy"))
-        charts.append(against("cost", names[-1], f"{title(names[-1])} against cost"))
-    others = [name for name in figure_names(results) if name not in names]
-    more = others and tag("details", tag("summary", "Other figures"), figures(others, False))
-    about = (
-        f"Scores are on the target. {PAIRED.format(baseline)} Cost is the tokens that training "
-        f"passed through the backbone, any search included, as a multiple of {baseline}'s."
-    )
-    about = " ".join([about, *sample_notes(results)])
-    return section("Methods", about, figures(names, True), more, side_by_side(*charts))
-
-
-def _column(results: Results, method: str, name: str) -> list[float]:
-    return [run["figures"][name] for run in results["runs"] if run["method"] == method]
-
-
-def _levels(results: Results) -> Markup:
-    levels, baseline, metric = results["levels"], results["baseline"], figure_names(results)[0]
-    lines = {
-        level: {
-            method: [(float(strength), own["mean"]) for strength, own in row.items()]
-            for method, row in rows.items()
-        }
-        for level, rows in levels.items()
-    }
-    scores = [y for rows in lines.values() for row in rows.values() for _, y in row]
-    charts = [
-        trend(f"{level.title()} level", own, "strength", described(metric), y_range=scores)
-        for level, own in lines.items()
+        for method in table
     ]
-    rows = [
-        [level, named(method), *(cell(own, compared=method != baseline) for own in row.values())]
-        for level, by_method in levels.items()
-        for method, row in by_method.items()
+    charts = [_mean_chart(results, name) for name in leading]
+    if len(table) > 1:
+        last = leading[-1]
+        if len(leading) > 1:  # the last two are of the same rows
+            charts.append(_trade_off(results, "Robustness against accuracy", leading[-2], last))
+        charts.append(_trade_off(results, f"{figure_title(last)} against cost", "cost", last))
+    return render(
+        "comparison/methods.html",
+        baseline=baseline,
+        notes=sample_notes(results),
+        leading_titles=[figure_title(name) for name in leading],
+        other_titles=[figure_title(name) for name in others],
+        methods=methods,
+        charts=charts,
+    )
+
+
+def _mean_chart(results: Results, name: str) -> Chart:
+    rows = []
+    for colour, (method, row) in enumerate(results["table"].items()):
+        if name in row["figures"]:
+            runs = [run["figures"][name] for run in results["runs"] if run["method"] == method]
+            rows.append(Row(method, colour, row["figures"][name]["mean"], runs=runs))
+    return dots(figure_title(name), rows, "the mean, and each run")
+
+
+def _trade_off(results: Results, title: str, x: str, y: str) -> Chart:
+    """A point for each method. `x` and `y` are the names of figures, or "cost"."""
+    series: dict[str, list[Point]] = {}
+    for method, row in results["table"].items():
+        values = {name: figure["mean"] for name, figure in row["figures"].items()}
+        values["cost"] = row["cost"]
+        series[method] = []  # even with no point, so that later methods keep their colours
+        if x in values and y in values:
+            series[method].append(Point(values[x], values[y], size=7))
+    return scatter(title, series, figure_label(x), figure_label(y))
+
+
+def _level_section(results: Results) -> Markup:
+    levels = results["levels"]  # by level, method and strength
+    baseline = results["baseline"]
+    series: dict[str, dict[str, list[tuple[float, float]]]] = {level: {} for level in levels}
+    scores = []
+    rows = []
+    for level, by_method in levels.items():
+        for method, by_strength in by_method.items():
+            figures = by_strength.values()
+            series[level][method] = [
+                (float(strength), figure["mean"]) for strength, figure in by_strength.items()
+            ]
+            scores += [figure["mean"] for figure in figures]
+            means = [mean_cell(figure, with_difference=method != baseline) for figure in figures]
+            rows.append({"level": level, "method": method, "means": means})
+
+    metric = figure_label(figure_names(results)[0])
+    charts = [
+        trend(f"{level.title()} level", series[level], "strength", metric, y_range=scores)
+        for level in levels
     ]
     strengths = next(iter(levels.values()))[baseline]
-    figures = tag(
-        "details",
-        tag("summary", "The figures"),
-        tag("p", PAIRED.format(baseline), class_="about"),
-        table(["Level", "Method", *(f"Strength {own}" for own in strengths)], rows),
+    return render(
+        "comparison/levels.html",
+        levels=list(levels),
+        baseline=baseline,
+        strength_titles=[f"Strength {strength}" for strength in strengths],
+        rows=rows,
+        charts=charts,
     )
-    meanings = " ".join(f"{level.title()}: {_LEVELS[level]}." for level in levels)
-    about = f"Random edits of the target's rows, apart from those that training uses. {meanings}"
-    return section("Robustness at each level", about, side_by_side(*charts), figures)
 
 
-def _curves(results: Results) -> Markup:
-    curves = results["curves"]
-    losses = {method: smoothed(own["loss"], 60) for method, own in curves.items()}
-    charts = [chart("Training loss", losses, "step", "loss on clean rows", lines=True)]
-    checks = {method: own["validation"] for method, own in curves.items()}
-    if any(checks.values()):
-        charts.append(trend("On the source's validation rows", checks, "step", "score"))
-    about = (
-        "Means over each method's runs. The loss runs as far as the shortest of them. A method "
-        "that takes no steps has no curve."
-    )
-    return section("Learning curves", about, side_by_side(*charts))
+def _curve_section(results: Results) -> Markup:
+    losses = {method: smoothed(curve["loss"]) for method, curve in results["curves"].items()}
+    scores = {method: curve["validation"] for method, curve in results["curves"].items()}
+    charts = [curves("Training loss", losses, "step", "loss on clean rows")]
+    if any(scores.values()):
+        charts.append(trend("On the source's validation rows", scores, "step", "score"))
+    return render("comparison/curves.html", charts=charts)
 
 
-def _runs(results: Results) -> Markup:
-    def linked(run: Results) -> Markup:
-        if "folder" not in run:
-            return named(run["method"])
-        return tag("a", named(run["method"]), href=f"./{quote(run['folder'])}/{REPORT}")
-
+def _run_section(results: Results) -> Markup:
     names = leading_figures(results)
-    rows = [
-        [
-            linked(run),
-            named(run["held_out"] or "target"),
-            run["seed"],
-            f"{run['lr_factor']:g}\u00d7",
-            *(f"{run['figures'][n]:.3f}" if n in run["figures"] else "-" for n in names),
-        ]
-        for run in (*results["runs"], *results.get("sweep_runs", ()))
+    runs = [
+        {
+            "method": run["method"],
+            "report": f"{run['folder']}/{REPORT}" if "folder" in run else None,
+            "scored_on": run["held_out"] if run["held_out"] else "target",
+            "seed": run["seed"],
+            "lr_factor": run["lr_factor"],
+            "figures": [run["figures"].get(name) for name in names],
+        }
+        for run in [*results["runs"], *results.get("sweep_runs", [])]
     ]
-    columns = ["Method", "Scored on", "Seed", "Learning rate", *map(title, names)]
-    listed = tag("details", tag("summary", f"All {len(rows)}"), table(columns, rows))
-    return section("Runs", "Each has a folder beside this page, with a report of its own.", listed)
+    return render("comparison/runs.html", runs=runs, titles=[figure_title(name) for name in names])

@@ -1,25 +1,29 @@
-"""What the sections of a comparison's page share: figures, and their paired differences."""
+"""What the sections of a comparison's page share: figures, and their paired differences.
+
+A figure is a named result of a run, such as "accuracy" or "text attack".
+"""
 
 from collections.abc import Mapping
-from typing import Any
-
-from markupsafe import Markup
+from typing import Any, NamedTuple
 
 from arpo.evaluation import BEFORE_SAMPLE, BEFORE_SUITE
-from arpo.report._html import join, tag
-from arpo.report._verdict import METRIC_NAMES
+from arpo.report._verdict import metric_name
 
 Figure = Mapping[str, Any]  # a "mean", and perhaps a "difference" and its "interval"
 Results = Mapping[str, Any]  # comparison.json
-_BEFORE = (BEFORE_SUITE, BEFORE_SAMPLE)
-PAIRED = (
-    "Under each mean is its difference from {}, with a 95% interval over runs paired by held-out "
-    "domain and seed. It is bold if the interval excludes 0."
-)
+_BEFORE_ATTACK = (BEFORE_SUITE, BEFORE_SAMPLE)
+
+
+class Mean(NamedTuple):
+    """A cell of a table."""
+
+    value: float | None = None  # None is shown as a dash
+    difference: str = ""
+    is_clear: bool = False
 
 
 def sample_notes(results: Results) -> list[str]:
-    """Which clean figure each attacked one is to be read against."""
+    """Sentences that say which clean figure to compare each attacked figure with."""
     notes = {
         BEFORE_SUITE: f'The text suite had a sample of the rows: compare it with "{BEFORE_SUITE}".',
         BEFORE_SAMPLE: f'Compare PGD and the searching attacks with "{BEFORE_SAMPLE}".',
@@ -30,10 +34,10 @@ def sample_notes(results: Results) -> list[str]:
 def leading_figures(results: Results) -> list[str]:
     """The task's metric, and the first figure under attack that any method has.
 
-    Between them stands the clean figure of the attacked rows, if those were a sample.
+    If only a sample was attacked, the clean figure of that sample comes between the two.
     """
     metric, *others = figure_names(results)
-    attacked = [name for name in others if "probe" not in name and name not in _BEFORE]
+    attacked = [name for name in others if "probe" not in name and name not in _BEFORE_ATTACK]
     if "text attack" in attacked:
         pair = [BEFORE_SUITE, "text attack"]
     else:
@@ -42,45 +46,47 @@ def leading_figures(results: Results) -> list[str]:
 
 
 def figure_names(results: Results) -> list[str]:
-    """The metric first. A clean figure that only repeats it is left out."""
+    """The names of all the figures, the metric first. A clean one that equals it is left out."""
     tables = [row["figures"] for row in results["table"].values()]
     metric, *others = dict.fromkeys(name for figures in tables for name in figures)
 
     def repeats_the_metric(name: str) -> bool:
+        if name not in _BEFORE_ATTACK:
+            return False
         return all(figures[name] == figures.get(metric) for figures in tables if name in figures)
 
-    return [
-        metric,
-        *(name for name in others if not (name in _BEFORE and repeats_the_metric(name))),
-    ]
+    return [metric, *(name for name in others if not repeats_the_metric(name))]
 
 
-def described(name: str) -> str:
-    return METRIC_NAMES.get(name, name).replace("text attack", "under text attack")
+def figure_label(name: str) -> str:
+    """For an axis, or the middle of a sentence."""
+    return metric_name(name).replace("text attack", "under text attack")
 
 
-def title(name: str) -> str:
-    return described(name)[:1].upper() + described(name)[1:]
+def figure_title(name: str) -> str:
+    label = figure_label(name)
+    return label[:1].upper() + label[1:]
 
 
 def is_clear(figure: Figure) -> bool:
-    low, high = figure.get("interval") or (0, 0)
+    """Whether the difference has an interval that excludes 0."""
+    if not figure.get("interval"):
+        return False
+    low, high = figure["interval"]
     return low > 0 or high < 0
 
 
-def difference(figure: Figure) -> str:
-    ends = " ({:+.3f} to {:+.3f})".format(*figure["interval"]) if figure["interval"] else ""
-    return f"{figure['difference']:+.3f}{ends}".replace("-", "\u2212")
+def described_difference(figure: Figure) -> str:
+    text = f"{figure['difference']:+.3f}"
+    if figure.get("interval"):
+        low, high = figure["interval"]
+        text += f" ({low:+.3f} to {high:+.3f})"
+    return text.replace("-", "\N{MINUS SIGN}")
 
 
-def cell(figure: Figure | None, *, compared: bool) -> Markup | str:
+def mean_cell(figure: Figure | None, *, with_difference: bool) -> Mean:
     if figure is None:
-        return "-"
-    if not (compared and "difference" in figure):
-        return f"{figure['mean']:.3f}"
-    gap = tag("strong", difference(figure)) if is_clear(figure) else difference(figure)
-    return join([f"{figure['mean']:.3f}", " ", tag("small", gap, class_="gap")])
-
-
-def times(cost: float) -> str:
-    return f"{cost:.2f}\u00d7"
+        return Mean()
+    if with_difference and "difference" in figure:
+        return Mean(figure["mean"], described_difference(figure), is_clear(figure))
+    return Mean(figure["mean"])

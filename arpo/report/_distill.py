@@ -1,17 +1,18 @@
-"""The report of `arpo distill`."""
+"""The page of `arpo distill`."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from markupsafe import Markup
 
-from arpo.report._charts import Point, chart
-from arpo.report._html import estimate, section, side_by_side, table, tag
-from arpo.report._run import training_curves
-from arpo.runs import HISTORY, METRICS, RunFolder
+from arpo.report._charts import Point, scatter
+from arpo.report._stored import StoredRun
+from arpo.report._templates import render
+from arpo.report._training import training_section
 
 _MOST_CLASSES = 20
+# By the key of the clean score: its title, and the key of the attacked score.
 _METRICS = {
     "accuracy": ("Accuracy", "robust_accuracy"),
     "unseen_accuracy": ("Accuracy on classes never trained on", "unseen_robust_accuracy"),
@@ -20,24 +21,31 @@ _METRICS = {
     "image_recall_at_1": ("Image recall at 1", "robust_image_recall_at_1"),
     "cider": ("CIDEr", "robust_cider"),
 }
-_RISKS = ("natural_risk", "boundary_risk", "robust_risk")
 
 
-def sections(folder: RunFolder) -> Iterator[Markup]:
-    metrics = folder.read_json(METRICS)
-    yield _answer(metrics, folder.manifest())
-    if classified := {name: own for name, own in metrics["scores"].items() if _RISKS[0] in own}:
-        yield _risks(classified)
+class ScoreRow(NamedTuple):
+    images: str  # the name of the set
+    rows: int
+    metric: str
+    clean: float
+    attacked: float
+
+
+def sections(run: StoredRun) -> Iterator[Markup]:
+    metrics = run.metrics
+    yield _student_section(metrics, run.manifest)
+    risks = {name: scores for name, scores in metrics["scores"].items() if "natural_risk" in scores}
+    if risks:
+        yield render("distill/risks.html", scores=risks)
     if metrics["survey"]:
-        yield _objective_space(**metrics["survey"])
-        yield _coverage(**metrics["survey"])
-    yield training_curves(folder.read_json(HISTORY))
+        yield _objective_section(metrics["survey"])
+        yield _coverage_section(metrics["survey"])
+    yield training_section(run.steps)
 
 
-def score_rows(metrics: Mapping[str, Any]) -> list[tuple[str, int, str, float, float]]:
-    """The images, their number, a metric, and its value clean and attacked."""
+def score_rows(metrics: Mapping[str, Any]) -> list[ScoreRow]:
     return [
-        (name, scores["rows"], title, scores[clean], scores[attacked])
+        ScoreRow(name, scores["rows"], title, scores[clean], scores[attacked])
         for name, scores in metrics["scores"].items()
         for clean, (title, attacked) in _METRICS.items()
         if clean in scores
@@ -54,70 +62,53 @@ def described_attack(attack: Mapping[str, Any]) -> str:
     return f"{search} at radius {255 * attack['radius']:.3g}/255"
 
 
-def _answer(metrics: Mapping[str, Any], manifest: Mapping[str, Any]) -> Markup:
-    teacher = f", taught by {manifest['teacher']['name']}" if manifest["teacher"] else ""
-    about = f"Trained by {metrics['method']} against the texts of {manifest['student']['name']}"
-    rows = [
-        (*row, tag("b", estimate(clean)), tag("b", estimate(attacked)))
-        for *row, clean, attacked in score_rows(metrics)
+def _student_section(metrics: Mapping[str, Any], manifest: Mapping[str, Any]) -> Markup:
+    return render(
+        "distill/student.html",
+        method=metrics["method"],
+        student=manifest["student"]["name"],
+        teacher=manifest["teacher"]["name"] if manifest["teacher"] else None,
+        attack=described_attack(metrics["attack"]),
+        rows=score_rows(metrics),
+    )
+
+
+def _objective_section(survey: Mapping[str, Any]) -> Markup:
+    objectives = {}
+    rotated = {}
+    for adversary, images in survey["adversaries"].items():
+        points = [Point(image["f1"], image["f2"]) for image in images]
+        objectives[adversary] = points
+        # Both objectives carry the same penalty, so their difference isolates the expected class,
+        # and their mean isolates the penalty.
+        rotated[adversary] = [
+            Point((1 + point.x - point.y) / 2, (1 - point.x - point.y) / 2) for point in points
+        ]
+    charts = [
+        scatter("The two objectives", objectives, "F1", "F2"),
+        scatter("Spread and strength", rotated, "expected class, scaled", "minus the penalty"),
     ]
-    if not rows:
-        return section("The student", f"{about}{teacher}. No images were held out to score it.")
-    return section(
-        "The student",
-        f"{about}{teacher}. Attacked is after {described_attack(metrics['attack'])}.",
-        table(("Images", "Rows", "Metric", "Clean", "Attacked"), rows),
-    )
+    return render("distill/objectives.html", charts=charts)
 
 
-def _risks(scores: Mapping[str, Any]) -> Markup:
-    rows = [(name, *(estimate(own[risk]) for risk in _RISKS)) for name, own in scores.items()]
-    return section(
-        "Robust risk",
-        "Natural risk is the share that is wrong with no attack. Boundary risk is the share that "
-        "is right until it is attacked. Robust risk is their sum.",
-        table(("Images", "Natural", "Boundary", "Robust"), rows),
-    )
-
-
-def _objective_space(names: list[str], adversaries: Mapping[str, Any]) -> Markup:
-    points = {
-        name: [Point(image["f1"], image["f2"]) for image in images]
-        for name, images in adversaries.items()
-    }
-    # Both objectives carry the same penalty, so their difference and mean tell the two apart.
-    turned = {
-        name: [Point((1 + p.x - p.y) / 2, (1 - p.x - p.y) / 2) for p in own]
-        for name, own in points.items()
-    }
-    return section(
-        "Adversaries in objective space",
-        "One training batch, attacked at the end of training. The solver lowers both objectives. "
-        "On the right are the same points, turned: a wider batch covers more decision boundaries, "
-        "and a higher one fools the models more.",
-        side_by_side(
-            chart("The two objectives", points, "F1", "F2"),
-            chart("Spread and strength", turned, "expected class, scaled", "minus the penalty"),
-        ),
-    )
-
-
-def _coverage(names: list[str], adversaries: Mapping[str, Any]) -> Markup:
-    counts = {
-        name: Counter(image["mistake"] for image in images if image["mistake"] is not None)
-        for name, images in adversaries.items()
-    }
-    summary = [
-        (name, f"{own.total()} of {len(adversaries[name])}", f"{len(own)} of {len(names)}")
-        for name, own in counts.items()
+def _coverage_section(survey: Mapping[str, Any]) -> Markup:
+    classes = survey["names"]
+    mistakes = {}  # by adversary: how often each class was the wrong answer
+    by_adversary = []
+    for adversary, images in survey["adversaries"].items():
+        counts = Counter(image["mistake"] for image in images if image["mistake"] is not None)
+        mistakes[adversary] = counts
+        by_adversary.append(
+            [adversary, f"{counts.total()} of {len(images)}", f"{len(counts)} of {len(classes)}"]
+        )
+    totals = sum(mistakes.values(), Counter[int]())
+    by_class = [
+        [classes[index], *(counts[index] for counts in mistakes.values())]
+        for index, _ in totals.most_common(_MOST_CLASSES)
     ]
-    commonest = sum(counts.values(), Counter[int]()).most_common(_MOST_CLASSES)
-    by_class = [(names[index], *(own[index] for own in counts.values())) for index, _ in commonest]
-    return section(
-        "Classes covered",
-        "The wrong answers that the student gave to that batch.",
-        side_by_side(
-            table(("Adversary", "Images that fooled it", "Classes covered"), summary),
-            table(("Wrong answer", *counts), by_class) if by_class else None,
-        ),
+    return render(
+        "distill/coverage.html",
+        adversaries=list(mistakes),
+        by_adversary=by_adversary,
+        by_class=by_class,
     )

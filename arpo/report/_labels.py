@@ -1,5 +1,6 @@
 """Each label's figures over several domains, and what they come to in words."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
@@ -24,10 +25,10 @@ class RareLabel(NamedTuple):
 
 
 def calibration_by_label(domains: Sequence[Scores]) -> list[LabelCalibration]:
-    """Means over the domains' rows, the worst label first. Older scores have none."""
+    """Each label's calibration over all the rows, the worst first. Empty for an older run."""
     parts = defaultdict(list)
     for scores in domains:
-        for label, figures in (scores.get("calibration") or {}).get("labels", {}).items():
+        for label, figures in _calibration(scores).get("labels", {}).items():
             parts[label].append((figures, scores["rows"]))
 
     def mean(label: str, key: str) -> float:
@@ -45,8 +46,18 @@ def calibration_by_label(domains: Sequence[Scores]) -> list[LabelCalibration]:
     return ranked
 
 
+def weakest_first(classes: Mapping[str, Scores]) -> list[str]:
+    """The labels by rising recall. One that was only ever an answer has none, and comes last."""
+
+    def recall(label: str) -> float:
+        value = classes[label]["recall"]
+        return math.inf if value is None else value
+
+    return sorted(classes, key=recall)
+
+
 def rare_labels(scores: Scores) -> list[RareLabel]:
-    """The lowest average precision first."""
+    """The labels that have a precision-recall curve, the lowest average precision first."""
     rare = [
         RareLabel(label, figures["rows"] / scores["rows"], figures)
         for label, figures in scores.get("classes", {}).items()
@@ -60,8 +71,9 @@ def weakest_label_lines(domains: Sequence[Scores]) -> Iterator[str]:
     rows: dict[str, int] = defaultdict(int)
     for scores in domains:
         for label, figures in scores.get("classes", {}).items():
-            found[label] += (figures["recall"] or 0) * figures["rows"]
             rows[label] += figures["rows"]
+            if figures["recall"] is not None:
+                found[label] += figures["recall"] * figures["rows"]
     labels = [label for label in rows if rows[label] >= _FEWEST_ROWS_OF_A_LABEL]
     if not labels:
         labels = [label for label in rows if rows[label]]
@@ -76,7 +88,7 @@ def weakest_label_lines(domains: Sequence[Scores]) -> Iterator[str]:
 
 
 def rare_label_lines(domains: Mapping[str, Scores]) -> Iterator[str]:
-    """On the rare label that is ranked worst, among those with enough rows if any has."""
+    """A line on the weakest rare label. One with very few rows is named only if all have few."""
     found = [(name, entry) for name, scores in domains.items() for entry in rare_labels(scores)]
     if not found:
         return
@@ -101,12 +113,12 @@ def rare_label_lines(domains: Mapping[str, Scores]) -> Iterator[str]:
 
 
 def calibration_lines(domains: Sequence[Scores]) -> Iterator[str]:
-    if not all("log_loss" in (scores.get("calibration") or {}) for scores in domains):
+    if not all("log_loss" in _calibration(scores) for scores in domains):
         return
     sizes = [scores["rows"] for scores in domains]
     loss = fmean([scores["calibration"]["log_loss"] for scores in domains], sizes)
     constant = fmean([scores["calibration"]["constant_log_loss"] for scores in domains], sizes)
-    if loss > _CLEARLY_HIGHER_LOSS * constant > 0:
+    if constant > 0 and loss > _CLEARLY_HIGHER_LOSS * constant:
         yield (
             f"Warning: the log loss is {loss:.3f}, worse than the {constant:.3f} of giving every "
             "row the labels' shares."
@@ -121,3 +133,9 @@ def calibration_lines(domains: Sequence[Scores]) -> Iterator[str]:
         f"The worst calibrated label is {worst.label}, off by {100 * worst.error:.1f} points: its "
         f"mean probability is {worst.probability:.1%}, and {worst.share:.1%} of rows have it."
     )
+
+
+def _calibration(scores: Scores) -> Scores:
+    """Empty for a model that gives no probabilities."""
+    calibration = scores.get("calibration")
+    return {} if calibration is None else calibration

@@ -1,4 +1,4 @@
-"""Whether a page may be written to a path: never over an input, nor over a stranger's file."""
+"""Checks before a page is written. It never replaces an input, or unasked a file of the user's."""
 
 import os
 import re
@@ -6,30 +6,32 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from arpo.errors import InputError, RunError
+from arpo.report._stored import COMPARISON, COMPARISON_PAGE
 from arpo.runs import MANIFEST, METRICS, REPORT, RunFolder
 
-COMPARISON = "comparison.json"
-COMPARISON_PAGE = "comparison.html"
 File = str | os.PathLike[str]
 
 # How the pages of every release begin.
 _PAGE = re.compile(
-    rb'<!doctype html>\n<html lang="en"><head>(?:<meta [^<>]*>)+'
-    rb"<title>(?P<title>[^<]*) \xc2\xb7 arpo</title><style>"
+    rb'<!doctype html>\s*<html lang="en">\s*<head>\s*(?:<meta [^<>]*>\s*)+'
+    rb"<title>(?P<title>[^<]*) \xc2\xb7 arpo</title>\s*<style>"
 )
 _BYTES_OF_A_HEAD = 8192
 
 
 def check_audit_page(page: Path, inputs: Iterable[File], *, overwrite: bool) -> None:
-    """`inputs` are the data files, and the folders that the model is read from."""
+    """Raises `InputError` if an audit may not write `page`.
+
+    `inputs` are the data files, and the folders that the model is read from.
+    """
     inputs = list(inputs)
-    # A run that was loaded earlier has no path, so the files of any run are kept.
+    # A model that was loaded earlier is not among the inputs, so every run's files are protected.
     inputs += [folder for folder in page.resolve().parents[:2] if _is_run(folder)]
     _check(page, _is_audit, inputs, overwrite)
 
 
 def check_report(folder: RunFolder, *, overwrite: bool) -> None:
-    """For the page of a run or of a comparison."""
+    """Raises `InputError` if the page of a run or a comparison may not be written again."""
     if folder.has(MANIFEST):
         _check(folder.path / REPORT, _is_page, [folder.path / METRICS], overwrite)
     elif folder.has(COMPARISON):
@@ -37,7 +39,7 @@ def check_report(folder: RunFolder, *, overwrite: bool) -> None:
 
 
 def check_comparison(folder: RunFolder, inputs: Iterable[File], *, overwrite: bool) -> None:
-    """For the figures and the page of `compare`, whose folder may hold anything else."""
+    """Raises `InputError` if `compare` may not write its two files. The folder may hold others."""
     inputs = list(inputs)
     _check(folder.path / COMPARISON, _is_comparison, inputs, overwrite)
     _check(folder.path / COMPARISON_PAGE, _is_page, inputs, overwrite)
@@ -64,7 +66,7 @@ def _check(
 
 def _check_existing(target: Path, is_ours: bool, inputs: Iterable[File], overwrite: bool) -> None:
     for given in inputs:
-        source = Path(os.path.expanduser(given))  # noqa: PTH111 (it takes any name)
+        source = Path(os.path.expanduser(given))  # noqa: PTH111 (Path's raises on an unknown ~user)
         if source.is_dir():
             # An earlier page that was kept beside the model is no part of it.
             if not is_ours and any(map(target.samefile, _files_in(source))):
@@ -89,7 +91,7 @@ def _files_in(folder: Path) -> Iterator[Path]:
 
 
 def _title(path: Path) -> bytes | None:
-    """That of a page of ours."""
+    """The title of a page that arpo wrote, or None for any other file."""
     with path.open("rb") as file:
         match = _PAGE.match(file.read(_BYTES_OF_A_HEAD))
     return match["title"] if match else None
@@ -100,7 +102,8 @@ def _is_page(path: Path) -> bool:
 
 
 def _is_audit(path: Path) -> bool:
-    return (_title(path) or b"").startswith(b"Audit of ")
+    title = _title(path)
+    return title is not None and title.startswith(b"Audit of ")
 
 
 def _is_comparison(path: Path) -> bool:

@@ -1,99 +1,82 @@
-"""The part of a report that shows the search."""
+"""The sections on the search for a strategy. The page numbers trials from 1, and the run from 0."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from markupsafe import Markup
 
 from arpo.evaluation import VALIDATION_ROWS
-from arpo.report._charts import Point, chart
-from arpo.report._html import section, side_by_side, table, tag
-
-_OBJECTIVES = ("accuracy", "robustness", "cost")
+from arpo.report._charts import Chart, Point, curves, scatter
+from arpo.report._templates import render
 
 
-def described(strategy: Mapping[str, Any], scores: Mapping[str, float]) -> str:
+def described_strategy(strategy: Mapping[str, Any], cost: float) -> str:
+    """Such as "fgsm 0.05 (alpha 1, theta 0.3)". `cost` is relative to clean training."""
     if not strategy["operators"]:
         return "no perturbation"
-    operators = ", ".join(f"{name} {value:.2g}" for name, value in strategy["operators"].items())
-    others = {"alpha": strategy["alpha"], "theta": strategy["theta"], **strategy["settings"]}
-    details = ", ".join(
-        f"{name} {value:.2g}" for name, value in others.items() if value is not None
+    settings = {"alpha": strategy["alpha"], "theta": strategy["theta"], **strategy["settings"]}
+    details = _listed(settings)
+    if cost == 1:
+        details += "; the gate never opened"
+    return f"{_listed(strategy['operators'])} ({details})"
+
+
+def _listed(values: Mapping[str, float | None]) -> str:
+    return ", ".join(f"{name} {value:.2g}" for name, value in values.items() if value is not None)
+
+
+def front_section(search: Mapping[str, Any], chosen: int) -> Markup:
+    trials = search["trials"]
+    return render(
+        "run/front.html",
+        validation_rows=VALIDATION_ROWS,
+        charts=[_front_chart(search, chosen, objective) for objective in ("accuracy", "cost")],
+        trials=[
+            _trial_row(trial, chosen)
+            for trial in trials
+            if trial["full_scores"] or trial["number"] in search["front"]
+        ],
+        errors={trial["number"] + 1: trial["error"] for trial in trials if trial["error"]},
     )
-    return f"{operators} ({details}{'; the gate never opened' if scores['cost'] == 1 else ''})"
 
 
-def sections(search: Mapping[str, Any], chosen: int) -> Iterator[Markup]:
-    yield _front(search, chosen)
+def _trial_row(trial: Mapping[str, Any], chosen: int) -> dict[str, Any]:
+    is_full = bool(trial["full_scores"])
+    scores = trial["full_scores"] if is_full else trial["scores"]
+    return {
+        "number": trial["number"] + 1,
+        "is_chosen": trial["number"] == chosen,
+        "is_full": is_full,
+        "strategy": described_strategy(trial["strategy"], scores["cost"]),
+        "scores": scores,
+    }
+
+
+def _front_chart(search: Mapping[str, Any], chosen: int, objective: str) -> Chart:
+    series: dict[str, list[Point]] = {"on the front": [], "chosen": [], "beaten": []}
+    for trial in search["trials"]:
+        if not trial["scores"]:
+            continue
+        x = trial["scores"][objective]
+        y = trial["scores"]["robustness"]
+        note = str(trial["number"] + 1)
+        if trial["number"] == chosen:
+            series["chosen"].append(Point(x, y, note, size=8))
+        elif trial["number"] in search["front"]:
+            series["on the front"].append(Point(x, y, note, size=5))
+        else:
+            series["beaten"].append(Point(x, y, size=5))
+    return scatter(f"Robustness against {objective}", series, objective, "robustness")
+
+
+def effect_section(search: Mapping[str, Any]) -> Markup:
     volumes = [Point(number, volume) for number, volume in enumerate(search["hypervolumes"], 1)]
     effects = [
-        (name.removesuffix(".on"), *(f"{own[objective]:+.3f}" for objective in _OBJECTIVES))
-        for name, own in sorted(search["effects"].items(), key=lambda item: -item[1]["robustness"])
+        {"operator": name.removesuffix(".on"), **changes}
+        for name, changes in search["effects"].items()
     ]
-    about = "Hypervolume grows when a trial extends the front."
-    if effects:
-        about += (
-            " The table is the search model's estimate of what switching each operator on "
-            "changes, which is rough after few trials."
-        )
-    yield section(
-        "What the search learnt",
-        about,
-        side_by_side(
-            chart("Hypervolume by trial", {"": volumes}, "trial", "hypervolume", lines=True),
-            table(("Operator", "Accuracy", "Robustness", "Cost"), effects) if effects else None,
-        ),
-    )
-
-
-def _front(search: Mapping[str, Any], chosen: int) -> Markup:
-    trials = search["trials"]
-
-    def plot(x: str) -> Markup:
-        series: dict[str, list[Point]] = {"on the front": [], "chosen": [], "beaten": []}
-        for trial in trials:
-            if scores := trial["scores"]:
-                number = trial["number"]
-                kind = (
-                    "chosen"
-                    if number == chosen
-                    else "on the front"
-                    if number in search["front"]
-                    else "beaten"
-                )
-                note = str(number + 1) if kind != "beaten" else ""
-                series[kind].append(
-                    Point(scores[x], scores["robustness"], note, 8 if number == chosen else 5)
-                )
-        return chart(f"Robustness against {x}", series, x, "robustness")
-
-    rows = [
-        (
-            tag("b", f"Trial\u00a0{trial['number'] + 1} (chosen)")
-            if trial["number"] == chosen
-            else f"Trial\u00a0{trial['number'] + 1}",
-            described(trial["strategy"], trial["full_scores"] or trial["scores"]),
-            *(f"{(trial['full_scores'] or trial['scores'])[name]:.3f}" for name in _OBJECTIVES),
-            "in full" if trial["full_scores"] else "short",
-        )
-        for trial in trials
-        if trial["full_scores"] or trial["number"] in search["front"]
-    ]
-    failures = [
-        tag("li", f"Trial {t['number'] + 1} failed: {t['error']}") for t in trials if t["error"]
-    ]
-    about = [
-        f"Each point is a trial as the search scored it, on up to {VALIDATION_ROWS} validation "
-        "rows. Robustness is the mean accuracy under typos and under PGD, and cost is relative to "
-        "clean training. Trials on the front are numbered: no other is as good in all three "
-        "objectives. Where a trial was trained in full, ",
-        tag("code", "arpo select DIR TRIAL"),
-        " switches to it without training.",
-    ]
-    return section(
-        "The Pareto front",
-        about,
-        side_by_side(plot("accuracy"), plot("cost")),
-        table(("", "Strategy", "Accuracy", "Robustness", "Cost", "Trained"), rows, stacks=True),
-        tag("ul", failures) if failures else None,
+    return render(
+        "run/effects.html",
+        chart=curves("Hypervolume by trial", {"": volumes}, "trial", "hypervolume"),
+        effects=sorted(effects, key=lambda effect: -effect["robustness"]),
     )

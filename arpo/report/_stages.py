@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 _MOST_SHARES_SHOWN = 6
-_BASES = {
+_ORIGINS_OF_SHARES = {
     "unlabelled": "as those rows show them",
     "source": "as in the source",
     "cautious": "unknown in this new domain, so as even as the source allows",
@@ -14,10 +14,12 @@ _BASES = {
 
 
 def score_notes(metrics: Mapping[str, Any]) -> Iterator[str]:
+    """Sentences that explain the table of scores."""
     if metrics.get("baseline"):
         yield "Baseline is a closed-form head on the frozen backbone."
-    every = [*metrics["source"].values(), *metrics["target"].values()]
-    if attacked := [scores for scores in every if "suite" in scores]:
+    domains = [*metrics["source"].values(), *metrics["target"].values()]
+    attacked = [scores for scores in domains if "suite" in scores]
+    if attacked:
         sample = max(scores.get("suite_rows", 0) for scores in attacked)
         rows = f", on at most {sample} rows of each domain" if sample else ""
         yield f"Attacked is each row's worst case under the suite {attacked[0]['suite']}{rows}."
@@ -28,38 +30,32 @@ def score_notes(metrics: Mapping[str, Any]) -> Iterator[str]:
 
 
 def stage_lines(metrics: Mapping[str, Any]) -> list[str]:
-    stages = metrics.get("stages", {})
+    """A line for each stage of each task, and one on the step that was kept."""
+    tasks = metrics.get("stages", {})
     lines = [
-        f"{task}: {line}" if len(stages) > 1 else line
-        for task, own in stages.items()
-        for line in _of_a_task(own)
+        f"{task}: {line}" if len(tasks) > 1 else line
+        for task, stages in tasks.items()
+        for line in _task_lines(stages)
     ]
-    if kept := metrics.get("kept"):
-        choice = f"step {kept['step']}" if kept["step"] else "the start, as the end was no better"
-        choice = f"the mean of the start and {choice}" if kept["averaged"] else choice
-        lines.append(
-            f"Tuning: of {metrics['steps']} steps, kept {choice} (validation {kept['score']:.3f}, "
-            f"and {kept['scores'][0][1]:.3f} at the start)."
-        )
+    if metrics.get("kept"):
+        lines.append(_tuning(metrics["kept"], metrics["steps"]))
     return lines
 
 
-def _of_a_task(stages: Mapping[str, Any]) -> Iterator[str]:
-    head = stages.get("head", {})
-    if head.get("zero_shot"):
-        rows = head["unlabelled_rows"]
-        centred = f", centred on {rows:,} unlabelled rows" if rows else ""
-        yield f"Head: from the labels' names alone{centred}. Its probabilities are not calibrated."
-    elif head:
-        trials = len(head["trials"])
-        split = head["width"] and (
-            f"; it reads a domain-invariant (DI) map of width {head['width']}, at weight "
-            f"{head['weight']:g}"
-        )
-        how = f" Chosen in {trials} trials on held-out {head['held_out']}." if trials > 1 else ""
-        yield f"Head: penalty {head['penalty']:g}{split or ''}.{how}"
-        if head.get("name_rows"):
-            yield f"Label names: each is worth {head['name_rows']:g} rows."
+def _tuning(kept: Mapping[str, Any], steps: int) -> str:
+    choice = f"step {kept['step']}" if kept["step"] else "the start, as the end was no better"
+    if kept["averaged"]:
+        choice = f"the mean of the start and {choice}"
+    _, first_score = kept["scores"][0]
+    return (
+        f"Tuning: of {steps} steps, kept {choice} (validation {kept['score']:.3f}, "
+        f"and {first_score:.3f} at the start)."
+    )
+
+
+def _task_lines(stages: Mapping[str, Any]) -> Iterator[str]:
+    if stages.get("head"):
+        yield from _head_lines(stages["head"])
     if "self_training" in stages:
         yield _self_training(stages["self_training"])
     calibration = stages.get("calibration", {})
@@ -67,7 +63,8 @@ def _of_a_task(stages: Mapping[str, Any]) -> Iterator[str]:
         yield _calibration(calibration)
     if "thresholds" in calibration:
         yield _thresholds(calibration)
-    if respelling := stages.get("respelling"):
+    respelling = stages.get("respelling")
+    if respelling:
         yield (
             f"Respelling: {'on' if respelling['used'] else 'off'} (validation "
             f"{respelling['accuracy']:.3f} with it, {respelling['without']:.3f} without)."
@@ -79,6 +76,26 @@ def _of_a_task(stages: Mapping[str, Any]) -> Iterator[str]:
         )
 
 
+def _head_lines(head: Mapping[str, Any]) -> Iterator[str]:
+    if head.get("zero_shot"):
+        rows = head["unlabelled_rows"]
+        centred = f", centred on {rows:,} unlabelled rows" if rows else ""
+        yield f"Head: from the labels' names alone{centred}. Its probabilities are not calibrated."
+        return
+    line = f"Head: penalty {head['penalty']:g}"
+    if head["width"]:
+        line += (
+            f"; it reads a domain-invariant (DI) map of width {head['width']}, at weight "
+            f"{head['weight']:g}"
+        )
+    line += "."
+    if len(head["trials"]) > 1:
+        line += f" Chosen in {len(head['trials'])} trials on held-out {head['held_out']}."
+    yield line
+    if head.get("name_rows"):
+        yield f"Label names: each is worth {head['name_rows']:g} rows."
+
+
 def _self_training(record: Mapping[str, Any]) -> str:
     ranked = sorted(record["shares"].items(), key=lambda item: -item[1])
     shares = ", ".join(f"{share:.0%} {label}" for label, share in ranked[:_MOST_SHARES_SHOWN])
@@ -86,9 +103,9 @@ def _self_training(record: Mapping[str, Any]) -> str:
         shares += " and others"
     # A record of format 2 has only the rows and the shares.
     outcome = "kept" if record.get("used", True) else f"dropped, as {record['reason']}"
-    basis = _BASES[record.get("shares_from", "unlabelled")]
+    origin = _ORIGINS_OF_SHARES[record.get("shares_from", "unlabelled")]
     return (
-        f"Self-training on {record['rows']:,} unlabelled rows: {outcome}. Label shares, {basis}: "
+        f"Self-training on {record['rows']:,} unlabelled rows: {outcome}. Label shares, {origin}: "
         f"{shares}."
     )
 

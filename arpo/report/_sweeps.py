@@ -2,45 +2,70 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from markupsafe import Markup
 
-from arpo.report._charts import Row, dots, trend
+from arpo.report._charts import Chart, Row, dots, trend
 from arpo.report._differences import (
-    PAIRED,
+    Mean,
     Results,
-    cell,
-    described,
+    figure_label,
+    figure_title,
     leading_figures,
-    times,
-    title,
+    mean_cell,
 )
-from arpo.report._html import named, section, side_by_side, table, tag
+from arpo.report._templates import render
 
-Changes = Mapping[str, Mapping[str, Any]]  # by method and by the change's name. None diverged.
-_SHOTS, _STEPS = "data.shots", "train.steps"
-_TITLES = {_SHOTS: "Learning curve over training rows", _STEPS: "Learning curve over steps"}
+# By method and then by change: the outcome, or None if the training diverged.
+Changes = Mapping[str, Mapping[str, Any]]
+_SHOTS = "data.shots"
+_HEADINGS = {
+    _SHOTS: "Learning curve over training rows",
+    "train.steps": "Learning curve over steps",
+}
 _RATIO_FOR_A_LOG_SCALE = 16
-_ABOUT = PAIRED.format("the same method with no change") + " Cost is a multiple of that one's."
 
 
-def sections(results: Results) -> Iterator[Markup]:
-    """Keys with one value each are ablations, and share a section."""
+class _TableRow(NamedTuple):
+    method: str
+    change: str | None  # None for the method itself
+    is_unchanged: bool = False  # also true for a value that the method has anyway
+    has_diverged: bool = False
+    means: Sequence[Mean] = ()
+    cost: float = 1
+
+
+def sweep_sections(results: Results) -> Iterator[Markup]:
+    """A section for each swept key. Keys with one value each are ablations, and share a section."""
     ablations: dict[str, dict[str, Any]] = {}
     for key, changes in results.get("sweeps", {}).items():
         values = list(changes[results["baseline"]])
         if len(values) == 1:
-            for method, own in changes.items():
-                ablations.setdefault(method, {})[f"{key}={values[0]}"] = own[values[0]]
+            for method, outcomes in changes.items():
+                ablations.setdefault(method, {})[f"{key}={values[0]}"] = outcomes[values[0]]
             continue
-        numeric = all(map(_is_number, values))
-        charts = _lines(results, key, changes) if numeric else _differences(results, changes)
-        heading = _TITLES.get(key, f"Sweep of {key}")
-        yield section(heading, _ABOUT, side_by_side(*charts), _table(results, key, changes))
+        if all(_is_number(value) for value in values):
+            charts = _trend_charts(results, key, changes)
+        else:
+            charts = _difference_charts(results, changes)
+        yield _section(results, _HEADINGS.get(key, f"Sweep of {key}"), key, changes, charts)
     if ablations:
-        chart = side_by_side(*_differences(results, ablations))
-        yield section("Ablations", _ABOUT, chart, _table(results, "Change", ablations))
+        charts = _difference_charts(results, ablations)
+        yield _section(results, "Ablations", "Change", ablations, charts)
+
+
+def _section(
+    results: Results, heading: str, change_title: str, changes: Changes, charts: list[Chart]
+) -> Markup:
+    return render(
+        "comparison/sweep.html",
+        heading=heading,
+        change_title=change_title,
+        titles=[figure_title(name) for name in leading_figures(results)],
+        rows=[row for method in changes for row in _table_rows(results, method, changes[method])],
+        charts=charts,
+    )
 
 
 def _is_number(value: str) -> bool:
@@ -50,53 +75,67 @@ def _is_number(value: str) -> bool:
         return False
 
 
-def _lines(results: Results, key: str, changes: Changes) -> Iterator[Markup]:
-    def points(method: str, name: str) -> list[tuple[float, float]]:
-        rows = [(float(value), own) for value, own in changes[method].items() if own]
-        if key == _SHOTS:  # 0 shots is every row, and the method itself is one more point
-            rows = [(own["training_rows"], own) for _, own in rows]
-            rows.append((results["training_rows"][method], results["table"][method]))
-        means = {x: own["figures"][name]["mean"] for x, own in rows if name in own["figures"]}
-        return list(means.items())
-
+def _trend_charts(results: Results, key: str, changes: Changes) -> list[Chart]:
+    axis = "training rows" if key == _SHOTS else key
+    charts = []
     for name in leading_figures(results):
-        series = {method: points(method, name) for method in changes}
-        if xs := [x for own in series.values() for x, _ in own]:
+        series = {method: _trend_points(results, key, method, name) for method in changes}
+        xs = [x for points in series.values() for x, _ in points]
+        if xs:
             log = min(xs) > 0 and max(xs) / min(xs) >= _RATIO_FOR_A_LOG_SCALE
-            axis = "training rows" if key == _SHOTS else key
-            yield trend(title(name), series, axis, described(name), log=log)
+            charts.append(trend(figure_title(name), series, axis, figure_label(name), log=log))
+    return charts
 
 
-def _differences(results: Results, changes: Changes) -> Iterator[Markup]:
-    for colour, (method, by_name) in enumerate(changes.items()):
+def _trend_points(results: Results, key: str, method: str, name: str) -> list[tuple[float, float]]:
+    """A method's mean of one figure, at each value of the key."""
+    outcomes = []
+    for value, outcome in results["sweeps"][key][method].items():
+        if outcome:
+            # 0 shots means every row, so shots are drawn at their numbers of rows.
+            x = outcome["training_rows"] if key == _SHOTS else float(value)
+            outcomes.append((x, outcome["figures"]))
+    if key == _SHOTS:
+        outcomes.append((results["training_rows"][method], results["table"][method]["figures"]))
+    means = {x: figures[name]["mean"] for x, figures in outcomes if name in figures}
+    return list(means.items())
+
+
+def _difference_charts(results: Results, changes: Changes) -> list[Chart]:
+    charts = []
+    for colour, (method, outcomes) in enumerate(changes.items()):
         for name in leading_figures(results):
-            rows = [
-                Row(change, colour, figure["difference"], figure["interval"] or ())
-                for change, own in by_name.items()
-                if own and "difference" in (figure := own["figures"].get(name, {}))
-            ]
+            rows = _difference_rows(outcomes, name, colour)
             if rows:
-                axis = "difference, with its 95% interval"
-                yield dots(f"{method}: {described(name)}", rows, axis, origin=0)
+                title = f"{method}: {figure_label(name)}"
+                charts.append(dots(title, rows, "difference, with its 95% interval", origin=0))
+    return charts
 
 
-def _table(results: Results, heading: str, changes: Changes) -> Markup:
+def _difference_rows(outcomes: Mapping[str, Any], name: str, colour: int) -> list[Row]:
+    rows = []
+    for change, outcome in outcomes.items():
+        if outcome and "difference" in outcome["figures"].get(name, {}):
+            figure = outcome["figures"][name]
+            rows.append(Row(change, colour, figure["difference"], figure.get("interval")))
+    return rows
+
+
+def _table_rows(results: Results, method: str, outcomes: Mapping[str, Any]) -> list[_TableRow]:
     names = leading_figures(results)
 
-    def cells(own: Mapping[str, Any] | None, method: str) -> Sequence[object]:
-        if own is None:
-            return ["diverged", *[""] * len(names)]
-        compared = own["method"] != method
-        figures = (cell(own["figures"].get(name), compared=compared) for name in names)
-        return [*figures, times(own["cost"])]
+    def means(figures: Mapping[str, Any], *, with_difference: bool) -> list[Mean]:
+        return [mean_cell(figures.get(name), with_difference=with_difference) for name in names]
 
-    def rows(method: str) -> Iterator[list[object]]:
-        if not any(own and own["method"] == method for own in changes[method].values()):
-            usual = results["table"][method] | {"method": method, "cost": 1}
-            yield [named(method), tag("small", "no change"), *cells(usual, method)]
-        for change, own in changes[method].items():
-            note = [" ", tag("small", "no change")] if own and own["method"] == method else None
-            yield [named(method), [named(change), note], *cells(own, method)]
-
-    columns = ["Method", heading, *map(title, names), "Cost"]
-    return table(columns, [row for method in changes for row in rows(method)])
+    rows = []
+    for change, outcome in outcomes.items():
+        if outcome is None:
+            rows.append(_TableRow(method, change, has_diverged=True))
+        else:
+            is_unchanged = outcome["method"] == method
+            cells = means(outcome["figures"], with_difference=not is_unchanged)
+            rows.append(_TableRow(method, change, is_unchanged, means=cells, cost=outcome["cost"]))
+    if not any(row.is_unchanged for row in rows):
+        cells = means(results["table"][method]["figures"], with_difference=False)
+        rows.insert(0, _TableRow(method, None, is_unchanged=True, means=cells))
+    return rows

@@ -1,3 +1,5 @@
+"""Reads what a page shows, renders the page, and writes it."""
+
 import uuid
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -6,28 +8,45 @@ from typing import Any
 from markupsafe import Markup
 
 from arpo.errors import RunError
-from arpo.report import _audit, _comparison, _distill, _run
-from arpo.report._html import page
-from arpo.report._outputs import COMPARISON, COMPARISON_PAGE
+from arpo.report import _audit, _comparison, _distill, _run, _stored
+from arpo.report._stored import COMPARISON, COMPARISON_PAGE
+from arpo.report._templates import render_page
 from arpo.runs import MANIFEST, METRICS, REPORT, RunFolder
 
 
 def write_report(folder: RunFolder) -> Path:
+    """Writes the page of the run, distillation or comparison in a folder, and returns its path."""
     if folder.has(COMPARISON) and not folder.has(MANIFEST):
         return write_comparison(folder)
-    sections = _distill.sections if folder.manifest().get("kind") == "distill" else _run.sections
+    kind = folder.manifest().get("kind")
     if not folder.has(METRICS):
         raise RunError(f"{folder.path} is not finished. Run its command again to finish it.")
-    return _write(folder, REPORT, sections(folder))
+    if kind == "distill":
+        sections = _distill.sections(_stored.read_distillation(folder))
+    else:
+        sections = _run.sections(_stored.read_run(folder))
+    return _write_in_folder(folder, REPORT, sections)
 
 
 def write_comparison(folder: RunFolder) -> Path:
-    return _write(folder, COMPARISON_PAGE, _comparison.sections(folder.read_json(COMPARISON)))
+    results = _stored.read_comparison(folder)
+    return _write_in_folder(folder, COMPARISON_PAGE, _comparison.sections(results))
 
 
 def write_audit(path: Path, title: str, scores: Mapping[str, Any]) -> None:
-    html = page(f"Audit of {title}", _audit.sections(scores))
-    # The folder is the user's, so the unfinished page takes a name that no file of theirs has.
+    _write_at(path, f"Audit of {title}", _audit.sections(scores))
+
+
+def _write_in_folder(folder: RunFolder, name: str, sections: Iterable[Markup]) -> Path:
+    html = render_page(folder.path.resolve().name, sections)
+    folder.write(name, html.encode(errors="replace"))
+    return folder.path / name
+
+
+def _write_at(path: Path, title: str, sections: Iterable[Markup]) -> None:
+    """Writes a page to a path that the user chose."""
+    html = render_page(title, sections)
+    # The folder is the user's, so the temporary file takes a name that no file of theirs has.
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -38,12 +57,3 @@ def write_audit(path: Path, title: str, scores: Mapping[str, Any]) -> None:
             partial.unlink(missing_ok=True)
     except OSError as error:
         raise RunError(f"Cannot write {path}: {error.strerror or error}.") from error
-
-
-def _write(folder: RunFolder, name: str, sections: Iterable[Markup]) -> Path:
-    try:
-        html = page(folder.path.resolve().name, sections)
-    except (KeyError, TypeError, IndexError, AttributeError, ValueError) as error:
-        raise RunError(f"{folder.path} is damaged: its figures do not read ({error!r}).") from None
-    folder.write(name, html.encode(errors="replace"))
-    return folder.path / name

@@ -48,8 +48,14 @@ def test_evaluate_prints_json_alone_or_a_table(toy_run, toy_files):
 
 
 def test_a_table_is_printed_only_once_the_bar_has_gone(toy_run, toy_files, monkeypatch):
-    order, close = [], _console._Progress.close
-    monkeypatch.setattr(_console._Progress, "close", lambda own: (close(own), order.append("bar")))
+    order = []
+    close = _console._Progress.close
+
+    def close_and_record(progress):
+        close(progress)
+        order.append("bar")
+
+    monkeypatch.setattr(_console._Progress, "close", close_and_record)
     for name in ("print_scores", "print_audit"):
         monkeypatch.setattr(_tables, name, lambda *_: order.append("table"))
     for command in ("evaluate", "audit"):
@@ -65,9 +71,10 @@ def test_piped_progress_goes_on_between_calls(monkeypatch, capsys):
     def wait_for(text):
         nonlocal said
         deadline = time.monotonic() + 10
-        while text not in (said := said + capsys.readouterr().err):
+        while text not in said:
             assert time.monotonic() < deadline, said
             time.sleep(0.02)
+            said += capsys.readouterr().err
 
     with _console.session(doing="Exporting") as progress:
         wait_for("Exporting: 0:0")

@@ -14,7 +14,7 @@ from tests.cli.test_commands import arpo as command
 from tests.support import ROOT
 
 ROWS = "text,label\nthe plot was great,Good\nthe cast was dull,Bad\n"
-# How the last release began a page.
+# How the last release began a page, with no line breaks in its head.
 EARLIER_PAGE = (
     '<!doctype html>\n<html lang="en"><head><meta charset="utf-8"><meta name="viewport" '
     'content="width=device-width, initial-scale=1"><meta http-equiv="Content-Security-Policy" '

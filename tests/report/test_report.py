@@ -7,13 +7,16 @@ import shutil
 import subprocess
 from html.parser import HTMLParser
 
+import jinja2
 import numpy as np
 import pytest
 
 import arpo
 from arpo.cli import _tables
+from arpo.errors import RunError
 from arpo.evaluation import BEFORE_SUITE, comparison_table
-from arpo.report import _search, figure_names, run_verdict, write_comparison, write_report
+from arpo.report import _run, _search, figure_names, run_verdict, write_comparison, write_report
+from arpo.report._templates import render
 from arpo.runs import RunFolder
 from tests.support import ROOT
 
@@ -23,8 +26,10 @@ HOSTILE = "<script>document.title='hacked'</script><img src=x onerror=alert(1)>"
 class Page(HTMLParser):
     def __init__(self, html):
         super().__init__()
-        self.tags, self.text = [], ""
+        self.tags = []
+        self.text = ""
         self.feed(html)
+        self.text = re.sub(r"[ \n]+", " ", self.text)  # as a browser shows it
 
     def handle_starttag(self, tag, attributes):
         self.tags.append((tag, dict(attributes)))
@@ -36,11 +41,13 @@ class Page(HTMLParser):
 @pytest.fixture
 def in_chromium(tmp_path):
     """The DOM of a file, in the narrowest window that chromium opens."""
-    if not (browser := shutil.which("chromium")):
+    browser = shutil.which("chromium")
+    if not browser:
         pytest.skip("chromium is not on the PATH")
     flags = ["headless", "disable-gpu", "disable-quic", "no-first-run", "dump-dom"]
     flags += ["disable-background-networking", "disable-component-update", "disable-sync"]
-    flags += ["no-sandbox"] * (os.geteuid() == 0)
+    if os.geteuid() == 0:
+        flags.append("no-sandbox")
     flags += ["window-size=500,800", f"user-data-dir={tmp_path / 'profile'}"]
 
     def built(path):
@@ -48,6 +55,10 @@ def in_chromium(tmp_path):
         return subprocess.run(command, capture_output=True, text=True, timeout=120).stdout
 
     return built
+
+
+def stored_run(name, tmp_path):
+    return shutil.copytree(ROOT / "tests/compatibility" / name / "run", tmp_path / "run")
 
 
 def scored(accuracy, rows=20, **more):
@@ -71,7 +82,7 @@ def test_the_verdict_compares_the_target_with_the_baseline_and_ranks_every_domai
 
 @pytest.mark.parametrize("version", [1, 2])
 def test_a_stored_run_is_shown_with_or_without_repeated_rows(version, tmp_path, capsys):
-    run = shutil.copytree(ROOT / f"tests/compatibility/format_{version}/run", tmp_path / "run")
+    run = stored_run(f"format_{version}", tmp_path)
     metrics = json.loads((run / "metrics.json").read_text())
     name, scores = next(iter(metrics["source"].items()))
     for repeated in (0, 39):
@@ -96,14 +107,57 @@ def test_a_comparison_sets_the_attacked_rows_beside_their_clean_figure(before, t
     assert ("clean on the attacked rows 0.950, under text attack 0.600" in text) == is_sample
 
 
+@pytest.mark.parametrize(
+    ("name", "file", "old", "new", "message"),
+    [
+        ("format_3", "metrics.json", '"objectives"', '"other"', "it has no 'objectives'"),
+        ("format_3", "metrics.json", '"rows": 2', '"rows": "2"', "gadgets/rows is not a whole"),
+        ("format_3", "metrics.json", '"interval": [', '"interval": [0,', "does not have 2 items"),
+        ("format_3", "metrics.json", ': "accuracy"', ': "auc"', "source/gadgets has no 'auc'"),
+        ("format_3", "manifest.json", '"backbone": {', '"other": {', "it has no 'backbone'"),
+        ("distill_2", "history.json", "[", "[null,", "0 is not a mapping"),
+    ],
+)
+def test_a_damaged_file_is_named_with_its_fault(name, file, old, new, message, tmp_path):
+    run = stored_run(name, tmp_path)
+    (run / file).write_text((run / file).read_text().replace(old, new))
+    with pytest.raises(RunError, match=f"{file} is damaged: .*{message}"):
+        write_report(RunFolder(run))
+    assert not (run / "report.html").exists()
+
+
+@pytest.mark.parametrize("bug", [KeyError, TypeError, IndexError, AttributeError, ValueError])
+def test_a_bug_in_a_section_is_not_called_a_damaged_folder(bug, tmp_path, monkeypatch):
+    def fail(metrics):
+        raise bug("a bug of ours")
+
+    monkeypatch.setattr(_run, "run_verdict", fail)
+    with pytest.raises(bug, match="a bug of ours"):
+        write_report(RunFolder(stored_run("format_3", tmp_path)))
+
+
+def test_a_value_that_a_template_is_not_given_is_an_error():
+    with pytest.raises(jinja2.UndefinedError, match="'lines' is undefined"):
+        render("shared/verdict.html", line=["A misspelt name."])
+
+
+def test_a_long_name_stays_text_in_a_cell_and_in_its_tooltip():
+    name = '"><img src=x>_{{ 7 * 7 }}&amp;'
+    mistake = {"text": HOSTILE, "label": name, "answer": name, "probability": 0.5}
+    page = Page(str(render("scores/mistakes.html", mistakes=[mistake])))
+    assert f"{HOSTILE} {name} {name}" in page.text
+    assert ("span", {"class": "name", "title": name}) in page.tags
+    assert {"script", "img"}.isdisjoint(tag for tag, _ in page.tags)
+
+
 def test_a_search_too_short_for_estimates_has_no_empty_table(toy_run):
     search = toy_run.metrics["search"] | {"effects": {}}
-    assert "<table" not in list(_search.sections(search, 0))[-1]
+    assert "<table" not in _search.effect_section(search)
 
 
 def test_77_long_labels_fit_a_phone(in_chromium, tmp_path):
     labels = [f"balance_not_updated_after_cheque_or_cash_deposit_{n}" for n in range(77)]
-    rows = [(f"the text {word} {n}", own) for n, own in enumerate(labels) for word in ("a", "b")]
+    rows = [(f"the text {word} {n}", label) for n, label in enumerate(labels) for word in "ab"]
 
     def model(texts):
         numbers = [int(re.search(r"[ab] (\d+)", text)[1]) + (" b " in text) for text in texts]
@@ -111,8 +165,9 @@ def test_77_long_labels_fit_a_phone(in_chromium, tmp_path):
 
     path = tmp_path / "audit.html"
     arpo.audit(model, rows, labels=labels, sample=0, suite="text-v1", report=path)
-    text = Page(html := path.read_text()).text
-    assert all(own in text for own in (*labels, "77.\u00a0", "154 rows", "It turned no row."))
+    html = path.read_text()
+    text = Page(html).text
+    assert all(part in text for part in (*labels, "77.\u00a0", "154 rows", "It turned no row."))
     measure = """<script>
         document.body.style.width = "390px";
         for (const part of document.querySelectorAll("details")) part.open = true;
@@ -129,9 +184,8 @@ def test_the_page_leads_with_the_answer_and_needs_nothing_else(toy_run):
     order = ["Verdict", f"{scores['accuracy']:.3f}", "Labels", "Confusion matrix", "Calibration"]
     order += ["Attacked examples", f"Trial {toy_run.metrics['trial'] + 1} of 5", "Pareto front"]
     order += ["Hypervolume by trial", "Task loss", "DI is the domain-invariant", "DS by label"]
-    assert [page.text.index(text) for text in order] == sorted(
-        page.text.index(text) for text in order
-    )
+    places = [page.text.index(text) for text in order]
+    assert places == sorted(places)
     assert "no perturbation" in page.text
     assert not any({"src", "href"} & set(attributes) for _, attributes in page.tags)
 

@@ -75,6 +75,7 @@ def test_arpos_losses_gate_and_search_work_on_other_tunings(fit, tuning):
         "train.steps": 6,
         "gate.name": "warmup",
         "gate.options.warmup": 3,
+        "evaluation.suite_rows": 0,
     }
     run = fit(
         settings | EVERY_TERM | {"search.trials": 3, "search.holdout": 0.07, "data.target": []}

@@ -10,8 +10,9 @@ from arpo.errors import ArpoWarning, ConfigError
 from arpo.experiments import _budget
 from arpo.experiments._front import front_of, is_clearly_ahead, preferred
 from tests.cli.test_commands import arpo as command
+from tests.support import CLEAN_SCORES
 
-QUICK = {"evaluation": {"probes": False, "suite_rows": 0}, "model.respell": False}
+QUICK = CLEAN_SCORES | {"model.respell": False}
 
 
 @pytest.fixture

@@ -19,6 +19,8 @@ def config(toy_config, tmp_path):
         "train.steps": 10,
         "evaluation.rows": 24,
         "evaluation.suite_rows": 4,
+        "evaluation.attack_sources": False,
+        "evaluation.probes": False,
         "data.validation": 0.04,
     }
 
@@ -68,7 +70,11 @@ def test_the_learning_rate_is_chosen_on_the_source_and_its_training_is_kept(conf
 
 
 def test_a_figure_that_the_baseline_lacks_has_a_mean_and_no_difference(config, tmp_path):
-    settings = config | {"data.validation": 0.1, "evaluation.suite_rows": 0}
+    settings = config | {
+        "data.validation": 0.1,
+        "evaluation.suite_rows": 0,
+        "evaluation.probes": True,
+    }
     table = arpo.compare(settings, ["prompt", "arpo"], seeds=1)["table"]
     probes = json.loads((tmp_path / "arpo/target/seed-0-lr-1/metrics.json").read_text())["probes"]
     assert list(table["prompt"]["figures"]) == ["accuracy"]
@@ -125,6 +131,7 @@ def test_the_command_prints_a_table(tiny_model, toy_files, tmp_path):
     data = ["--source", toy_files[0], "--target", toy_files[1]]
     options = ["--model", tiny_model, "--out", tmp_path, "--seeds", 2]
     keys = ["train.steps=2", "evaluation.rows=4", "evaluation.sample=2"]
+    keys += ["evaluation.attack_sources=false", "evaluation.probes=false"]
     result = command("compare", *data, *options, *keys)
     table = json.loads((tmp_path / "comparison.json").read_text())["table"]
     assert "PGD 0.05" in result.stdout

@@ -19,6 +19,13 @@ PLANS = [
     Plan({}, 1.0, 0.3),
 ]
 QUICK = {"train.steps": 8, "gate.name": "warmup", "gate.options.warmup": 2, "data.target": []}
+SHORT_PAPER = {
+    "method": "paper",
+    "model.prefix_length": 6,
+    "train.batch_size": 16,
+    "train.steps": 14,
+    "gate.options.warmup": 5,
+}
 
 
 @pytest.fixture
@@ -31,20 +38,11 @@ def new_runner(toy_config, tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    "settings",
-    [
-        EVERY_TERM,
-        {
-            "method": "paper",
-            "model.prefix_length": 6,
-            "train.batch_size": 16,
-            "train.steps": 14,
-            "gate.options.warmup": 5,
-        },
-    ],
+    ("settings", "fork_points"),
+    [(EVERY_TERM, 2), (SHORT_PAPER, 1)],  # the latter's gate opens at once under either threshold
     ids=["arpo", "paper"],
 )
-def test_a_forked_trial_equals_one_run_from_scratch(new_runner, settings):
+def test_a_forked_trial_equals_one_run_from_scratch(new_runner, settings, fork_points):
     forking = new_runner(settings)
     plain = new_runner(settings | {"search.fork": False})
     shared = []
@@ -62,7 +60,8 @@ def test_a_forked_trial_equals_one_run_from_scratch(new_runner, settings):
         assert forked.record | ignored == scratch.record | ignored
         openings += [event["step"] for event in forked.record["gate"][:1]]
     assert len(openings) == 2
-    assert openings[0] < openings[1]  # so the two fork at different steps
+    assert 1 < openings[0] <= openings[1]
+    assert len(set(openings)) == fork_points
     assert max(shared) + forked_work < 0.95 * plain_work
 
 

@@ -4,6 +4,7 @@ import json
 
 import pytest
 import torch
+from sklearn.metrics import accuracy_score
 from torch import nn
 
 import arpo
@@ -65,14 +66,18 @@ def test_it_trains_from_a_config_and_its_run_loads(tiny_model, toy_files, tmp_pa
         "model": {"name": tiny_model, "pooling": "mean", "tuning": "anchored", "respell": False},
         "data.source": toy_files[0],
         "rival.rows": 12,
-        "train": {"steps": 30, "keep_best": False},
+        "train": {"steps": 60, "keep_best": False},
         "evaluation": {"suite_rows": 0, "probes": False, "baseline": False},
         "out": tmp_path,
     }
-    run = arpo.compose(config).fit()
+    job = arpo.compose(config)
+    run = job.fit()
     steps = json.loads((run.path / "trials/000.json").read_text())["steps"]
     assert run.metrics["stages"]["main"]["anchored"] == {"rows": 12}
     assert steps[0]["distance"] == 0 < steps[-1]["distance"]
     assert steps[-1]["task"] < steps[0]["task"] / 2
-    texts = ["cable screen router was great", "cable screen router is dull"]
-    assert arpo.load(run).predict(texts) == ["Good", "Bad"]
+    accuracy = run.metrics["source"]["gadgets"]["accuracy"]
+    assert accuracy > 0.8
+    rows = job.corpus.validation
+    said = arpo.load(run).predict([row.text for row in rows])
+    assert accuracy_score([row.label for row in rows], said) == accuracy

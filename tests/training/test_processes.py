@@ -14,7 +14,7 @@ import yaml
 from arpo._serialise import loads
 from arpo.training._embedding import embed_shared
 from arpo.types import no_progress
-from tests.support import EVERY_TERM, ROOT
+from tests.support import CLEAN_SCORES, EVERY_TERM, ROOT
 from tests.training.two_processes import predictor_and_rows
 
 
@@ -55,8 +55,8 @@ def test_two_processes_equal_one_on_the_same_global_batch(fit, toy_config, toy_f
     settings |= {
         "gate.options": {"window": 4, "threshold": 0.01},
         "data.target": [],
-        "evaluation.rows": 4,
     }
+    settings |= CLEAN_SCORES
     settings |= EVERY_TERM | {"loss.invariant": 1, "loss.pair": 1, "data.unlabelled": toy_files[2]}
     settings |= {"data.validation": 0.04, "search.holdout": 0.04}
     alone = fit(settings)

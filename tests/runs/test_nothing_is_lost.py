@@ -11,7 +11,7 @@ import torch
 import arpo
 from arpo._serialise import dumps, loads
 from arpo.errors import ArpoWarning, ConfigError, RunError
-from tests.support import EVERY_TERM, TOY_SEARCH, python
+from tests.support import CLEAN_SCORES, EVERY_TERM, TOY_SEARCH, python
 
 SHORT = {
     "train.steps": 16,
@@ -62,13 +62,14 @@ def test_a_search_killed_at_random_moments_ends_with_the_same_weights(
 ):
     arguments = [str(tmp_path / "calm"), str(tmp_path / "killed"), "--model", tiny_model]
     arguments += [f"--source={path}" for path in toy_files[:2]]
-    keys = EVERY_TERM | {
+    keys = EVERY_TERM | CLEAN_SCORES
+    keys |= {
+        "head.independence": 0.5,
         "model.prefix_length": 6,
         "train.steps": 24,
         "train.batch_size": 8,
         "train.save_every": 0.02,
         "data.validation": 0.04,
-        "evaluation.rows": 4,
         "gate.options.window": 3,
         "gate.options.threshold": 0,
         "search.holdout": 0.04,

@@ -1,6 +1,7 @@
 """What every registered estimator and penalty must do. A new one is picked up by its name."""
 
 import copy
+import inspect
 import random
 
 import pytest
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 
 from arpo.errors import InputError
 from arpo.estimators import MIEstimator, build_estimator, independence_penalties, mi_estimators
+from arpo.kernels import RULES
 
 NAMES = [*mi_estimators.names(), *independence_penalties.names()]
 for_every_component = pytest.mark.parametrize("name", NAMES)
@@ -78,10 +80,7 @@ def test_dtypes_and_autocast(name, dtype):
 
 
 @for_every_component
-def test_gradients_match_finite_differences(name, monkeypatch):
-    # A rule's bandwidth has no gradient, so it is held still.
-    for rule in ("arpo.kernels.bandwidth", "arpo.kernels._hsic._as_bandwidth"):
-        monkeypatch.setattr(rule, lambda *arguments, **options: 1.5)
+def test_gradients_match_finite_differences(name):
     component = build(name).double()
     x, y = (rows.requires_grad_() for rows in sample(10, 3, dtype=torch.float64))
     if is_differentiable(component):
@@ -91,6 +90,20 @@ def test_gradients_match_finite_differences(name, monkeypatch):
         )
     else:
         assert not value(component, x, y).requires_grad
+
+
+@pytest.mark.parametrize("name", independence_penalties.names())
+def test_the_gradient_is_that_of_the_value_under_every_bandwidth_rule(name):
+    choices = [{}]
+    if "bandwidth" in inspect.signature(independence_penalties.get(name)).parameters:
+        choices = [{"bandwidth": rule} for rule in RULES]
+    x, y = sample(16, 3, dtype=torch.float64)
+    labels = torch.arange(16) % 2
+    condition = torch.arange(16) // 8
+    for options in choices:
+        penalty = independence_penalties.create(name, **options).double()
+        for others in ((y,), (labels,), (labels, condition)):
+            assert torch.autograd.gradcheck(penalty, (x.requires_grad_(), *others), fast_mode=True)
 
 
 @for_every_component

@@ -6,14 +6,16 @@ from torch import Tensor
 from arpo.errors import InputError, unknown
 from arpo.kernels import _formulas, _inputs, _plain
 from arpo.kernels._dispatch import Route, implementation, route
-from arpo.kernels._spec import MEDIAN_ROWS
+from arpo.kernels._spec import MEDIAN_ROWS, SIGMA_PER_DISTANCE
 
 RULES = ("median", "silverman", "scott")
 _HASH_MULTIPLIER = 2654435761  # a prime near 2^32 over the golden ratio
 
 
 def bandwidth(x: Tensor, rule: str = "median", *, mask: Tensor | None = None) -> Tensor:
-    """Returns a positive bandwidth for each batch item. It has no gradient.
+    """Returns a positive bandwidth for each batch item.
+
+    It is differentiable in `x`. For a bandwidth that is held constant, pass `x.detach()`.
 
     Args:
         x: (..., n, d), or (n,) for one feature.
@@ -34,7 +36,7 @@ def bandwidth(x: Tensor, rule: str = "median", *, mask: Tensor | None = None) ->
     _inputs.check_tensor("x", x)
     if rule not in RULES:
         raise InputError(unknown("bandwidth rule", rule, RULES))
-    x = _inputs.with_features(x.detach())
+    x = _inputs.with_features(x)
     x = _inputs.cast(x, _inputs.compute_dtype(x, x))
     if mask is not None:
         x, mask = _inputs.with_mask(x, mask)
@@ -50,10 +52,18 @@ def _median(x: Tensor, mask: Tensor | None) -> Tensor:
         x, mask = _spread_sample(x, mask)
     call_route = route(x, mask)
     if call_route is Route.PLAIN:
-        return _formulas.median_of(_plain.distances(x, None, squared=False), mask)
-    if call_route is Route.OPERATOR:
-        return _operator(x, mask)
-    return implementation(x).median(x, mask)
+        sigma, pairs = _formulas.median_of(_plain.distances(x.detach(), None, squared=False), mask)
+    elif call_route is Route.OPERATOR:
+        sigma, pairs = _operator(x.detach(), mask)
+    else:
+        sigma, pairs = implementation(x).median(x.detach(), mask)
+    # Under a transform, `requires_grad` does not tell whether a derivative is being taken.
+    if call_route is not Route.PLAIN and not (x.requires_grad and torch.is_grad_enabled()):
+        return sigma
+    # The two middle distances are computed again, to carry the gradient.
+    lengths = _formulas.safe_sqrt(_formulas.pair_gaps(x, pairs).square().sum(-1))
+    recomputed = lengths.mean(-1) * SIGMA_PER_DISTANCE
+    return sigma + (recomputed - recomputed.detach())
 
 
 def _spread_sample(x: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor | None]:
@@ -82,17 +92,18 @@ def _rule_of_thumb(x: Tensor, mask: Tensor | None, *, silverman: bool) -> Tensor
     origin = x.take_along_dim(kept.to(torch.uint8).argmax(-2, keepdim=True), -2)
     shifted = torch.where(kept, x - origin, 0)
     deviations = (shifted - shifted.sum(-2, keepdim=True) / n[..., None, None]) * kept
-    spread = (deviations.square().sum((-2, -1)) / (d * (n - 1).clamp_min(1))).sqrt()
+    spread = _formulas.safe_sqrt(deviations.square().sum((-2, -1)) / (d * (n - 1).clamp_min(1)))
     base = n * (d + 2) / 4 if silverman else n
     return spread * base ** (-1 / (d + 4))
 
 
 @torch.library.custom_op("arpo::median_bandwidth", mutates_args=())
-def _operator(x: Tensor, mask: Tensor | None) -> Tensor:
+def _operator(x: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
     _inputs.check_operands(x, mask=mask)
-    return implementation(x).median(x, mask)
+    sigma, pairs = implementation(x).median(x, mask)
+    return sigma, pairs
 
 
 @_operator.register_fake
-def _fake_operator(x: Tensor, mask: Tensor | None) -> Tensor:
-    return x.new_empty(x.shape[:-2])
+def _fake_operator(x: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
+    return x.new_empty(x.shape[:-2]), x.new_empty((*x.shape[:-2], 2, 2), dtype=torch.long)

@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 
 from arpo.errors import ConfigError, unknown
-from arpo.kernels._spec import KERNELS, HsicOptions
+from arpo.kernels import _formulas
+from arpo.kernels._spec import KERNELS, HsicOptions, Median
 
 try:
     import arpo.kernels._native as _native
@@ -132,15 +133,5 @@ def distances_backward(
     return [grad_x, grad_y]
 
 
-def median(x: Tensor, mask: Tensor | None) -> Tensor:
-    x = _dense(x)
-    if mask is not None:
-        mask = mask.contiguous()
-    *leading, n, width = x.shape
-    out = x.new_empty(leading)
-    _native.median(
-        out.numel(), n, width,
-        x.data_ptr(), _address(mask), out.data_ptr(),
-        torch.get_num_threads(), instruction_set, x.dtype == torch.float64,
-    )  # fmt: skip
-    return out
+def median(x: Tensor, mask: Tensor | None) -> Median:
+    return _formulas.median_of(distances(x, None, squared=False), mask)

@@ -1,12 +1,11 @@
 """The maths that the tiled and the plain PyTorch paths share. docs/kernels.md derives it."""
 
-import math
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from arpo.kernels._spec import SMALLEST_SIGMA, HsicOptions
+from arpo.kernels._spec import SIGMA_PER_DISTANCE, SMALLEST_SIGMA, HsicOptions, Median
 
 # Apple's MPS lacks float64, and so do some other accelerators.
 _DEVICES_WITH_FLOAT64 = ("cpu", "cuda", "meta")
@@ -184,23 +183,32 @@ def products(stacked: Tensor) -> Tensor:
     return torch.stack([of_x * of_y, of_x * of_x, of_y * of_y])
 
 
-def median_of(distances: Tensor, mask: Tensor | None) -> Tensor:
-    """Returns the bandwidth that `Backend.median` defines, from (..., n, n) distances."""
-    n = distances.shape[-1]
+def median_of(distances: Tensor, mask: Tensor | None) -> Median:
+    """Returns what `Backend.median` defines, from (..., n, n) distances."""
+    *leading, n, _ = distances.shape
     if n < 2:
-        return distances.new_ones(distances.shape[:-2])
+        no_pairs = distances.new_zeros((*leading, 2, 2), dtype=torch.long)
+        return Median(distances.new_ones(leading), no_pairs)
     i, j = torch.tril_indices(n, n, -1, device=distances.device)
-    pairs = distances[..., i, j]
+    lengths = distances[..., i, j]
     if mask is not None:
-        pairs = torch.where(mask[..., i] & mask[..., j], pairs, torch.inf)
-    count = pairs.isfinite().sum(-1)
-    zeros = (pairs == 0).sum(-1)
+        lengths = torch.where(mask[..., i] & mask[..., j], lengths, torch.inf)
+    count = lengths.isfinite().sum(-1)
+    zeros = (lengths == 0).sum(-1)
     skipped = torch.where(2 * zeros >= count, zeros, 0)
     remaining = count - skipped
     ranks = torch.stack([(remaining - 1) // 2, remaining // 2], -1) + skipped[..., None]
-    middle = pairs.sort(-1).values.gather(-1, ranks.clamp(0, pairs.shape[-1] - 1))
-    median = torch.where(remaining > 0, middle.mean(-1), 0)
-    return usable_sigma(median / math.sqrt(math.log(2)))
+    middle = lengths.argsort(-1).gather(-1, ranks.clamp(0, lengths.shape[-1] - 1))
+    sigma = torch.where(remaining > 0, lengths.gather(-1, middle).mean(-1), 0) * SIGMA_PER_DISTANCE
+    pairs = torch.stack([i[middle], j[middle]], -1) * (sigma > SMALLEST_SIGMA)[..., None, None]
+    return Median(usable_sigma(sigma), pairs)
+
+
+def pair_gaps(x: Tensor, pairs: Tensor) -> Tensor:
+    """Returns the (..., 2, d) differences between the rows of each of `Median.pairs`."""
+    first, second = pairs[..., None].expand(*pairs.shape, x.shape[-1]).unbind(-2)
+    # A row that is paired with itself may be a masked one, which may hold NaN.
+    return torch.where(first == second, 0, x.gather(-2, first) - x.gather(-2, second))
 
 
 def usable_sigma(sigma: Tensor) -> Tensor:

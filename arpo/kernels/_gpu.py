@@ -10,7 +10,7 @@ from torch import Tensor
 from arpo.errors import FallbackWarning, notify
 from arpo.kernels import _tiled
 from arpo.kernels._launch import Sizes, launch
-from arpo.kernels._spec import BY_MEDIAN, KERNELS, HsicOptions
+from arpo.kernels._spec import BY_MEDIAN, KERNELS, HsicOptions, Median
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -91,9 +91,9 @@ def _as_bandwidth(sigma: Tensor | float) -> _Bandwidth:
 class _HsicCall:
     """The buffers and launches of one HSIC call.
 
-    Where all the distances fit in memory, there are five launches: the distances, the medians, the
-    row sums, the statistic and the gradients. Otherwise each stripe's distances are computed once
-    for the sums, and again for the gradients.
+    Where all the distances fit in memory, there are six launches: the distances, the medians, the
+    row sums, the statistic, the gradients and the medians' gradients. Otherwise each stripe's
+    distances are computed once for the sums, and again for the gradients.
     """
 
     def __init__(
@@ -132,11 +132,13 @@ class _HsicCall:
 
         if self.keeps_distances:
             self._compute_distances(self.stripes[0])
-        if sigma_x is BY_MEDIAN or sigma_y is BY_MEDIAN:
-            medians = self._median_bandwidths()
-            if sigma_x is BY_MEDIAN:
+        self.x_by_median = sigma_x is BY_MEDIAN
+        self.y_by_median = sigma_y is BY_MEDIAN
+        if self.x_by_median or self.y_by_median:
+            medians, self.median_pairs = self._medians_of_both()
+            if self.x_by_median:
                 sigma_x = medians[0]
-            if sigma_y is BY_MEDIAN:
+            if self.y_by_median:
                 sigma_y = medians[1]
         self.sigma_x = _as_bandwidth(sigma_x)
         self.sigma_y = _as_bandwidth(sigma_y)
@@ -164,9 +166,11 @@ class _HsicCall:
         # The kernel needs two pointers, though it never writes to a variable that does not run.
         grad_x = torch.empty_like(self.x) if runs_x else self.x
         grad_y = torch.empty_like(self.y) if runs_y else self.y
+        through_median_x = wants_x and self.x_by_median
+        through_median_y = wants_y and self.y_by_median
         sigma_grads = None
-        if wants_sigma_x or wants_sigma_y:
-            sigma_grads = self.x.new_zeros((2, *self.x.shape[:-1]))
+        if wants_sigma_x or wants_sigma_y or through_median_x or through_median_y:
+            sigma_grads = self.x.new_empty((2, *self.x.shape[:-1]))
 
         def grid(stripe: _Stripe, sizes: Sizes) -> tuple[int, ...]:
             x_blocks = _blocks(self.x_width, sizes["FEATURES"]) if runs_x else 0
@@ -184,6 +188,14 @@ class _HsicCall:
                 self.batch, self.n, stripe.first, stripe.rows,
                 self.x_width, self.y_width, int(runs_x),
                 X_KERNEL=self.x_kernel, Y_KERNEL=self.y_kernel, work=self.work,
+            )  # fmt: skip
+
+        if through_median_x or through_median_y:
+            sides = int(through_median_x) + int(through_median_y)
+            launch(
+                "median_gradients", lambda sizes: (self.batch, sides),
+                self.x, self.y, grad_x, grad_y, self.median_pairs, sigma_grads,
+                self.batch, self.n, self.x_width, self.y_width, int(through_median_x),
             )  # fmt: skip
 
         grads = [grad_x if wants_x else None, grad_y if wants_y else None, None, None]
@@ -216,26 +228,31 @@ class _HsicCall:
             X_KERNEL=self.x_kernel, Y_KERNEL=self.y_kernel, UNBIASED=int(self.options.unbiased),
         )  # fmt: skip
 
-    def _median_bandwidths(self) -> Tensor | list[Tensor]:
-        """Returns the median rule's bandwidths of x, then of y."""
+    def _medians_of_both(self) -> Median:
+        """Returns the median rule's results for x, stacked on those for y."""
         if self.keeps_distances:
-            return _medians(self.squared, self.kept, self.batch, self.n).view(2, -1)
-        return [median(self.x, self.kept), median(self.y, self.kept)]
+            return _medians(self.squared, self.kept, (2, self.batch), self.batch, self.n)
+        of_x = median(self.x, self.kept)
+        of_y = median(self.y, self.kept)
+        return Median(torch.stack([of_x.sigma, of_y.sigma]), torch.stack([of_x.pairs, of_y.pairs]))
 
 
-def _medians(squared: Tensor, kept: Tensor | None, batch: int, n: int) -> Tensor:
-    """Returns a bandwidth for each n x n matrix of squared distances."""
-    sigmas = squared.new_empty(squared.numel() // (n * n))
-    launch("medians", lambda sizes: (len(sigmas),), squared, kept, sigmas, batch, n)
-    return sigmas
+def _medians(
+    squared: Tensor, kept: Tensor | None, shape: Sequence[int], batch: int, n: int
+) -> Median:
+    """Applies the median rule to each n x n matrix of squared distances. They form `shape`."""
+    sigmas = squared.new_empty(shape)
+    pairs = squared.new_empty((*shape, 2, 2), dtype=torch.long)
+    launch("medians", lambda sizes: (sigmas.numel(),), squared, kept, sigmas, pairs, batch, n)
+    return Median(sigmas, pairs)
 
 
 @_or_tiled
-def median(x: Tensor, mask: Tensor | None) -> Tensor:
+def median(x: Tensor, mask: Tensor | None) -> Median:
     kept = None if mask is None else mask.contiguous()
     batch_shape = x.shape[:-2]
     squared = distances(x, None, squared=True)
-    return _medians(squared, kept, batch_shape.numel(), x.shape[-2]).view(batch_shape)
+    return _medians(squared, kept, batch_shape, batch_shape.numel(), x.shape[-2])
 
 
 @_or_tiled

@@ -40,7 +40,7 @@ def hsic(
         x: (..., n, dx), or (n,) for one feature. Integers are labels, and may be (..., n).
         y: (..., n, dy), likewise. Leading dimensions broadcast.
         sigma_x: The bandwidth: a number, a tensor that broadcasts to (...) and may need a
-            gradient, or a rule of `bandwidth`.
+            gradient, or a rule of `bandwidth`. The gradient in `x` passes through a rule too.
         sigma_y: The same for `y`.
         unbiased: The U-statistic (Eq. 31) in place of tr(KHLH) / n^2.
         kernel_x: With r = |a - b|: "rbf", exp(-r^2 / (2 sigma^2)); "laplace", exp(-r / sigma);
@@ -129,7 +129,9 @@ def _as_bandwidth(
     """
     if not isinstance(sigma, Tensor):
         if isinstance(sigma, str) and sigma in RULES:
-            if fuse_median and sigma == "median":
+            # The C++ does not carry a gradient through the rule.
+            needs_pairs = x.requires_grad and backend(x) == "cpu"
+            if fuse_median and sigma == "median" and not needs_pairs:
                 return BY_MEDIAN
             return bandwidth(x, sigma, mask=mask)
         if isinstance(sigma, str) or not 0 < sigma < math.inf:
@@ -178,6 +180,22 @@ def _save_for_backward(
     ctx.save_for_backward(x, y, sigma_x_tensor, sigma_y_tensor, mask, *grads)
 
 
+def _plain_hsic(
+    x: Tensor,
+    y: Tensor,
+    sigma_x: Tensor | float,
+    sigma_y: Tensor | float,
+    mask: Tensor | None,
+    options: HsicOptions,
+) -> Tensor:
+    """Returns what a back end does, in ordinary PyTorch."""
+    if sigma_x is BY_MEDIAN:
+        sigma_x = bandwidth(x, mask=mask)
+    if sigma_y is BY_MEDIAN:
+        sigma_y = bandwidth(y, mask=mask)
+    return _plain.hsic(x, y, sigma_x, sigma_y, mask, options)
+
+
 def _gradients(ctx: Any, upstream: Tensor) -> list[Tensor | None]:
     """Returns the gradients in x, y, sigma_x and sigma_y: the saved ones, times `upstream`."""
     x, y, sigma_x, sigma_y, mask, *grads = ctx.saved_tensors
@@ -185,10 +203,10 @@ def _gradients(ctx: Any, upstream: Tensor) -> list[Tensor | None]:
     if torch.is_grad_enabled():
         # The caller asked for a graph of the backward pass, and the saved gradients have none.
         if sigma_x is None:
-            sigma_x = bandwidth(x, mask=mask) if ctx.sigma_x is BY_MEDIAN else ctx.sigma_x
+            sigma_x = ctx.sigma_x
         if sigma_y is None:
-            sigma_y = bandwidth(y, mask=mask) if ctx.sigma_y is BY_MEDIAN else ctx.sigma_y
-        forward = partial(_plain.hsic, mask=mask, options=ctx.options)
+            sigma_y = ctx.sigma_y
+        forward = partial(_plain_hsic, mask=mask, options=ctx.options)
         return _plain.differentiable_backward(forward, (x, y, sigma_x, sigma_y), wanted, upstream)
     if upstream.ndim == 0 and backend(x) == "triton":  # one launch scales them all
         scaled = iter(torch._foreach_mul(list(itertools.compress(grads, wanted)), upstream))

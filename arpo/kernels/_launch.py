@@ -41,6 +41,7 @@ KERNELS = {
     "distances": Kernel("_triton_pairs", _DISTANCE_SIZES),
     "distance_gradients": Kernel("_triton_pairs", _GRADIENT_SIZES),
     "medians": Kernel("_triton_median", [{"BLOCK": 64, "num_warps": 8}]),
+    "median_gradients": Kernel("_triton_median", [{"BLOCK": 256, "num_warps": 4}]),
     "hsic_distances": Kernel("_triton_hsic", _DISTANCE_SIZES),
     "hsic_sums": Kernel("_triton_hsic", _SUM_SIZES),
     "hsic_statistic": Kernel("_triton_hsic", [{"BLOCK": 1024, "num_warps": 4}]),
@@ -51,7 +52,8 @@ KERNELS = {
 def launch(name: str, grid: Grid, *arguments: Any, work: int = 0, **constants: Any) -> None:
     """Starts a kernel on the device of its first argument.
 
-    `work` counts multiply-adds. No kernel adds to its output, so tuning may run it many times.
+    `work` counts multiply-adds. Tuning runs a kernel many times, so one that adds to its output
+    must leave `work` at 0.
     """
     tensor = arguments[0]
     on_device = torch.cuda.device(tensor.device) if tensor.is_cuda else contextlib.nullcontext()

@@ -4,6 +4,7 @@ Back ends get checked input: float32 or float64 rows of one dtype and device, wi
 dimensions, and nothing empty.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
@@ -20,6 +21,8 @@ NEAR = 1 / 16
 # 1 / sigma^2 must fit in float32.
 SMALLEST_SIGMA = 1e-15
 
+# The median rule's bandwidth, for each unit of the median distance.
+SIGMA_PER_DISTANCE = 1 / math.sqrt(math.log(2))
 # The median rule is exact up to this many rows, and samples this many from more.
 MEDIAN_ROWS = 1024
 # Passed as a bandwidth, this asks the back end for the median rule, on the distances that it
@@ -32,6 +35,15 @@ class HsicOptions(NamedTuple):
     kernel_y: str
     unbiased: bool
     normalize: bool
+
+
+class Median(NamedTuple):
+    """The median rule's bandwidth, and the rows that its gradient goes to."""
+
+    sigma: Tensor  # (...)
+    # (..., 2, 2): the rows at the ends of the two middle distances, which are one distance for an
+    # odd count. All are 0 where the bandwidth is a constant.
+    pairs: Tensor
 
 
 class Backend(Protocol):
@@ -49,7 +61,8 @@ class Backend(Protocol):
     ) -> tuple[Tensor, list[Tensor | None]]:
         """Returns HSIC, and its gradients in x, y, sigma_x and sigma_y, or None where not `wanted`.
 
-        A bandwidth may be BY_MEDIAN up to MEDIAN_ROWS rows. A kept row with NaN or inf gives NaN.
+        A bandwidth may be BY_MEDIAN up to MEDIAN_ROWS rows, and the gradient in the rows then
+        includes their effect on it. A kept row with NaN or inf gives NaN.
         """
 
     def distances(self, x: Tensor, y: Tensor | None, squared: bool) -> Tensor:
@@ -66,7 +79,7 @@ class Backend(Protocol):
     ) -> list[Tensor | None]:
         """Returns the gradients in x and y, or None where not `wanted`."""
 
-    def median(self, x: Tensor, mask: Tensor | None) -> Tensor:
+    def median(self, x: Tensor, mask: Tensor | None) -> Median:
         """Returns the median distance between rows over sqrt(ln 2), and at least SMALLEST_SIGMA.
 
         Where half of the distances or more are 0, the median is of the others. If all are 0, the

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from arpo.kernels import _formulas
 from arpo.kernels._formulas import Side, Statistic
-from arpo.kernels._spec import BY_MEDIAN, HsicOptions
+from arpo.kernels._spec import BY_MEDIAN, SIGMA_PER_DISTANCE, HsicOptions, Median
 
 TILE = 512
 
@@ -75,10 +75,11 @@ def hsic(
     wanted: Sequence[bool],
 ) -> tuple[Tensor, list[Tensor | None]]:
     kept = _formulas.flat_mask(x, mask)
+    median_pairs: list[Tensor | None] = [None, None]
     if sigma_x is BY_MEDIAN:
-        sigma_x = median(x, mask)
+        sigma_x, median_pairs[0] = median(x, mask)
     if sigma_y is BY_MEDIAN:
-        sigma_y = median(y, mask)
+        sigma_y, median_pairs[1] = median(y, mask)
     sides = (
         _formulas.make_side(x, options.kernel_x, sigma_x, kept),
         _formulas.make_side(y, options.kernel_y, sigma_y, kept),
@@ -88,7 +89,7 @@ def hsic(
     if not any(wanted):
         return value, [None] * 4
 
-    grads = _gradients(sides, kept, statistic, wanted)
+    grads = _gradients(sides, kept, statistic, median_pairs, wanted)
     shapes = (x.shape, y.shape, value.shape, value.shape)
     for index, grad in enumerate(grads):
         if grad is not None:
@@ -115,7 +116,11 @@ def _statistic(sides: tuple[Side, Side], kept: Tensor, options: HsicOptions) -> 
 
 
 def _gradients(
-    sides: tuple[Side, Side], kept: Tensor, statistic: Statistic, wanted: Sequence[bool]
+    sides: tuple[Side, Side],
+    kept: Tensor,
+    statistic: Statistic,
+    median_pairs: Sequence[Tensor | None],
+    wanted: Sequence[bool],
 ) -> list[Tensor | None]:
     """Returns the `wanted` gradients in x, y, sigma_x and sigma_y, from a second sweep."""
     batch, n = kept.shape
@@ -151,9 +156,24 @@ def _gradients(
                 grad[:, columns] += for_columns
 
     for index, side in enumerate(sides):
+        grad_sigma = -weighted_squares[index] / (2 * side.sigma)
         if wanted[2 + index]:
-            grads[2 + index] = -weighted_squares[index] / (2 * side.sigma)
+            grads[2 + index] = grad_sigma
+        grad = grads[index]
+        pairs = median_pairs[index]
+        if grad is not None and pairs is not None:
+            _add_median_gradient(grad, side.rows, pairs.reshape(batch, 2, 2), grad_sigma)
     return grads
+
+
+def _add_median_gradient(grad: Tensor, rows: Tensor, pairs: Tensor, grad_sigma: Tensor) -> None:
+    """Hands the gradient of a median bandwidth on to the rows of the two middle distances."""
+    gaps = _formulas.pair_gaps(rows, pairs)
+    lengths = torch.linalg.vector_norm(gaps, dim=-1, keepdim=True)
+    per_length = grad_sigma.to(grad.dtype)[:, None, None] * (SIGMA_PER_DISTANCE / 2)
+    pulls = per_length * gaps / lengths.masked_fill(lengths == 0, 1)
+    grad.scatter_add_(-2, pairs[..., :1].expand_as(pulls), pulls)
+    grad.scatter_add_(-2, pairs[..., 1:].expand_as(pulls), -pulls)
 
 
 def distances(x: Tensor, y: Tensor | None, squared: bool) -> Tensor:
@@ -193,5 +213,5 @@ def distances_backward(
     return [grad_x if wanted[0] else None, grad_other if y is not None and wanted[1] else None]
 
 
-def median(x: Tensor, mask: Tensor | None) -> Tensor:
+def median(x: Tensor, mask: Tensor | None) -> Median:
     return _formulas.median_of(distances(x, None, squared=False), mask)

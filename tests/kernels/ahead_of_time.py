@@ -13,7 +13,7 @@ from triton.compiler import ASTSource
 from arpo.kernels import _gpu, _launch
 from arpo.kernels._spec import BY_MEDIAN, HsicOptions
 
-_POINTERS = {torch.bool: "*u1", torch.float32: "*fp32", torch.float64: "*fp64"}
+_POINTERS = {torch.bool: "*u1", torch.int64: "*i64", torch.float32: "*fp32", torch.float64: "*fp64"}
 
 
 def _compile(name, arguments, constants, sizes, capability):

@@ -1,5 +1,7 @@
 """The definitions, written out in float64 with explicit differences and centring matrices."""
 
+import math
+
 import torch
 
 
@@ -7,6 +9,11 @@ def distances(x, y=None, squared=False):
     x = x.double()
     gaps = x[..., :, None, :] - (x if y is None else y.double())[..., None, :, :]
     return gaps.square().sum(-1) if squared else torch.linalg.vector_norm(gaps, dim=-1)
+
+
+def median_rule(x):
+    i, j = torch.tril_indices(x.shape[-2], x.shape[-2], -1)
+    return distances(x)[..., i, j].quantile(0.5, -1) / math.sqrt(math.log(2))
 
 
 def gram(x, kernel, sigma):

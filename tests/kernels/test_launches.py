@@ -25,11 +25,11 @@ def launches(call, monkeypatch):
     return started + [name for name in names if name not in FREE]
 
 
-def test_hsic_with_its_median_rule_and_gradient_takes_six_launches(device, monkeypatch):
+def test_hsic_with_its_median_rule_and_gradient_takes_seven_launches(device, monkeypatch):
     x, y = (torch.randn(32, 384, device=device, requires_grad=True) for _ in range(2))
     upstream = torch.ones((), device=device)
     started = launches(lambda: torch.autograd.grad(HSIC()(x, y), (x, y), upstream), monkeypatch)
-    assert len(started) == 6, started
+    assert len(started) == 7, started
 
 
 def test_distances_take_one_launch_each_way(device, monkeypatch):

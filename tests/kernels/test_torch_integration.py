@@ -49,6 +49,7 @@ def test_gradients_of_gradients():
     for function, inputs in [
         (lambda a, b, s: hsic(a, b, s, 2.0, True, normalize=True), (x, y, sigma)),
         (lambda a: hsic(a, a.sin(), kernel_x="laplace"), (x,)),
+        (lambda a, b: hsic(a, b, "median", "scott"), (x, y)),
         (pairwise_distances, (x, y)),
         (pairwise_distances, (x,)),
     ]:
@@ -105,7 +106,7 @@ def test_no_value_is_read_on_the_host(monkeypatch):
             out = back_end.distances(x, y, False)
             _, grad_y = back_end.distances_backward(out, out, x, y, False, [True, True])
             assert grad_y.shape == y.shape
-            assert back_end.median(x, mask).shape == (2,)
+            assert back_end.median(x, mask).sigma.shape == (2,)
     assert not _gpu.failed
 
 

@@ -27,7 +27,8 @@ class HSIC(IndependencePenalty):
     Args:
         kernel: "rbf", "laplace", "imq", "linear", "distance" or "label"; or a pair, for x and y.
         bandwidth: "median", "silverman", "scott", a number or a tensor; or a pair. A rule is
-            applied to each call's data, with no gradient. An `nn.Parameter` is learnt.
+            applied to each call's data, and the gradient passes through it. An `nn.Parameter` is
+            learnt.
         unbiased: The U-statistic, which averages 0 under independence and can be negative.
         normalize: Divides by sqrt(HSIC(x, x) HSIC(y, y)). For training, combine it with
             `unbiased`: the biased form is near 1 for few rows in many dimensions.

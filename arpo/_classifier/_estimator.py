@@ -42,8 +42,8 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
 
     Attributes:
         classes_: The labels, sorted. For multi-label text, the label of each column.
-        model_: The `TrainedModel`, which can also `evaluate` and `export`. It has the same labels,
-            as text.
+        model_: The `TrainedModel`, which can also `decide`, `check`, `embed`, `evaluate` and
+            `export`. It has the same labels, as text.
 
     Example:
         >>> texts = [f"{word} plot {n}" for n in range(20) for word in ("great", "dull")]

@@ -42,7 +42,7 @@ def as_classifier(
             )
         return load_classifier(os.fspath(model), device)
     if isinstance(model, TrainedModel):
-        multi_label = model._predictor.task.layout == "multi_label"
+        multi_label = model.predictor.task.layout == "multi_label"
         classifier = Function(model.predict_proba, model.labels, multi_label=multi_label)
         classifier.attach_run(model)
         return classifier

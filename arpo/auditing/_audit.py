@@ -128,7 +128,7 @@ class _Subject:
 
 def _open_run(run: TrainedModel, data: Any, overrides: list[str]) -> _Subject:
     """Reads the data as the run read its training files."""
-    return _Subject(run._predictor.remembering(), run._reader.labelled(data, overrides), run)
+    return _Subject(run.predictor.remembering(), run.reader.labelled(data, overrides), run)
 
 
 def _open_classifier(
@@ -171,8 +171,8 @@ def _score(subject: _Subject, scoring: Scoring, progress: Progress) -> dict[str,
     scored_rows = fixed_sample(examples, scoring.rows) if scoring.rows else examples
     # A run knows its tokenizer and template, even where it is queried as a function of texts.
     if subject.run:
-        reading_task = subject.run._predictor.task
-        rows_as_read = subject.run._reader.templated(scored_rows)
+        reading_task = subject.run.predictor.task
+        rows_as_read = subject.run.reader.templated(scored_rows)
     else:
         reading_task = predictor.task
         rows_as_read = scored_rows

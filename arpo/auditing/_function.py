@@ -37,7 +37,7 @@ class Function(Classifier):
     def attach_run(self, run: TrainedModel) -> None:
         """Records that the function gives this run's probabilities, and takes its thresholds."""
         self.run = run
-        task = run._predictor.task
+        task = run.predictor.task
         thresholds = getattr(task, "thresholds", None)
         if thresholds:
             by_label = dict(zip(task.labels, thresholds, strict=True))

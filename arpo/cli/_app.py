@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import arpo
-from arpo.cli import _compare, _distill, _training, _using
+from arpo.cli import _check, _compare, _distill, _training, _using
 
 app = typer.Typer(
     help="Adapt a frozen Hugging Face model so that it holds up in a new domain and under attack, "
@@ -46,6 +46,7 @@ _add(
 )
 _add(_using.evaluate, "evaluate runs/reviews kitchen.tsv --attack deepwordbug")
 _add(_using.predict, "predict runs/reviews new_reviews.csv --out answers.csv")
+_add(_check.check, "check runs/tickets march.csv --report march.html")
 _add(_using.audit, "audit my-classifier kitchen.tsv --report audit.html --fail-under 0.6")
 _add(_using.report, "report runs/reviews")
 _add(_training.select, "select runs/reviews 3")

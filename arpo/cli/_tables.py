@@ -76,7 +76,14 @@ def _print_domains(metrics: Mapping[str, Any]) -> None:
 
 
 def print_run(metrics: Mapping[str, Any], path: Path) -> None:
-    from arpo.report import BUDGET_COLUMNS, budget_rows, budget_summary, run_verdict, stage_lines
+    from arpo.report import (
+        BUDGET_COLUMNS,
+        budget_rows,
+        budget_summary,
+        coverage_lines,
+        run_verdict,
+        stage_lines,
+    )
     from arpo.runs import REPORT
 
     if metrics.get("budget"):
@@ -94,7 +101,7 @@ def print_run(metrics: Mapping[str, Any], path: Path) -> None:
         print_line(line)
     _print_strategy(metrics)
     print_line("")
-    for line in run_verdict(metrics):
+    for line in [*run_verdict(metrics), *coverage_lines(metrics)]:
         print_line(line)
     print_line(f"Report: {path / REPORT}")
     print_line(f"Saved. To use it: arpo predict {shlex.quote(str(path))} FILE")

@@ -167,15 +167,30 @@ def predict(
     ] = False,
     share: Shares = None,
     device: Device = None,
+    accuracy: Annotated[
+        float | None,
+        Option(
+            metavar="SHARE",
+            help="Answer only where this accuracy, such as 0.95, holds. Other rows get no label.",
+        ),
+    ] = None,
 ) -> None:
     """Print one JSON line for each row of a file, in order, or write a table."""
     with _console.session() as progress:
         model = _loaded(run, share, task=task, device=device)
         if out is None:
-            _print_json(model._records(file, overrides or [], show_text=show_text))
+            _print_json(
+                model.records(file, overrides or [], show_text=show_text, accuracy=accuracy)
+            )
             return
         rows = model.predict_file(
-            file, out, overrides or [], overwrite=overwrite, show_text=show_text, progress=progress
+            file,
+            out,
+            overrides or [],
+            overwrite=overwrite,
+            show_text=show_text,
+            accuracy=accuracy,
+            progress=progress,
         )
     print_line(f"Wrote {rows:,} rows to {out}")
 

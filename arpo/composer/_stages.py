@@ -15,6 +15,7 @@ from arpo.training import (
     SelfTraining,
     Stage,
     Transfer,
+    Trust,
 )
 
 
@@ -45,6 +46,7 @@ def build_stages(config: Config, terms: Disentanglement) -> list[Stage]:
         stages.append(Respelling(glossary=config.model.glossary))
     if head.calibrate:
         stages.append(Calibration(threshold=head.threshold, threshold_labels=head.threshold_labels))
+    stages.append(Trust())
     if head.refit:
         stages.append(Refit())
     return stages

@@ -131,6 +131,16 @@ class Table:
             return list(self.header or self.columns)
         return ["text"] if len(self.columns) == 1 else [f"column_{name}" for name in self.columns]
 
+    def select(self, rows: Sequence[int]) -> "Table":
+        """Returns a table of the rows at these positions."""
+        return replace(
+            self,
+            rows=[self.rows[row] for row in rows],
+            lines=[self.lines[row] for row in rows] if self.lines else (),
+            originals=[self.originals[row] for row in rows] if self.originals else (),
+            arrow=None if self.arrow is None else self.arrow.take(rows),
+        )
+
     def where(self, row: int) -> str:
         """Returns a row's place in its file for a message, such as "line 12"."""
         if not self.lines:

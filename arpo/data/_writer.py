@@ -28,15 +28,21 @@ _MOST_SHEET_ROWS = 2**20
 _MOST_CELL_CHARACTERS = 2**15 - 1
 
 
+def check_table_format(path: Path) -> None:
+    """Raises `DataError` unless `table_writer` can write a file of that name."""
+    suffix = path.suffix.lower()
+    if suffix not in _WRITERS:
+        raise DataError(f"Cannot write {path}. {unknown('kind of file', suffix, _WRITERS)}")
+
+
 @contextlib.contextmanager
 def table_writer(path: Path) -> Iterator[Callable[[Table, Sequence[Mapping[str, Any]]], None]]:
     """Yields a function that writes a block of rows, given the cells to add to each.
 
     The rows go to a temporary file, which replaces `path` only once it is whole.
     """
+    check_table_format(path)
     suffix = path.suffix.lower()
-    if suffix not in _WRITERS:
-        raise DataError(f"Cannot write {path}. {unknown('kind of file', suffix, _WRITERS)}")
     partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}.partial")
     try:
         with contextlib.ExitStack() as stack:

@@ -153,6 +153,17 @@ class Predictor:
         logits = self._map_batches(examples, lambda rows: self(self.task.encode(rows)).logits.cpu())
         return torch.stack(logits) if logits else torch.empty(0, self.task.classes)
 
+    def logits_and_features(self, examples: Sequence[Example]) -> tuple[Tensor, Tensor]:
+        """Returns a classifier's logits and its "head" features, from one pass over some rows."""
+
+        def both(rows: Sequence[Example]) -> Iterable[tuple[Tensor, Tensor]]:
+            out = self(self.task.encode(rows))
+            assert out.z_head is not None
+            return zip(out.logits.cpu(), out.z_head.cpu(), strict=True)
+
+        logits, features = zip(*self._map_batches(examples, both), strict=True)
+        return torch.stack(logits), torch.stack(features)
+
     def margins(self, examples: Sequence[Example]) -> Tensor:
         """Returns the task's (rows,) margins. Attacks try to lower them."""
 

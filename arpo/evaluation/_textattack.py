@@ -47,7 +47,7 @@ def textattack_victim(model: Victim) -> Any:
         >>> victim(["Broke after a week."]).shape
         (1, 2)
     """
-    predictor = getattr(model, "_predictor", None)
+    predictor = getattr(model, "predictor", None)
     return _wrapped(model, predictor.task if predictor else None)
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -47,7 +48,7 @@ class CrossValidation:
 
     def __init__(self, rows: Rows, seed: int, *, by_domain: bool) -> None:
         order = torch.randperm(len(rows), generator=torch.Generator().manual_seed(seed))
-        rows = rows[order[:_MOST_ROWS]]
+        rows = replace(rows, positions=torch.arange(len(rows)))[order[:_MOST_ROWS]]
         self.rows = rows
         self.by_domain = by_domain and _domains_can_be_folds(rows)
         folds = _fold_numbers(rows, self.by_domain)

@@ -20,6 +20,7 @@ class Rows:
         balanced: Whether every (domain, label) group counts the same, whatever its size.
         copies: (n,), equal for rows that are copies of one text. None if there are none.
         names: (outputs, width), the features of the classes' names, if those are to be a prior.
+        positions: (n,), where each row was before they were shuffled, if they were.
     """
 
     features: Tensor
@@ -30,6 +31,7 @@ class Rows:
     balanced: bool = True
     copies: Tensor | None = None
     names: Tensor | None = None
+    positions: Tensor | None = None
 
     def __len__(self) -> int:
         return len(self.features)
@@ -42,6 +44,7 @@ class Rows:
             labels=self.labels[chosen],
             domains=self.domains[chosen],
             copies=None if self.copies is None else self.copies[chosen],
+            positions=None if self.positions is None else self.positions[chosen],
         )
 
     @property

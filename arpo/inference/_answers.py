@@ -6,8 +6,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from torch import Tensor
+
 from arpo.data import Table, table_writer
 from arpo.evaluation import Predictor
+from arpo.tasks import Task
+from arpo.trust import Decider, Decision
 from arpo.types import Example, Progress
 
 Block = tuple[Table, list[Example]]  # some rows of a file, as they stand and as examples
@@ -22,15 +26,17 @@ class Answer:
         row: As it was given.
         read: The row after any respelling.
         fields: A "label" or "labels" with the "probabilities", or in other tasks a "prediction".
+        decision: Whether a person should see the row, if an accuracy was asked for.
     """
 
     row: Example
     read: Example
     fields: dict[str, Any]
+    decision: Decision | None = None
 
     def record(self, show_text: bool) -> dict[str, Any]:
         """Returns the JSON object that `arpo predict` prints."""
-        record = self.fields | {"text": self.row.text}
+        record = self._decided(self.fields) | {"text": self.row.text}
         if self.row.pair is not None:
             record["pair"] = self.row.pair
         if show_text:
@@ -50,9 +56,23 @@ class Answer:
                 cells = {f"prediction_{number}": text for number, text in enumerate(completions, 1)}
             case _:
                 cells = dict(self.fields)
+        cells = self._decided(cells)
         if show_text:
             cells |= self._texts_read()
         return cells
+
+    def _decided(self, values: dict[str, Any]) -> dict[str, Any]:
+        """Adds the decision. The answer of a row that is passed on becomes only a suggestion."""
+        if self.decision is None:
+            return values
+        key = "label" if "label" in values else "labels"
+        is_answered = self.decision.passed_on is None
+        return values | {
+            key: values[key] if is_answered else None,
+            "passed_on": self.decision.passed_on,
+            "suggested": None if is_answered else values[key],
+            "novelty": round(self.decision.novelty, 4),
+        }
 
     def _texts_read(self) -> dict[str, str]:
         if self.read.pair is None:
@@ -61,21 +81,27 @@ class Answer:
 
 
 def answer_records(
-    predictor: Predictor, blocks: Iterable[Block], *, show_text: bool
+    predictor: Predictor, blocks: Iterable[Block], decider: Decider | None, *, show_text: bool
 ) -> Iterator[dict[str, Any]]:
     """Yields the JSON object of each row's answer."""
-    for _, answers in _answered(predictor, blocks):
+    for _, answers in _answered(predictor, blocks, decider):
         for answer in answers:
             yield answer.record(show_text)
 
 
 def write_answers(
-    predictor: Predictor, blocks: Iterable[Block], out: Path, *, show_text: bool, progress: Progress
+    predictor: Predictor,
+    blocks: Iterable[Block],
+    out: Path,
+    decider: Decider | None,
+    *,
+    show_text: bool,
+    progress: Progress,
 ) -> int:
     """Writes each row with its answer to the table `out`, and returns the number of rows."""
     done = 0
     with table_writer(out) as write:
-        for table, answers in _answered(predictor, blocks):
+        for table, answers in _answered(predictor, blocks, decider):
             added = []
             for answer in answers:
                 added.append(answer.cells(show_text))
@@ -87,7 +113,7 @@ def write_answers(
 
 
 def _answered(
-    predictor: Predictor, blocks: Iterable[Block]
+    predictor: Predictor, blocks: Iterable[Block], decider: Decider | None
 ) -> Iterator[tuple[Table, Iterator[Answer]]]:
     """Yields each block's table with its answers, which are computed as they are taken.
 
@@ -101,7 +127,12 @@ def _answered(
             chunk = rows[start : start + _CHUNK_ROWS]
             read = predictor.respelt(chunk)
             faults.update(predictor.task.reading_faults(read))
-            yield from map(Answer, chunk, read, _fields(without_respeller, read))
+            if decider is None:
+                yield from map(Answer, chunk, read, _fields(without_respeller, read))
+            else:
+                logits, features = without_respeller.logits_and_features(read)
+                fields = _label_fields(predictor.task, logits)
+                yield from map(Answer, chunk, read, fields, decider(logits, features))
 
     for table, rows in blocks:
         yield table, answers(rows)
@@ -113,7 +144,10 @@ def _fields(predictor: Predictor, rows: Sequence[Example]) -> list[dict[str, Any
     task = predictor.task
     if not task.labels:
         return [{"prediction": prediction} for prediction in predictor.predict(rows)]
-    logits = predictor.logits(rows)
+    return _label_fields(task, predictor.logits(rows))
+
+
+def _label_fields(task: Task, logits: Tensor) -> list[dict[str, Any]]:
     probabilities = task.probabilities(logits).tolist()
     fields = []
     for prediction, row_probabilities in zip(task.decode(logits), probabilities, strict=True):

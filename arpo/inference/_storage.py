@@ -8,23 +8,26 @@ import torch
 
 from arpo.errors import RunError
 from arpo.models import PromptedModel
-from arpo.runs import MANIFEST, RESPELLING, WEIGHTS, RunFolder, current_manifest
+from arpo.runs import LIMITS, MANIFEST, RESPELLING, WEIGHTS, RunFolder, current_manifest
 from arpo.spelling import stored_respeller
 
 _REBUILD = "Run its `arpo fit` command again, which makes it from the trials that are saved."
 
 
 def save_model(model: PromptedModel, folder: RunFolder) -> None:
-    """Writes the model's respellers, config and trained weights.
+    """Writes the model's respellers, limits, config and trained weights.
 
     The old weights are removed first and the new ones written last, so that an interrupted save
     never leaves one model's weights with another's config.
     """
     states = {task: respeller.__getstate__() for task, respeller in model.respellers.items()}
-    folder.remove(WEIGHTS, RESPELLING)
+    folder.remove(WEIGHTS, RESPELLING, LIMITS)
     if states:
         folder.write(RESPELLING, json.dumps(states, separators=(",", ":")).encode())
-    folder.update_manifest(model.get_config() | {"respelt_tasks": list(states)})
+    if model.limits:
+        folder.write_state(LIMITS, model.limits)
+    contents = {"respelt_tasks": list(states), "has_limits": bool(model.limits)}
+    folder.update_manifest(model.get_config() | contents)
     folder.write_weights(WEIGHTS, model.trained_weights())
 
 
@@ -33,6 +36,8 @@ def is_saved(folder: RunFolder) -> bool:
     files = [WEIGHTS]
     if folder.manifest().get("respelt_tasks"):
         files.append(RESPELLING)
+    if folder.manifest().get("has_limits"):
+        files.append(LIMITS)
     return all(folder.reads(name) for name in files)
 
 
@@ -52,6 +57,8 @@ def load_model(
     except (KeyError, TypeError, AttributeError, IndexError) as error:
         raise RunError(f"{folder.path / MANIFEST} is damaged: {error!r}") from None
     model.load_trained_weights(weights)
+    if manifest.get("has_limits"):
+        model.limits = _read(folder, LIMITS)
     states = _read(folder, RESPELLING) if respelt_tasks else {}
     try:
         for task in respelt_tasks:
@@ -64,7 +71,8 @@ def load_model(
 
 
 def _read(folder: RunFolder, name: str) -> Any:
+    readers = {WEIGHTS: folder.read_weights, LIMITS: folder.read_state}
     try:
-        return folder.read_weights(name) if name == WEIGHTS else folder.read_json(name)
+        return readers.get(name, folder.read_json)(name)
     except RunError as error:
         raise RunError(f"{error} {_REBUILD}") from None

@@ -40,6 +40,7 @@ class PromptedModel(TunedNetwork):
         tasks: Each `Task`, by its name. A model of one task calls it "main".
         tuning: The `Tuning`.
         respellers: For the tasks that have one, once a `Respelling` stage has run.
+        limits: For each task with labels, the statistics that a `Trust` stage has stored.
 
     Example:
         >>> corpus = read_corpus("books.tsv")
@@ -98,6 +99,7 @@ class PromptedModel(TunedNetwork):
         self.specs = copy.deepcopy(dict(specs))
         self.tasks = tasks
         self.respellers: dict[str, Respeller] = {}
+        self.limits: dict[str, dict[str, Tensor]] = {}
         self._defaults: set[str] = set()  # of "tuning" and "max_length", those that were not given
         self._arguments: dict[str, Any] = {
             "tuning": tuning if isinstance(tuning, str) else copy.deepcopy(tuning),
@@ -260,6 +262,7 @@ class PromptedModel(TunedNetwork):
             self._arguments,
             self.trained_weights(),
             self.respellers,
+            self.limits,
         )
 
     def __deepcopy__(self, _: object) -> "PromptedModel":
@@ -274,10 +277,12 @@ def _restored(
     arguments: Mapping[str, Any],
     weights: Mapping[str, Tensor],
     respellers: Mapping[str, Respeller],
+    limits: Mapping[str, dict[str, Tensor]],
 ) -> PromptedModel:
     model = kind(backbone, specs, **arguments)
     model.load_trained_weights(weights)
     model.respellers.update(respellers)
+    model.limits.update(limits)
     return model
 
 

@@ -14,6 +14,7 @@ from arpo.report._stages import score_notes, stage_lines
 from arpo.report._stored import StoredRun
 from arpo.report._templates import render
 from arpo.report._training import training_section
+from arpo.report._trust import coverage_lines, trust_sections
 from arpo.report._verdict import ROWS_OF, main_score, metric_name, row_lines, run_verdict
 
 _MOST_DOMAINS_IN_DETAIL = 6
@@ -21,9 +22,10 @@ _MOST_DOMAINS_IN_DETAIL = 6
 
 def sections(run: StoredRun) -> Iterator[Markup]:
     metrics = run.metrics
-    yield render("shared/verdict.html", lines=run_verdict(metrics))
+    yield render("shared/verdict.html", lines=[*run_verdict(metrics), *coverage_lines(metrics)])
     if metrics["source"] or metrics["target"]:
         yield _score_section(metrics)
+    yield from trust_sections(metrics)
     yield from _domain_sections(metrics)
     yield _origin_section(metrics, run.manifest)
     if metrics.get("budget"):

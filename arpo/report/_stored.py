@@ -93,6 +93,8 @@ _CANDIDATE = {
     "values?": {"accuracy": float, "robustness": float, "latency": float},
 }
 _PROBES = {str: {"linear": float, "mlp": float, "chance": float}}
+_WRONG_LABEL = {"text": str, "label": str, "suggested": str, "probability": float}
+_TRUST = {"rows": int, "coverage": [{"accuracy": float, "answered": float}]}
 _RUN_METRICS = _BY_ROLE | {
     "trial": int,
     "trials": int,
@@ -104,8 +106,9 @@ _RUN_METRICS = _BY_ROLE | {
     "baseline?": OrNone(_BY_ROLE),
     "budget?": OrNone({"seconds": float, "trials": [_CANDIDATE], "front": [int], "chosen": int}),
     "kept?": OrNone({"step": int, "averaged": object, "score": float, "scores": [_PAIR]}),
-    "stages?": {str: dict},  # a user's stage may record anything
+    "stages?": {str: {"trust?": _TRUST}},  # a user's stage may record anything
     "wholly_repeated?": {str: int},
+    "wrong_labels?": OrNone({"listed": int, "first": [_WRONG_LABEL]}),
 }
 
 # The metrics.json of `arpo distill`.

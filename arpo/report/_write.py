@@ -8,7 +8,7 @@ from typing import Any
 from markupsafe import Markup
 
 from arpo.errors import RunError
-from arpo.report import _audit, _comparison, _distill, _run, _stored
+from arpo.report import _audit, _check, _comparison, _distill, _run, _stored
 from arpo.report._stored import COMPARISON, COMPARISON_PAGE
 from arpo.report._templates import render_page
 from arpo.runs import MANIFEST, METRICS, REPORT, RunFolder
@@ -35,6 +35,10 @@ def write_comparison(folder: RunFolder) -> Path:
 
 def write_audit(path: Path, title: str, scores: Mapping[str, Any]) -> None:
     _write_at(path, f"Audit of {title}", _audit.sections(scores))
+
+
+def write_check(path: Path, title: str, check: Mapping[str, Any]) -> None:
+    _write_at(path, f"Check of {title}", _check.sections(check))
 
 
 def _write_in_folder(folder: RunFolder, name: str, sections: Iterable[Markup]) -> Path:

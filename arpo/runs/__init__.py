@@ -5,6 +5,7 @@ from arpo.runs._folder import CONFIG as CONFIG
 from arpo.runs._folder import FORMAT_VERSION as FORMAT_VERSION
 from arpo.runs._folder import FULL as FULL
 from arpo.runs._folder import HISTORY as HISTORY
+from arpo.runs._folder import LIMITS as LIMITS
 from arpo.runs._folder import MANIFEST as MANIFEST
 from arpo.runs._folder import METRICS as METRICS
 from arpo.runs._folder import REPORT as REPORT
@@ -14,6 +15,7 @@ from arpo.runs._folder import START as START
 from arpo.runs._folder import TRIALS as TRIALS
 from arpo.runs._folder import VALIDATION as VALIDATION
 from arpo.runs._folder import WEIGHTS as WEIGHTS
+from arpo.runs._folder import WRONG_LABELS as WRONG_LABELS
 from arpo.runs._folder import Run as Run
 from arpo.runs._folder import RunFolder as RunFolder
 from arpo.runs._folder import trial_file as trial_file
@@ -28,3 +30,6 @@ from arpo.runs._migrations import earlier_defaults as earlier_defaults
 from arpo.runs._migrations import earlier_guesses as earlier_guesses
 from arpo.runs._migrations import keys_once_guessed as keys_once_guessed
 from arpo.runs._migrations import stored_suite as stored_suite
+from arpo.runs._outputs import check_output as check_output
+from arpo.runs._outputs import check_table_output as check_table_output
+from arpo.runs._outputs import mark_as_ours as mark_as_ours

@@ -133,7 +133,7 @@ def current_checkpoint(state: dict[str, Any]) -> dict[str, Any]:
 
 def current_start(start: dict[str, Any]) -> dict[str, Any]:
     """Returns a stored closed-form start with today's keys. Format 2 had no out-of-fold scores."""
-    return {"out_of_fold": {}} | start
+    return {"out_of_fold": {}, "suspects": {}} | start
 
 
 def comparable_with_earlier(settings: dict[str, Any]) -> dict[str, Any]:
@@ -164,7 +164,7 @@ def earlier_defaults(path: str | os.PathLike[str]) -> EarlierDefaults | None:
         arguments={"prior": False, "even_labels": True, "start_temperature": 1.0},
         step_options={"passes": 1, "backbone": None, "has_label_words": False},
         head_options={"names": False},
-        later_stages=["refit"],
+        later_stages=["trust", "refit"],
     )
 
 

@@ -37,6 +37,7 @@ from arpo.training._stages.refit import Refit
 from arpo.training._stages.respelling import Respelling
 from arpo.training._stages.self_training import SelfTraining
 from arpo.training._stages.transfer import Transfer
+from arpo.training._stages.trust import Trust
 from arpo.training._trainer import Trainer
 from arpo.training._transformers import RobustTrainerMixin
 
@@ -62,6 +63,7 @@ __all__ = [
     "Trainer",
     "TrainingArguments",
     "Transfer",
+    "Trust",
     "UDApter",
     "XPrompt",
 ]

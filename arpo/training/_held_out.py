@@ -59,4 +59,4 @@ class HeldOut:
             name: torch.cat([getattr(self.validation, name), getattr(self.out_of_fold, name)])
             for name in ("features", "targets", "labels", "domains")
         }
-        return replace(self.validation, **columns, copies=None)
+        return replace(self.validation, **columns, copies=None, positions=None)

@@ -286,6 +286,7 @@ class TrainingLoop(Loop):
     def _run_stages_after_step(self) -> None:
         context = self._context
         context.step = self.step
+        context.history = self._history  # `history` would wait for the device
         context.features.forget()
         for stage in context.stages:
             stage.after_step(context)

@@ -26,6 +26,7 @@ from arpo.training._embedding import cache_lower_states
 from arpo.training._outcome import Selection
 from arpo.training._prior import validation_predictor
 from arpo.training._stage import StageContext
+from arpo.training._wrong_labels import wrong_label_summary
 
 _MOST_COUNTED_ROWS = 5000
 _MOST_TESTED_ROWS = 500
@@ -66,6 +67,7 @@ def run_metrics(
         "stages": context.stage_records,
         **_domain_scores(context, scoring, attack_sources),
         "wholly_repeated": wholly_repeated(context.corpora),
+        "wrong_labels": wrong_label_summary(context),
         "baseline": baseline_scores(context, scoring) if baseline else None,
         "probes": None,
         "projection": None,

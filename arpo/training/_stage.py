@@ -19,6 +19,7 @@ from arpo.training._arguments import TrainingArguments
 from arpo.training._feature_cache import FeatureCache
 from arpo.training._held_out import HeldOut
 from arpo.training._readouts import readout_of
+from arpo.trust import Suspects
 from arpo.types import Batch, Example, ModelOutput, Progress
 
 Records = dict[str, dict[str, Any]]  # JSON, by the name of a task
@@ -31,11 +32,13 @@ class HeadState:
 
     Attributes:
         out_of_fold: The training rows, as the closed-form head's cross-validation scored them.
+        suspects: The training rows whose labels that cross-validation disputes.
         is_tuned: Whether tuning or self-training has since changed the model.
         before_refit: The readout's weights from before it saw the validation rows, once it has.
     """
 
     out_of_fold: Rows | None = None
+    suspects: Suspects | None = None
     is_tuned: bool = False
     before_refit: dict[str, Tensor] | None = None
 
@@ -54,6 +57,7 @@ class StageContext:
         log: Call it with a group's name, a dict of figures and a step, to reach the callbacks.
         folder: Where the work is saved. None in memory, and in every process but the first.
         step: How many steps are done.
+        history: Each of those steps' terms, and the gate's weight.
         stage_records: What the earlier stages returned, by task and then by stage.
 
     Example:
@@ -77,6 +81,7 @@ class StageContext:
     features: FeatureCache
     folder: RunFolder | None = None
     step: int = 0
+    history: list[dict[str, float]] = field(default_factory=list)
     stage_records: dict[str, Records] = field(init=False)
     heads: dict[str, HeadState] = field(init=False)
 

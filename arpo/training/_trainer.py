@@ -52,6 +52,8 @@ from arpo.training._stages.head import ClosedFormHead
 from arpo.training._stages.refit import Refit
 from arpo.training._stages.respelling import Respelling
 from arpo.training._stages.self_training import SelfTraining
+from arpo.training._stages.trust import Trust
+from arpo.training._wrong_labels import write_wrong_labels
 
 Folder = str | os.PathLike[str]
 _START_TEMPERATURE = 5.0
@@ -74,7 +76,7 @@ class Trainer:
         gate: Says when they are on. The default is `DynamicGate(threshold=0.1, window=10)`.
         disentanglement: Terms on the DI and DS features, in every step. Its sizes are filled in.
         stages: Run in this order, before the tuning or after it. The default is `ClosedFormHead`,
-            `SelfTraining`, `Respelling`, `Calibration` and `Refit`.
+            `SelfTraining`, `Respelling`, `Calibration`, `Trust` and `Refit`.
         callbacks: Objects that watch the training.
 
     Attributes:
@@ -118,7 +120,14 @@ class Trainer:
         self.disentanglement = disentanglement
         self._has_default_stages = stages is None
         if stages is None:
-            stages = [ClosedFormHead(), SelfTraining(), Respelling(), Calibration(), Refit()]
+            stages = [
+                ClosedFormHead(),
+                SelfTraining(),
+                Respelling(),
+                Calibration(),
+                Trust(),
+                Refit(),
+            ]
         self.stages = list(stages)
         self.callbacks = [] if ProcessGroup().rank else list(callbacks)
         self.folder: RunFolder | None = None
@@ -215,6 +224,7 @@ class Trainer:
             save_model(self.model, self.folder)
             store_precision(self.folder, self.loop.precision)
             if metrics:
+                write_wrong_labels(self.context, self.folder)
                 self.folder.write_json(METRICS, metrics)
                 write_report(self.folder)
 
@@ -285,6 +295,7 @@ class Trainer:
         for callback in self.callbacks:
             callback.on_train_begin(self)
         self.model.respellers.clear()
+        self.model.limits.clear()
         give_notices(self.context, has_terms=self.disentanglement is not None)
         if self.context.steps:
             for task, corpus in self.corpora.items():
@@ -315,10 +326,12 @@ class Trainer:
         """Gives the model the outcome's weights, and runs the stages that come after the tuning."""
         self.model.load_trained_weights(outcome.weights)
         self.model.respellers.clear()
+        self.model.limits.clear()
         self.record = outcome.record
         self._selection = selection or Selection()
         self.loop.history = outcome.record["steps"]
         self.context.step = self.step
+        self.context.history = self.history
         if self.step:
             self.context.features.forget()
             kept = outcome.record.get("kept")

@@ -191,7 +191,7 @@ def test_an_export_is_scored_at_its_thresholds_and_says_what_it_lacks(make_model
 def test_a_multi_label_estimator_is_scored_at_its_thresholds(tiny_model, table):
     lists = [[label, domain] for label, domain in zip(table.label, table.domain, strict=True)]
     classifier = arpo.TextClassifier(tiny_model, method="head").fit(table.text, lists)
-    task = classifier.model_._predictor.task
+    task = classifier.model_.predictor.task
     task.thresholds = [1e-9 if label == "Good" else 1 - 1e-9 for label in task.labels]
     rows = [{"text": text, "label": labels} for text, labels in zip(table.text, lists, strict=True)]
     classes = arpo.audit(classifier, rows, sample=0, suite="text-v1")["classes"]

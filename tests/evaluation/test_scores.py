@@ -82,9 +82,9 @@ def test_a_suite_never_changes(suite, checksum):
 
 
 def test_scores_ignore_row_order_and_extras(model, rows, monkeypatch):
-    first = text_scores(model._predictor, rows)
+    first = text_scores(model.predictor, rows)
     monkeypatch.setitem(sys.modules, "textattack", None)
-    assert text_scores(model._predictor, rows[::-1]) == first
+    assert text_scores(model.predictor, rows[::-1]) == first
 
 
 @pytest.mark.parametrize(("right", "rows"), [(0, 10), (87, 100), (5, 5)])
@@ -103,9 +103,9 @@ def test_paired_intervals_are_students():
 
 def test_pgd_shows_no_sign_of_masked_gradients(model, rows):
     def survivors(radius, steps=5, restarts=1):
-        return merits_under_pgd(model._predictor, rows, radius, steps=steps, restarts=restarts) > 0
+        return merits_under_pgd(model.predictor, rows, radius, steps=steps, restarts=restarts) > 0
 
-    assert torch.equal(survivors(0), model._predictor.margins(rows) > 0)
+    assert torch.equal(survivors(0), model.predictor.margins(rows) > 0)
     efforts = [
         survivors(0.12, steps, restarts) for steps, restarts in ((0, 1), (1, 1), (10, 1), (10, 2))
     ]

@@ -16,7 +16,7 @@ def test_samples_nest_and_the_seed_chooses_them():
 
 
 def test_the_suite_can_take_fewer_rows_than_the_clean_score(toy_run):
-    predictor = arpo.load(toy_run)._predictor
+    predictor = arpo.load(toy_run).predictor
     mixed = Scoring(suite_rows=7)(predictor, ROWS, no_progress, "")
     every = Scoring()(predictor, ROWS, no_progress, "")
     few = Scoring(rows=7)(predictor, ROWS, no_progress, "")

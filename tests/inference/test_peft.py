@@ -57,7 +57,7 @@ def test_stock_peft_gives_the_same_logits_with_no_arpo(fit, make_model, tmp_path
         model = arpo.load(fit(settings | short | paths))
         folders.append(str(tmp_path / f"adapter{index}"))
         model.export(folders[-1])
-        ours.append(model._predictor.logits(list(map(Example, TEXTS))))
+        ours.append(model.predictor.logits(list(map(Example, TEXTS))))
     theirs = json.loads(python(STOCK_PEFT % (TEXTS, folders)).splitlines()[-1])
     torch.testing.assert_close(torch.stack(ours), torch.tensor(theirs), atol=1e-4, rtol=1e-3)
     with pytest.raises(ExportError, match="not empty"):

@@ -58,7 +58,7 @@ def test_a_csv_holds_no_formula_and_keeps_its_numbers(model, file):
 
 def test_a_failure_loses_nothing(model, file, toy_run):
     before = file.read_bytes()
-    with pytest.raises(DataError, match="the file that is being read"):
+    with pytest.raises(DataError, match="is the input"):
         model.predict_file(file, file)
     with pytest.raises(DataError, match="Cannot read"):
         model.predict_file(file.with_name("absent.csv"), file, overwrite=True)
@@ -90,7 +90,7 @@ def test_no_input_is_replaced_even_with_overwrite(toy_run, file, tmp_path, link)
     model = arpo.load(run)
     for out in (tmp_path / "same.csv", tmp_path / "log.jsonl", run / "log.jsonl"):
         before = out.read_bytes()
-        with pytest.raises(DataError, match=r"is being read|is a file of the run"):
+        with pytest.raises(DataError, match=r"is the input|belongs to"):
             model.predict_file(file, out, overwrite=True)
         assert out.read_bytes() == before
     for _ in range(2):
@@ -115,8 +115,8 @@ def test_the_text_that_was_read_is_shown_and_respelt_once(model, tmp_path, monke
     written = json.loads((tmp_path / "out.jsonl").read_text())
     assert (written["text"], written["read"], len(seen)) == ("plot was graet", "plot was great", 1)
     assert written["probability"] == pytest.approx(want, abs=1e-5)
-    (shown,) = model._records(tmp_path / "new.txt", (), show_text=True)
-    (hidden,) = model._records(tmp_path / "new.txt", ())
+    (shown,) = model.records(tmp_path / "new.txt", (), show_text=True)
+    (hidden,) = model.records(tmp_path / "new.txt", ())
     assert shown == hidden | {"read": "plot was great"}
     assert "read" not in hidden
 
@@ -129,7 +129,7 @@ def test_cut_rows_are_counted_in_python_and_over_all_blocks(model, tmp_path, mon
         model.predict(texts)
         model.predict_proba(texts)
         model.predict_file(tmp_path / "new.txt", tmp_path / "out.csv")
-        list(model._records(tmp_path / "new.txt", ()))
+        list(model.records(tmp_path / "new.txt", ()))
     assert [str(notice.message)[:20] for notice in caught] == ["2 of 24 rows are cut"] * 4
 
 
@@ -165,4 +165,4 @@ def test_a_huge_text_is_read_as_its_ends_are(model):
     huge = start + "dull " * 800_000
     short = start + "dull " * 100
     assert model.predict_proba([huge]).equal(model.predict_proba([short]))
-    assert model._predictor.task.tokeniser._remembered_tokens < 20_000
+    assert model.predictor.task.tokeniser._remembered_tokens < 20_000

@@ -163,7 +163,7 @@ def test_a_strangers_folder_resolves_no_variables(toy_run, tmp_path, monkeypatch
     folder = shutil.copytree(toy_run, tmp_path / "run")
     for file in (folder / "config.yaml", folder / "manifest.json"):
         file.write_text(file.read_text().replace("{text}", "${oc.env:SECRET} {text}"))
-    assert arpo.load(folder)._reader.given(["a"])[0].template == "${oc.env:SECRET} {text}"
+    assert arpo.load(folder).reader.given(["a"])[0].template == "${oc.env:SECRET} {text}"
 
 
 @pytest.mark.parametrize("size", [None, 100])

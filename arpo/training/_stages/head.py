@@ -15,6 +15,8 @@ from arpo.training._arguments import TrainingArguments
 from arpo.training._embedding import embed_shared
 from arpo.training._readouts import fit_readout, fit_to_names
 from arpo.training._stage import Records, Stage, StageContext
+from arpo.training._wrong_labels import training_suspects
+from arpo.trust import Suspects
 
 _MOST_UNLABELLED_ROWS = 2000  # of which a zero-shot head takes the mean
 
@@ -74,6 +76,8 @@ class ClosedFormHead(Stage):
         context.model.load_readouts(start["weights"])
         for task, columns in start["out_of_fold"].items():
             context.heads[task].out_of_fold = Rows(**columns)
+        for task, columns in start["suspects"].items():
+            context.heads[task].suspects = Suspects(**columns)
         return start["heads"]
 
     def recipe(self, args: TrainingArguments) -> HeadRecipe:
@@ -105,7 +109,7 @@ class ClosedFormHead(Stage):
     def _fitted_start(self, context: StageContext) -> dict[str, Any]:
         """Every process embeds its share of the rows, and the first fits the heads."""
         processes = ProcessGroup()
-        start: dict[str, Any] = {"heads": {}, "out_of_fold": {}}
+        start: dict[str, Any] = {"heads": {}, "out_of_fold": {}, "suspects": {}}
         for task in context.model.tasks_with_readouts:
             predictor = context.predictor(task)
             corpus = context.corpora[task]
@@ -121,6 +125,11 @@ class ClosedFormHead(Stage):
                 context.progress("Fitting the head", 1, 1)
                 start["heads"][task] = fitted.record
                 start["out_of_fold"][task] = dataclasses.asdict(fitted.out_of_fold)
+                if corpus.labels:
+                    suspects = training_suspects(
+                        predictor, corpus.train, features, fitted.out_of_fold
+                    )
+                    start["suspects"][task] = suspects._asdict()
         start["weights"] = context.model.readout_weights()
         if context.folder and start["heads"]:
             context.folder.write_state(START, start)

@@ -20,6 +20,8 @@ from arpo.kernels import (
 SMALLEST_GROUP = 4
 # Among fewer rows than this, labels that never repeat may be chance.
 _FEWEST_TO_JUDGE = 16
+# Larger integers, such as ids, round to each other in float32.
+_EXACT_IN_FLOAT32 = 2**24
 
 
 def is_labels(x: Tensor) -> bool:
@@ -72,10 +74,11 @@ def notify_of_distinct_labels(x: Tensor, y: Tensor) -> None:
         if is_labels(rows) and n >= _FEWEST_TO_JUDGE and rows.numel():
             distinct = len(rows.reshape(-1, n)[0].unique())
             if distinct >= 0.9 * n:
+                cast = "float" if rows.abs().max() <= _EXACT_IN_FLOAT32 else "double"
                 notify(
                     f"{name} holds integers, which are labels, and few or none of them repeat "
                     f"({distinct} in {n} rows), so the result says nothing. If they are "
-                    f"quantities, pass {name}.float().",
+                    f"quantities, pass {name}.{cast}().",
                     ReliabilityWarning,
                 )
 

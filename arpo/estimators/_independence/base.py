@@ -1,15 +1,17 @@
 """What every independence penalty has in common."""
 
 from contextlib import nullcontext
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
 from arpo._component import Component
 from arpo.estimators import _inputs
+from arpo.estimators._low_rank import Kernel
 from arpo.estimators._testing.result import IndependenceTest
 from arpo.estimators._testing.run import run_test
+from arpo.estimators._testing.single import Options
 from arpo.registry import Registry
 
 
@@ -65,29 +67,44 @@ class IndependencePenalty(Component, nn.Module):
     @torch.no_grad()
     def test(
         self,
-        x: Tensor,
-        y: Tensor,
+        x: Any,
+        y: Any,
         *,
-        given: Tensor | None = None,
-        method: str = "permutation",
+        given: Any = None,
+        method: str | None = None,
         draws: int = 1000,
         memory: float | None = None,
+        rank: int | None = None,
         seed: int = 0,
     ) -> IndependenceTest:
         """Tests the hypothesis that `x` and `y` are independent.
 
         Args:
-            x: (n, dx), or (n,).
-            y: (n, dy), or (n,).
-            given: (n,) labels, to test independence within each of them.
-            method: "permutation" is exact for independent rows. "gamma" approximates it with no
-                draws. "wild" is a bootstrap for rows in time order that depend on their past.
+            x: A tensor, array, list, series or data frame: (n, dx), or (n,). Leading dimensions
+                are a batch of tests.
+            y: The same.
+            given: (n,) labels, to test independence within each of them. Or (n, dz) continuous
+                values, to test what is left of x and y after a regression on them.
+            method: "permutation", the default, is exact for independent rows. "gamma" approximates
+                it with no draws. "wild" is a bootstrap for rows in time order that depend on their
+                past. Given continuous values, the default is a bootstrap with independent signs,
+                and "gamma" approximates that.
             draws: How many permutations or bootstrap samples. The smallest p-value is
                 1 / (draws + 1).
             memory: For "wild", about how many rows the dependence lasts. The default is sqrt(n).
+            rank: Replaces each kernel by at most this many features, in linear time and memory.
+                By default that happens above 2,048 rows. A rank of n keeps the n x n matrices.
             seed: For the draws.
         """
-        return run_test(self, x, y, given, method=method, draws=draws, memory=memory, seed=seed)
+        return run_test(self, x, y, given, Options(method, draws, memory, rank, seed))
+
+    def _kernels(self, x: Tensor, y: Tensor) -> tuple[Kernel, Kernel] | None:
+        """Returns the kernels behind `grams`, for tests that never hold a whole matrix."""
+        return None
+
+    def _take(self, x: Tensor, y: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns the prepared input at these row indices."""
+        return x[..., rows, :], y[..., rows, :]
 
     def _prepare(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         """Checks the input, and returns it in the form that `compute` takes."""

@@ -3,6 +3,7 @@ from torch import Tensor
 from arpo.estimators import _inputs
 from arpo.estimators._independence.base import IndependencePenalty, independence_penalties
 from arpo.estimators._independence.hsic import RIGID
+from arpo.estimators._low_rank import Kernel, named_kernel
 from arpo.kernels import compute_dtype
 
 
@@ -29,6 +30,9 @@ class CrossCovariance(IndependencePenalty):
     def grams(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         x, y = _centred(x, y)
         return x @ x.mT, y @ y.mT
+
+    def _kernels(self, x: Tensor, y: Tensor) -> tuple[Kernel, Kernel]:
+        return named_kernel(x, "linear"), named_kernel(y, "linear")
 
 
 def _centred(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:

@@ -9,7 +9,8 @@ from arpo import kernels
 from arpo.errors import require, unknown
 from arpo.estimators import _inputs
 from arpo.estimators._independence.base import IndependencePenalty, independence_penalties
-from arpo.estimators._independence.nulls import double_centred
+from arpo.estimators._centring import double_centred
+from arpo.estimators._low_rank import Kernel, named_kernel
 from arpo.kernels import KERNELS, RULES, SCALED_KERNELS, profile, safe_sqrt, with_features
 
 Bandwidth = str | float | Tensor
@@ -74,6 +75,10 @@ class HSIC(IndependencePenalty):
         kernel_x, kernel_y = self.kernels
         return _gram(x, kernel_x, self.bandwidth_x), _gram(y, kernel_y, self.bandwidth_y)
 
+    def _kernels(self, x: Tensor, y: Tensor) -> tuple[Kernel, Kernel]:
+        kernel_x, kernel_y = self.kernels
+        return _kernel(x, kernel_x, self.bandwidth_x), _kernel(y, kernel_y, self.bandwidth_y)
+
     def _compute_masked(self, x: Tensor, y: Tensor, mask: Tensor | None) -> Tensor:
         kernel_x, kernel_y = self.kernels
         return kernels.hsic(
@@ -135,6 +140,10 @@ def _check_bandwidth(bandwidth: Bandwidth) -> None:
         require(
             0 < bandwidth < math.inf, f"bandwidth must be positive and finite, got {bandwidth}."
         )
+
+
+def _kernel(x: Tensor, kernel: str, bandwidth: Bandwidth) -> Kernel:
+    return named_kernel(x, kernel, resolve_bandwidth(x, kernel, bandwidth))
 
 
 def _gram(x: Tensor, kernel: str, bandwidth: Bandwidth) -> Tensor:

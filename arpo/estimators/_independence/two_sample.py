@@ -12,6 +12,7 @@ from arpo.errors import InputError
 from arpo.estimators import _inputs
 from arpo.estimators._independence.base import IndependencePenalty, independence_penalties
 from arpo.estimators._independence.hsic import HSIC, RIGID, Bandwidth
+from arpo.estimators._low_rank import Kernel
 
 
 class _TwoSample(IndependencePenalty):
@@ -72,6 +73,9 @@ class MMD(_TwoSample):
 
     def grams(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         return self.hsic.grams(x, y)
+
+    def _kernels(self, x: Tensor, y: Tensor) -> tuple[Kernel, Kernel]:
+        return self.hsic._kernels(x, y)
 
 
 @independence_penalties.register("coral")

@@ -1,6 +1,7 @@
 """Brings tensors, arrays and data frames to standardised columns, or to label codes."""
 
 import contextlib
+from collections.abc import Callable
 from decimal import Decimal
 from numbers import Integral, Real
 from typing import Any, NamedTuple
@@ -68,9 +69,31 @@ def prepare(
         codes = joint_codes(*(column.values for column in columns))
         return Variable(codes[:, None], len(codes.unique()), codes, has_ties)
 
-    features = _as_features(name, columns)
+    features = _as_features(name, columns, _standardised)
     is_discrete = 2 * classes <= n
     return Variable(features, features.shape[-1], codes if is_discrete else None, has_ties)
+
+
+def as_measured(name: str, data: Any) -> Tensor:
+    """Returns (n,) labels, or (n, d) float64 features in their own units.
+
+    One column of names is labels. So is one of integers that repeat, and have few values.
+    """
+    columns = [_as_column(name, column) for column in _split(name, data)]
+    first = columns[0]
+    if len(columns) == 1 and not first.values.is_floating_point():
+        most = max(_FEW_VALUES, min(_MOST_CLASSES, len(first.values) / _ROWS_PER_CLASS))
+        if first.holds_names or (first.is_discrete and first.distinct <= most):
+            return first.values
+    return _as_features(name, columns, Tensor.double)
+
+
+def as_given(name: str, data: Any) -> Tensor:
+    """Returns one column of names or integers as (n,) labels, and else (n, d) float64 values."""
+    columns = [_as_column(name, column) for column in _split(name, data)]
+    if len(columns) == 1 and not columns[0].values.is_floating_point():
+        return columns[0].values
+    return _as_features(name, columns, Tensor.double)
 
 
 def as_quantity(rows: Tensor) -> Tensor:
@@ -104,12 +127,12 @@ def without_ties(rows: Tensor, generator: torch.Generator) -> Tensor:
     return rows
 
 
-def _as_features(name: str, columns: list[_Column]) -> Tensor:
-    """Returns numbers standardised and names one-hot, side by side."""
+def _as_features(name: str, columns: list[_Column], convert: Callable[[Tensor], Tensor]) -> Tensor:
+    """Returns numbers converted and names one-hot, side by side."""
     parts = []
     for index, column in enumerate(columns):
         if not column.holds_names:
-            parts.append(_standardised(column.values)[:, None])
+            parts.append(convert(column.values)[:, None])
         elif column.is_discrete:
             parts.append((column.values[:, None] == column.values.unique()).float())
         else:

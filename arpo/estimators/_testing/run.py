@@ -1,84 +1,61 @@
-"""Checks the input of a penalty's `test`, and chooses how its p-value is computed."""
+"""Checks the input of a penalty's `test`, and runs each test of a batch."""
 
-from typing import Protocol
+import itertools
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from arpo.errors import InputError, require, unknown
+from arpo.errors import require
 from arpo.estimators import _inputs
-from arpo.estimators._independence import nulls
+from arpo.estimators._testing.reading import as_tensors
 from arpo.estimators._testing.result import IndependenceTest
-
-_METHODS = ("permutation", "gamma", "wild")
-
-
-class Penalty(Protocol):
-    """What a test needs of an `IndependencePenalty`."""
-
-    unbiased: bool
-
-    def __call__(self, x: Tensor, y: Tensor, given: Tensor | None = None) -> Tensor: ...
-
-    def grams(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor] | None: ...
-
-    def _prepare(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]: ...
+from arpo.estimators._testing.single import Options, Penalty, run_single
+from arpo.kernels import with_features
 
 
-def run_test(
-    penalty: Penalty,
-    x: Tensor,
-    y: Tensor,
-    given: Tensor | None,
-    *,
-    method: str,
-    draws: int,
-    memory: float | None,
-    seed: int,
-) -> IndependenceTest:
+def run_test(penalty: Penalty, x: Any, y: Any, given: Any, options: Options) -> IndependenceTest:
     """Runs the test that `IndependencePenalty.test` describes."""
-    require(method in _METHODS, unknown("test method", method, _METHODS))
-    require(draws >= 1, f"draws must be at least 1, got {draws}.")
-    require(memory is None or method == "wild", 'memory applies to method="wild" alone.')
+    x, y, given = as_tensors(x, y, given)
+    options.check(given_values=given is not None and not _inputs.is_labels(given))
     x, y = penalty._prepare(x, y)
-    require(x.ndim == 2, f"A test takes one pair of samples, got a batch {tuple(x.shape)}.")
-    require(len(x) >= 4, f"A test needs at least 4 rows, got shape {tuple(x.shape)}.")
+    batch = x.shape[:-2]
+    n = x.shape[-2]
+    require(n >= 4, f"A test needs at least 4 rows, got shape {tuple(x.shape)}.")
+    require(batch.numel() > 0, f"The batch of tests is empty: x has shape {tuple(x.shape)}.")
     require(bool(x.isfinite().all() & y.isfinite().all()), "x or y holds NaN or infinity.")
-    if given is None:
-        labels = x.new_zeros(len(x), dtype=torch.long)
-    else:
-        _inputs.check_given(given, len(x))
-        labels = given
-    groups = [members.nonzero()[:, 0] for members in _inputs.groups(labels)]
-    statistic = float(penalty(x, y, given))
-    generator = torch.Generator().manual_seed(seed)
+    if given is not None:
+        given = _for_each_test(given, batch, n).to(x.device)
 
-    grams = _grams_within(penalty, groups, x, y)
-    if grams is None:
-        if method != "permutation":
-            raise InputError(f'{type(penalty).__name__} has only the "permutation" test.')
-        orders = (nulls.shuffled_within(groups, len(x), generator) for _ in range(draws))
-        null = torch.stack([penalty(x, y[order], given) for order in orders])
-        pvalue = nulls.pvalue(statistic, null)
-    elif method == "gamma":
-        pvalue = nulls.gamma(grams)
-    elif method == "wild":
-        if memory is None:
-            memory = len(x) ** 0.5
-        pvalue = nulls.wild(grams, groups, draws, memory, generator)
-    else:
-        pvalue = nulls.permutation(grams, draws, generator, unbiased=penalty.unbiased)
-    return IndependenceTest(statistic, pvalue)
+    results = []
+    with torch.autocast(x.device.type, enabled=False):
+        for index in itertools.product(*map(range, batch)):
+            condition = None if given is None else given[index]
+            results.append(run_single(penalty, x[index], y[index], condition, options))
+    return _stacked(results, batch) if batch else results[0]
 
 
-def _grams_within(
-    penalty: Penalty, groups: list[Tensor], x: Tensor, y: Tensor
-) -> nulls.Grams | None:
-    """Returns `grams` for each group of row indices, or None if the penalty has none."""
-    grams = []
-    for rows in groups:
-        pair = penalty.grams(x[rows], y[rows])
-        if pair is None:
-            return None
-        grams.append(pair)
-    return grams
+def _for_each_test(given: Tensor, batch: torch.Size, n: int) -> Tensor:
+    """Returns labels as (*batch, n), and continuous values as (*batch, n, dz)."""
+    require(bool(given.isfinite().all()), "given holds NaN or infinity.")
+    rows = given
+    shape: tuple[int, ...] = (n,)
+    if not _inputs.is_labels(given):
+        rows = with_features(given)
+        shape = (n, *rows.shape[-1:])
+    require(
+        rows.shape in (shape, (*batch, *shape)) and rows.numel() > 0,
+        f"given must hold an integer label, or a row of floats, for each of {n} rows. "
+        f"Got {given.dtype} {tuple(given.shape)}.",
+    )
+    return rows.expand(*batch, *shape)
+
+
+def _stacked(results: list[IndependenceTest], batch: torch.Size) -> IndependenceTest:
+    def gathered(name: str) -> Tensor:
+        values = [getattr(result, name) for result in results]
+        return torch.tensor(values, dtype=torch.float64).view(batch)
+
+    draws = [result.null for result in results if result.null is not None]
+    null = torch.stack(draws).view(*batch, -1) if draws else None
+    return IndependenceTest(gathered("statistic"), gathered("pvalue"), gathered("observed"), null)

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from arpo.errors import InputError
+from arpo.estimators._inputs import SMALLEST_GROUP
 from arpo.estimators._mi.counts import joint_codes
 
 # Numbers are labels where they have few distinct values, and each comes often enough to count.
@@ -94,6 +95,15 @@ def as_given(name: str, data: Any) -> Tensor:
     if len(columns) == 1 and not columns[0].values.is_floating_point():
         return columns[0].values
     return _as_features(name, columns, Tensor.double)
+
+
+def as_condition(data: Any) -> Tensor:
+    """Returns what `as_given` does, with labels counted from 0. Floats that repeat are labels."""
+    rows = as_given("given", data)
+    if not rows.is_floating_point():
+        return joint_codes(rows)
+    by_value = prepare("given", rows, rows_per_class=SMALLEST_GROUP).rows
+    return rows if by_value.is_floating_point() else by_value[:, 0]
 
 
 def as_quantity(rows: Tensor) -> Tensor:

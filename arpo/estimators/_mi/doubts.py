@@ -17,6 +17,7 @@ INFONCE_MARGIN = 3.0
 KSG_MARGIN = 1.0
 _NOTABLE = 0.1  # nats
 _FEW_COLUMNS = 6
+_FEW_ROWS = 20
 
 
 def near_ceiling(value: float, candidates: int, margin: float) -> str | None:
@@ -39,6 +40,14 @@ def short_of_rows(model: MIEstimator, train: Sample, test: Sample, on_test: Tens
     if on_test.mean() <= _NOTABLE or gap <= max(_NOTABLE, 2 * error):
         return None
     return f"its critic scores {gap:.2f} higher on its training rows, so it needs more of them"
+
+
+def small_groups(groups: list[Tensor]) -> str | None:
+    """Doubts an estimate within groups of rows, if most of the rows are in small ones."""
+    in_small = sum(len(rows) for rows in groups if len(rows) < _FEW_ROWS)
+    if 2 * in_small <= sum(map(len, groups)):
+        return None
+    return f"most rows share their label in given with under {_FEW_ROWS} others"
 
 
 def too_wide(value: float, width: int) -> str | None:

@@ -10,9 +10,11 @@ from arpo.errors import ReliabilityWarning, notify, require
 from arpo.estimators import _inputs
 from arpo.estimators._mi import doubts
 from arpo.estimators._mi.base import MIEstimator
-from arpo.estimators._mi.columns import Variable, as_quantity, prepare
+from arpo.estimators._mi.columns import Variable, as_condition, as_quantity, prepare
 from arpo.estimators._mi.counts import entropy
 from arpo.estimators._mi.fitting import Sample
+from arpo.estimators._groups import usable_groups
+from arpo.estimators._mi.given_values import estimate_given_values
 from arpo.estimators._mi.ksg import KSG
 from arpo.estimators._mi.running import (
     MIEstimate,
@@ -52,6 +54,11 @@ def estimate_mi(
        improve on that start by two standard errors, "gaussian" on all the rows. It has no ceiling.
     4. For one column a side, "ksg" on their ranks if that is higher by two standard errors.
 
+    Given continuous values, a regression on them is first subtracted from x and y. The result is
+    "gaussian" on the residuals, or a conditional "ksg" if that is higher by two standard errors or
+    a side is discrete. Labels among more than six columns get "infonce", as I(x, z; y) - I(z; y).
+    Any other named estimator is used in that way too.
+
     The value never exceeds the entropy of a discrete side. Where there are signs that it is well
     below the truth, a `ReliabilityWarning` says so.
 
@@ -61,7 +68,8 @@ def estimate_mi(
             and ten observations for each.
         y: The same.
         estimator: A name from `mi_estimators`, or a built estimator, of which a copy is trained.
-        given: Labels to condition on.
+        given: Labels or continuous values to condition on. One column of names or integers is
+            labels, and so are floats with few distinct rows.
         seed: For the split and the training.
         **options: For a named estimator.
 
@@ -86,23 +94,36 @@ def estimate_mi(
     if may_fit_a_start and not options and _inputs.is_labels(x.rows):
         x, y = y, x  # MI is symmetric, and the critic classifies y
 
-    condition = None
+    labels = None
+    values = None
     dim_given = 0
+    group_doubt = None
     if given is not None:
-        given = prepare("given", given, rows_per_class=2)
-        condition = given.rows.squeeze(-1)
-        dim_given = given.width
-        _inputs.check_given(condition, len(x.rows))
+        condition = as_condition(given)
+        require(
+            len(condition) == len(x.rows),
+            f"given has {len(condition)} rows, but x and y have {len(x.rows)}.",
+        )
+        if _inputs.is_labels(condition):
+            labels = condition
+            dim_given = int(labels.max()) + 1
+            group_doubt = doubts.small_groups(usable_groups(labels))
+        else:
+            values = condition
     generator = torch.Generator().manual_seed(seed)
     order = torch.randperm(len(x.rows), generator=generator)
-    sample = Sample(x.rows, y.rows, condition).take(order)
+    sample = Sample(x.rows, y.rows, labels).take(order)
     problem = Problem(sample, x.width, y.width, dim_given, generator, seed)
 
-    if estimator is None:
+    if values is not None:
+        result, doubt = estimate_given_values(problem, values[order], estimator, options)
+    elif estimator is None:
         result, doubt = _by_default_rule(problem, both_have_ties=x.has_ties and y.has_ties)
     else:
         result, doubt = run_estimator(problem, estimator, options)
-    ceiling = _entropy_ceiling(x, y, condition)
+    if doubt is None:
+        doubt = group_doubt
+    ceiling = _entropy_ceiling(x, y, labels)
     if result.value >= ceiling:
         return result._replace(value=ceiling)
     if doubt and result.value < ceiling - _NEAR_ENTROPY:

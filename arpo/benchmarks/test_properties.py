@@ -1,20 +1,29 @@
 """What every registered estimator and penalty must do. A new one is picked up by its name."""
 
 import copy
+import functools
 import inspect
 import random
+import re
 
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from arpo.errors import InputError
-from arpo.estimators import MIEstimator, build_estimator, independence_penalties, mi_estimators
+from arpo.errors import InputError, ReliabilityWarning
+from arpo.estimators import (
+    MIEstimator,
+    build_estimator,
+    estimate_mi,
+    independence_penalties,
+    mi_estimators,
+)
 from arpo.kernels import RULES
 
 NAMES = [*mi_estimators.names(), *independence_penalties.names()]
 for_every_component = pytest.mark.parametrize("name", NAMES)
+for_every_penalty = pytest.mark.parametrize("name", independence_penalties.names())
 quick = settings(max_examples=8, deadline=None, derandomize=True, database=None)
 
 
@@ -197,3 +206,56 @@ def test_a_bad_value_never_gives_a_plausible_one(name, bad):
     x, y = sample(40, 3)
     x[3, 0] = bad
     assert not value(build(name), x, y).isfinite()
+
+
+@for_every_component
+@pytest.mark.parametrize("size", [1, 3])
+def test_a_test_or_an_estimate_refuses_groups_that_are_all_too_small(name, size):
+    x = sample(60, 3)[0]
+    labels = x[:, 0] > 0
+    groups = torch.arange(60) // size
+    if name in mi_estimators:
+        measure = functools.partial(estimate_mi, estimator=name)
+    else:
+        measure = build(name).test
+    with pytest.raises(InputError, match="No label in given has 4 rows"):
+        measure(x, labels, given=groups)
+
+
+@for_every_penalty
+def test_a_test_takes_arrays_and_lists_as_it_takes_tensors(name):
+    x = sample(40, 3, dtype=torch.float64)[0]
+    labels = (x[:, 0] > 1).long()
+    groups = torch.arange(40) % 2
+    test = functools.partial(build(name).test, draws=9)
+    expected = test(x, labels, given=groups)
+    names = ["ab"[label] for label in labels]
+    assert test(x.numpy(), labels.numpy(), given=groups.numpy()) == expected
+    assert test(x.tolist(), names, given=groups.tolist()) == expected
+
+
+@for_every_penalty
+def test_a_batch_of_tests_equals_its_items(name):
+    x, y = sample(2, 1, 20, 3)
+    batch = build(name).test(x, y, draws=9)
+    item = build(name).test(x[1, 0], y[1, 0], draws=9)
+    assert batch.pvalue.shape == batch.statistic.shape == (2, 1)
+    assert (batch.statistic[1, 0], batch.pvalue[1, 0]) == item
+    assert torch.equal(batch.null[1, 0], item.null)
+
+
+@for_every_penalty
+def test_large_ids_keep_their_differences_when_cast_as_the_warning_advises(name):
+    penalty = build(name)
+    if "shift" not in penalty.invariances:
+        pytest.skip("Its value depends on where the ids start.")
+    counts = torch.arange(40)
+    ids = 10**12 + counts
+    labels = counts < 10
+    with pytest.warns(ReliabilityWarning, match="repeat") as caught:
+        build("dcor")(ids, labels)
+    cast = re.search(r"pass x\.(\w+)\(\)", str(caught[0].message))[1]
+    expected = penalty(counts.double(), labels)
+    torch.testing.assert_close(penalty(getattr(ids, cast)(), labels), expected, rtol=1e-4, atol=0)
+    from_array = penalty.test(ids.numpy(), labels, draws=1).statistic
+    assert from_array == pytest.approx(float(expected), rel=1e-4)

@@ -15,8 +15,8 @@ KernelFunction = Callable[[Tensor, Tensor], Tensor]
 ROWS_AT_ONCE = 8192
 _PIVOTS_AT_ONCE = 32
 _DIAGONAL_BLOCK = 64
-# A direction with less than this share of its block's variance is rounding noise.
-_NOISE = 1e-10
+# A direction with less than this share of the tolerance is dropped, as it may be rounding noise.
+_NEGLIGIBLE = 0.01
 
 
 class Kernel(NamedTuple):
@@ -98,24 +98,32 @@ def _cholesky(kernel: Kernel, rank: int, tolerance: float, generator: torch.Gene
         count = min(_PIVOTS_AT_ONCE, len(factor) - filled)
         pivots = _draw(unexplained.cpu(), count, generator)
         on_device = pivots.to(factor.device)
-        columns = _columns(kernel, pivots) - to_origin - to_origin[on_device, None] + at_origin
+        columns = _columns(kernel, pivots)
+        columns -= to_origin
+        columns -= to_origin[on_device, None] - at_origin
         scale = columns[:, on_device].trace()
-        columns -= factor[:filled, on_device].T @ factor[:filled]
+        columns.addmm_(factor[:filled, on_device].T, factor[:filled], alpha=-1)
         values, directions = torch.linalg.eigh(columns[:, on_device])
-        kept = values > _NOISE * scale.abs()
+        kept = values > _NEGLIGIBLE * tolerance * scale.abs()
         if not kept.any():
             break
-        added = (directions[:, kept] / values[kept].sqrt()).T @ columns
-        factor[filled : filled + len(added)] = added
+        added = factor[filled : filled + int(kept.sum())]
+        torch.mm((directions[:, kept] / values[kept].sqrt()).T, columns, out=added)
         filled += len(added)
-        unexplained = (unexplained - added.square().sum(0)).clamp_min(0)
+        for row in added:
+            unexplained.addcmul_(row, row, value=-1)
+        unexplained.clamp_min_(0)
     return factor[:filled]
 
 
 def _columns(kernel: Kernel, pivots: Tensor) -> Tensor:
     """Returns the (pivots, n) part of the kernel's matrix."""
-    parts = torch.arange(len(kernel.rows)).split(ROWS_AT_ONCE)
-    return torch.cat([kernel.between(pivots, rows) for rows in parts], 1)
+    n = len(kernel.rows)
+    columns = in_float64(kernel.rows.new_empty(0)).new_empty(len(pivots), n)
+    for start in range(0, n, ROWS_AT_ONCE):
+        rows = torch.arange(start, min(start + ROWS_AT_ONCE, n))
+        columns[:, start : start + ROWS_AT_ONCE] = kernel.between(pivots, rows)
+    return columns
 
 
 def _draw(weights: Tensor, count: int, generator: torch.Generator) -> Tensor:

@@ -62,19 +62,25 @@ def fit_smoothers(
     """
     centred = [target - target.mean(0) for target in targets]
     best: dict[int, _Fit] = {}
+
+    def errors_at(inputs: Tensor, sigma: float) -> Tensor:
+        """Tries one kernel, and keeps it for each target that it suits best so far."""
+        kernel = named_kernel(inputs, "rbf", sigma)
+        components = principal_components(kernel, _RANK, _TOLERANCE, generator)
+        fits = [_fit(components, target) for target in centred]
+        for index, fit in enumerate(fits):
+            if index not in best or fit.error < best[index].error:
+                best[index] = fit
+        return torch.tensor([fit.error for fit in fits], dtype=torch.float64)
+
     for inputs in _metrics(given, centred):
         median = float(bandwidth(inputs))
-        errors = [math.inf] * len(targets)
-        for width in _WIDTHS:
-            kernel = named_kernel(inputs, "rbf", width * median)
-            components = principal_components(kernel, _RANK, _TOLERANCE, generator)
-            fits = [_fit(components, target) for target in centred]
-            for index, fit in enumerate(fits):
-                if index not in best or fit.error < best[index].error:
-                    best[index] = fit
-            if all(fit.error >= _CLEAR_GAIN * old for fit, old in zip(fits, errors, strict=True)):
+        previous = errors_at(inputs, _WIDTHS[0] * median)
+        for width in _WIDTHS[1:]:
+            errors = errors_at(inputs, width * median)
+            if (errors >= _CLEAR_GAIN * previous).all():
                 break
-            errors = [fit.error for fit in fits]
+            previous = errors
     return [best[index].smoother for index in range(len(targets))]
 
 

@@ -7,7 +7,8 @@ import torch
 
 from arpo.errors import InputError
 from arpo.estimators import CORAL, HSIC, independence_penalties
-from arpo.estimators._independence import nulls
+from arpo.estimators._centring import double_centred
+from arpo.estimators._testing.grams import _permuted_products
 
 NULL_DRAWS = 1000
 # Three standard errors of a rate of 0.05.
@@ -79,9 +80,7 @@ def test_blocked_permuted_products_equal_plain_indexing():
     a, b = (m @ m.T for m in noise(700, 3))
     orders = noise(3, 700)[0].argsort(-1)
     want = torch.stack([(a.double() * b[order][:, order]).sum() for order in orders])
-    torch.testing.assert_close(
-        nulls._permuted_products(a, b, orders).double(), want, rtol=1e-4, atol=0.1
-    )
+    torch.testing.assert_close(_permuted_products(a, b, orders).double(), want, rtol=1e-4, atol=0.1)
 
 
 @pytest.mark.parametrize("unbiased", [False, True])
@@ -94,13 +93,14 @@ def test_the_fast_permutation_test_ranks_the_penalty_itself(unbiased):
 
 
 def test_gamma_has_the_moments_of_all_permutations():
-    a, b = (nulls.double_centred(gram) for gram in HSIC().grams(*noise(6, 2).double()))
+    x, y = noise(6, 2).double()
+    a, b = (double_centred(gram) for gram in HSIC().grams(x, y))
     orders = torch.tensor(list(itertools.permutations(range(6))))
     values = (a * b[orders[:, :, None], orders[:, None]]).sum((1, 2))
     mean = values.mean()
     variance = values.var(correction=0)
     want = 1 - torch.distributions.Gamma(mean**2 / variance, mean / variance).cdf(values[0])
-    assert nulls.gamma([(a, b)]) == pytest.approx(want.item())
+    assert HSIC().test(x, y, method="gamma").pvalue == pytest.approx(want.item())
 
 
 @pytest.mark.parametrize("method", ["permutation", "gamma", "wild"])

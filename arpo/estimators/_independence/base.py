@@ -36,6 +36,8 @@ class IndependencePenalty(Component, nn.Module):
     invariances: ClassVar[frozenset[str]] = frozenset()
     # Whether the value leaves out the diagonals of `grams`, so that its test does too.
     unbiased = False
+    # Whether a kernel is the user's own, so that the value takes n x n memory.
+    _has_custom_kernel = False
 
     def forward(self, x: Tensor, y: Tensor, given: Tensor | None = None) -> Tensor:
         """Maps (..., n, dx) and (..., n, dy) to (...). Integers are labels.

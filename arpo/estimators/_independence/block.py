@@ -34,6 +34,7 @@ class BlockHSIC(IndependencePenalty):
         super().__init__()
         require(block_size >= 8, f"block_size must be at least 8, got {block_size}.")
         self.hsic = HSIC(kernel, bandwidth, unbiased=True)
+        require(not self.hsic._has_custom_kernel, "BlockHSIC takes only the built-in kernels.")
         self.block_size = block_size
         self.seed = seed
 

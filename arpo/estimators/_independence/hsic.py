@@ -1,6 +1,7 @@
 """HSIC, and the penalties that are HSIC with a particular kernel."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -8,14 +9,17 @@ from torch import Tensor
 from arpo import kernels
 from arpo.errors import require, unknown
 from arpo.estimators import _inputs
-from arpo.estimators._independence.base import IndependencePenalty, independence_penalties
 from arpo.estimators._centring import double_centred
+from arpo.estimators._independence import custom
+from arpo.estimators._independence.base import IndependencePenalty, independence_penalties
+from arpo.estimators._independence.custom import KernelChoice
 from arpo.estimators._low_rank import Kernel, named_kernel
 from arpo.kernels import KERNELS, RULES, SCALED_KERNELS, profile, safe_sqrt, with_features
 
 Bandwidth = str | float | Tensor
 # The invariances of a penalty that depends only on the distances between rows.
 RIGID = frozenset({"shift", "rotation", "row_order", "swap"})
+_KERNEL_NAMES = (*KERNELS, custom.PRECOMPUTED)
 
 
 @independence_penalties.register("hsic")
@@ -27,6 +31,8 @@ class HSIC(IndependencePenalty):
 
     Args:
         kernel: "rbf", "laplace", "imq", "linear", "distance" or "label"; or a pair, for x and y.
+            A function from (n, d) and (m, d) rows to (n, m) values is a kernel too. With
+            "precomputed", pass the (n, n) matrix in place of the rows.
         bandwidth: "median", "silverman", "scott", a number or a tensor; or a pair. A rule is
             applied to each call's data, and the gradient passes through it. An `nn.Parameter` is
             learnt.
@@ -48,7 +54,7 @@ class HSIC(IndependencePenalty):
 
     def __init__(
         self,
-        kernel: str | tuple[str, str] = "rbf",
+        kernel: KernelChoice | tuple[KernelChoice, KernelChoice] = "rbf",
         bandwidth: Bandwidth | tuple[Bandwidth, Bandwidth] = "median",
         unbiased: bool = False,
         normalize: bool = False,
@@ -56,17 +62,20 @@ class HSIC(IndependencePenalty):
         ridge: float = 1e-3,
     ) -> None:
         super().__init__()
-        self.kernels = tuple(kernel) if isinstance(kernel, tuple | list) else (kernel, kernel)
+        pair = kernel if isinstance(kernel, tuple | list) else (kernel, kernel)
+        self.kernels: tuple[Any, ...] = tuple(pair)
         bandwidths = bandwidth if isinstance(bandwidth, tuple | list) else (bandwidth, bandwidth)
         require(len(self.kernels) == len(bandwidths) == 2, "Give one kernel and bandwidth, or two.")
         for name, sigma in zip(self.kernels, bandwidths, strict=True):
-            require(name in KERNELS, unknown("kernel", name, KERNELS))
+            if not callable(name):
+                require(name in _KERNEL_NAMES, unknown("kernel", name, _KERNEL_NAMES))
             _check_bandwidth(sigma)
         require(ridge > 0, f"ridge must be positive, got {ridge}.")
         self.bandwidth_x, self.bandwidth_y = bandwidths
         self.unbiased = unbiased
         self.normalize = normalize
         self.ridge = ridge
+        self._has_custom_kernel = any(map(custom.is_custom, self.kernels))
 
     def compute(self, x: Tensor, y: Tensor) -> Tensor:
         return self._compute_masked(x, y, None)
@@ -79,7 +88,19 @@ class HSIC(IndependencePenalty):
         kernel_x, kernel_y = self.kernels
         return _kernel(x, kernel_x, self.bandwidth_x), _kernel(y, kernel_y, self.bandwidth_y)
 
+    def _take(self, x: Tensor, y: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+        kernel_x, kernel_y = self.kernels
+        return custom.take(x, kernel_x, rows), custom.take(y, kernel_y, rows)
+
+    def _compute_custom(self, x: Tensor, y: Tensor, mask: Tensor | None) -> Tensor:
+        """Does what the fused kernel cannot. `mask` is (groups, n), for (..., 1, n, d) rows."""
+        if mask is None:
+            return custom.hsic(*self.grams(x, y), unbiased=self.unbiased, normalize=self.normalize)
+        return torch.cat([self._compute_custom(*self._take(x, y, rows), None) for rows in mask], -1)
+
     def _compute_masked(self, x: Tensor, y: Tensor, mask: Tensor | None) -> Tensor:
+        if self._has_custom_kernel:
+            return self._compute_custom(x, y, mask)
         kernel_x, kernel_y = self.kernels
         return kernels.hsic(
             x,
@@ -142,13 +163,17 @@ def _check_bandwidth(bandwidth: Bandwidth) -> None:
         )
 
 
-def _kernel(x: Tensor, kernel: str, bandwidth: Bandwidth) -> Kernel:
+def _kernel(x: Tensor, kernel: Any, bandwidth: Bandwidth) -> Kernel:
+    if custom.is_custom(kernel) and not _inputs.is_labels(x):
+        return custom.as_kernel(x, kernel)
     return named_kernel(x, kernel, resolve_bandwidth(x, kernel, bandwidth))
 
 
-def _gram(x: Tensor, kernel: str, bandwidth: Bandwidth) -> Tensor:
+def _gram(x: Tensor, kernel: Any, bandwidth: Bandwidth) -> Tensor:
     if _inputs.is_labels(x):
         return (x == x.mT).float()
+    if custom.is_custom(kernel):
+        return custom.gram(x, kernel)
     sigma = torch.as_tensor(resolve_bandwidth(x, kernel, bandwidth))
     squared = kernels.pairwise_distances(x, squared=True)
     return profile(kernel, squared, sigma.to(squared)[..., None, None])
@@ -182,7 +207,7 @@ class CKA(HSIC):
 
     def __init__(
         self,
-        kernel: str | tuple[str, str] = "linear",
+        kernel: KernelChoice | tuple[KernelChoice, KernelChoice] = "linear",
         bandwidth: Bandwidth | tuple[Bandwidth, Bandwidth] = "median",
         unbiased: bool = False,
     ) -> None:

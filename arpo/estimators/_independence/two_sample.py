@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 from arpo import kernels
-from arpo.errors import InputError
+from arpo.errors import InputError, require
 from arpo.estimators import _inputs
 from arpo.estimators._independence.base import IndependencePenalty, independence_penalties
+from arpo.estimators._independence.custom import PRECOMPUTED, KernelChoice
 from arpo.estimators._independence.hsic import HSIC, RIGID, Bandwidth
 from arpo.estimators._low_rank import Kernel
 
@@ -47,7 +48,7 @@ class MMD(_TwoSample):
     several groups of one size, that is the mean over all pairs of groups.
 
     Args:
-        kernel: As for `HSIC`.
+        kernel: As for `HSIC`, apart from "precomputed".
         bandwidth: As for `HSIC`.
         unbiased: Leaves out each row's pairing with itself.
 
@@ -58,11 +59,13 @@ class MMD(_TwoSample):
     """
 
     def __init__(
-        self, kernel: str = "rbf", bandwidth: Bandwidth = "median", unbiased: bool = False
+        self, kernel: KernelChoice = "rbf", bandwidth: Bandwidth = "median", unbiased: bool = False
     ) -> None:
         super().__init__()
         self.hsic = HSIC(kernel, bandwidth, unbiased)
+        require(PRECOMPUTED not in self.hsic.kernels, "MMD takes no precomputed kernel. HSIC does.")
         self.unbiased = unbiased
+        self._has_custom_kernel = self.hsic._has_custom_kernel
 
     def compute(self, x: Tensor, y: Tensor) -> Tensor:
         # One side is indicators, so that the labels' HSIC is computed in x's dtype.

@@ -8,12 +8,12 @@ from torch import Tensor
 
 from arpo.errors import ReliabilityWarning, notify, require
 from arpo.estimators import _inputs
+from arpo.estimators._groups import usable_groups
 from arpo.estimators._mi import doubts
 from arpo.estimators._mi.base import MIEstimator
 from arpo.estimators._mi.columns import Variable, as_condition, as_quantity, prepare
 from arpo.estimators._mi.counts import entropy
 from arpo.estimators._mi.fitting import Sample
-from arpo.estimators._groups import usable_groups
 from arpo.estimators._mi.given_values import estimate_given_values
 from arpo.estimators._mi.ksg import KSG
 from arpo.estimators._mi.running import (

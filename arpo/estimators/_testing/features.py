@@ -78,7 +78,7 @@ def leading_features(
     tolerance: float,
     generator: torch.Generator,
 ) -> FeaturePair:
-    """Returns up to `rank` features of each kernel, whose counts multiply to `most_pairs` or less."""
+    """Returns up to `rank` features of each kernel, and at most `most_pairs` pairs of them."""
     sides = [
         principal_components(kernel, rank, tolerance, generator).features() for kernel in kernels
     ]

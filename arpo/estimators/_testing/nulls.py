@@ -58,14 +58,6 @@ def from_moments(observed: float, mean: float, variance: float) -> Verdict:
     return Verdict(observed, float(torch.special.gammaincc(shape, scaled)), None)
 
 
-def shuffled_within(groups: Sequence[Tensor], n: int, generator: torch.Generator) -> Tensor:
-    """Returns a random order of n rows in which each row stays within its group."""
-    order = torch.arange(n)
-    for rows in groups:
-        order[rows] = rows[torch.randperm(len(rows), generator=generator)]
-    return order
-
-
 def permutation(
     pairs: Iterable[Pair], groups: Sequence[Tensor], draws: int, generator: torch.Generator
 ) -> Verdict:

@@ -1,6 +1,5 @@
 """Runs one test: chooses its statistic and its null distribution."""
 
-import itertools
 import math
 from collections.abc import Iterator
 from typing import NamedTuple, Protocol
@@ -32,8 +31,9 @@ class Penalty(Protocol):
     """What a test needs of an `IndependencePenalty`."""
 
     unbiased: bool
+    _has_custom_kernel: bool
 
-    def __call__(self, x: Tensor, y: Tensor, given: Tensor | None = None) -> Tensor: ...
+    def __call__(self, x: Tensor, y: Tensor) -> Tensor: ...
 
     def grams(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor] | None: ...
 
@@ -78,19 +78,17 @@ def run_single(
         verdict = _given_values(penalty, x, y, given, options, generator)
         return IndependenceTest(verdict.observed, verdict.pvalue, verdict.observed, verdict.null)
 
-    groups = [torch.arange(len(x))] if given is None else usable_groups(given)
-    statistic = _statistic(penalty, x, y, given, groups, options.seed)
+    groups = [torch.arange(len(x))]
+    if given is not None:
+        groups = usable_groups(given)
+        _inputs.notify_of_distinct_labels(x, y)
+    if penalty.grams(*penalty._take(x, y, groups[0][: _inputs.SMALLEST_GROUP])) is None:
+        verdict = _by_recomputing(penalty, x, y, groups, options, generator)
+        return IndependenceTest(verdict.observed, verdict.pvalue, verdict.observed, verdict.null)
+
+    statistic = _statistic(penalty, x, y, groups, options.seed)
     pairs = _pairs(penalty, x, y, groups, options.rank, generator)
-    if pairs is None:
-        if options.method not in (None, "permutation") or options.rank is not None:
-            name = type(penalty).__name__
-            raise InputError(f'{name} has only the "permutation" test, with no `rank`.')
-        orders = (nulls.shuffled_within(groups, len(x), generator) for _ in range(options.draws))
-        shuffled = [penalty(x, y[order], given) for order in orders]
-        statistics = torch.stack([penalty(x, y, given), *shuffled])
-        verdict = nulls.from_draws(statistics, statistics.dtype)
-        statistic = verdict.observed
-    elif options.method == "gamma":
+    if options.method == "gamma":
         verdict = nulls.gamma(pairs, groups)
     elif options.method == "wild":
         memory = math.sqrt(len(x)) if options.memory is None else options.memory
@@ -98,6 +96,27 @@ def run_single(
     else:
         verdict = nulls.permutation(pairs, groups, options.draws, generator)
     return IndependenceTest(statistic, verdict.pvalue, verdict.observed, verdict.null)
+
+
+def _by_recomputing(
+    penalty: Penalty,
+    x: Tensor,
+    y: Tensor,
+    groups: list[Tensor],
+    options: Options,
+    generator: torch.Generator,
+) -> nulls.Verdict:
+    """Runs the permutation test of a penalty that has no kernels."""
+    if options.method not in (None, "permutation") or options.rank is not None:
+        raise InputError(f'{type(penalty).__name__} has only the "permutation" test, with no rank.')
+    total = torch.zeros(options.draws + 1, dtype=torch.float64)
+    for rows in groups:
+        group_x, group_y = penalty._take(x, y, rows)
+        values = [penalty(group_x, group_y)]
+        for _ in range(options.draws):
+            values.append(penalty(group_x, group_y[torch.randperm(len(rows), generator=generator)]))
+        total += len(rows) * torch.stack(values).cpu().double()
+    return nulls.from_draws(total / sum(map(len, groups)), values[0].dtype)
 
 
 def _given_values(
@@ -123,14 +142,10 @@ def _given_values(
     return conditional.given_values(kernels, given, draws, generator)
 
 
-def _statistic(
-    penalty: Penalty, x: Tensor, y: Tensor, given: Tensor | None, groups: list[Tensor], seed: int
-) -> float:
-    """Returns the penalty's value. With many rows, each group gives a random share of its own."""
-    if len(x) <= _MOST_FULL_ROWS:
-        return float(penalty(x, y, given))
-    pairs_of_rows = sum(len(rows) ** 2 for rows in groups)
-    share = _MOST_STATISTIC_ROWS / math.sqrt(pairs_of_rows)
+def _statistic(penalty: Penalty, x: Tensor, y: Tensor, groups: list[Tensor], seed: int) -> float:
+    """Returns the penalty's mean over the groups. Large ones give a random share of their rows."""
+    most_rows = _MOST_FULL_ROWS if penalty._has_custom_kernel else _MOST_STATISTIC_ROWS
+    share = most_rows / math.sqrt(sum(len(rows) ** 2 for rows in groups))
     generator = torch.Generator().manual_seed(seed)
     total = 0.0
     for rows in groups:
@@ -147,8 +162,8 @@ def _pairs(
     groups: list[Tensor],
     rank: int | None,
     generator: torch.Generator,
-) -> Iterator[nulls.Pair] | None:
-    """Returns the kernels of each group, one at a time, or None if the penalty has none."""
+) -> Iterator[nulls.Pair]:
+    """Returns the kernels of each group, one at a time."""
     if rank is not None:
         most_full_rows = rank
     elif sum(len(rows) ** 2 for rows in groups) > _MOST_FULL_ROWS**2:
@@ -165,6 +180,4 @@ def _pairs(
         assert grams is not None
         return GramPair(in_float64(grams[0]), in_float64(grams[1]), penalty.unbiased)
 
-    if penalty.grams(*penalty._take(x, y, groups[0][: _inputs.SMALLEST_GROUP])) is None:
-        return None
     return map(pair_for, groups)

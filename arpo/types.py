@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -41,6 +42,7 @@ class Example:
         answers: Every answer that counts as right, where there are several.
         occurrence: Which occurrence of `label` in the passage `pair` is the answer, from 0.
         tests: For code generation, a program that fails unless the code before it is right.
+        weight: How much the row counts in training, beside the others. Scores ignore it.
 
     Example:
         >>> Example("Broke after a week.", "negative", domain="kitchen").label
@@ -57,6 +59,7 @@ class Example:
     answers: tuple[str, ...] = ()
     occurrence: int = 0
     tests: str = ""
+    weight: float = 1.0
 
     def __post_init__(self) -> None:
         require(
@@ -65,6 +68,10 @@ class Example:
         require(
             self.template.count("{text}") == 1,
             f"A template needs one {{text}}, got {self.template!r}.",
+        )
+        require(
+            isinstance(self.weight, int | float) and 0 < self.weight < math.inf,
+            f"A weight must be a finite float above 0, got {self.weight!r}.",
         )
 
 

@@ -17,6 +17,7 @@ from arpo._classifier._labels import (
     mixes_text,
     read_labels,
 )
+from arpo._classifier._weights import read_weights
 from arpo.composer import Job
 from arpo.data import ExactLabels
 from arpo.errors import require
@@ -75,7 +76,14 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         self.device = device
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any, domains: Any = None, unlabelled: Any = None) -> "TextClassifier":
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        domains: Any = None,
+        unlabelled: Any = None,
+        sample_weight: Any = None,
+    ) -> "TextClassifier":
         """Trains a new model. If that fails, the estimator stays as it was.
 
         Args:
@@ -84,6 +92,8 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
                 list of labels for each. A row with None, NaN or a blank is left out, as in a file.
             domains: The domain that each text comes from.
             unlabelled: Texts of the domain that the model is for.
+            sample_weight: How much each text counts beside the others. A weight of 2 is much like
+                two copies of the row, and a row with 0 is left out.
         """
         rows = _examples(X)
         labels = read_labels(y)
@@ -92,6 +102,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
             len(rows) == len(labels.rows) == len(domains),
             f"Got {len(rows)} texts, {len(labels.rows)} labels and {len(domains)} domains.",
         )
+        weights = read_weights(sample_weight, len(rows))
         names = [str(label) for label in labels.classes]
         name_of = dict(zip(labels.classes, names, strict=True))
         source = [
@@ -100,8 +111,12 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
                 label=_example_label(row_labels, name_of, labels.is_multi_label),
                 domain=_DEFAULT_DOMAIN if is_missing(domain) else str(domain),
                 pair=row.pair,
+                weight=weight,
             )
-            for row, row_labels, domain in zip(rows, labels.rows, domains, strict=True)
+            for row, row_labels, domain, weight in zip(
+                rows, labels.rows, domains, weights, strict=True
+            )
+            if weight > 0
         ]
         settings = {
             "task.name": "multi_label" if labels.is_multi_label else "classification",

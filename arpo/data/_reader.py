@@ -22,7 +22,7 @@ from arpo.types import Example
 
 Source = str | os.PathLike[str] | InMemory
 # The fields of an `Example` that a table has no column for.
-_EXTRA_FIELDS = ("template", "protected", "occurrence", "tests")
+_EXTRA_FIELDS = ("template", "protected", "occurrence", "tests", "weight")
 _DEFAULT_EXAMPLE = Example("")
 _MOST_LABELS_SHOWN = 12
 
@@ -207,7 +207,9 @@ def _read_in_memory(
     content: list[Any] = [table.columns, table.rows]
     extras = [_extra_fields(row) for row in given]
     if any(extras):
-        examples = _with_extra_fields(examples, given)
+        # A row that was left out must not be taken for a later one with the same text.
+        kept = list(filter(_has_text_and_label, given)) if labelled else given
+        examples = _with_extra_fields(examples, kept)
         content.append(extras)
     if has_tests:  # a program's spaces count, so the rows are taken as they were given
         examples = [replace(row, domain=row.domain or path.name) for row in given]
@@ -222,6 +224,11 @@ def _extra_fields(row: Example) -> dict[str, Any]:
         for name in _EXTRA_FIELDS
         if getattr(row, name) != getattr(_DEFAULT_EXAMPLE, name)
     }
+
+
+def _has_text_and_label(row: Example) -> bool:
+    has_text = any(text.strip() for text in (row.text, row.pair or ""))
+    return has_text and (row.label is not None or bool(row.answers))
 
 
 def _with_extra_fields(examples: list[Example], given: list[Example]) -> list[Example]:

@@ -25,6 +25,8 @@ from arpo.evaluation._transfer import with_target as with_target
 from arpo.evaluation._validation import VALIDATION_ROWS as VALIDATION_ROWS
 from arpo.evaluation._validation import search_scores as search_scores
 from arpo.evaluation._validation import validation_merit as validation_merit
+from arpo.evaluation._validation import validation_size as validation_size
+from arpo.evaluation._validation import weighted_mean as weighted_mean
 from arpo.evaluation._verdict import guessing_warning as guessing_warning
 from arpo.evaluation._verdict import is_worse_than_guessing as is_worse_than_guessing
 

@@ -77,19 +77,23 @@ def _log_loss(probabilities: Tensor, truth: Tensor, multi_label: bool) -> float:
     return round(abs(float(likelihoods.clamp_min(_MIN_PROBABILITY).log().mean())), 4)
 
 
-def fit_temperature(logits: Tensor, targets: Tensor) -> float:
+def fit_temperature(logits: Tensor, targets: Tensor, counts: Tensor | None = None) -> float:
     """Returns the number to divide the logits by for the lowest log loss.
 
-    A weak prior keeps it near 1 where the rows are few.
+    A weak prior keeps it near 1 where the rows are few. `counts` says how many rows each stands for.
     """
     from scipy.optimize import minimize_scalar
+
+    weights = logits.new_ones(len(logits), 1) if counts is None else counts[:, None]
 
     def loss(log_temperature: float) -> float:
         scaled = logits.double() / math.exp(log_temperature)
         if targets.ndim == 1:
-            nll = functional.cross_entropy(scaled, targets, reduction="sum")
+            nll = functional.nll_loss(weights * scaled.log_softmax(1), targets, reduction="sum")
         else:
-            nll = functional.binary_cross_entropy_with_logits(scaled, targets, reduction="sum")
+            nll = functional.binary_cross_entropy_with_logits(
+                scaled, targets, weights, reduction="sum"
+            )
         return float(nll) + log_temperature**2
 
     return math.exp(minimize_scalar(loss, bounds=(-4, 4), method="bounded").x)

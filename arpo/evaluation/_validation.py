@@ -4,7 +4,9 @@ import random
 from collections.abc import Sequence
 
 import torch
+from torch import Tensor
 
+from arpo.data import effective_rows
 from arpo.evaluation._character_attacks import at_random
 from arpo.evaluation._embedding_attack import merits_under_pgd
 from arpo.evaluation._predictor import Predictor
@@ -17,7 +19,19 @@ VALIDATION_ROWS = 400
 def validation_merit(predictor: Predictor, examples: Sequence[Example]) -> float:
     """Returns the accuracy on a fixed sample, or its stand-in for a task with no right option."""
     sample = fixed_sample(examples, VALIDATION_ROWS)
-    return float(predictor.task.merits(predictor.margins(sample)).double().mean())
+    return weighted_mean(predictor.task.merits(predictor.margins(sample)), sample)
+
+
+def validation_size(examples: Sequence[Example]) -> float:
+    """Returns the effective number of rows behind a `validation_merit`, for its standard error."""
+    return effective_rows(examples) / len(examples) * min(len(examples), VALIDATION_ROWS)
+
+
+def weighted_mean(values: Tensor, examples: Sequence[Example]) -> float:
+    """Returns the mean of one value for each example, by the examples' weights."""
+    values = values.double()
+    weights = values.new_tensor([row.weight for row in examples])
+    return float((weights * values).mean() / weights.mean())
 
 
 def search_scores(predictor: Predictor, examples: Sequence[Example]) -> dict[str, float]:
@@ -32,7 +46,7 @@ def search_scores(predictor: Predictor, examples: Sequence[Example]) -> dict[str
     under_pgd = merits_under_pgd(predictor, sample, radius=0.05, steps=2, restarts=1)
     return {
         "accuracy": validation_merit(predictor, sample),
-        "robustness": float(torch.cat([under_typos, under_pgd]).double().mean()),
+        "robustness": weighted_mean(torch.cat([under_typos, under_pgd]), [*sample, *sample]),
     }
 
 

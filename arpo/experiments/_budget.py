@@ -18,7 +18,7 @@ from arpo.errors import (
     TrainingError,
     notify,
 )
-from arpo.evaluation import VALIDATION_ROWS
+from arpo.evaluation import validation_size
 from arpo.experiments._candidates import Candidates, candidate_scores
 from arpo.experiments._front import OBJECTIVES, front_of, is_clearly_ahead, preferred
 from arpo.runs import FULL, RunFolder, trial_file
@@ -106,7 +106,7 @@ class BudgetSearch:
         if self._prefer or self._limits or kept[0]["number"] != 1:
             return best
         corpora = self._candidates.corpora
-        rows = sum(min(len(corpus.validation), VALIDATION_ROWS) for corpus in corpora)
+        rows = sum(validation_size(corpus.validation) for corpus in corpora)
         return best if is_clearly_ahead(best, kept[0], rows) else kept[0]
 
     def _search(self) -> None:

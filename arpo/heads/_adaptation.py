@@ -103,7 +103,7 @@ class _Problem:
 def _in_the_same_domain(problem: _Problem, dropped: Adaptation) -> Adaptation:
     """The source's rows stand for the unlabelled ones, so they can judge the self-training."""
     current = problem.current
-    changed = changed_shares(current.unlabelled, current.shares, len(current.held_out))
+    changed = changed_shares(current.unlabelled, current.shares, current.held_out.effective_rows)
     if changed is not None:
         dropped = replace(dropped, shares=changed, basis="unlabelled")
 

@@ -71,7 +71,8 @@ class CrossValidation:
         else:
             merits = -(logits - rows.targets.view_as(logits)).square().mean(1)
         score = rows.weights @ merits
-        groups = (rows.groups.bincount(merits) / rows.groups.bincount()).sort().values
+        by_group = rows.groups.bincount(rows.counts * merits) / rows.groups.bincount(rows.counts)
+        groups = by_group.sort().values
         worst = groups[: math.ceil(len(groups) / 4)].mean()
         error = (rows.weights * (merits - score)).norm()
         return Trial(float(score), float(worst), float(error), logits)

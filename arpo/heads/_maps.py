@@ -95,7 +95,15 @@ def split_maps(
     """
     distinct_domains, domains = rows.domains.unique(return_inverse=True)
     domain_count = len(distinct_domains)
-    by_domain = Rows(rows.features, domains, domains, rows.labels, domain_count, rows.balanced)
+    by_domain = Rows(
+        rows.features,
+        domains,
+        domains,
+        rows.labels,
+        domain_count,
+        rows.balanced,
+        sample_weights=rows.sample_weights,
+    )
     invariant = _Subspace(ridge, penalty, width, seed)
     specific = _Subspace(Ridge(by_domain), _DOMAIN_PENALTY, usual_width(domain_count), seed + 1)
     terms = build_terms(

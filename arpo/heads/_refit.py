@@ -14,9 +14,8 @@ def refit_change(rows: Rows, trained_on: int, logits: Tensor, penalty: float) ->
     """
     before = Ridge(rows[torch.arange(trained_on)]).solve(penalty)
     after = Ridge(rows).solve(penalty)
-    scores = before(rows.features)
-    scores = scores - scores.mean(0)
-    logits = logits - logits.mean(0)
+    scores = _deviations(before(rows.features), rows.counts)
+    logits = _deviations(logits, rows.counts)
     if rows.has_classes:  # one factor for all labels, as softmax ignores what they have in common
         scores = scores - scores.mean(1, keepdim=True)
         factor = (scores * logits).sum() / scores.square().sum().clamp_min(1e-30)
@@ -26,3 +25,9 @@ def refit_change(rows: Rows, trained_on: int, logits: Tensor, penalty: float) ->
     if rows.has_classes:  # a label with no training rows has no fit to move
         bias = bias * (rows.labels[:trained_on].bincount(minlength=rows.outputs) > 0)
     return Linear(factor * (after.weight - before.weight), factor * bias)
+
+
+def _deviations(values: Tensor, counts: Tensor) -> Tensor:
+    """Centres the values, and scales each row so that plain least squares on them is weighted."""
+    mean = (counts[:, None] * values).mean(0) / counts.mean()
+    return counts.sqrt()[:, None] * (values - mean)

@@ -21,6 +21,7 @@ class Rows:
         copies: (n,), equal for rows that are copies of one text. None if there are none.
         names: (outputs, width), the features of the classes' names, if those are to be a prior.
         positions: (n,), where each row was before they were shuffled, if they were.
+        sample_weights: (n,), how much each row counts, on any scale. None counts them alike.
     """
 
     features: Tensor
@@ -32,6 +33,7 @@ class Rows:
     copies: Tensor | None = None
     names: Tensor | None = None
     positions: Tensor | None = None
+    sample_weights: Tensor | None = None
 
     def __len__(self) -> int:
         return len(self.features)
@@ -45,6 +47,7 @@ class Rows:
             domains=self.domains[chosen],
             copies=None if self.copies is None else self.copies[chosen],
             positions=None if self.positions is None else self.positions[chosen],
+            sample_weights=self.counts[chosen],
         )
 
     @property
@@ -57,11 +60,28 @@ class Rows:
         labels = self.labels if self.has_classes else torch.zeros_like(self.labels)
         return (self.domains * self.outputs + labels).unique(return_inverse=True)[1]
 
+    @property
+    def counts(self) -> Tensor:
+        """(n,): the `sample_weights`, or else ones."""
+        if self.sample_weights is None:
+            return torch.ones(len(self), dtype=torch.float64)
+        return self.sample_weights
+
+    @functools.cached_property
+    def effective_counts(self) -> Tensor:
+        """(n,): `counts`, scaled to sum to the effective sample size, to set against a prior."""
+        return self.counts * (self.counts.sum() / self.counts.square().sum())
+
+    @property
+    def effective_rows(self) -> float:
+        return float(self.effective_counts.sum())
+
     @functools.cached_property
     def weights(self) -> Tensor:
         """(n,): each row's weight in a fit. They sum to 1."""
-        sizes = self.groups.bincount()[self.groups].double()
-        weights = 1 / sizes if self.balanced else torch.ones_like(sizes)
+        weights = self.counts
+        if self.balanced:
+            weights = weights / self.groups.bincount(weights)[self.groups]
         if self.balanced and self.has_classes:  # a label that one domain lacks must not count less
             weights = weights / self.labels.bincount(weights)[self.labels]
         return weights / weights.sum()

@@ -62,7 +62,7 @@ def logit_scaling(held_out: Rows, shares: Tensor | None) -> Scaling:
     """Fits a scaling to scores that are logits already. `shares` is None for multi-label text."""
     if shares is not None:
         return class_scaling(held_out, shares, from_logits=True)
-    factor = 1 / fit_temperature(held_out.features, held_out.targets)
+    factor = 1 / fit_temperature(held_out.features, held_out.targets, held_out.effective_counts)
     return Scaling(held_out.features.new_tensor(factor), held_out.features.new_zeros(()))
 
 
@@ -78,7 +78,8 @@ def checked_scaling(held_out: Rows, shares: Tensor | None) -> Scaling | None:
 
     def log_loss(scores: Tensor) -> Tensor:
         if shares is None:
-            return functional.binary_cross_entropy_with_logits(scores, held_out.targets)
+            counts = held_out.effective_counts[:, None]
+            return functional.binary_cross_entropy_with_logits(scores, held_out.targets, counts)
         losses = functional.cross_entropy(scores + shares.log(), held_out.targets, reduction="none")
         return held_out.weights_at(shares) @ losses
 
@@ -103,7 +104,7 @@ def class_scaling(held_out: Rows, shares: Tensor, *, from_logits: bool) -> Scali
     weights = held_out.weights_at(shares)
     effective_rows = 1 / weights.square().sum()
     # Targets are smoothed as in Platt scaling, so that separable rows give a finite factor.
-    noise = 0.0 if from_logits else 1 / (len(held_out) + 2)
+    noise = 0.0 if from_logits else 1 / (held_out.effective_rows + 2)
 
     def log_loss(factor: Tensor | float, offsets: Tensor | float) -> Tensor:
         chances = (factor * scores + offsets + shares.log()).softmax(1)
@@ -134,10 +135,11 @@ def platt_scaling(held_out: Rows) -> Scaling:
     spread, centre = torch.std_mean(held_out.features, 0)
     spread = spread.clamp_min(1e-9)
     standard = (held_out.features - centre) / spread
+    counts = held_out.effective_counts[:, None]
 
     def objective(log_slopes: Tensor, offsets: Tensor) -> Tensor:
         log_loss = functional.binary_cross_entropy_with_logits(
-            standard * log_slopes.exp() + offsets, held_out.targets, reduction="sum"
+            standard * log_slopes.exp() + offsets, held_out.targets, counts, reduction="sum"
         )
         apart = (log_slopes - log_slopes.mean()).square()
         large = (log_slopes.square() + offsets.square() / 20) / 2

@@ -95,9 +95,10 @@ def with_guesses(
             rows.outputs,
             rows.balanced,
             names=rows.names,
+            sample_weights=torch.cat([rows.effective_counts, rows.counts.new_ones(len(kept))]),
         )
         most_weight = _MOST_GUESS_SHARE / (1 - _MOST_GUESS_SHARE) / max(1, len(kept))
-        guess_weight = min(_GUESS_WEIGHT / len(rows), most_weight)
+        guess_weight = min(_GUESS_WEIGHT / rows.effective_rows, most_weight)
         weights = torch.cat([rows.weights, rows.weights.new_full((len(kept),), guess_weight)])
         # Where one label prevails, the head would take whatever marks the domain for that label.
         offset = (unlabelled[kept] - means[guesses[kept]]).sum(0) / max(1, len(kept))

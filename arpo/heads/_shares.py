@@ -20,11 +20,13 @@ def is_new_domain(source: Rows, unlabelled: Tensor) -> bool:
     """Whether the unlabelled features' mean lies apart from every mixture of the labels' means."""
     from scipy.optimize import nnls
 
-    members = torch.nn.functional.one_hot(source.labels, source.outputs).double()
-    counts = members.sum(0).clamp_min(1)
-    means = members.T @ source.features / counts[:, None]
-    scatter = (source.features - means[source.labels]).square().sum()
-    within = scatter / max(1, len(source) - source.outputs)
+    counts = source.effective_counts[:, None]
+    members = counts * torch.nn.functional.one_hot(source.labels, source.outputs)
+    totals = members.sum(0)
+    means = members.T @ source.features / totals.clamp_min(1e-30)[:, None]
+    sizes = totals.square() / members.square().sum(0).clamp_min(1e-300)  # effective rows
+    scatter = (counts * (source.features - means[source.labels]).square()).sum()
+    within = scatter / max(1, source.effective_rows - source.outputs)
 
     # A heavy last equation makes the mixture's weights sum to 1.
     target = unlabelled.mean(0)
@@ -33,12 +35,12 @@ def is_new_domain(source: Rows, unlabelled: Tensor) -> bool:
     mixture = torch.from_numpy(nnls(left.numpy(), right.numpy(), maxiter=50 * source.outputs)[0])
 
     distance = (mixture @ means - target).square().sum()
-    noise = within * (1 / len(unlabelled) + (mixture.square() / counts).sum())
+    noise = within * (1 / len(unlabelled) + (mixture.square() / sizes.clamp_min(1)).sum())
     is_real = distance > _LEAST_SHIFT_OVER_NOISE * noise
     return bool(is_real and distance - noise > _LEAST_SHIFT * within)
 
 
-def changed_shares(evidence: Tensor, shares: Tensor, source_rows: int) -> Tensor | None:
+def changed_shares(evidence: Tensor, shares: Tensor, source_rows: float) -> Tensor | None:
     """Estimates the shares of rows from the source's domain, by EM on their calibrated evidence.
 
     Returns None unless a likelihood-ratio test rejects the source's `shares`. Those, and the

@@ -60,12 +60,12 @@ def class_thresholds(
     return handicaps.softmax(0).tolist(), cuts
 
 
-def multi_label_thresholds(chances: Tensor, targets: Tensor) -> list[float]:
+def multi_label_thresholds(chances: Tensor, targets: Tensor, weights: Tensor) -> list[float]:
     """Returns each label's threshold of best F1. Labels with few rows share the best common one."""
     given = chances > torch.tensor(_GRID)[:, None, None]
-    hits = (given * targets).sum(1)
-    sizes = (given + targets).sum(1)
-    shared = (hits.sum(1) / sizes.sum(1).clamp_min(1)).argmax()
-    by_label = (hits / sizes.clamp_min(1)).argmax(0)
+    hits = (given * targets * weights[:, None]).sum(1)
+    sizes = ((given + targets) * weights[:, None]).sum(1)
+    shared = (hits.sum(1) / sizes.sum(1).clamp_min(1e-30)).argmax()
+    by_label = (hits / sizes.clamp_min(1e-30)).argmax(0)
     best = torch.where(targets.sum(0) >= _FEWEST_FOR_A_THRESHOLD, by_label, shared)
     return [_GRID[index] for index in best.tolist()]

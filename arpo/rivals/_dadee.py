@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn.functional import kl_div, leaky_relu, softplus
 
 from arpo.errors import ConfigError, ExportError, require
-from arpo.evaluation import Predictor, fixed_sample
+from arpo.evaluation import Predictor, fixed_sample, weighted_mean
 from arpo.models import (
     LayerReader,
     Readout,
@@ -186,7 +186,7 @@ class DAdEE(TwoPhaseRival):
         for threshold in _THRESHOLDS if self.threshold is None else [self.threshold]:
             tuning.threshold.fill_(threshold)
             exits = tuning.exit_of(logits).cpu()
-            accuracy = float(right.gather(0, exits[None]).double().mean())
+            accuracy = weighted_mean(right.gather(0, exits[None])[0], rows)
             layers = 1 + float(exits.double().mean())
             tried.append({"threshold": threshold, "accuracy": accuracy, "mean_layers": layers})
         chosen = max(tried, key=lambda trial: trial["accuracy"])  # a tie goes to the earliest exits

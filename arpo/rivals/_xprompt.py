@@ -114,7 +114,7 @@ class XPrompt(TwoPhaseRival):
                 batch = predictor.task.encode([row])
                 loss = predictor.task.losses(predictor(batch).logits, batch).sum()
                 (gradient,) = torch.autograd.grad(loss, prompt)
-                sizes.append(gather((gradient * prompt.detach()).cpu()).abs())
+                sizes.append(row.weight * gather((gradient * prompt.detach()).cpu()).abs())
         # Every process must prune alike, whatever its rounding.
         return ProcessGroup().broadcast(torch.stack(sizes).mean(0))
 

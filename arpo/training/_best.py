@@ -28,12 +28,12 @@ class BestState:
 
     Args:
         validate: Returns the model's score as it is now, from 0 to 1.
-        rows: How many rows that score is from.
+        rows: The effective number of rows that score is from.
         steps: How many steps the training has.
     """
 
     def __init__(
-        self, model: PromptedModel, validate: Callable[[], float], rows: int, steps: int
+        self, model: PromptedModel, validate: Callable[[], float], rows: float, steps: int
     ) -> None:
         self._model = model
         self._validate = validate

@@ -1,13 +1,14 @@
 """The default gate, scoring and number of steps. The config takes them from here too."""
 
 import math
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Collection
 
-from arpo.data import Corpus
+from arpo.data import Corpus, effective_rows, weighted_counts
 from arpo.evaluation import Scoring
 from arpo.gate import DynamicGate
 from arpo.training._backbone_choice import READING_BACKBONE
+from arpo.types import Example
 
 PASSES = 3
 _FEWEST_STEPS = 50
@@ -68,12 +69,14 @@ def default_steps(
 
 
 def _effective_share(corpus: Corpus) -> float:
-    """Returns ESS / n, under the weights that make the domain and the label independent."""
+    """Returns ESS / n, once the rows' weights also make the domain and the label independent."""
     if not corpus.has_classes:
-        return 1.0
-    groups = Counter((row.domain, row.label) for row in corpus.train)
-    domains = Counter(row.domain for row in corpus.train)
-    labels = Counter(row.label for row in corpus.train)
+        return effective_rows(corpus.train) / len(corpus.train)
+    groups: dict[tuple[str, str | None], list[Example]] = defaultdict(list)
+    for row in corpus.train:
+        groups[row.domain, row.label].append(row)
+    domains = weighted_counts(corpus.train, lambda row: row.domain)
+    labels = weighted_counts(corpus.train, lambda row: row.label)
     totals = {(domain, label): domains[domain] * labels[label] for domain, label in groups}
-    squares = sum(total**2 / groups[group] for group, total in totals.items())
+    squares = sum(total**2 / effective_rows(groups[group]) for group, total in totals.items())
     return sum(totals.values()) ** 2 / squares / len(corpus.train)

@@ -59,4 +59,5 @@ class HeldOut:
             name: torch.cat([getattr(self.validation, name), getattr(self.out_of_fold, name)])
             for name in ("features", "targets", "labels", "domains")
         }
+        columns["sample_weights"] = torch.cat([self.validation.counts, self.out_of_fold.counts])
         return replace(self.validation, **columns, copies=None, positions=None)

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from arpo._component import rebuilt
-from arpo.evaluation import VALIDATION_ROWS, Predictor, validation_merit
+from arpo.evaluation import Predictor, validation_merit, validation_size
 from arpo.gate import Gate
 from arpo.losses import Disentanglement
 from arpo.optim import Loop, Optimizer, ProcessGroup, linear_decay
@@ -89,7 +89,7 @@ class TrainingLoop(Loop):
         self._best = None
         if context.args.keep_best:
             corpora = context.corpora.values()
-            rows = sum(min(len(corpus.validation), VALIDATION_ROWS) for corpus in corpora)
+            rows = sum(validation_size(corpus.validation) for corpus in corpora)
             self._best = BestState(context.model, self._validate, rows, context.steps)
 
     @property

@@ -5,9 +5,9 @@ each label. The shares are added to it as one prior for all domains, so that the
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from arpo.data import Corpus, independent_draws
+from arpo.data import Corpus, independent_draws, weighted_counts
 from arpo.errors import require
 from arpo.evaluation import Predictor
 from arpo.models import PromptedModel
@@ -51,8 +51,8 @@ def is_given_shares(corpus: Corpus, args: TrainingArguments) -> bool:
 
 
 def source_shares(corpus: Corpus) -> list[float]:
-    """Returns the labels' shares over the training rows of all domains."""
-    return _normalised(Counter(row.label for row in corpus.train), corpus.labels)
+    """Returns the labels' shares of the training rows' weight, over all domains."""
+    return _normalised(weighted_counts(corpus.train, lambda row: row.label), corpus.labels)
 
 
 def training_predictor(predictor: Predictor, corpus: Corpus, args: TrainingArguments) -> Predictor:
@@ -105,7 +105,7 @@ def _has_prior(predictor: Predictor, args: TrainingArguments) -> bool:
     return args.wants_prior and getattr(predictor.task, "shares", None) is not None
 
 
-def _normalised(counts: Counter[str | None], labels: Sequence[str]) -> list[float]:
+def _normalised(counts: Mapping[str | None, float], labels: Sequence[str]) -> list[float]:
     """A label that only a held-out domain has gets half a row, as a share of 0 has no logarithm."""
-    sizes = [max(counts[label], 0.5) for label in labels]
+    sizes = [counts.get(label, 0.5) for label in labels]
     return [size / sum(sizes) for size in sizes]

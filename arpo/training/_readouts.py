@@ -108,7 +108,7 @@ def rows_of(
     *,
     balanced: bool,
 ) -> Rows:
-    """Pairs the `features` of the examples with their targets and domains."""
+    """Pairs the `features` of the examples with their targets, domains and weights."""
     task = predictor.task
     targets = task.targets(examples).cpu()
     labels = task.classes_of_targets(targets)
@@ -118,7 +118,17 @@ def rows_of(
     copies = [first_copy.setdefault(folded_content(row), at) for at, row in enumerate(examples)]
     outputs = len(task.labels) if task.labels else task.head.outputs
     domains = domain_numbers(corpus, examples)
-    return Rows(features, targets, labels, domains, outputs, balanced, torch.tensor(copies))
+    weights = torch.tensor([row.weight for row in examples], dtype=torch.float64)
+    return Rows(
+        features,
+        targets,
+        labels,
+        domains,
+        outputs,
+        balanced,
+        torch.tensor(copies),
+        sample_weights=weights,
+    )
 
 
 def name_features(predictor: Predictor, corpus: Corpus) -> Tensor | None:

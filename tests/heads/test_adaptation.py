@@ -176,4 +176,4 @@ def test_a_common_label_gets_a_threshold_to_itself_and_a_rare_one_the_shared():
     targets = torch.zeros(100, 3)
     targets[:30, 0] = targets[:60, 1] = targets[:2, 2] = 1
     chances = torch.tensor([0.11, 0.61, 0.01]) + targets * torch.tensor([0.08, 0.08, 0.9])
-    assert multi_label_thresholds(chances, targets) == [0.15, 0.65, 0.15]
+    assert multi_label_thresholds(chances, targets, torch.ones(len(targets))) == [0.15, 0.65, 0.15]

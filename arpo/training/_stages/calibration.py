@@ -138,7 +138,7 @@ class Calibration(Stage):
                 logits, rows.labels, weights, moved, self._precision
             )
         else:
-            thresholds = multi_label_thresholds(rows.features.sigmoid(), rows.targets)
+            thresholds = multi_label_thresholds(rows.features.sigmoid(), rows.targets, rows.counts)
             wanted = []
             if is_wanted:
                 wanted = named if named else list(range(len(labels)))
@@ -188,7 +188,9 @@ def _calibrate(predictor: Predictor, held_out: HeldOut, args: TrainingArguments)
     if readout is None or lacks_shares or not args.wants_prior:
         # A temperature alone changes no label's rank, and so needs no check.
         rows = held_out.validation
-        temperature = fit_temperature(rows.features + log_shares, rows.targets)
+        temperature = fit_temperature(
+            rows.features + log_shares, rows.targets, rows.effective_counts
+        )
         if readout is not None:
             rescale(readout, 1 / temperature, torch.zeros(()))
         applied = readout is not None

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from arpo.data import weighted_counts
 from arpo.errors import TrainingWarning, notify
 from arpo.evaluation import Predictor, fixed_sample
 from arpo.spelling import Respeller, checked_glossary
@@ -54,7 +55,7 @@ class Respelling(Stage):
                 model.respellers[task] = respeller
             else:
                 notify(
-                    f"Respelling is off: with it, {before - after} more of {len(rows)} validation "
+                    f"Respelling is off: with it, {before - after:.0f} more of {len(rows)} validation "
                     "rows are wrong.",
                     TrainingWarning,
                 )
@@ -66,5 +67,7 @@ class Respelling(Stage):
         return records
 
 
-def _right(predictor: Predictor, rows: Sequence[Example]) -> int:
-    return int((predictor.margins(rows) > 0).sum())
+def _right(predictor: Predictor, rows: Sequence[Example]) -> float:
+    """Returns how many rows are right, where one of the mean weight counts as one."""
+    is_right = dict(zip(rows, (predictor.margins(rows) > 0).tolist(), strict=True))
+    return weighted_counts(rows, lambda row: is_right[row]).get(True, 0.0)

@@ -79,8 +79,8 @@ def test_whole_weights_are_near_copies(quick, table, several):
 
 
 def test_weighting_a_label_up_moves_the_answers_toward_it(quick, table):
-    texts, labels = disputed(table)  # which say nothing, so the label shares decide
-    quick.fit(texts, labels, sample_weight=np.where(labels, 3, 1))
+    labels = np.random.default_rng(0).permutation(table.label == "Good")  # so the shares decide
+    quick.fit(table.text, labels, sample_weight=np.where(labels, 3, 1))
     assert quick.predict_proba(table.text)[:, 1].mean() == pytest.approx(0.75, abs=0.03)
     assert quick.predict(table.text).all()
 

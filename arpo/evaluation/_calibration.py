@@ -80,7 +80,7 @@ def _log_loss(probabilities: Tensor, truth: Tensor, multi_label: bool) -> float:
 def fit_temperature(logits: Tensor, targets: Tensor, counts: Tensor | None = None) -> float:
     """Returns the number to divide the logits by for the lowest log loss.
 
-    A weak prior keeps it near 1 where the rows are few. `counts` says how many rows each stands for.
+    A weak prior keeps it near 1 where the rows are few. Each row stands for `counts` rows.
     """
     from scipy.optimize import minimize_scalar
 

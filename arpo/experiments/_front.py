@@ -35,7 +35,7 @@ def preferred(
     return max(front, key=rank)
 
 
-def is_clearly_ahead(trial: Mapping[str, Any], other: Mapping[str, Any], rows: int) -> bool:
+def is_clearly_ahead(trial: Mapping[str, Any], other: Mapping[str, Any], rows: float) -> bool:
     """Whether its accuracy leads by more than two of the `rows`, and half a standard error.
 
     A smaller lead is what the best of many candidates gets by luck.

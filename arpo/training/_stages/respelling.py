@@ -55,8 +55,8 @@ class Respelling(Stage):
                 model.respellers[task] = respeller
             else:
                 notify(
-                    f"Respelling is off: with it, {before - after:.0f} more of {len(rows)} validation "
-                    "rows are wrong.",
+                    f"Respelling is off: with it, {before - after:.0f} more of {len(rows)} "
+                    "validation rows are wrong.",
                     TrainingWarning,
                 )
             records[task] = {

@@ -85,6 +85,14 @@ def test_weighting_a_label_up_moves_the_answers_toward_it(quick, table):
     assert quick.predict(table.text).all()
 
 
+def test_the_accuracy_that_decide_holds_is_weighted(quick, table):
+    is_swapped = np.arange(len(table)) % 5 == 0
+    labels = (table.label == "Good") != is_swapped
+    quick.fit(table.text, labels, sample_weight=np.where(is_swapped, 0.01, 1))
+    decisions = quick.model_.decide(table.text.tolist(), accuracy=0.95)
+    assert decisions.count(None) < 0.1 * len(table)
+
+
 def test_the_tuning_and_the_kept_step_follow_the_weights(tiny_model, table):
     texts, labels = disputed(table)
     weights = np.repeat([9.0, 1.0], len(table))

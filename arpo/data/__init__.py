@@ -20,9 +20,9 @@ from arpo.data._table import LAYOUTS as LAYOUTS
 from arpo.data._table import READING_KEYS as READING_KEYS
 from arpo.data._table import ReadOptions as ReadOptions
 from arpo.data._table import Table as Table
-from arpo.data._writer import check_table_format as check_table_format
 from arpo.data._weights import effective_rows as effective_rows
 from arpo.data._weights import weighted_counts as weighted_counts
+from arpo.data._writer import check_table_format as check_table_format
 from arpo.data._writer import table_writer as table_writer
 
 __all__ = ["Corpus", "read_corpus"]

@@ -67,7 +67,8 @@ def _limits(context: StageContext, task: str) -> Limits:
     # Respelling changes next to nothing in these rows, and their states are cached as they stand.
     training_features = embed(replace(predictor, respeller=None), training, context.progress).cpu()
 
-    targets = predictor.task.targets([*validation, *training]).cpu()
+    rows = [*validation, *training]
+    targets = predictor.task.targets(rows).cpu()
     features = torch.cat([validation_features, training_features])
     novelty, novelties = Novelty.fit(features, predictor.task.classes_of_targets(targets))
     given = label_indicators(predictor.task, targets)
@@ -90,7 +91,7 @@ def _limits(context: StageContext, task: str) -> Limits:
         is_right=(answers == given[scored]).all(1),
         is_novel=novelties[scored] > MOST_NOVELTY,
         is_from_start=is_from_start,
-        weights=_weights(context, predictor, targets[scored]),
+        weights=_weights(context, predictor, rows[scored], targets[scored]),
     )
     return Limits(novelty, held_out, given.double().mean(0))
 
@@ -108,12 +109,15 @@ def _out_of_fold_logits(
     return dict(zip(examples, logits, strict=True))
 
 
-def _weights(context: StageContext, predictor: Predictor, targets: Tensor) -> Tensor:
-    """Weighs the rows so that the labels have the shares that the model was told to expect."""
+def _weights(
+    context: StageContext, predictor: Predictor, rows: Sequence[Example], targets: Tensor
+) -> Tensor:
+    """Returns the rows' weights, changed to give the labels the shares that the model expects."""
+    weights = torch.tensor([row.weight for row in rows], dtype=torch.float64)
     shares = shares_of(predictor)
     if shares is None or not context.args.wants_prior:
-        return torch.ones(len(targets), dtype=torch.float64)
-    return shares[targets] / targets.bincount()[targets]
+        return weights
+    return weights * shares[targets] / targets.bincount(weights)[targets]
 
 
 def _without_copies(rows: Sequence[Example]) -> list[Example]:

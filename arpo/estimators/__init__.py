@@ -5,6 +5,8 @@ from arpo.estimators._independence.block import BlockHSIC
 from arpo.estimators._independence.covariance import CrossCovariance
 from arpo.estimators._independence.hsic import CKA, HSIC, DistanceCorrelation
 from arpo.estimators._independence.two_sample import CORAL, MMD
+from arpo.estimators._layers.compare import compare_layers
+from arpo.estimators._layers.similarity import LayerSimilarity
 from arpo.estimators._mi.base import MIEstimator, MIOutput, mi_estimators
 from arpo.estimators._mi.base import build_estimator as build_estimator
 from arpo.estimators._mi.dv import DV
@@ -43,11 +45,13 @@ __all__ = [
     "InfoNCE",
     "KLToPrior",
     "KnownDistribution",
+    "LayerSimilarity",
     "MIEstimate",
     "MIEstimator",
     "MIOutput",
     "MIPenalty",
     "Scores",
+    "compare_layers",
     "estimate_mi",
     "independence_penalties",
     "known_distributions",

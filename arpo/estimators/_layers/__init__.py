@@ -1,0 +1,1 @@
+"""Compares the layers of two models by minibatch CKA."""

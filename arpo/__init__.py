@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from arpo._classifier import TextClassifier
+    from arpo._projection import DomainInvariantProjection
     from arpo.auditing import audit
     from arpo.composer import compare, compose, compose_distillation
     from arpo.distill import load_student
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "DomainInvariantProjection",
     "Example",
     "TextClassifier",
     "audit",
@@ -25,6 +27,7 @@ __all__ = [
 
 # Resolved at first use, so that `import arpo.estimators` does not load transformers.
 _HOMES = {
+    "DomainInvariantProjection": "_projection",
     "Example": "types",
     "TextClassifier": "_classifier",
     "audit": "auditing",

@@ -14,6 +14,7 @@ from arpo.heads._refit import refit_change as refit_change
 from arpo.heads._ridge import Linear as Linear
 from arpo.heads._rows import Rows as Rows
 from arpo.heads._scaling import checked_scaling as checked_scaling
+from arpo.heads._terms import map_terms as map_terms
 from arpo.heads._thresholds import Cut as Cut
 from arpo.heads._thresholds import best_cut as best_cut
 from arpo.heads._thresholds import class_thresholds as class_thresholds

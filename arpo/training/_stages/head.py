@@ -4,11 +4,10 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from arpo._component import rebuilt
 from arpo.errors import RunError, RunWarning, notify, require
 from arpo.evaluation import fixed_sample
-from arpo.heads import HeadRecipe, Rows
-from arpo.losses import Disentanglement, TermWeights
+from arpo.heads import HeadRecipe, Rows, map_terms
+from arpo.losses import Disentanglement
 from arpo.optim import ProcessGroup
 from arpo.runs import START, RunFolder, current_start
 from arpo.training._arguments import TrainingArguments
@@ -82,22 +81,9 @@ class ClosedFormHead(Stage):
 
     def recipe(self, args: TrainingArguments) -> HeadRecipe:
         """Returns how this stage fits a head to features."""
-
-        def terms(di: int, ds: int, labels: int, domains: int, weight: float) -> Disentanglement:
-            return rebuilt(
-                self._terms,
-                width=di,
-                specific_width=ds,
-                labels=labels,
-                domains=domains,
-                weights=TermWeights(weight, 0.1, 0, 0, conditional=weight / 4),
-                beta_invariant=0,  # the ridge objective already keeps the label in DI
-                seed=args.seed,
-            )
-
         return HeadRecipe(
             penalty=self.penalty,
-            build_terms=terms if self.split else None,
+            build_terms=map_terms(self._terms, args.seed) if self.split else None,
             weight=self.independence,
             width=self.invariant_width,
             search=self.search,

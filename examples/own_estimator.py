@@ -2,7 +2,7 @@
 
 To put it in the benchmark's table, beside the built-in ones:
 
-    python -m pytest --pyargs arpo.benchmarks -p examples.own_estimator -k leave_one_out
+    python -m arpo.benchmarks --import examples/own_estimator.py -k leave_one_out
 
 That also runs the shared property tests on it. A package can register it for good, with
 an entry point in the group "arpo.mi_estimators".

@@ -79,8 +79,7 @@ def test_the_config_page_matches_the_schema():
 def test_a_registered_estimator_joins_the_benchmark_table(monkeypatch):
     monkeypatch.setattr(mi_estimators, "_factories", {})
     runpy.run_module("examples.own_estimator")
-    from arpo.benchmarks._accuracy import bias_and_spread
+    from arpo.benchmarks._accuracy import measure_accuracy
 
     assert mi_estimators.names() == ["leave_one_out"]
-    cells = bias_and_spread("leave_one_out", ["gaussian_2"], rows=2000, seeds=2)
-    assert abs(float(cells["gaussian_2"].split()[0])) < 0.6
+    assert abs(measure_accuracy("leave_one_out", "gaussian_2", rows=2000, seeds=2)["bias"]) < 0.6

@@ -1,9 +1,10 @@
 """Measures an estimator's error on distributions whose mutual information is known."""
 
+import math
 import statistics
 import time
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from arpo.benchmarks._timing import duration
@@ -20,25 +21,34 @@ def timed(function: Callable[..., T], *arguments: Any, **options: Any) -> tuple[
     return result, time.perf_counter() - start
 
 
-def bias_and_spread(
-    name: str, distributions: Iterable[str], rows: int, seeds: int
-) -> dict[str, str]:
-    """Returns table cells for the estimator of this name.
+def measure_accuracy(name: str, distribution: str, rows: int, seeds: int) -> dict[str, Any]:
+    """Runs the estimator of this name on `seeds` samples, and returns its errors in nats.
 
-    Each distribution's cell has the mean error and its standard deviation, over `seeds` samples.
-    The last cell has the mean time of an estimate.
+    The keys are the true "mi", each sample's "estimates", their "bias" and "variance", and the mean
+    "seconds" of an estimate.
     """
-    suite = known_distributions()
-    cells = {}
+    known = known_distributions()[distribution]
+    estimates = []
     times = []
-    for distribution in distributions:
-        known = suite[distribution]
-        errors = []
-        for seed in range(seeds):
-            x, y = known.sample(rows, seed)
-            result, seconds = timed(estimate_mi, x, y, name, seed=seed)
-            errors.append(result.value - known.mi)
-            times.append(seconds)
-        cells[distribution] = f"{statistics.mean(errors):+.2f} ± {statistics.stdev(errors):.2f}"
-    cells["Time"] = duration(statistics.mean(times))
+    for seed in range(seeds):
+        x, y = known.sample(rows, seed)
+        result, seconds = timed(estimate_mi, x, y, name, seed=seed)
+        estimates.append(result.value)
+        times.append(seconds)
+    return {
+        "mi": known.mi,
+        "estimates": estimates,
+        "bias": statistics.mean(estimates) - known.mi,
+        "variance": statistics.variance(estimates),
+        "seconds": statistics.mean(times),
+    }
+
+
+def accuracy_cells(accuracy: Mapping[str, Mapping[str, Any]]) -> dict[str, str]:
+    """Returns table cells: each distribution's bias ± standard deviation, and the mean time."""
+    cells = {
+        distribution: f"{errors['bias']:+.2f} ± {math.sqrt(errors['variance']):.2f}"
+        for distribution, errors in accuracy.items()
+    }
+    cells["Time"] = duration(statistics.mean(errors["seconds"] for errors in accuracy.values()))
     return cells

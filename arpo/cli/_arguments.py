@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from arpo._importing import IMPORT_HELP, import_components
+from arpo.cli import _console
 from arpo.errors import InputError
 
 if TYPE_CHECKING:
@@ -66,6 +68,19 @@ Shares = Annotated[
     ),
 ]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+
+
+def _import_modules(modules: list[str] | None) -> None:
+    for module in modules or ():
+        with _console.session(doing=f"Importing {module}"):
+            import_components(module)
+
+
+# The callback does the work while the line is parsed, so a command only has to declare this.
+Imports = Annotated[
+    list[str] | None,
+    Option("--import", metavar="MODULE", callback=_import_modules, help=IMPORT_HELP),
+]
 
 
 def settings_of(

@@ -8,7 +8,16 @@ from typer import Exit, Option
 
 import arpo
 from arpo.cli import _console
-from arpo.cli._arguments import AsJson, DataPath, Device, Overwrite, Reading, RunPath, TaskName
+from arpo.cli._arguments import (
+    AsJson,
+    DataPath,
+    Device,
+    Imports,
+    Overwrite,
+    Reading,
+    RunPath,
+    TaskName,
+)
 from arpo.cli._printing import print_line
 from arpo.errors import require
 
@@ -37,6 +46,7 @@ def check(
     task: TaskName = None,
     device: Device = None,
     as_json: AsJson = False,
+    _modules: Imports = None,
 ) -> None:
     """Say whether unlabelled rows have drifted from a run's, and what accuracy to expect.
 

@@ -13,6 +13,7 @@ from arpo.cli import _console
 from arpo.cli._arguments import (
     AsJson,
     ConfigFile,
+    Imports,
     Keys,
     Model,
     Out,
@@ -65,6 +66,7 @@ def compare(
     out: Out = None,
     overwrite: Overwrite = False,
     as_json: AsJson = False,
+    _modules: Imports = None,
 ) -> None:
     """Compare methods over seeds. With no target, each source domain is held out in turn."""
     with _console.session(on_interrupt=RESUME, doing="Checking the runs") as progress:

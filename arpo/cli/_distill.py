@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 import arpo
 from arpo.cli import _console
-from arpo.cli._arguments import ConfigFile, Out, settings_of
+from arpo.cli._arguments import ConfigFile, Imports, Out, settings_of
 from arpo.cli._printing import print_line, print_table
 from arpo.cli._training import RESUME
 
@@ -45,6 +45,7 @@ def distill(
         Path | None, Option(metavar="DIR", help="Also save the student, to run without arpo.")
     ] = None,
     keys: Annotated[bool, Option("--keys", help="List the config keys, and stop.")] = False,
+    _modules: Imports = None,
 ) -> None:
     """Distil a robust image-text model. Running the same command again resumes."""
     with _console.session(on_interrupt=RESUME) as progress:

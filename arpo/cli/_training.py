@@ -8,6 +8,7 @@ import arpo
 from arpo.cli import _console, _tables
 from arpo.cli._arguments import (
     ConfigFile,
+    Imports,
     Keys,
     Model,
     Out,
@@ -35,6 +36,7 @@ def fit(
     demo: Annotated[
         bool, Option("--demo", help="Run on a small built-in sample, into runs/demo.")
     ] = False,
+    _modules: Imports = None,
 ) -> None:
     """Train, search and score. Running the same command again resumes."""
     with _console.session(on_interrupt=RESUME, doing="Reading the data") as progress:
@@ -64,6 +66,7 @@ def select(
     ] = None,
     run_code: RunCode = False,
     overwrite: Overwrite = False,
+    _modules: Imports = None,
 ) -> None:
     """Switch a run to another trial's model, and score it. Nothing is trained."""
     with _console.session() as progress:

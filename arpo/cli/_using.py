@@ -18,6 +18,7 @@ from arpo.cli._arguments import (
     Attacks,
     DataPath,
     Device,
+    Imports,
     Overwrite,
     Reading,
     Rows,
@@ -64,6 +65,7 @@ def evaluate(
     ] = None,
     device: Device = None,
     share: Shares = None,
+    _modules: Imports = None,
 ) -> None:
     """Score a run on a labelled file, clean and under attack.
 
@@ -120,6 +122,7 @@ def audit(
     ] = None,
     device: Device = None,
     as_json: AsJson = False,
+    _modules: Imports = None,
 ) -> None:
     """Score any text classifier, clean and under attack."""
     with _console.session(doing="Loading") as progress:
@@ -174,6 +177,7 @@ def predict(
             help="Answer only where this accuracy, such as 0.95, holds. Other rows get no label.",
         ),
     ] = None,
+    _modules: Imports = None,
 ) -> None:
     """Print one JSON line for each row of a file, in order, or write a table."""
     with _console.session() as progress:
@@ -195,7 +199,7 @@ def predict(
     print_line(f"Wrote {rows:,} rows to {out}")
 
 
-def report(run: RunPath, overwrite: Overwrite = False) -> None:
+def report(run: RunPath, overwrite: Overwrite = False, _modules: Imports = None) -> None:
     """Write a run's HTML report again, and print its path."""
     with _console.session():
         from arpo.report import check_report, write_report
@@ -215,6 +219,7 @@ def export(
     check_on: Annotated[
         Path | None, Option(metavar="FILE", help="Texts on which to count changed labels.")
     ] = None,
+    _modules: Imports = None,
 ) -> None:
     """Write a model that loads without arpo. Its README.md says how."""
     with _console.session(doing="Exporting"):
@@ -224,7 +229,9 @@ def export(
     _tables.print_fields(shown | {"how_to_load_it": out / "README.md"})
 
 
-def inspect(file: DataPath, overrides: Reading = None, as_json: AsJson = False) -> None:
+def inspect(
+    file: DataPath, overrides: Reading = None, as_json: AsJson = False, _modules: Imports = None
+) -> None:
     """Show how a labelled file is read."""
     with _console.session():
         from arpo.data import LAYOUTS, ReadOptions, read_file
@@ -250,7 +257,7 @@ def inspect(file: DataPath, overrides: Reading = None, as_json: AsJson = False) 
             _tables.print_fields(summary)
 
 
-def list_(as_json: AsJson = False) -> None:
+def list_(as_json: AsJson = False, _modules: Imports = None) -> None:
     """Name the methods, the registered components and the config keys."""
     with _console.session():
         from arpo.composer import FIT

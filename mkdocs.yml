@@ -51,6 +51,8 @@ nav:
       - Serving: serving.md
       - The pipeline: pipeline.md
       - In your own loop: own-loop.md
+      - Comparing layers: layers.md
+      - Hiding the domain in any features: projection.md
       - Adding a component: research.md
       - Distillation: distill.md
   - Reference:

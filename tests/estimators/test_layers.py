@@ -182,6 +182,10 @@ def test_a_decoder_has_its_own_mask():
     decoded = token_means(output.last_hidden_state, batch["decoder_attention_mask"])
     result = compare_layers(model, model, [batch], layers="encoder", layers_b="decoder")
     assert_equal(result.cka, full_cka([encoded], [decoded]))
+    # The decoder has the same rows in reverse, and calls the shared embedding second.
+    embedded = token_means(model.shared(batch["input_ids"]), batch["attention_mask"])
+    both = [embedded, embedded.flip(0)]
+    assert_equal(compare_layers(model, model, [batch], layers="shared").cka, full_cka(both, both))
 
 
 def test_torchs_encoder_is_read_with_its_padding_mask():

@@ -62,11 +62,16 @@ class GramRecorder:
         grams: dict[str, Tensor] = {}
         calls: Counter[str] = Counter()
         names = {module: name for name, module in self._layers.items()}
+        mask = _token_mask(inputs, "attention_mask")
+
+        def start_decoding(*_: Any) -> None:
+            nonlocal mask
+            mask = _token_mask(inputs, "decoder_attention_mask")
 
         def record(module: nn.Module, _: Any, output: Any) -> None:
             name = names[module]
             calls[name] += 1
-            features = self._features(name, output, inputs, rows)
+            features = self._features(name, output, mask, rows)
             if features is not None:
                 label = name if calls[name] == 1 else f"{name}#{calls[name]}"
                 grams[label] = _gram(features)
@@ -74,6 +79,9 @@ class GramRecorder:
         with contextlib.ExitStack() as hooks, _evaluating(self._model), _eager(), torch.no_grad():
             for module in self._layers.values():
                 hooks.enter_context(module.register_forward_hook(record))
+            encoder = _encoder_before_decoder(self._model)
+            if encoder is not None:
+                hooks.enter_context(encoder.register_forward_hook(start_decoding))
             self._run(inputs)
 
         for name in self._required:
@@ -99,13 +107,13 @@ class GramRecorder:
             keys = [key for key in inputs if takes(self._model.forward, key)]
             self._model(**{key: copied(inputs[key]) for key in keys})
 
-    def _features(self, name: str, output: Any, inputs: Inputs, rows: int) -> Tensor | None:
+    def _features(self, name: str, output: Any, mask: Tensor | None, rows: int) -> Tensor | None:
         """Returns the layer's (rows, ...) features, or None if it has none and may be left out."""
         features = _first_tensor(output)
         if features is not None:
             if features.ndim == 3 and _is_time_first(self._layers[name]):
                 features = features.transpose(0, 1)
-            features = self._pooled(name, features, self._mask(name, inputs))
+            features = self._pooled(name, features, mask)
             if features.shape[:1] == (rows,):
                 return features
         if name in self._required:
@@ -115,18 +123,6 @@ class GramRecorder:
                 f"dimension, got {got}. Pass pool= to reshape a tensor."
             )
         return None
-
-    def _mask(self, name: str, inputs: Inputs) -> Tensor | None:
-        """Returns the (rows, tokens) mask of the layer's real tokens, if the batch has one."""
-        if isinstance(inputs, Tensor):
-            return None
-        if inputs.get("src_key_padding_mask") is not None:
-            return inputs["src_key_padding_mask"] == 0
-        config = getattr(self._model, "config", None)
-        has_decoder = getattr(config, "is_encoder_decoder", False)
-        is_in_decoder = has_decoder and not {"decoder", "lm_head"}.isdisjoint(name.split("."))
-        mask = inputs.get("decoder_attention_mask" if is_in_decoder else "attention_mask")
-        return mask != 0 if isinstance(mask, Tensor) and mask.ndim == 2 else None
 
     def _pooled(self, name: str, features: Tensor, mask: Tensor | None) -> Tensor:
         if mask is not None:
@@ -140,6 +136,24 @@ class GramRecorder:
         if not mask.all():
             self.unmasked.add(name)
         return features
+
+
+def _token_mask(inputs: Inputs, key: str) -> Tensor | None:
+    """Returns the (rows, tokens) mask of the real tokens, if the batch has one."""
+    if isinstance(inputs, Tensor):
+        return None
+    if inputs.get("src_key_padding_mask") is not None:
+        return inputs["src_key_padding_mask"] == 0
+    mask = inputs.get(key)
+    return mask != 0 if isinstance(mask, Tensor) and mask.ndim == 2 else None
+
+
+def _encoder_before_decoder(model: Any) -> nn.Module | None:
+    """Returns the encoder of a Hugging Face encoder-decoder model, and None for any other."""
+    config = getattr(model, "config", None)
+    if getattr(config, "is_encoder_decoder", False) and hasattr(model, "get_encoder"):
+        return model.get_encoder()
+    return None
 
 
 def _first_tensor(output: Any) -> Tensor | None:

@@ -5,15 +5,32 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from arpo.errors import InputError
+
 NORMS = ("l2", "linf")
 Loss = Callable[[Tensor], Tensor]
 
 
 def loss_gradient(loss: Loss, point: Tensor) -> Tensor:
     """Returns the gradient of `loss` at `point`, and leaves every parameter's `.grad` alone."""
-    with torch.enable_grad():
-        leaf = point.detach().requires_grad_()
-        return torch.autograd.grad(loss(leaf).sum(), leaf)[0]
+    with torch.inference_mode(False), torch.enable_grad():
+        leaf = point.clone() if point.is_inference() else point.detach()
+        leaf.requires_grad_()
+        try:
+            value = loss(leaf)
+        except RuntimeError as error:
+            if "inference tensor" not in str(error).lower():
+                raise
+            raise InputError(
+                "An attack needs a gradient, and its loss uses a tensor that was made under "
+                "torch.inference_mode(), which can have none. Use torch.no_grad() instead."
+            ) from error
+        if not value.requires_grad:
+            raise InputError(
+                "An attack needs a gradient, and its loss has none. Do not detach the loss, or "
+                "compute it inside its own torch.no_grad() or torch.inference_mode()."
+            )
+        return torch.autograd.grad(value.sum(), leaf)[0]
 
 
 def _unit(vectors: Tensor) -> Tensor:

@@ -25,6 +25,19 @@ def test_attacks_reach_the_radius_and_keep_to_it_and_to_the_pixel_range(name, dt
 
 
 @every_adversary
+def test_inference_mode_changes_nothing(name):
+    images = noise(5)
+    models = {"student": linear(4), "teacher": linear(4)}
+    attacked = []
+    for mode in (torch.enable_grad, torch.inference_mode):
+        torch.manual_seed(0)
+        with mode():
+            adversary = adversaries.create(name, steps=2)
+            attacked.append(adversary.attack_set(images.clone(), torch.arange(5) % 4, **models))
+    assert torch.equal(*attacked)
+
+
+@every_adversary
 def test_attacks_leave_the_model_alone_and_take_any_batch_size(name):
     student = nn.Sequential(nn.BatchNorm2d(3), nn.Dropout(), linear(3))
     student[1].eval()

@@ -96,3 +96,21 @@ def test_bad_input_is_named():
 def test_token_ids_are_not_embeddings():
     with pytest.raises(InputError, match="not their ids"):
         operators.create("fgsm")(EMBEDDINGS.long(), linear)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_inference_mode_changes_nothing(name):
+    operator = operators.create(name)
+    with torch.inference_mode():
+        got = operator(EMBEDDINGS.clone(), linear, mask=MASK.clone())
+    assert got.equal(operator(EMBEDDINGS, linear, mask=MASK))
+
+
+def test_a_loss_that_can_have_no_gradient_is_named():
+    attack = operators.create("pgd")
+    with torch.inference_mode():
+        direction = DIRECTION.clone()
+        with pytest.raises(InputError, match=r"made under torch\.inference_mode"):
+            attack(EMBEDDINGS, lambda embeddings: (embeddings * direction).sum())
+    with pytest.raises(InputError, match="its loss has none"):
+        attack(EMBEDDINGS, torch.no_grad()(linear))

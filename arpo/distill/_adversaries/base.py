@@ -1,6 +1,7 @@
 """The base class of the adversaries: input checks, and projected gradient ascent."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Protocol
 
 import torch
@@ -76,8 +77,8 @@ class Adversary(Component):
         labels = self._checked_labels(images, labels)
         if not len(images):
             return images.detach().clone()
-        with evaluating(student, teacher):
-            return self._attack(images, labels, student, teacher)
+        with self._attacking(student, teacher):
+            return self._attack(images, labels.clone(), student, teacher)
 
     def attack_set(
         self,
@@ -123,6 +124,20 @@ class Adversary(Component):
     ) -> Tensor:
         """Attacks a batch that has been checked and is not empty."""
         return self.maximise(self._checked_loss(labels, student, teacher), images)
+
+    @contextlib.contextmanager
+    def _attacking(self, student: Classifier, teacher: Classifier | None) -> Iterator[None]:
+        """Puts the models in eval mode, and leaves inference mode, whose tensors have no gradient.
+
+        A copy that is made inside the block is an ordinary tensor.
+        """
+        is_recording = torch.is_grad_enabled()
+        with (
+            evaluating(student, teacher),
+            torch.inference_mode(False),
+            torch.set_grad_enabled(is_recording),
+        ):
+            yield
 
     def _checked_labels(self, images: Tensor, labels: Tensor) -> Tensor:
         check_batch(images, labels)

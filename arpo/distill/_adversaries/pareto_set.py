@@ -6,7 +6,6 @@ from torch import Tensor
 from arpo.distill._adversaries.base import RADIUS, STEPS, Adversary, Classifier, adversaries
 from arpo.distill._adversaries.moo import MultiObjective
 from arpo.distill._losses import is_multi_label, label_loss, margins, mean_over_tokens
-from arpo.distill._modes import evaluating
 from arpo.errors import require, unknown
 from arpo.kernels import pairwise_distances
 from arpo.perturb import Loss
@@ -84,8 +83,8 @@ class ParetoSet(Adversary):
         copies = images.expand(self.members, *images.shape)
         if not len(images):
             return copies.detach().clone()
-        loss = self._checked_loss(labels, student, teacher)
-        with evaluating(student, teacher):
+        with self._attacking(student, teacher):
+            loss = self._checked_loss(labels.clone(), student, teacher)
             return self._member_search.maximise(loss, copies)
 
     def loss(self, labels: Tensor, student: Classifier, teacher: Classifier | None) -> Loss:

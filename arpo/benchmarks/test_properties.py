@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from arpo.errors import InputError, ReliabilityWarning
 from arpo.estimators import (
     MIEstimator,
+    MIPenalty,
     build_estimator,
     estimate_mi,
     independence_penalties,
@@ -259,3 +260,116 @@ def test_large_ids_keep_their_differences_when_cast_as_the_warning_advises(name)
     torch.testing.assert_close(penalty(getattr(ids, cast)(), labels), expected, rtol=1e-4, atol=0)
     from_array = penalty.test(ids.numpy(), labels, draws=1).statistic
     assert from_array == pytest.approx(float(expected), rel=1e-4)
+
+
+def label_cases(name, **offered):
+    """Returns the component with its inputs: on features, on labels, and within labels.
+
+    Two of the labels to condition on have enough rows to stand alone, and the others do not.
+    """
+    x, y = sample(40, 3)
+    labels = torch.arange(40) % 3
+    condition = torch.cat([torch.arange(20) // 10, 2 + torch.arange(20) * 2 // 5])
+    return [
+        (build(name, **offered), x, (y,)),
+        (build(name, **offered), x, (labels,)),
+        (build(name, dim_given=10, **offered), x, (y, condition)),
+    ]
+
+
+@for_every_component
+def test_compiled_equals_eager(name):
+    cases = label_cases(name, critic="bilinear")  # which has the fewest weights to trace
+
+    def values():
+        return torch.stack([value(component, x, *others) for component, x, others in cases])
+
+    component, x, _ = cases[-1]
+    leaves = [x.requires_grad_(), *component.parameters()]
+    torch.compiler.reset()
+    got = torch.compile(values, fullgraph=True, backend="eager")()
+    expected = values()
+    torch.testing.assert_close(got, expected)
+    if is_differentiable(component):
+        torch.testing.assert_close(
+            torch.autograd.grad(got.sum(), leaves, materialize_grads=True),
+            torch.autograd.grad(expected.sum(), leaves, materialize_grads=True),
+        )
+
+
+@for_every_component
+def test_vmap_equals_a_batch(name):
+    for component, x, others in label_cases(name):
+        batch = torch.stack([x, x.flip(0).square()])
+        expected = value(component, batch, *others)
+        in_dims = (None, 0) + (None,) * len(others)
+        mapped = torch.vmap(value, in_dims)(component.train(), batch, *others)
+        torch.testing.assert_close(mapped, expected, atol=1e-4, rtol=1e-4)
+
+
+@for_every_component
+def test_vmap_takes_each_items_labels_and_names_what_it_cannot_take(name):
+    x, _ = sample(2, 24, 3)
+    labels = torch.stack([torch.arange(24) % 3, torch.arange(24) // 8])
+    mapped = torch.vmap(value, (None, 0, 0))(build(name), x, labels)
+    torch.testing.assert_close(mapped, value(build(name), x, labels), atol=1e-4, rtol=1e-4)
+    with pytest.raises(InputError, match="vmap"):
+        torch.vmap(value, (None, 0, 0, 0))(build(name, dim_given=3), x, x, labels)
+
+
+def as_penalty(component):
+    if not is_differentiable(component):
+        pytest.skip("It has no gradient, so it is never a penalty.")
+    return MIPenalty(component, steps=1) if isinstance(component, MIEstimator) else component
+
+
+@for_every_component
+def test_func_grad_equals_backward(name):
+    for component, x, others in label_cases(name):
+        first = as_penalty(copy.deepcopy(component))
+        second = as_penalty(copy.deepcopy(component))
+        got = torch.func.grad(first)(x, *others)
+        x = x.clone().requires_grad_()
+        (expected,) = torch.autograd.grad(second(x, *others), x)
+        torch.testing.assert_close(got, expected, atol=1e-4, rtol=1e-3)
+        torch.testing.assert_close(first.state_dict(), second.state_dict())
+
+
+@for_every_component
+@pytest.mark.parametrize("rows", [0, 1, 3])
+def test_a_last_batch_of_few_rows_gives_a_penalty_with_a_graph(name, rows):
+    x, y = sample(rows, 3)
+    x.requires_grad_()
+    labels = torch.arange(rows) % 2
+    for penalty, others in [
+        (as_penalty(build(name)), (y,)),
+        (as_penalty(build(name)), (labels,)),
+        (as_penalty(build(name, dim_given=2)), (labels, labels)),
+    ]:
+        result = penalty(x, *others)
+        assert result == 0 if rows < 2 else result.isfinite()
+        assert torch.autograd.grad(result, x)[0].isfinite().all()
+
+
+@for_every_component
+def test_many_labels_in_a_small_batch_still_give_a_penalty(name):
+    """With 77 labels and 32 rows, hardly a label has 4 rows."""
+    component = build(name, 2, dim_given=77)
+    has_weights = bool(list(component.parameters()))
+    penalty = as_penalty(component)
+    generator = torch.Generator().manual_seed(0)
+    label_means = torch.randn(77, 2, generator=generator)
+    moved = 0
+    gain = 0.0
+    for _ in range(20):
+        labels = torch.randint(77, (32,), generator=generator)
+        domains = torch.randint(2, (32,), generator=generator)
+        noise = 0.2 * torch.randn(32, 2, generator=generator)
+        unrelated = label_means[labels] + noise
+        related = (unrelated + domains[:, None] * (1 + noise)).requires_grad_()
+        result = penalty(related, domains, labels)
+        moved += bool(torch.autograd.grad(result, related)[0].any())
+        if not has_weights:
+            gain += result.item() - penalty(unrelated, domains, labels).item()
+    assert moved >= 12
+    assert has_weights or gain > 0

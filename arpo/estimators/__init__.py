@@ -1,10 +1,12 @@
 """Mutual-information estimators and independence penalties: batched, and differentiable."""
 
+from arpo.estimators._across import AcrossProcesses
 from arpo.estimators._independence.base import IndependencePenalty, independence_penalties
 from arpo.estimators._independence.block import BlockHSIC
 from arpo.estimators._independence.covariance import CrossCovariance
 from arpo.estimators._independence.hsic import CKA, HSIC, DistanceCorrelation
 from arpo.estimators._independence.two_sample import CORAL, MMD
+from arpo.estimators._inputs import in_groups_of as in_groups_of
 from arpo.estimators._layers.compare import compare_layers
 from arpo.estimators._layers.similarity import LayerSimilarity
 from arpo.estimators._mi.base import MIEstimator, MIOutput, mi_estimators
@@ -23,6 +25,7 @@ from arpo.estimators._mi.scored import CriticEstimator, Scores
 from arpo.estimators._mi.smile import SMILE
 from arpo.estimators._mi.upper import CLUB, KLToPrior
 from arpo.estimators._testing.result import IndependenceTest
+from arpo.estimators._transforms import is_transformed as is_transformed
 
 __all__ = [
     "CKA",
@@ -35,6 +38,7 @@ __all__ = [
     "MMD",
     "NWJ",
     "SMILE",
+    "AcrossProcesses",
     "BlockHSIC",
     "CriticEstimator",
     "CrossCovariance",

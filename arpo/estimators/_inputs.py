@@ -1,11 +1,10 @@
 """Checks the input of estimators and penalties, and groups its rows by label."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
 
 from arpo.errors import InputError, ReliabilityWarning, notify
+from arpo.estimators._transforms import outside_transforms
 from arpo.kernels import (
     Route,
     align,
@@ -85,7 +84,28 @@ def notify_of_distinct_labels(x: Tensor, y: Tensor) -> None:
 
 def one_hot(x: Tensor, dtype: torch.dtype) -> Tensor:
     """Returns labels as one indicator column for each label that occurs, and features unchanged."""
-    return (x == x.unique()).to(dtype) if is_labels(x) else x
+    return (x == distinct_labels(x)).to(dtype) if is_labels(x) else x
+
+
+def distinct_labels(labels: Tensor) -> Tensor:
+    """Returns the labels that occur, sorted. Under `vmap` they are those of the whole batch."""
+    return outside_transforms(torch.unique, labels)
+
+
+def label_counts(given: Tensor) -> tuple[Tensor, Tensor]:
+    """Returns the labels that occur, sorted, and the number of rows of each."""
+    return outside_transforms(
+        lambda labels: labels.unique(return_counts=True),
+        given,
+        vmap_error="vmap cannot map over `given`. Pass one `given` for all items, by in_dims=None.",
+    )
+
+
+def in_groups_of(given: Tensor, fewest: int) -> Tensor:
+    """Returns an (n,) mask of the rows whose label has at least `fewest` rows."""
+    given = given.long().contiguous()
+    labels, counts = label_counts(given)
+    return counts[torch.searchsorted(labels, given)] >= fewest
 
 
 def check_given(given: Tensor, rows: int) -> None:
@@ -94,23 +114,6 @@ def check_given(given: Tensor, rows: int) -> None:
         return
     got = f"{given.dtype} {tuple(given.shape)}" if isinstance(given, Tensor) else type(given)
     raise InputError(f"given must hold one integer label for each of {rows} rows, got {got}.")
-
-
-def groups(given: Tensor) -> Tensor:
-    """Returns a (groups, n) mask of the rows of each label, for labels that have enough rows."""
-    members = given.unique()[:, None] == given
-    return members[members.sum(-1) >= SMALLEST_GROUP]
-
-
-def mean_over_groups(
-    statistic: Callable[[Tensor, Tensor], Tensor], x: Tensor, y: Tensor, given: Tensor
-) -> Tensor:
-    """Returns the mean of the statistic within each label, weighted by its share of the rows."""
-    members = groups(given)
-    total = zero_like(x, y)
-    for kept in members:
-        total = total + statistic(x[..., kept, :], y[..., kept, :]) * kept.sum() / members.sum()
-    return total
 
 
 def zero_like(x: Tensor, y: Tensor) -> Tensor:

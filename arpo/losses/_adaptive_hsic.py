@@ -3,7 +3,7 @@ from torch import Tensor, nn
 
 from arpo._component import Component
 from arpo.errors import require
-from arpo.estimators import HSIC, IndependencePenalty
+from arpo.estimators import HSIC, IndependencePenalty, is_transformed
 
 _LINEAR_BEYOND = 0.9
 
@@ -12,7 +12,7 @@ class AdaptiveHSIC(Component, nn.Module):
     """The penalty h / (1 - h), for a moving average h of normalised HSIC (Eq. 34 and 35).
 
     It presses harder the longer dependence stays high, and is linear beyond h = 0.9. The gradient
-    passes straight through the average. In eval mode the average is not updated.
+    passes straight through the average. In eval mode, or under `torch.func`, it is not updated.
 
     Args:
         momentum: The weight of the past in the average. With 0, each batch stands alone.
@@ -39,7 +39,7 @@ class AdaptiveHSIC(Component, nn.Module):
         past = self.average.to(current)  # NaN until the first finite batch
         mixed = current.lerp(past.nan_to_num(), self.momentum)
         average = torch.where(past.isnan(), current, mixed).detach()
-        if self.training:
+        if self.training and not is_transformed():
             self.average.copy_(torch.where(average.mean().isfinite(), average.mean(), past))
         # h has the value of the average, and the gradient of the current batch.
         h = (average + current - current.detach()).clamp_min(0)

@@ -6,7 +6,7 @@ from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
-from accelerate.utils import gather, reduce
+from accelerate.utils import reduce
 from torch import Tensor, distributed, nn
 
 from arpo._serialise import as_tensor, dumps, loads
@@ -34,16 +34,6 @@ class ProcessGroup:
         """This process's part of a batch that every process has."""
         size = len(rows) // self.size
         return list(rows[self.rank * size : (self.rank + 1) * size])
-
-    def gather(self, local: Tensor) -> Tensor:
-        """Every process's rows, with a gradient in this one's."""
-        if self.size == 1:
-            return local
-        parts = list(gather(local.detach().contiguous()).chunk(self.size))
-        if local.requires_grad:
-            # Each row's gradient arises in one process, and is then averaged over all of them.
-            parts[self.rank] = parts[self.rank] + self.size * (local - local.detach())
-        return torch.cat(parts)
 
     def mean(self, local: Tensor) -> Tensor:
         return local if self.size == 1 else reduce(local.to(self.device), "mean")

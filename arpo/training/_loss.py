@@ -10,9 +10,9 @@ from torch import Tensor
 
 from arpo.data import Corpus
 from arpo.errors import require
+from arpo.estimators import AcrossProcesses
 from arpo.evaluation import Predictor
 from arpo.losses import Disentanglement, pair_loss
-from arpo.optim import ProcessGroup
 from arpo.perturb import Strategy
 from arpo.training._arguments import TrainingArguments
 from arpo.training._stage import StepBatch, Terms
@@ -95,9 +95,9 @@ class TaskLoss:
         if self.args.pair_weight and out.z_specific is not None:
             # An operator may make up a domain, so its number must come from its name.
             names = [zlib.crc32(row.domain.encode(errors="replace")) for row in edited]
-            domains = ProcessGroup().gather(batch.owner.new_tensor(names))
+            domains = batch.owner.new_tensor(names)
+            specific, domains = AcrossProcesses.gather(out.z_specific, domains)
             if len(domains.unique()) > 1:
-                specific = ProcessGroup().gather(out.z_specific)
                 terms["pair"] = self.args.pair_weight * pair_loss(specific, domains)
         return terms
 
@@ -201,7 +201,7 @@ class TaskLoss:
         assert out.z_specific is not None
         labels = self.predictor.task.classes_of(out.logits.detach(), batch)
         domains = labels.new_tensor([self.corpus.domains.index(row.domain) for row in examples])
-        return list(map(ProcessGroup().gather, (out.z_invariant, out.z_specific, labels, domains)))
+        return AcrossProcesses.gather(out.z_invariant, out.z_specific, labels, domains)
 
     @torch.no_grad()
     def _row_losses(self, examples: list[Example]) -> Tensor:

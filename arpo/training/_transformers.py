@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from arpo._serialise import dumps, loads
 from arpo.errors import require
-from arpo.estimators import IndependencePenalty
+from arpo.estimators import AcrossProcesses, IndependencePenalty
 from arpo.gate import Gate
 from arpo.perturb import Strategy
 from arpo.training._defaults import default_gate
@@ -26,7 +26,7 @@ class RobustTrainerMixin:
         gate: Says when they are on. The default is that of `Trainer`. Checkpoints hold its state.
         domain_penalty: Keeps the domain out of the mean last state, within each label. In an
             encoder-decoder that is the encoder's. The rows then need an integer `domain` column,
-            and `remove_unused_columns=False`.
+            and `remove_unused_columns=False`. It sees the rows of all processes.
         penalty_weight: The weight of that penalty.
 
     Example:
@@ -44,7 +44,7 @@ class RobustTrainerMixin:
         *args: Any,
         strategy: Strategy | None = None,
         gate: Gate | None = None,
-        domain_penalty: IndependencePenalty | None = None,
+        domain_penalty: IndependencePenalty | AcrossProcesses | None = None,
         penalty_weight: float = 0.1,
         **kwargs: Any,
     ) -> None:
@@ -119,7 +119,9 @@ def _mask(inputs: Mapping[str, Any]) -> Tensor:
 
 
 def _domain_penalty(
-    penalty: IndependencePenalty, inputs: Mapping[str, Any], outputs: Mapping[str, Any]
+    penalty: IndependencePenalty | AcrossProcesses,
+    inputs: Mapping[str, Any],
+    outputs: Mapping[str, Any],
 ) -> Tensor:
     require("domain" in inputs, "Give the rows a `domain`, and set remove_unused_columns=False.")
     key = "encoder_hidden_states" if "encoder_hidden_states" in outputs else "hidden_states"
@@ -128,6 +130,8 @@ def _domain_penalty(
     mean = (states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
     labels = inputs.get("labels")
     has_classes = labels is not None and labels.ndim == 1 and not labels.is_floating_point()
+    if not isinstance(penalty, AcrossProcesses):
+        penalty = AcrossProcesses(penalty)
     return penalty(mean, inputs["domain"], labels if has_classes else None)
 
 

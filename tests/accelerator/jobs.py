@@ -16,6 +16,7 @@ from unittest import mock
 import torch
 
 import arpo
+from arpo.benchmarks.test_properties import value as value_of
 from arpo.data import read_corpus
 from arpo.estimators import (
     HSIC,
@@ -109,6 +110,7 @@ def _estimates(device):
     y = x + 3 * noise
     labels = (torch.arange(48) % 3).to(device)
     groups = (torch.arange(48) % 2).to(device)
+    small_groups = (torch.arange(48) * 2 // 5).to(device)
     results = {}
 
     def note(name, function):
@@ -128,6 +130,9 @@ def _estimates(device):
             elif case == "labels" or name not in ("mmd", "coral"):
                 penalty = independence_penalties.create(name)
                 note(f"{name} {case}", lambda x, f=penalty, rest=inputs: f(x, *rest))
+    for name in ("cka", "mmd", "gaussian"):
+        component = (mi_estimators if name == "gaussian" else independence_penalties).create(name)
+        note(f"{name} pooled", lambda x, f=component: value_of(f, x, labels, small_groups))
     note("hsic given values", lambda x: HSIC()(x, y, noise))
     note("ksg on labels alone", lambda _: mi_estimators.create("ksg")(labels, labels).estimate)
     for method in ("permutation", "gamma", "wild"):

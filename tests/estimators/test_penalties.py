@@ -8,7 +8,16 @@ import pytest
 import torch
 
 from arpo.errors import InputError
-from arpo.estimators import CKA, CORAL, HSIC, MMD, BlockHSIC, CrossCovariance, DistanceCorrelation
+from arpo.estimators import (
+    CKA,
+    CORAL,
+    HSIC,
+    MMD,
+    BlockHSIC,
+    CrossCovariance,
+    DistanceCorrelation,
+    IndependencePenalty,
+)
 from tests.kernels import reference
 from tests.peers import dcor, hyppo
 
@@ -100,6 +109,67 @@ def test_conditioning_on_labels_averages_the_groups_that_are_large_enough(pair):
     )
 
 
+def test_small_labels_are_pooled_into_one_covariance_within_labels(pair):
+    x, y = pair
+    labels = torch.arange(61) * 2 // 5  # labels of 2 and 3 rows, and a last one of 1
+    products = []
+    for label in range(24):
+        a = x[labels == label]
+        b = y[labels == label]
+        products.append((a - a.mean(0)).T @ (b - b.mean(0)))
+    products = torch.stack(products).flatten(1)
+    degrees = labels.bincount()[:24].double() - 1
+    close(HSIC("linear")(x, y, labels), (products.sum(0) / degrees.sum()).square().sum())
+    precomputed = HSIC("precomputed")(x @ x.T, y @ y.T, labels)
+    close(precomputed, HSIC("linear")(x, y, labels))
+    between_labels = (products @ products.T).triu(1).sum() / degrees.outer(degrees).triu(1).sum()
+    close(HSIC("linear", unbiased=True)(x, y, labels), between_labels)
+
+
+def test_pooled_labels_average_zero_where_only_the_label_is_shared():
+    generator = torch.Generator().manual_seed(0)
+    labels = torch.arange(30) * 2 // 5
+    means = 2 * torch.randn(400, 12, 2, generator=generator)[:, labels]
+    a, b = torch.randn(2, 400, 30, 2, generator=generator)
+    penalty = HSIC(unbiased=True, normalize=True)
+    assert penalty(means + a, means + b).mean() > 0.4
+    assert penalty(means + a, means + b, labels).mean().abs() < 0.02
+    assert penalty(means + a, means + a + 0.3 * b, labels).mean() > 0.6
+
+    label_only = means[0].clone().requires_grad_()
+    value = penalty(label_only, b[0], labels)
+    assert value == 0
+    assert not torch.autograd.grad(value, label_only)[0].any()
+
+
+def test_two_samples_are_compared_within_the_labels_that_they_share(pair):
+    a = pair[0][:30]
+    b = pair[0][30:60] + 1
+    halves = (MMD()(a[:15], b[:15]) + MMD()(a[15:], b[15:])) / 2
+    close(MMD()(a, b, torch.arange(30) // 15), halves)
+
+
+def test_the_unbiased_penalty_is_zero_on_three_rows_and_reaches_its_weights(pair):
+    penalty = HSIC(bandwidth=torch.nn.Parameter(torch.tensor(2.0)), unbiased=True, normalize=True)
+    value = penalty(pair[0][:3], pair[1][:3])
+    value.backward()
+    assert value == 0
+    assert penalty.bandwidth_x.grad == 0
+
+
+def test_a_penalty_that_only_knows_features_takes_labels(pair):
+    class MeanProduct(IndependencePenalty):
+        def compute(self, x, y):
+            return (x.mT @ y).square().mean((-2, -1))
+
+    x = pair[0]
+    labels = torch.arange(61) % 3 * 7
+    sums = torch.stack([x[labels == label].sum(0) for label in (0, 7, 14)])
+    close(MeanProduct()(x, labels), sums.square().mean())
+    close(MeanProduct()(labels, x), sums.square().mean())
+    assert 0 < MeanProduct().test(x, labels, draws=9).pvalue <= 1
+
+
 def test_conditioning_on_values_removes_a_common_cause_and_keeps_a_direct_link():
     cause, a, b = torch.randn(3, 400, 1, generator=torch.Generator().manual_seed(0))
     x = cause + 0.3 * a
@@ -147,7 +217,7 @@ def test_a_parameter_as_bandwidth_is_learnt(pair):
         (lambda: HSIC(kernel="gaussian"), "Unknown kernel"),
         (lambda: HSIC(bandwidth="medain"), "Did you mean 'median'"),
         (lambda: HSIC(bandwidth=0), "positive"),
-        (lambda: HSIC(unbiased=True)(torch.ones(3, 2), torch.ones(3, 2)), r"\(3, 2\)"),
+        (lambda: HSIC(unbiased=True).test(torch.ones(3, 2), torch.ones(3, 2)), r"\(3, 2\)"),
         (lambda: HSIC()(torch.ones(5, 2), torch.ones(5, 2, dtype=int)), "call .float"),
         (lambda: MMD()(torch.ones(5, 2), torch.ones(5, 3)), "same features"),
     ],

@@ -15,7 +15,7 @@ from arpo._serialise import loads
 from arpo.training._embedding import embed_shared
 from arpo.types import no_progress
 from tests.support import CLEAN_SCORES, EVERY_TERM, ROOT
-from tests.training.two_processes import predictor_and_rows
+from tests.training.two_processes import mixin_penalty, predictor_and_rows
 
 
 def free_port():
@@ -24,7 +24,8 @@ def free_port():
         return listener.getsockname()[1]
 
 
-def test_processes_share_the_embedding_and_outwait_the_groups_timeout(tiny_model, tmp_path):
+def test_processes_share_penalties_and_the_embedding_and_outwait_the_timeout(tiny_model, tmp_path):
+    """One launch serves all of these, as its imports take far longer than the checks."""
     meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "WORLD_SIZE": "2"}
     environment = os.environ | meeting | {"GLOO_SOCKET_IFNAME": "lo", "ACCELERATE_USE_CPU": "true"}
     command = [sys.executable, "-m", "tests.training.two_processes", tiny_model, tmp_path]
@@ -43,7 +44,10 @@ def test_processes_share_the_embedding_and_outwait_the_groups_timeout(tiny_model
     torch.testing.assert_close(embed_shared(predictor, rows, no_progress), expected)
     first, second = (loads((tmp_path / f"{rank}.safetensors").read_bytes()) for rank in "01")
     assert first["features"].equal(second["features"])
+    penalty = mixin_penalty(tiny_model, tmp_path, slice(None))
+    assert penalty > 1e-3
     for seen in (first, second):
+        torch.testing.assert_close(seen["penalty"], penalty)
         torch.testing.assert_close(seen["features"], expected)
         torch.testing.assert_close(seen["recalled"], expected)
         assert seen["work"] == seen["work_after_recalling"] < 0.6 * predictor.model.tokens_seen

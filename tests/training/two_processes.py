@@ -9,14 +9,17 @@ from datetime import timedelta
 from pathlib import Path
 
 import torch
+import transformers
 
 from arpo._serialise import dumps
 from arpo.data import read_corpus
+from arpo.estimators import HSIC
 from arpo.evaluation import Predictor
 from arpo.models import PromptedModel
 from arpo.optim import ProcessGroup
-from arpo.training import _embedding
+from arpo.training import RobustTrainerMixin, _embedding
 from arpo.types import no_progress
+from tests.estimators.two_processes import check_across_processes
 from tests.support import DEMO
 
 
@@ -26,14 +29,39 @@ def predictor_and_rows(name):
     return Predictor.of(model, "main").remembering(), corpus.train[:33]
 
 
+class RobustTrainer(RobustTrainerMixin, transformers.Trainer):
+    pass
+
+
+def mixin_loss(name, folder, rows, penalty):
+    """Returns the mixin's loss on these rows of a batch, whose two halves are two domains."""
+    transformers.set_seed(0)
+    network = transformers.AutoModelForSequenceClassification.from_pretrained(name)
+    network.training = True  # with no dropout
+    batch = {
+        "input_ids": torch.randint(5, 50, (16, 4)),
+        "labels": torch.arange(16) % 2,
+        "domain": torch.arange(16) // 8,
+    }
+    arguments = transformers.TrainingArguments(folder, report_to="none", use_cpu=True)
+    trainer = RobustTrainer(network, arguments, domain_penalty=penalty, penalty_weight=1)
+    return trainer.compute_loss(network, {key: x[rows] for key, x in batch.items()}).detach()
+
+
+def mixin_penalty(name, folder, rows):
+    return mixin_loss(name, folder, rows, HSIC()) - mixin_loss(name, folder, rows, None)
+
+
 def main(name, folder):
     predictor, rows = predictor_and_rows(name)
     processes = ProcessGroup()
+    check_across_processes()
     _embedding._CHUNK_ROWS = 8  # so the last chunk has one row, and the second process none of it
     seen = {"features": _embedding.embed_shared(predictor, rows, no_progress)}
     seen["work"] = predictor.model.tokens_seen
     seen["recalled"] = predictor.features(rows)["head"]
     seen["work_after_recalling"] = predictor.model.tokens_seen
+    seen["penalty"] = mixin_penalty(name, folder, slice(8 * processes.rank, 8 * processes.rank + 8))
 
     torch.distributed.distributed_c10d._set_pg_timeout(timedelta(seconds=0.2))
     if processes.rank == 0:

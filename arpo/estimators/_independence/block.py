@@ -6,6 +6,8 @@ from arpo.errors import require
 from arpo.estimators._independence.base import IndependencePenalty, independence_penalties
 from arpo.estimators._independence.hsic import HSIC, RIGID, Bandwidth, resolve_bandwidth
 
+_HASH_MULTIPLIER = 0x45D9F3B  # odd, so that no two keys collide
+
 
 @independence_penalties.register("block_hsic")
 class BlockHSIC(IndependencePenalty):
@@ -22,6 +24,7 @@ class BlockHSIC(IndependencePenalty):
     """
 
     invariances = RIGID - {"row_order"}
+    takes_labels = True
 
     def __init__(
         self,
@@ -56,13 +59,32 @@ class BlockHSIC(IndependencePenalty):
         )
         return by_block.mean(-1)
 
+    def _can_be_traced(self, x: Tensor, y: Tensor) -> bool:
+        return True
+
+    @property
+    def _fewest_rows(self) -> int:
+        return 4
+
+    def _compute_pool(self, x: Tensor, y: Tensor, labels: Tensor) -> Tensor:
+        return self.hsic._compute_pool(x, y, labels)
+
     def _blocks(self, n: int, device: torch.device) -> tuple[Tensor, Tensor]:
         """Returns the (blocks, rows) indices of each block, and a mask that hides the padding."""
         blocks = (n + self.block_size - 1) // self.block_size
         rows_per_block = (n + blocks - 1) // blocks
         slots = torch.arange(blocks * rows_per_block).view(-1, blocks).T
-        order = torch.randperm(n, generator=torch.Generator().manual_seed(self.seed))
+        order = _shuffled(n, self.seed) if blocks > 1 else torch.arange(n)
         return order[slots % n].to(device), (slots < n).to(device)
+
+
+def _shuffled(n: int, seed: int) -> Tensor:
+    """Returns 0 to n - 1 in the order of a hash, as `vmap` and compilers refuse a generator."""
+    keys = torch.arange(n)
+    for offset in (0, seed % 2**32, 0):
+        keys = (keys + offset) % 2**32
+        keys = (keys ^ (keys >> 16)) * _HASH_MULTIPLIER % 2**32
+    return keys.argsort()
 
 
 def _for_every_block(sigma: Tensor | float) -> Tensor | float:

@@ -21,6 +21,7 @@ class CrossCovariance(IndependencePenalty):
     """
 
     invariances = RIGID
+    takes_labels = True
 
     def compute(self, x: Tensor, y: Tensor) -> Tensor:
         x, y = _centred(x, y)

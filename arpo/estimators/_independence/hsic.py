@@ -8,7 +8,7 @@ from torch import Tensor
 
 from arpo import kernels
 from arpo.errors import require, unknown
-from arpo.estimators import _inputs
+from arpo.estimators import _inputs, _within_labels
 from arpo.estimators._centring import double_centred
 from arpo.estimators._independence import custom
 from arpo.estimators._independence.base import IndependencePenalty, independence_penalties
@@ -51,6 +51,7 @@ class HSIC(IndependencePenalty):
     """
 
     invariances = RIGID
+    takes_labels = True
 
     def __init__(
         self,
@@ -98,6 +99,9 @@ class HSIC(IndependencePenalty):
             return custom.hsic(*self.grams(x, y), unbiased=self.unbiased, normalize=self.normalize)
         return torch.cat([self._compute_custom(*self._take(x, y, rows), None) for rows in mask], -1)
 
+    def _can_be_traced(self, x: Tensor, y: Tensor) -> bool:
+        return True
+
     def _compute_masked(self, x: Tensor, y: Tensor, mask: Tensor | None) -> Tensor:
         if self._has_custom_kernel:
             return self._compute_custom(x, y, mask)
@@ -117,13 +121,36 @@ class HSIC(IndependencePenalty):
     def _compute_given(self, x: Tensor, y: Tensor, given: Tensor) -> Tensor:
         if isinstance(given, Tensor) and not _inputs.is_labels(given):
             return self._compute_given_values(x, y, with_features(given))
-        _inputs.check_given(given, x.shape[-2])
-        members = _inputs.groups(given)
-        if len(members) == 0:
-            return _inputs.zero_like(x, y)
+        return super()._compute_given(x, y, given)
+
+    def _compute_groups(self, x: Tensor, y: Tensor, members: Tensor) -> Tensor:
         # One call serves all the groups, as a batch of masks over the same rows.
-        by_group = self._compute_masked(x[..., None, :, :], y[..., None, :, :], members)
-        return (by_group * members.sum(-1)).sum(-1) / members.sum()
+        return self._compute_masked(x[..., None, :, :], y[..., None, :, :], members)
+
+    def _compute_pool(self, x: Tensor, y: Tensor, labels: Tensor) -> Tensor:
+        """Returns the squared norm of the labels' pooled cross-covariance operator.
+
+        With both Gram matrices centred within each label, the block of K * L for two labels sums
+        to the inner product of their operators. The unbiased form leaves out each label's block
+        with itself, so it averages 0 under conditional independence even with 2 rows a label.
+        """
+        zero = _inputs.zero_like(x, y)
+        gram_x, gram_y = map(kernels.in_float64, self.grams(x, y))
+        centring = _within_labels.centring(labels, gram_x)
+        counted = torch.ones_like(centring)
+        if self.unbiased:
+            counted = (labels[:, None] != labels).to(centring.device).double()
+        centred_x = centring @ gram_x @ centring * counted
+        centred_y = centring @ gram_y @ centring * counted
+        if self.normalize:
+            rounding = 8 * torch.finfo(zero.dtype).eps
+            scale_x = _inverse_norm(centred_x, gram_x, rounding)
+            scale = scale_x * _inverse_norm(centred_y, gram_y, rounding)
+        else:
+            degrees_of_freedom = centring.diagonal()  # each row's share of them
+            scale = 1 / (degrees_of_freedom @ counted @ degrees_of_freedom)
+        value = (centred_x * centred_y).sum((-2, -1)) * scale
+        return kernels.cast_like(value, zero)
 
     def _compute_given_values(self, x: Tensor, y: Tensor, given: Tensor) -> Tensor:
         """Returns HSIC between the residuals of x and y, after a regression on `given`."""
@@ -177,6 +204,13 @@ def _gram(x: Tensor, kernel: Any, bandwidth: Bandwidth) -> Tensor:
     sigma = torch.as_tensor(resolve_bandwidth(x, kernel, bandwidth))
     squared = kernels.pairwise_distances(x, squared=True)
     return profile(kernel, squared, sigma.to(squared)[..., None, None])
+
+
+def _inverse_norm(centred: Tensor, gram: Tensor, rounding: float) -> Tensor:
+    """Returns 1 over a centred Gram matrix's norm, or 0 where it holds only rounding errors."""
+    squared = centred.square().sum((-2, -1))
+    is_constant = squared <= rounding**2 * gram.square().sum((-2, -1))
+    return squared.masked_fill(is_constant, torch.inf).rsqrt()
 
 
 def _residual_operator(given: Tensor, ridge: float) -> Tensor:
@@ -237,5 +271,10 @@ class DistanceCorrelation(HSIC):
         self.squared = squared
 
     def _compute_masked(self, x: Tensor, y: Tensor, mask: Tensor | None) -> Tensor:
-        square = super()._compute_masked(x, y, mask)
+        return self._from_square(super()._compute_masked(x, y, mask))
+
+    def _compute_pool(self, x: Tensor, y: Tensor, labels: Tensor) -> Tensor:
+        return self._from_square(super()._compute_pool(x, y, labels))
+
+    def _from_square(self, square: Tensor) -> Tensor:
         return square if self.squared else safe_sqrt(square.clamp_min(0))

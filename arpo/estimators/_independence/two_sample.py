@@ -20,14 +20,30 @@ class _TwoSample(IndependencePenalty):
     """A penalty whose `compute` gets pooled rows as x, and the label of each one's group as y."""
 
     invariances = RIGID
+    takes_labels = True
+    compares_samples = True
+
+    def forward(self, x: Tensor, y: Tensor, given: Tensor | None = None) -> Tensor:
+        """With two samples of n rows each, `given` (n,) holds the labels of the rows of both."""
+        first, second = _inputs.as_rows(x, y)
+        if _inputs.is_labels(first) or _inputs.is_labels(second):
+            return super().forward(x, y, given)
+        if isinstance(given, Tensor) and given.shape == first.shape[-2:-1] == second.shape[-2:-1]:
+            given = torch.cat([given, given])
+        if min(first.shape[-2], second.shape[-2]) < 2:
+            return self._zero(first, second)
+        return super().forward(x, y, given)
+
+    def _can_be_traced(self, x: Tensor, y: Tensor) -> bool:
+        return False
 
     def _prepare(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         first, second = _inputs.as_rows(x, y)
         if _inputs.is_labels(second):
-            rows, labels = _inputs.paired_rows(x, y)
+            rows, labels = _inputs.paired_rows(x, y, fewest=0)
             return _inputs.one_hot(rows, torch.float32), labels
         if _inputs.is_labels(first):
-            labels, rows = _inputs.paired_rows(x, y)
+            labels, rows = _inputs.paired_rows(x, y, fewest=0)
             return rows, labels
         if first.shape[-1] != second.shape[-1] or min(first.shape[-2], second.shape[-2]) < 2:
             raise InputError(

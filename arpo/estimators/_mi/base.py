@@ -1,5 +1,6 @@
 """What every mutual-information estimator has in common."""
 
+import functools
 from collections.abc import Callable
 from typing import ClassVar, Literal, NamedTuple
 
@@ -8,7 +9,7 @@ from torch import Tensor, nn
 
 from arpo._component import Component
 from arpo.errors import InputError, require
-from arpo.estimators import _inputs
+from arpo.estimators import _inputs, _within_labels
 from arpo.registry import Registry, takes
 
 
@@ -61,9 +62,16 @@ class MIEstimator(Component, nn.Module):
     def forward(self, x: Tensor, y: Tensor, given: Tensor | None = None) -> MIOutput:
         """Maps (..., n, dx) and (..., n, dy) to (...). Integers are labels, counted from 0.
 
-        `given` (n,) holds labels to condition on. Those with fewer than 4 rows are skipped.
+        `given` (n,) holds labels to condition on. A row that is alone with its label is skipped.
         """
         x, y = _inputs.paired_rows(x, y)
+        if torch.compiler.is_compiling():
+            has_labels = _inputs.is_labels(x) or _inputs.is_labels(y)
+            if has_labels or given is not None or not self.differentiable:
+                from arpo.estimators._untraced import call_untraced
+
+                estimate, loss = call_untraced(self, x, y, given, outputs=2).unbind()
+                return MIOutput(estimate, loss)
         _check_width("x", x, self.dim_x)
         _check_width("y", y, self.dim_y)
         with torch.autocast(x.device.type, enabled=False):
@@ -84,13 +92,37 @@ class MIEstimator(Component, nn.Module):
         raise NotImplementedError
 
     def _compute_given(self, x: Tensor, y: Tensor, given: Tensor) -> MIOutput:
-        return self._over_groups(self.compute, x, y, given)
+        return self._over_groups(self.compute, x, y, given, _inputs.SMALLEST_GROUP)
+
+    def _compute_pool(self, x: Tensor, y: Tensor, labels: Tensor) -> MIOutput | None:
+        """Returns one estimate for several labels, which each have too few rows for their own.
+
+        Centring biases it upward. That does no harm to a penalty, so only an estimator that can be
+        one takes a pool.
+        """
+        if not self.differentiable:
+            return None
+        return self.compute(*_within_labels.centred_pair(x, y, labels))
 
     def _over_groups(
-        self, compute: Callable[[Tensor, Tensor], MIOutput], x: Tensor, y: Tensor, given: Tensor
+        self,
+        compute: Callable[[Tensor, Tensor], MIOutput],
+        x: Tensor,
+        y: Tensor,
+        given: Tensor,
+        fewest: int,
     ) -> MIOutput:
-        """Returns the mean of `compute` within each label of `given`."""
-        mean = _inputs.mean_over_groups(lambda x, y: torch.stack(compute(x, y)), x, y, given)
+        """Returns the mean of `compute` within each label that has `fewest` rows, and each pool."""
+
+        def of_group(x: Tensor, y: Tensor) -> Tensor:
+            return torch.stack(compute(x, y))
+
+        def of_pool(rows: Tensor) -> Tensor | None:
+            output = self._compute_pool(x[..., rows, :], y[..., rows, :], given[rows])
+            return None if output is None else torch.stack(output)
+
+        of_groups = functools.partial(_within_labels.one_by_one, of_group)
+        mean = _within_labels.mean_within_labels(of_groups, of_pool, x, y, given, fewest)
         # Where no group is large enough, one zero stands for both.
         estimate, loss = mean.expand(2, *x.shape[:-2])
         return MIOutput(estimate, loss)
@@ -113,7 +145,8 @@ class LearnedEstimator(MIEstimator):
     def _compute_given(self, x: Tensor, y: Tensor, given: Tensor) -> MIOutput:
         require(self.dim_given > 0, "To condition, build the estimator with dim_given=<classes>.")
         _check_classes("given", given, self.dim_given)
-        kept = _inputs.groups(given).any(0)
+        # The network is shared by all the labels, so one other row with the label is enough.
+        kept = _inputs.in_groups_of(given, 2)
         if not kept.any():
             # The zero depends on the weights too, so that `loss.backward()` works.
             zero = _inputs.zero_like(x, y) + 0 * sum(weight.sum() for weight in self.parameters())
@@ -131,7 +164,7 @@ class LearnedEstimator(MIEstimator):
         """Returns x in the dtype of the network's weights, with labels one-hot."""
         weight = next(self.parameters(), None)
         if _inputs.is_labels(x):
-            x = nn.functional.one_hot(x[..., 0], classes).float()
+            x = (x == torch.arange(classes, device=x.device)).float()
         return x if weight is None else x.to(weight.dtype)
 
 
@@ -145,7 +178,7 @@ def _check_width(name: str, x: Tensor, dim: int | None) -> None:
 
 
 def _check_classes(name: str, labels: Tensor, classes: int) -> None:
-    low, high = map(int, labels.long().aminmax())
+    low, high = map(int, _inputs.distinct_labels(labels.long()).aminmax())
     if low < 0 or high >= classes:
         raise InputError(
             f"{name} holds labels from {low} to {high}, but dim_{name}={classes} allows only "

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from arpo.errors import require
 from arpo.estimators._mi.base import MIOutput, mi_estimators
 from arpo.estimators._mi.scored import CriticEstimator, Scores
+from arpo.estimators._transforms import is_transformed
 
 
 @mi_estimators.register("dv")
@@ -14,6 +15,7 @@ class DV(CriticEstimator):
 
     A batch's own partition function biases the gradient. While training, `loss` divides by a
     moving average of it, with this `momentum` (0 turns that off). The estimate is never averaged.
+    Under a `torch.func` transform, such as `vmap`, the average is read and not updated.
 
     The other arguments are those of `CriticEstimator`.
 
@@ -67,5 +69,6 @@ class DV(CriticEstimator):
         average = torch.where(self.log_average.isfinite(), mixed, latest)
         # Without this cap, one spike would scale the gradient to nothing for many steps.
         average = torch.minimum(average, latest - math.log1p(-self.momentum))
-        self.log_average.copy_(torch.where(average.isfinite(), average, self.log_average))
+        if not is_transformed():
+            self.log_average.copy_(torch.where(average.isfinite(), average, self.log_average))
         return average

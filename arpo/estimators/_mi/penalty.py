@@ -6,7 +6,14 @@ import torch
 from torch import Tensor
 
 from arpo.errors import require
+from arpo.estimators import _inputs
 from arpo.estimators._mi.base import MIEstimator
+from arpo.estimators._transforms import outside_transforms
+
+_VMAP_ERROR = (
+    "MIPenalty trains its critic, which vmap cannot map over. Pass the batch as leading "
+    "dimensions, (..., n, d), or build it with steps=0."
+)
 
 
 class MIPenalty:
@@ -15,7 +22,7 @@ class MIPenalty:
     Each call first takes `steps` optimiser steps on the critic, with the inputs detached. The
     estimate then has a gradient in the inputs alone. So whether the caller minimises or maximises
     it, the critic only ever tightens its bound. This is not an `nn.Module`, so that the critic
-    cannot end up in the caller's optimiser.
+    cannot end up in the caller's optimiser. A batch of under 4 rows gives 0, with a graph.
 
     Args:
         estimator: Any differentiable estimator.
@@ -50,10 +57,18 @@ class MIPenalty:
         )
 
     def __call__(self, x: Tensor, y: Tensor, given: Tensor | None = None) -> Tensor:
-        self._move_to(x.device)
-        if self._weights and torch.is_grad_enabled():
-            for _ in range(self.steps):
-                self._train_critic(x.detach(), y.detach(), given)
+        x, y = _inputs.paired_rows(x, y, fewest=0)
+        if x.shape[-2] < _inputs.SMALLEST_GROUP:
+            return _inputs.zero_like(x, y)
+        if torch.compiler.is_compiling():
+            from arpo.estimators._untraced import call_untraced
+
+            return call_untraced(self, x, y, given)[0]
+        outside_transforms(lambda: self._move_to(x.device))
+        if self._weights and self.steps and torch.is_grad_enabled():
+            outside_transforms(
+                self._train_critic, x.detach(), y.detach(), given, vmap_error=_VMAP_ERROR
+            )
         # Copies, because a later call changes the weights in place before the caller's backward.
         frozen = {
             name: weight.detach().clone() for name, weight in self.estimator.named_parameters()
@@ -68,12 +83,14 @@ class MIPenalty:
         if must_move:  # loading a state puts Adam's moments on the device of their weights
             self._optimiser.load_state_dict(self._optimiser.state_dict())
 
+    @torch.enable_grad()
     def _train_critic(self, x: Tensor, y: Tensor, given: Tensor | None) -> None:
         self.estimator.train()
-        self.estimator(x, y, given).loss.mean().backward()
-        if torch.nn.utils.clip_grad_norm_(self._weights, self.max_grad_norm).isfinite():
-            self._optimiser.step()
-        self._optimiser.zero_grad()
+        for _ in range(self.steps):
+            self.estimator(x, y, given).loss.mean().backward()
+            if torch.nn.utils.clip_grad_norm_(self._weights, self.max_grad_norm).isfinite():
+                self._optimiser.step()
+            self._optimiser.zero_grad()
 
     def state_dict(self) -> dict[str, Any]:
         return {"estimator": self.estimator.state_dict(), "optimiser": self._optimiser.state_dict()}

@@ -114,5 +114,6 @@ class CriticEstimator(LearnedEstimator):
         if self.clip is not None:
             matrix = self.clip * torch.tanh(matrix / self.clip)
         labels = x.new_zeros(x.shape[-2]) if given is None else given
-        negatives = (labels[:, None] == labels).fill_diagonal_(False)
+        diagonal = torch.eye(len(labels), dtype=torch.bool, device=labels.device)
+        negatives = (labels[:, None] == labels) & ~diagonal
         return self.from_scores(Scores(matrix, negatives))

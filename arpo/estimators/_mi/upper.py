@@ -32,7 +32,7 @@ class _Conditional(LearnedEstimator):
     def _from_features(self, x: Tensor, y: Tensor, given: Tensor | None) -> MIOutput:
         if given is None:
             return self._within_group(x, y)
-        return self._over_groups(self._within_group, x, y, given)
+        return self._over_groups(self._within_group, x, y, given, fewest=2)
 
     def _within_group(self, x: Tensor, y: Tensor) -> MIOutput:
         location, spread = self.predictor(x).chunk(2, -1)

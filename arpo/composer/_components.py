@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-from arpo.composer._schema import Config
+from arpo.composer._schema import Config, SearchConfig
 from arpo.errors import ConfigError, ConfigWarning, InputError, MissingDependencyError, notify
 from arpo.estimators import independence_penalties
 from arpo.gate import policies
 from arpo.perturb import Operator, operators
 from arpo.registry import Registry
 from arpo.runs import MANIFEST, RunFolder
-from arpo.search import acquisitions
+from arpo.search import Acquisition, acquisitions
 
 T = TypeVar("T")
 _REGISTRIES: dict[str, Registry[Any]] = {
@@ -36,6 +36,17 @@ def built(
     except (InputError, TypeError) as error:
         key = section if objects is None else f"{section}.options"
         raise ConfigError(f"{key}: {error}") from error
+
+
+def build_acquisition(search: SearchConfig, objects: Mapping[str, Any]) -> str | Acquisition:
+    """Returns the caller's object, one built with the options, or else the name."""
+    options = search.acquisition_options
+    if "search.acquisition" in objects:
+        if options:
+            raise ConfigError("search.acquisition_options cannot change an object that is built.")
+        return objects["search.acquisition"]
+    acquisition = built("search.acquisition", acquisitions, search.acquisition, options)
+    return acquisition if options else search.acquisition
 
 
 def build_operators(config: Config, objects: Mapping[str, Any]) -> dict[str, Operator]:

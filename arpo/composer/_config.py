@@ -53,6 +53,12 @@ class Schema(Generic[C]):
         self._sections = {name.partition(".")[0] for name in self.keys if "." in name}
         # The prefixes under which the user may choose the names, such as "model.options.".
         self._open = tuple(f"{name}." for name, field in self.keys.items() if _is_a(field, "dict"))
+        # For each key that names a component, the key that holds the component's options.
+        self.options_of: dict[str, str] = {
+            name: field.metadata["options"]
+            for name, field in self.keys.items()
+            if field.metadata["options"]
+        }
 
     def default(self, name: str) -> Any:
         """Returns a key's default, before any preset."""
@@ -68,12 +74,14 @@ class Schema(Generic[C]):
             name, equals, value = item.partition("=")
             if not equals:
                 raise ConfigError(f"Expected KEY=VALUE, such as train.steps=100, but got {item!r}.")
-            kind = self._type(name)
+            kind = self._type(self._component_key(name))
             as_text = (
                 kind is str
                 or (kind == str | None and value != "null")
                 or (kind == list[str] and value[:1] != "[")
             )
+            if name in self.options_of and value.startswith("{"):
+                as_text = False
             settings[name] = value if as_text else parse_yaml(value, f"The value of {name}")
         return settings
 
@@ -81,9 +89,10 @@ class Schema(Generic[C]):
         """Returns dotted keys, each checked against the schema."""
         flat: dict[str, Any] = {}
         for part, value in settings.items():
-            name = f"{prefix}{part}"
+            name = self._component_key(f"{prefix}{part}")
             nests = name in self._sections or f"{name}.".startswith(self._open)
-            if nests and isinstance(value, Mapping) and not self._holds_rows(name):
+            takes_keys = name in self.options_of or (nests and not self._holds_rows(name))
+            if takes_keys and isinstance(value, Mapping):
                 flat |= self.flatten(value, f"{name}.")
             elif name in self._sections or f"{name}." in self._open:
                 if value is not None:
@@ -174,6 +183,19 @@ class Schema(Generic[C]):
             text = yaml.safe_dump(dataclasses.asdict(config), sort_keys=False, allow_unicode=True)
             folder.write(CONFIG, text.encode())
 
+    def _component_key(self, name: str) -> str:
+        """Returns the key that one under a component's name stands for, or else the key itself.
+
+        So `search.acquisition.name` is `search.acquisition`, and `search.acquisition.samples` is
+        `search.acquisition_options.samples`.
+        """
+        for component, options in self.options_of.items():
+            if name == f"{component}.name":
+                return component
+            if name.startswith(f"{component}."):
+                return options + name.removeprefix(component)
+        return name
+
     def _set(self, merged: Any, name: str, value: Any) -> None:
         *parent, label = name.split(".", 2)
         owner = ".".join(parent)
@@ -215,6 +237,8 @@ class Schema(Generic[C]):
     def _stored(self, name: str, value: Any, objects: dict[str, Any]) -> Any:
         """Returns what the config holds for a value. A built object goes into `objects`."""
         if name in self.keys and self.keys[name].metadata["built"] and not is_plain(value):
+            if isinstance(value, Mapping):
+                raise ConfigError(f"{name} takes a name or a built object, and has no options.")
             objects[name] = value
             return placeholder(value)
         # YAML 1.1 reads 1e-3 as text, and these keys have no type to say otherwise.

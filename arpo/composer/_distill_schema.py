@@ -100,13 +100,20 @@ class StepsConfig:
 
 @dataclass
 class ObjectiveConfig:
-    name: str = key("distillation", "The objective that is minimised", built=True)
+    name: str = key(
+        "distillation", "The objective that is minimised", built=True, options="objective.options"
+    )
     options: dict[str, Any] = key({}, "The objective's options, such as `attacked_weight`")
 
 
 @dataclass
 class AdversaryConfig:
-    name: str | None = key("moo", "The adversary that attacks the training images", built=True)
+    name: str | None = key(
+        "moo",
+        "The adversary that attacks the training images",
+        built=True,
+        options="adversary.options",
+    )
     radius: float = key(
         _ADVERSARY.radius, "The most that a pixel may change. `4/255` is understood", (0, 1)
     )
@@ -116,7 +123,9 @@ class AdversaryConfig:
 
 @dataclass
 class AttackGateConfig:
-    name: str = key("always", "The policy that turns the attack on", built=True)
+    name: str = key(
+        "always", "The policy that turns the attack on", built=True, options="gate.options"
+    )
     options: dict[str, Any] = key({}, "The policy's options")
 
 

@@ -112,9 +112,9 @@ def resolve_run(
         return FIT.resolve(_from_transfer(given), fallback or {}, given)
     flat = FIT.flatten(dataclasses.asdict(stored))
     kept = {key: value for key, value in flat.items() if key not in FREE_KEYS}
-    for name, options in (("gate.name", "gate.options."), ("model.tuning", "model.options.")):
+    for name, options in FIT.options_of.items():
         if isinstance(given.get(name), str) and given[name] != kept[name]:
-            kept = {key: value for key, value in kept.items() if not key.startswith(options)}
+            kept = {key: value for key, value in kept.items() if not key.startswith(f"{options}.")}
     return FIT.resolve(kept, given, preset=False)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from arpo.composer._budget import candidate_config, check_budget, fixed_keys
-from arpo.composer._components import build_operators, built, rebuild_recorded
+from arpo.composer._components import build_acquisition, build_operators, built, rebuild_recorded
 from arpo.composer._corpora import read_corpora, task_specs
 from arpo.composer._filling import fill_from_data, fill_from_tuning
 from arpo.composer._fit_schema import FIT
@@ -66,13 +66,13 @@ class Pipeline:
             if f"strategy.operators.{name}" not in self.objects:
                 operators.check_options(name, config.strategy.operators.get(name, ()))
         search = config.search
-        self._acquisition = self.objects.get("search.acquisition", search.acquisition)
+        self._acquisition = build_acquisition(search, self.objects)
         if search.budget:  # whose candidates each fill in their unset keys for themselves
             check_objectives(search.prefer, search.limits)
         else:
             fill_from_tuning(config, self.objects)
             check_search(self._acquisition, search.prefer, search.limits, search.workers)
-        self._terms = build_terms(config.loss, config.seed, self.objects)
+        self._terms = build_terms(config, self.objects)
         self._stages = build_stages(config, self._terms)
         self._tracker = TrackerCallback(config.train.trackers, config.out or "")
         self._scoring = _scoring(config)

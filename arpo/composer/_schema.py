@@ -34,6 +34,7 @@ def key(
     within: tuple[float, float] | tuple[str, ...] | None = None,
     *,
     built: bool = False,
+    options: str | None = None,
 ) -> Any:
     """Declares a key.
 
@@ -42,8 +43,10 @@ def key(
         about: Its meaning, for the table of keys.
         within: Its range, or its allowed words.
         built: Whether Python callers may pass an object in place of a name.
+        options: For a component's name, the key that holds its options. The name's own key then
+            takes both too, as in `{name: hsic, kernel: laplace}`.
     """
-    metadata = {"about": about, "within": within, "built": built}
+    metadata = {"about": about, "within": within, "built": built, "options": options}
     if isinstance(default, Default):
         return field(default_factory=default.value, metadata=metadata)
     if isinstance(default, list | dict):
@@ -62,6 +65,7 @@ class ModelConfig:
         _MODEL.tuning,
         "What is trained beside the head. Setting either prefix key makes it `split_prefix`",
         built=True,
+        options="model.options",
     )
     options: dict[str, Any] = key({}, "That tuning's options, such as `rank`")
     prefix_length: int = key(_MODEL.prefix_length, "Prompt vectors", (1, _ANY))
@@ -124,7 +128,11 @@ class HeadConfig:
 
 @dataclass
 class TaskConfig:
-    name: str | None = key(None, "The task. Unless it is set, the first source's columns decide")
+    name: str | None = key(
+        None,
+        "The task. Unless it is set, the first source's columns decide",
+        options="task.options",
+    )
     label_words: dict[str, str] = key({}, "A word for each label, in place of a trained head")
     options: dict[str, Any] = key({}, "That task's options, such as `max_new_tokens`")
     run_code: bool = key(False, "Runs generated code to score it. This is no sandbox")
@@ -293,11 +301,29 @@ class LossConfig:
         _TERMS.beta_specific, "The label's part in the specific term", (0, _ANY)
     )
     minimize_with: str = key(
-        _TERMS.minimize_with, "The penalty or MI estimator for dependence pushed down", built=True
+        _TERMS.minimize_with,
+        "The penalty or MI estimator for dependence pushed down",
+        built=True,
+        options="loss.minimize_options",
     )
-    maximize_with: str = key(_TERMS.maximize_with, "The same for dependence pushed up", built=True)
+    minimize_options: dict[str, Any] = key({}, "That measure's options, such as `kernel`")
+    maximize_with: str = key(
+        _TERMS.maximize_with,
+        "The same for dependence pushed up",
+        built=True,
+        options="loss.maximize_options",
+    )
+    maximize_options: dict[str, Any] = key({}, "That measure's options")
     condition_with: str = key(
-        _TERMS.condition_with, "The same for the conditional term", built=True
+        _TERMS.condition_with,
+        "The same for the conditional term",
+        built=True,
+        options="loss.condition_options",
+    )
+    condition_options: dict[str, Any] = key({}, "That measure's options")
+    small_labels: bool = key(
+        _TERMS.small_labels,
+        "Labels with only 2 or 3 rows in a batch count in the terms within labels",
     )
     temperature: float = key(0.2, "Of the contrastive term", (0.01, 0.2))
     adapt_temperature: bool = key(False, "Lets the temperature follow the batches")
@@ -319,7 +345,9 @@ class LossConfig:
 
 @dataclass
 class GateConfig:
-    name: str = key("dynamic", "The policy that turns perturbation on", built=True)
+    name: str = key(
+        "dynamic", "The policy that turns perturbation on", built=True, options="gate.options"
+    )
     options: dict[str, Any] = key({}, "That policy's options. The search sets `threshold`")
 
 
@@ -348,7 +376,13 @@ class SearchConfig:
         0, "Trainings to choose from. 0 trains once, with the default strategy", (0, _ANY)
     )
     initial: int = key(_SEARCH.initial, "Trials before the first model is fitted", (1, _ANY))
-    acquisition: str = key(_SEARCH.acquisition, "How the next trial is chosen", built=True)
+    acquisition: str = key(
+        _SEARCH.acquisition,
+        "How the next trial is chosen",
+        built=True,
+        options="search.acquisition_options",
+    )
+    acquisition_options: dict[str, Any] = key({}, "That acquisition's options, such as `samples`")
     operators: list[str] = key(
         ["domain_swap", "phrase_swap", "char_swap", "fgsm", "pgd"],
         "Those to switch on and off, beside the default strategy's",

@@ -222,6 +222,8 @@ def check_search(
 ) -> None:
     if isinstance(acquisition, str):
         acquisitions.get(acquisition)
+    elif not hasattr(acquisition, "scorer"):
+        raise ConfigError(f"The acquisition must be a name or an Acquisition, got {acquisition!r}.")
     for key, names in (("prefer", prefer), ("limits", limits)):
         for name in names:
             if name not in OBJECTIVES:

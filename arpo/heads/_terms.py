@@ -17,6 +17,7 @@ def map_terms(template: Disentanglement, seed: int) -> BuildTerms:
             domains=domains,
             weights=TermWeights(weight, 0.1, 0, 0, conditional=weight / 4),
             beta_invariant=0,  # the ridge objective already keeps the label in DI
+            small_labels=False,  # the maps' batches are drawn from a few labels at a time
             seed=seed,
         )
 

@@ -11,11 +11,14 @@ from arpo.errors import require
 from arpo.estimators import (
     HSIC,
     IndependenceTest,
+    in_groups_of,
 )
 from arpo.losses._adaptive_hsic import AdaptiveHSIC
 from arpo.losses._contrastive import ContrastiveLoss
 from arpo.losses._geometry import alignment_among, orthogonality, spectral_penalty, uniformity
-from arpo.losses._measures import Measure, build_measure
+from arpo.losses._measures import Measure, build_measure, check_measure
+
+_ROWS_WITHOUT_POOLING = 4  # that a label needs, to be measured alone
 
 
 class TermWeights(NamedTuple):
@@ -66,10 +69,11 @@ class Disentanglement(Component):
         beta_invariant: How much the invariant term rewards DI for holding the label.
         beta_specific: How much the specific term penalises DS for holding the label.
         minimize_with: The measure for dependence that is pushed down: the name of an independence
-            penalty or MI estimator, a built penalty, or a function that builds an estimator from
-            `dim_x`, `dim_y`, `dim_given` and `seed`. "hsic" is unbiased and normalised.
+            penalty or MI estimator, a dict of such a "name" and its options, a built penalty, or
+            a function that builds an estimator from `dim_x`, `dim_y`, `dim_given` and `seed`.
+            "hsic" is unbiased and normalised, unless its options say otherwise.
         maximize_with: The same, for dependence that is pushed up.
-        condition_with: The same, for the conditional term.
+        condition_with: The same, for the conditional term. It cannot be MMD or CORAL.
         contrastive: The contrastive loss. DI and DS each get a copy.
         seed: For the critics.
         specific_width: The number of DS features.
@@ -77,6 +81,8 @@ class Disentanglement(Component):
         alignment: The weight of the mean squared distance between positives (Eq. 92). They are
             rows of one label and two domains in DI, and rows of one domain in DS.
         uniformity: The weight of `uniformity` on DI and on DS (Eq. 93).
+        small_labels: Whether a label with only 2 or 3 rows in the batch counts in the measures that
+            are taken within labels. Without it they vanish where there are many labels.
 
     Example:
         >>> di, ds = torch.randn(2, 32, 8)
@@ -103,10 +109,12 @@ class Disentanglement(Component):
         spectral: float = 0.0,
         alignment: float = 0.0,
         uniformity: float = 0.0,
+        small_labels: bool = True,
     ) -> None:
         self.spectral = spectral
         self.alignment = alignment
         self.uniformity = uniformity
+        self.small_labels = small_labels
         self.weights = weights
         self.beta_invariant = beta_invariant
         self.beta_specific = beta_specific
@@ -114,6 +122,9 @@ class Disentanglement(Component):
             all(weight >= 0 for weight in self.lambdas.values()),
             f"Weights cannot be negative, got {self.lambdas}.",
         )
+        check_measure("minimize_with", minimize_with)
+        check_measure("maximize_with", maximize_with)
+        check_measure("condition_with", condition_with, between_features=weights.conditional > 0)
         self._has_domains = domains > 1
         ds_width = specific_width if specific_width else width
         if contrastive is None:
@@ -203,10 +214,16 @@ class Disentanglement(Component):
         for name, part in self._parts.items():
             part.load_state_dict(state[name])
 
+    def _within_labels(self, part: str, x: Tensor, y: Tensor, labels: Tensor) -> Tensor:
+        if self.small_labels:
+            return self._parts[part](x, y, labels)
+        kept = in_groups_of(labels, _ROWS_WITHOUT_POOLING)
+        return self._parts[part](x[kept], y[kept], labels[kept])
+
     def _invariant_term(self, batch: _Batch) -> Tensor:
         with_domain = 0.0
         if batch.domains is not None:
-            with_domain = self._parts["di_domain"](batch.di, batch.domains, batch.labels)
+            with_domain = self._within_labels("di_domain", batch.di, batch.domains, batch.labels)
         with_label = self._parts["di_label"](batch.di, batch.labels)
         return with_domain - self.beta_invariant * with_label
 
@@ -230,7 +247,7 @@ class Disentanglement(Component):
         return term
 
     def _conditional_term(self, batch: _Batch) -> Tensor:
-        return self._parts["di_ds_given_label"](batch.di, batch.ds, batch.labels)
+        return self._within_labels("di_ds_given_label", batch.di, batch.ds, batch.labels)
 
     def _spectral_term(self, batch: _Batch) -> Tensor:
         return spectral_penalty(batch.di) + spectral_penalty(batch.ds)

@@ -28,6 +28,7 @@ from arpo.runs._migrations import current_manifest as current_manifest
 from arpo.runs._migrations import current_start as current_start
 from arpo.runs._migrations import earlier_defaults as earlier_defaults
 from arpo.runs._migrations import earlier_guesses as earlier_guesses
+from arpo.runs._migrations import earlier_term_options as earlier_term_options
 from arpo.runs._migrations import keys_once_guessed as keys_once_guessed
 from arpo.runs._migrations import stored_suite as stored_suite
 from arpo.runs._outputs import check_output as check_output

@@ -29,6 +29,7 @@ CONFIG_VALUES_BEFORE: dict[str, Any] = {
     "data.both_ends": False,
     "train.even_labels": True,
     "train.start_temperature": 1.0,
+    "loss.small_labels": False,
 }
 
 _UNRECORDED_PROMPT_LR = 1e-2  # the default of the releases that did not record this rate
@@ -166,6 +167,19 @@ def earlier_defaults(path: str | os.PathLike[str]) -> EarlierDefaults | None:
         head_options={"names": False},
         later_stages=["trust", "refit"],
     )
+
+
+def earlier_term_options(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """Returns the `Disentanglement` options under which a `Trainer` began the folder.
+
+    It holds only those whose default has changed since.
+    """
+    folder = RunFolder(path)
+    manifest = folder.manifest() if folder.has(MANIFEST) else {}
+    terms = manifest.get("settings", {}).get("disentanglement")
+    if not terms or (terms["options"] or {}).get("small_labels"):
+        return {}
+    return {"small_labels": False}
 
 
 def earlier_guesses(folder: RunFolder, task: str) -> dict[str, Any]:

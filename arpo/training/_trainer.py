@@ -26,6 +26,7 @@ from arpo.runs import (
     EarlierDefaults,
     RunFolder,
     earlier_defaults,
+    earlier_term_options,
     trial_file,
 )
 from arpo.training._arguments import TrainingArguments
@@ -273,6 +274,10 @@ class Trainer:
             earlier = processes.broadcast(None if processes.rank else earlier_defaults(folder))
             if earlier:
                 self._take_defaults(EarlierDefaults(*earlier))
+            options = processes.broadcast(None if processes.rank else earlier_term_options(folder))
+            if options and self.disentanglement:
+                self.disentanglement = rebuilt(self.disentanglement, **options)
+                self.loop = self._new_loop(self.args.mixed_precision)
         if folder is None or processes.rank:
             yield
             return

@@ -10,9 +10,10 @@ import torch
 import arpo
 from arpo.data import read_corpus
 from arpo.errors import RunError
+from arpo.losses import Disentanglement
 from arpo.models import PromptedModel
 from arpo.runs import FORMAT_VERSION
-from arpo.training import Trainer, TrainingArguments
+from arpo.training import ClosedFormHead, Trainer, TrainingArguments
 from tests.cli.test_commands import arpo as command
 from tests.compatibility.surface import can_be_pinned, must_be_pinned, read_pins, still_takes
 
@@ -145,3 +146,26 @@ def test_a_trainers_folder_from_before_label_shares_ends_as_its_release_would(st
         trainer.train("trainer")
         trainer.save("trainer")
         assert_answers("trainer", stopped_in_format_2["trainer"])
+
+
+@pytest.mark.filterwarnings("ignore::arpo.errors.ArpoWarning")
+def test_a_run_that_left_out_small_labels_goes_on_doing_so(stopped_in_format_2):
+    assert not arpo.compose({"out": "halfway"}).config.loss.small_labels
+
+    def trained():
+        corpus = read_corpus("films.tsv")
+        model = PromptedModel.from_pretrained("backbone", corpus, tuning="prompt", prefix_length=2)
+        arguments = TrainingArguments(steps=1)
+        stages = [ClosedFormHead(search=False)]
+        trainer = Trainer(
+            model, corpus, arguments, disentanglement=Disentanglement(), stages=stages
+        )
+        trainer.train("terms")
+        return trainer.loop.losses["main"].disentanglement
+
+    assert trained().small_labels
+    path = Path("terms/manifest.json")
+    manifest = json.loads(path.read_text())
+    del manifest["settings"]["disentanglement"]["options"]["small_labels"]
+    path.write_text(json.dumps(manifest))
+    assert not trained().small_labels

@@ -1,9 +1,17 @@
 import pytest
 
 import arpo
+from arpo._component import rebuilt
+from arpo.composer import DISTILL
+from arpo.composer._components import build_acquisition
 from arpo.composer._fit_schema import FIT
+from arpo.composer._terms import build_terms
 from arpo.errors import ConfigError
+from arpo.estimators import independence_penalties, mi_estimators
+from arpo.gate import policies
+from arpo.models import tunings
 from arpo.runs import RunFolder
+from arpo.search import acquisitions
 
 
 def config(*overrides):
@@ -49,12 +57,71 @@ def test_text_stays_text_through_saving(text, tmp_path):
         ("search.acquisition=qlognhevi", "Did you mean 'qlognehvi'"),
         ("search.prefer.acuracy=1", "Did you mean 'accuracy'"),
         ("loss.minimize_with=clbu", "Did you mean 'club'"),
+        ("search.acquisition={name: qlognehvi, beta: 2}", "Unknown option 'beta'"),
+        ("search.acquisition={name: qlognehvi, samples: 0}", "samples must be at least 1"),
+        ("search.acquisition={nme: qlognehvi}", "Unknown option 'nme'"),
+        (
+            "loss.minimize_with={name: hsic, kernel: laplce}",
+            "minimize_with.*Did you mean 'laplace'",
+        ),
+        ("loss.maximize_with={name: infonce, hidden: -1}", "loss.maximize_with"),
+        ("loss.maximize_with={name: infonce, dim_x: 3}", "dim_x follows from the features"),
+        ("loss.maximize_with=ksg", "KSG has no gradient"),
+        ("loss.condition_with=mmd", "loss.condition_with: MMD compares groups"),
+        ("loss.condition_with=coral", "loss.condition_with: CORAL compares groups"),
+        ("model.tuning={name: lora, rnk: 2}", "Did you mean 'rank'"),
         ("seed=1", "nothing to train on"),
     ],
 )
 def test_a_mistake_is_named_before_anything_loads(override, message):
     with pytest.raises(ConfigError, match=message):
         arpo.compose({}, [override])
+
+
+@pytest.mark.parametrize(
+    ("key", "registry"),
+    [
+        ("gate.name", policies),
+        ("model.tuning", tunings),
+        ("search.acquisition", acquisitions),
+        ("loss.minimize_with", independence_penalties),
+        ("loss.maximize_with", mi_estimators),
+    ],
+)
+def test_every_component_refuses_an_unknown_option_before_anything_loads(key, registry):
+    for name in registry.names():
+        with pytest.raises(ConfigError, match="no_such_option"):
+            arpo.compose({key: {"name": name, "no_such_option": 1}})
+
+
+@pytest.mark.parametrize("schema", [FIT, DISTILL])
+def test_options_may_stand_beside_any_components_name_and_are_stored(schema, tmp_path):
+    keys = schema.options_of
+    apart = dict.fromkeys(keys, "mine") | {options: {"rate": 1e-3} for options in keys.values()}
+    expected, _ = schema.resolve(apart)
+    for settings in (
+        {key: {"name": "mine", "rate": 1e-3} for key in keys},
+        schema.parse_overrides([f"{key}={{name: mine, rate: 1e-3}}" for key in keys]),
+        schema.parse_overrides(
+            [f"{key}{rest}" for key in keys for rest in ("=mine", ".rate=1e-3")]
+        ),
+    ):
+        assert schema.resolve(settings) == (expected, {})
+    schema.begin(RunFolder(tmp_path), expected, {})
+    assert schema.stored(RunFolder(tmp_path)) == expected
+
+
+def test_options_reach_the_measures_and_the_acquisition():
+    chosen = config(
+        "loss.minimize_with={name: hsic, kernel: laplace}",
+        "loss.maximize_with={name: fgan, divergence: kl}",
+        "search.acquisition={name: qlognehvi, samples: 3}",
+    )
+    assert build_acquisition(chosen.search, {}).samples == 3
+    parts = rebuilt(build_terms(chosen, {}), width=4, labels=2)._parts
+    assert parts["di_label"].estimator.divergence == "kl"
+    assert parts["di_domain"].kernels == ("laplace", "laplace")
+    assert parts["di_domain"].unbiased
 
 
 @pytest.mark.parametrize(

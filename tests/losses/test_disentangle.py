@@ -105,3 +105,21 @@ def test_one_domain_keeps_all_five_terms_finite_and_state_resumes():
     assert torch.stack(list(terms.values())).isfinite().all()
     second.load_state_dict(copy.deepcopy(first.state_dict()))
     assert first(*inputs) == second(*inputs)
+
+
+@pytest.mark.parametrize("measure", ["hsic", "nwj"])
+def test_labels_of_two_rows_count_unless_they_are_left_out(measure):
+    torch.manual_seed(0)
+    di = torch.randn(16, 4)
+    inputs = (di, di + 0.1 * torch.randn(16, 4), torch.arange(16) // 2, torch.arange(16) % 2)
+    options = {"weights": NONE._replace(conditional=1), "condition_with": measure}
+    assert Disentanglement(4, 8, **options)(*inputs)["conditional"] > 0.1
+    assert Disentanglement(4, 8, **options, small_labels=False)(*inputs)["conditional"] == 0
+
+
+@pytest.mark.parametrize("rows", [1, 3])
+def test_a_last_batch_of_few_rows_gives_finite_terms(rows):
+    torch.manual_seed(0)
+    x, labels, domains = draw(rows)
+    terms = Disentanglement()(x.requires_grad_(), x.flip(1), labels, domains)
+    assert torch.autograd.grad(sum(terms.values()), x)[0].isfinite().all()

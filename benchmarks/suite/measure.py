@@ -10,9 +10,9 @@ import numpy as np
 from arpo.composer import Job
 from arpo.evaluation._suites import SUITES
 from arpo.training._embedding import cache_lower_states
-from arpo.types import Example, no_progress
+from arpo.types import no_progress
 from benchmarks.suite import rivals
-from benchmarks.suite.settings import SHORTCUTS, setting, texts_of
+from benchmarks.suite.settings import SHORTCUTS, examples_of, setting, texts_of
 
 _ATTACKED_ROWS = 100
 
@@ -36,7 +36,7 @@ def measure(method, name, seed, backbones, *, attacked=False):
         job = Job(data.config(), {"seed": seed}, method, backbones=backbones)
         trainer = job.train()
         figures = {"seconds": time.process_time() - began} if is_cold else {}
-        rows = _examples(data.test)
+        rows = examples_of(data.test)
         predictor = trainer.predictor("main")
         cache_lower_states(predictor, rows, no_progress)
         said = predictor.predict(rows)
@@ -57,15 +57,6 @@ def _warm_up():
     """Imports and word lists are paid for once, and are in no method's time."""
     rows = [{"text": f"{word} {n}", "label": word} for word in ("good", "bad") for n in range(8)]
     Job({"data.source": rows}).train()
-
-
-def _examples(rows):
-    examples = []
-    for text, row in zip(texts_of(rows), rows, strict=True):
-        first, second = (text, None) if isinstance(text, str) else text
-        label = row["label"] if isinstance(row["label"], str) else None
-        examples.append(Example(first, label, pair=second))
-    return examples
 
 
 def _under_word_attacks(predictor, rows, seed):

@@ -5,6 +5,7 @@ import random
 from typing import NamedTuple
 
 from arpo.data import read_corpus
+from arpo.types import Example
 from benchmarks.reviews import reviews
 from tests.support import SHARED
 
@@ -49,14 +50,23 @@ def setting(name, seed):
         return _shortcut(SHORTCUTS[name], seed)
     if name == "rte":
         return Setting(_rte("train"), _rte("dev"), [])
-    return Setting(*(_lines(name, part) for part in Setting._fields))
+    return Setting(*(lines_of(name, part) for part in Setting._fields))
 
 
 def texts_of(rows):
     return [row["text"] if "text" in row else (row["premise"], row["hypothesis"]) for row in rows]
 
 
-def _lines(name, part):
+def examples_of(rows):
+    examples = []
+    for text, row in zip(texts_of(rows), rows, strict=True):
+        first, second = (text, None) if isinstance(text, str) else text
+        label = row["label"] if isinstance(row["label"], str) else json.dumps(row["label"])
+        examples.append(Example(first, label, pair=second))
+    return examples
+
+
+def lines_of(name, part):
     path = SHARED / "suite" / name / f"{part}.jsonl"
     if not path.exists():
         return []

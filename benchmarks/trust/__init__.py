@@ -1,0 +1,1 @@
+"""How well a model knows its limits, on the suite. The peer for wrong labels is cleanlab."""

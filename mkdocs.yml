@@ -41,6 +41,7 @@ nav:
       - Your first model: tutorial.md
   - How-to guides:
       - Adapting to a new domain: new-domain.md
+      - When to trust a model: trust.md
       - Label shares and thresholds: label-shares.md
       - Label names: label-names.md
       - Respelling: respelling.md

@@ -30,6 +30,10 @@ def users_folder(tiny_model, toy_files, tmp_path, monkeypatch):
     for name, path in zip(("books.tsv", "dvd.tsv", "kitchen.tsv"), toy_files, strict=True):
         (tmp_path / name).write_text("".join(path.read_text().splitlines(keepends=True)[:40]))
     (tmp_path / "new_reviews.txt").write_text("a great room\na dull plot\n")
+    (tmp_path / "tickets.csv").write_text(
+        "text,label\n" + (tmp_path / "books.tsv").read_text().replace("\t", ",")
+    )
+    (tmp_path / "march.csv").write_text("text\n" + "a great room\na dull plot\n" * 10)
     quick = {"model.name": tiny_model, "model.prefix_length": 6, "train.steps": 3}
     quick |= {"evaluation.rows": 4, "search.operators": ["pgd"], "search.initial": 8}
     presets = {name: preset | quick for name, preset in FIT.presets.items()}

@@ -27,6 +27,9 @@ for module in map(importlib.import_module, MODULES):
     for name, value in vars(module).items():
         if inspect.isclass(value) and ">>>" in (value.__doc__ or ""):
             PUBLIC[f"{module.__name__}.{name}"] = value
+for name, method in vars(arpo.inference.TrainedModel).items():
+    if inspect.isfunction(method) and ">>>" in (method.__doc__ or ""):
+        PUBLIC[f"arpo.inference.TrainedModel.{name}"] = method
 DOCUMENTED = [
     name
     for name, item in PUBLIC.items()

@@ -36,7 +36,7 @@ class Trust(Stage):
     Example:
         >>> stages = [ClosedFormHead(), Calibration(), Trust()]
         >>> Trainer(model, corpus, TrainingArguments(steps=0), stages=stages).train()
-        >>> TrainedModel(model).novelty(["Broke after a week."]).shape
+        >>> arpo.inference.TrainedModel(model).novelty(["Broke after a week."]).shape
         torch.Size([1])
     """
 

@@ -81,14 +81,11 @@ def _cholesky(kernel: Kernel, rank: int, tolerance: float, generator: torch.Gene
     are.
     """
     n = len(kernel.rows)
-    every_row = torch.arange(n)
     # Measured from one row, the distance kernel is positive definite too.
     origin = torch.randint(n, (1,), generator=generator)
     to_origin = _columns(kernel, origin)[0]
     at_origin = to_origin[int(origin)]
-    blocks = every_row.split(_DIAGONAL_BLOCK)
-    diagonal = torch.cat([kernel.between(rows, rows).diagonal().clone() for rows in blocks])
-    unexplained = (diagonal - 2 * to_origin + at_origin).clamp_min(0)
+    unexplained = (_diagonal(kernel) - 2 * to_origin + at_origin).clamp_min(0)
     require(bool(unexplained.isfinite().all()), "The kernel gave NaN or infinity.")
     enough = tolerance * float(unexplained.sum()) / 4  # the origin adds to the centred trace
 
@@ -116,10 +113,23 @@ def _cholesky(kernel: Kernel, rank: int, tolerance: float, generator: torch.Gene
     return factor[:filled]
 
 
+def _diagonal(kernel: Kernel) -> Tensor:
+    n = len(kernel.rows)
+    diagonal = _empty(kernel, n)
+    for rows in torch.arange(n).split(_DIAGONAL_BLOCK):
+        diagonal[rows] = kernel.between(rows, rows).diagonal()
+    return diagonal
+
+
+def _empty(kernel: Kernel, *shape: int) -> Tensor:
+    """Returns a tensor in the dtype and on the device of the kernel's values."""
+    return in_float64(kernel.rows.new_empty(0)).new_empty(shape)
+
+
 def _columns(kernel: Kernel, pivots: Tensor) -> Tensor:
     """Returns the (pivots, n) part of the kernel's matrix."""
     n = len(kernel.rows)
-    columns = in_float64(kernel.rows.new_empty(0)).new_empty(len(pivots), n)
+    columns = _empty(kernel, len(pivots), n)
     for start in range(0, n, ROWS_AT_ONCE):
         rows = torch.arange(start, min(start + ROWS_AT_ONCE, n))
         columns[:, start : start + ROWS_AT_ONCE] = kernel.between(pivots, rows)

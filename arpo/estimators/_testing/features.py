@@ -33,25 +33,34 @@ class FeaturePair(NamedTuple):
 
     def permuted(self, draws: int, generator: torch.Generator) -> Tensor:
         n = len(self.narrow)
-        statistics = [self._statistics(self.narrow[:, None])]
-        for part in torch.arange(draws).split(self._draws_at_once()):
+        statistics = self._starting_with_observed(draws)
+        for part in statistics[1:].split(self._draws_at_once()):
             orders = torch.stack([torch.randperm(n, generator=generator) for _ in part], 1)
             shuffled = self.narrow.index_select(0, orders.flatten().to(self.narrow.device))
-            statistics.append(self._statistics(shuffled.unflatten(0, orders.shape)))
-        return torch.cat(statistics)
+            part.copy_(self._statistics(shuffled.unflatten(0, orders.shape)))
+        return statistics
 
     def signed(self, signs: Tensor) -> Tensor:
         n = len(self.narrow)
-        statistics = [self._statistics(self.narrow[:, None])]
-        for part in signs.split(self._draws_at_once()):
-            weights = part.T.contiguous().to(self.narrow)
-            statistics.append(self._statistics(self.narrow[:, None] * weights[..., None]))
+        statistics = self._starting_with_observed(len(signs))
+        step = self._draws_at_once()
+        for part, part_signs in zip(statistics[1:].split(step), signs.split(step), strict=True):
+            weights = part_signs.T.contiguous().to(self.narrow)
+            part.copy_(self._statistics(self.narrow[:, None] * weights[..., None]))
         diagonal_x = _diagonal(self.narrow)
         diagonal_y = _diagonal(self.wide)
-        off_diagonal = torch.cat(statistics) - diagonal_x @ diagonal_y
+        off_diagonal = statistics - diagonal_x @ diagonal_y
         # Centring gives the data's own statistic this mean under independence.
         off_diagonal[0] -= diagonal_x.sum() * diagonal_y.sum() / (n * (n - 1))
         return off_diagonal
+
+    def _starting_with_observed(self, draws: int) -> Tensor:
+        """Returns room for all the statistics.
+
+        Kept as a list of small tensors, they would pin the large blocks freed between them, and
+        the process would grow by gigabytes.
+        """
+        return self.narrow.new_full((draws + 1,), self.observed(), dtype=torch.float64)
 
     def _draws_at_once(self) -> int:
         return max(1, _VALUES_AT_ONCE // (self.narrow.numel() + 4 * len(self.narrow)))
@@ -94,8 +103,9 @@ def _diagonal(features: Tensor) -> Tensor:
 
 def _moments(features: Tensor) -> Moments:
     diagonal = _diagonal(features)
-    parts = (part.double() for part in features.split(ROWS_AT_ONCE))
-    scatter = torch.stack([part.T @ part for part in parts]).sum(0)
+    scatter = diagonal.new_zeros(features.shape[1], features.shape[1])
+    for part in features.split(ROWS_AT_ONCE):
+        scatter.addmm_(part.T.double(), part.double())
     return Moments(
         trace=float(diagonal.sum()),
         squares=float(scatter.square().sum()),

@@ -112,11 +112,12 @@ def _by_recomputing(
     total = torch.zeros(options.draws + 1, dtype=torch.float64)
     for rows in groups:
         group_x, group_y = penalty._take(x, y, rows)
-        values = [penalty(group_x, group_y)]
-        for _ in range(options.draws):
-            values.append(penalty(group_x, group_y[torch.randperm(len(rows), generator=generator)]))
-        total += len(rows) * torch.stack(values).cpu().double()
-    return nulls.from_draws(total / sum(map(len, groups)), values[0].dtype)
+        observed = penalty(group_x, group_y)
+        total[0] += len(rows) * float(observed)
+        for draw in range(1, options.draws + 1):
+            order = torch.randperm(len(rows), generator=generator)
+            total[draw] += len(rows) * float(penalty(group_x, group_y[order]))
+    return nulls.from_draws(total / sum(map(len, groups)), observed.dtype)
 
 
 def _given_values(

@@ -137,6 +137,9 @@ def _estimates(device):
     note("ksg on labels alone", lambda _: mi_estimators.create("ksg")(labels, labels).estimate)
     for method in ("permutation", "gamma", "wild"):
         results[method] = torch.tensor(HSIC().test(x, y, method=method, draws=50).pvalue)
+        from_features = HSIC().test(x, y, method=method, draws=50, rank=4)
+        results[f"{method} from features"] = torch.tensor(from_features.observed)
+    results["test given values"] = torch.tensor(HSIC().test(x, y, given=noise, draws=50).observed)
     results["estimate_mi"] = torch.tensor(estimate_mi(x, y, given=groups).value)
     return results
 

@@ -66,6 +66,14 @@ def test_named_estimators_remove_a_nonlinear_cause(estimator):
     assert estimate_mi(x, y, estimator, given=z).value == pytest.approx(mi, abs=0.08)
 
 
+def test_the_gaussian_estimate_conditions_labels_too():
+    z, first, second = torch.randn(3, 1000, generator=torch.Generator().manual_seed(0))
+    x = z + first > 0
+    y = z + second > 0
+    assert estimate_mi(x, y, "gaussian").value > 0.04
+    assert estimate_mi(x, y, "gaussian", given=z).value < 0.01
+
+
 def test_a_label_among_many_columns_is_estimated_by_the_chain_rule():
     rng = np.random.default_rng(0)
     x, y, z, mi = KNOWN["A noisy label"](rng, 2000)

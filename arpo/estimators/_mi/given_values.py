@@ -38,7 +38,8 @@ def estimate_given_values(
         isinstance(estimator, str),
         "Given continuous values, pass the estimator's name and options, as it is built twice.",
     )
-    if estimator == "gaussian":
+    x, y, _ = problem.sample
+    if estimator == "gaussian" and not (_is_discrete(x) or _is_discrete(y)):
         return run_estimator(_without_means(problem, given), estimator, options)
     return _by_chain_rule(problem, given, estimator, options)
 

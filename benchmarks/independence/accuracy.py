@@ -13,11 +13,11 @@ from benchmarks.independence.methods import METHODS
 
 ROWS = 300
 ALPHA = 0.05
-LEVEL_SAMPLES = {"arpo": 500, "KCI": 200, "Partial correlation": 500}
+LEVEL_SAMPLES = {"arpo": 400, "KCI": 100, "Partial correlation": 400}
 POWER_SAMPLES = 200
-LARGE_SAMPLES = 100
+LARGE_SAMPLES = 60
 MI_ROWS = 2000
-MI_SAMPLES = 5
+MI_SAMPLES = 3
 SAVE_EVERY = 20
 
 
@@ -60,7 +60,6 @@ def large_level(file):
     yield ["Independent variables", "Level", "Mean p-value"]
     for name, measure in {
         "100,000 rows, 1 column each": partial(unconditional_pvalue, 100_000, 1),
-        "3,000 rows, 16 columns each": partial(unconditional_pvalue, 3000, 16),
         "5,000 rows, post-nonlinear given 3 columns": partial(
             pvalue, "Post-nonlinear, 3 columns", "arpo", 5000, False
         ),

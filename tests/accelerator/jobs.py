@@ -39,6 +39,7 @@ TEXTS = ["The room was spotless.", "A dull plot."]
 QUICK = {
     "data.source": [DEMO / "gadgets.tsv", DEMO / "films.tsv"],
     "data.shots": 12,
+    "head.independence": 0.5,  # the search for it runs on the CPU
     "train": {"steps": 3, "batch_size": 8},
     "gate": {"name": "warmup", "options": {"warmup": 1}},
     "evaluation": {"rows": 4, "attack_sources": False, "probes": False},

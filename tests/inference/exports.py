@@ -5,19 +5,28 @@ import io
 import re
 import sys
 import textwrap
+from dataclasses import replace
 
+import numpy as np
 import pytest
+import torch
 
 from arpo.data import read_corpus
 from arpo.inference import TrainedModel
 from arpo.models import PromptedModel, TaskSpec
 from arpo.training import ClosedFormHead, Trainer, TrainingArguments
+from arpo.trust import HeldOutAnswers, Limits
 from tests.support import ROOT
 
 TEXT = "Broke after a week."  # the one in every recipe
 TEXTS = [TEXT, "dull", "the room was great", "the plot was fine but the cast was dull " * 30]
 THREE = [
     (f"the {thing} was {word}", word) for thing in "abcdefgh" for word in ("great", "dull", "fine")
+]
+# Some are like the rows of `THREE`, and some are not. They fill more than one batch of a recipe.
+TO_DECIDE = [
+    *(f"the {thing} was {word}" for thing in "ijklmnopqr" for word in ("great", "dull", "fine")),
+    *TEXTS,
 ]
 MEAN = {"pooling": "mean", "input_prefix": "query: "}
 
@@ -51,14 +60,51 @@ def executed(code, folder):
     return namespace | {"printed": printed.getvalue().strip()}
 
 
-def card_recipe(folder):
-    return re.search(r"```python\n(.*?)```", (folder / "README.md").read_text(), re.S)[1]
+def card_recipe(folder, number=0):
+    return re.findall(r"```python\n(.*?)```", (folder / "README.md").read_text(), re.S)[number]
 
 
 def follow_the_card(folder):
     """Runs its first recipe from outside the folder."""
     code = card_recipe(folder).replace('folder = "."', f"folder = {str(folder)!r}")
     return executed(code, folder.parent)
+
+
+def continue_the_card(card, folder):
+    """Runs its second recipe, among the names that the first defined."""
+    names = card["predict"].__globals__
+    with contextlib.redirect_stdout(io.StringIO()):
+        exec(card_recipe(folder, 1), names)
+    return names
+
+
+def with_cut_offs(model, rows=TO_DECIDE):
+    """Gives a run made-up held-out answers, whose cut-offs part these rows. Its own are too few."""
+    probabilities = model.predict_proba(rows).double()
+    answers = model.predict(rows)
+    if isinstance(answers[0], list):
+        applies = torch.tensor([[label in row for label in model.labels] for row in answers])
+        confidences = torch.where(applies, probabilities, 1 - probabilities).prod(1)
+    else:
+        confidences = probabilities[range(len(rows)), list(map(model.labels.index, answers))]
+    ordered = confidences.unique()
+    between = ((ordered[1:] + ordered[:-1]) / 2).repeat_interleave(8)
+    is_right = torch.arange(len(between)) >= 0.6 * len(between)
+    never = torch.zeros_like(is_right)
+    held_out = HeldOutAnswers(between, is_right, never, never, torch.ones_like(between))
+    limits = Limits.from_tensors(model.model.limits["main"])
+    model.model.limits["main"] = replace(limits, held_out=held_out).tensors()
+    return model
+
+
+def assert_decides_alike(model, card, folder, rows=TO_DECIDE):
+    card = continue_the_card(card, folder)
+    novelties = model.novelty(rows)
+    assert len(novelties.unique()) > 2
+    np.testing.assert_allclose(card["novelty"](rows), novelties, atol=0.01)
+    decided = model.decide(rows, accuracy=0.57)
+    assert 0 < decided.count(None) < len(rows)
+    assert card["decide"](rows, accuracy=0.57) == decided
 
 
 def follow_the_docs(heading, folder, text=TEXT):

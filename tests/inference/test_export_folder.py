@@ -6,26 +6,34 @@ import sys
 
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 
 from arpo._exporting import new_folder
 from arpo.errors import ArpoWarning, ExportError
 from arpo.inference import TrainedModel
 from arpo.inference._export import onnx as onnx_export
+from arpo.inference._export.agreement import agreement_with_run
 from arpo.inference._export.folder import write_export
-from arpo.inference._export.samples import demo_texts
-from arpo.training import Respelling
+from arpo.inference._export.limits import novelty_statistics
+from arpo.inference._export.samples import Outputs, demo_texts
+from arpo.inference._export.stock_model import StockModel
+from arpo.inference._export.subject import Subject
+from arpo.training import Respelling, Trust
+from arpo.trust import MOST_NOVELTY, Limits, Novelty
 from arpo.types import Example
 from tests.inference.exports import (
     MEAN,
     TEXT,
     card_recipe,
+    continue_the_card,
     executed,
     files_with,
     follow_the_card,
     follow_the_docs,
     little_room,
     train,
+    with_cut_offs,
 )
 from tests.support import ROOT
 
@@ -38,6 +46,7 @@ TYPOS = [
     for thing in ("batery", "room", "screeen")
     for word in ("graet", "terible", "lovley", "terrbile")
 ]
+TO_DECIDE = [*TYPOS, *demo_texts()[:8]]
 # The folder that docs/serving.md loads, and its heading there.
 FORMATS = {
     "transformers": ("served", "transformers"),
@@ -62,10 +71,11 @@ def model(tiny_model, tmp_path_factory):
     with files[0].open("a") as file:
         file.write("I am {} {} and my password is {}\t1\n".format(*SECRETS))
     # Softened, so that it is unsure enough for thresholds to matter.
-    model = train(tiny_model, files, stages=[Respelling()], start_temperature=5.0, **MEAN)
+    stages = [Respelling(), Trust()]
+    model = train(tiny_model, files, stages=stages, start_temperature=5.0, **MEAN)
     # At these, even the least likely label is the answer to some row.
     model.model.tasks["main"].thresholds = model.predict_proba(TYPOS).mean(0).tolist()
-    return model
+    return with_cut_offs(model, TO_DECIDE)
 
 
 @pytest.fixture(scope="module")
@@ -116,6 +126,78 @@ def test_the_first_recipes_respell_and_apply_the_thresholds(model, exports, form
         assert docs["printed"] == expected[index]
 
 
+@pytest.mark.parametrize("format", FORMATS)
+def test_the_second_recipes_decide_as_the_run_does(model, exports, format, monkeypatch):
+    novelties = model.novelty(TO_DECIDE).numpy()
+    decided = {accuracy: model.decide(TO_DECIDE, accuracy) for accuracy in (0.5, 0.8, 0.99)}
+    is_novel = novelties > MOST_NOVELTY
+    assert 0 < is_novel.sum() < decided[0.8].count(None) < len(TO_DECIDE)
+    assert decided[0.5] != decided[0.8]
+    folder = exports(format)
+
+    monkeypatch.setitem(sys.modules, "arpo", None)
+    card = continue_the_card(follow_the_card(folder), folder)
+    tolerance = 0.05 if format == "onnx" else 0.01
+    np.testing.assert_allclose(card["novelty"](TO_DECIDE), novelties, atol=tolerance)
+    assert card["decide"](TO_DECIDE, 0.5) == decided[0.5]
+    assert card["decide"](TO_DECIDE, 0.8) == decided[0.8]
+    with pytest.warns(UserWarning, match="no cut-off holds 0.99"):
+        assert card["decide"](TO_DECIDE, 0.99) == decided[0.99]
+    assert card["decide"]([], 0.8) == []
+    for accuracy in (95, 0.955):
+        with pytest.raises(ValueError, match="accuracy must be one of"):
+            card["decide"](TO_DECIDE, accuracy)
+
+
+def test_an_export_holds_aggregates_and_its_card_names_them(model, exports):
+    folder = exports("peft")
+    statistics = safetensors.torch.load_file(folder / "novelty.safetensors")
+    matrices = {name: values.shape for name, values in statistics.items() if values.ndim > 1}
+    assert matrices == {"whitener": (32, 32), "class_means": (len(LABELS), 32)}
+    holdings = (folder / "README.md").read_text().partition("## What it holds")[2]
+    assert "a label with one or two rows is close to those rows' embeddings" in holdings
+    usage = json.loads((folder / "usage.json").read_text())
+    assert list(map(float, usage["least_confidence"])) == [n / 100 for n in range(50, 100)]
+
+
+@pytest.mark.parametrize("rows", [2, 50, 201, 333, 7000])
+def test_the_grid_of_distances_keeps_the_novelty_close_and_its_limit_exact(rows):
+    training = torch.rand(rows, generator=torch.Generator().manual_seed(0)).sort().values
+    novelty = Novelty(torch.zeros(1), torch.eye(1), torch.zeros(1, 1), training)
+    statistics = novelty_statistics(novelty)
+    assert len(statistics["distances"]) <= 202
+    distances = torch.cat([training, training.nextafter(torch.tensor(2.0))])
+    exported = statistics["novelties"][torch.searchsorted(statistics["distances"], distances)]
+    expected = novelty.rank(distances)
+    torch.testing.assert_close(exported, expected, atol=0.005, rtol=0)
+    assert torch.equal(exported > MOST_NOVELTY, expected > MOST_NOVELTY)
+
+
+def test_a_form_with_other_features_is_exported_without_decide(model, tmp_path, monkeypatch):
+    def state_of_the_layer_below(self, out, mask):
+        return out.hidden_states[-2][:, 0]
+
+    monkeypatch.setattr(StockModel, "_features", state_of_the_layer_below)
+    model.export(tmp_path / "out", format="transformers")
+    assert not (tmp_path / "out/novelty.safetensors").exists()
+    text = (tmp_path / "out/README.md").read_text()
+    assert "no `decide`, because in this form the model does not give the features" in text
+    assert "def decide" not in text
+    assert follow_the_card(tmp_path / "out")["predict"](TYPOS) == model.predict(TYPOS)
+
+
+def test_the_check_sees_an_error_in_rows_that_are_all_novel(model):
+    def stretched(sample):
+        centre = Limits.from_tensors(model.model.limits["main"]).novelty.centre
+        return Outputs(sample.logits, centre + 1.2 * (sample.features - centre))
+
+    texts = [text for text in demo_texts()[:8] if model.novelty([text]) == 1]
+    subject = Subject(model.model, "main", rows=list(map(Example, texts)))
+    result = agreement_with_run(subject, stretched, subject.samples)
+    assert result.changed_novel == 0
+    assert result.novelty_gap > 0.05
+
+
 def test_the_thresholds_are_in_the_config_the_metadata_and_the_card(model, exports):
     thresholds = model.model.tasks["main"].thresholds
     config = json.loads((exports("transformers") / "config.json").read_text())
@@ -160,12 +242,16 @@ def test_the_check_counts_the_labels_that_change_on_the_given_rows(model, tmp_pa
     monkeypatch.setattr("arpo.inference._export.quantise._LARGEST", 3)
     monkeypatch.setattr(onnx_export, "_MAX_INT8_GAP", 1.0)
     texts = [*TYPOS, *demo_texts()[:30], SECRETS[0]]
-    with pytest.warns(ArpoWarning, match=r"int8 changes the labels of \d+ of 43 rows"):
+    with (
+        pytest.warns(ArpoWarning, match=r"int8 changes the labels of \d+ of 43 rows"),
+        pytest.warns(ArpoWarning, match="int8 changes a novelty"),
+    ):
         write_export(model.model, "main", tmp_path / "out", "onnx", True, list(map(Example, texts)))
     card = follow_the_card(tmp_path / "out")
     changed = np.not_equal(card["predict"](texts), model.predict(texts)).sum()
     assert card["usage"]["checks"]["int8"]["changed_labels"] == changed > 0
     assert files_with(tmp_path / "out", SECRETS[0]) == []
+    assert "Do not rely on `novelty`" in (tmp_path / "out/README.md").read_text()
 
     monkeypatch.undo()
     subject = onnx_export.Subject(model.model, "main", int8=True)

@@ -14,7 +14,19 @@ from arpo.errors import ConfigError, ExportError
 from arpo.inference import TrainedModel
 from arpo.inference._export.samples import demo_texts
 from arpo.models import open_backbone
-from tests.inference.exports import MEAN, TEXT, TEXTS, THREE, files_with, follow_the_card, train
+from arpo.training import Trust
+from tests.inference.exports import (
+    MEAN,
+    TEXT,
+    TEXTS,
+    THREE,
+    TO_DECIDE,
+    assert_decides_alike,
+    files_with,
+    follow_the_card,
+    train,
+    with_cut_offs,
+)
 from tests.tasks.test_tasks import rows, scored
 
 pytestmark = pytest.mark.filterwarnings("ignore::arpo.errors.ArpoWarning")
@@ -53,9 +65,10 @@ def pipeline_probabilities(classify, labels):
 def test_a_pipeline_loads_the_merged_model_wherever_it_is_moved_and_in_half_precision(
     make_model, tmp_path, family, options
 ):
-    model = train(make_model(family), **options)
+    model = with_cut_offs(train(make_model(family), stages=[Trust()], **options))
     folder = moved_export(model, tmp_path, format="transformers")
     card = follow_the_card(folder)
+    assert_decides_alike(model, card, folder)
     assert card["printed"] == model.predict([TEXT])[0]
     assert_same(model, card["probabilities"](TEXTS))
     assert_same(model, pipeline_probabilities(card["classify"], model.labels))
@@ -115,9 +128,10 @@ def test_a_moved_adapter_answers_a_padded_batch(
 ):
     import peft
 
-    model = train(make_model(family), **options)
+    model = with_cut_offs(train(make_model(family), stages=[Trust()], **options))
     folder = moved_export(model, tmp_path)
     card = follow_the_card(folder)
+    assert_decides_alike(model, card, folder)
     assert card["printed"] == model.predict([TEXT])[0]
     assert_same(model, card["probabilities"](TEXTS))
     assert card["usage"]["checks"]["float16"]["probability_gap"] < 0.03
@@ -136,6 +150,7 @@ def test_an_adapter_names_a_published_backbone_and_holds_no_copy(tiny_model, tmp
         model = train(replace(open_backbone("maker/bert", **MEAN), name="maker/bert"))
         folder = moved_export(model, tmp_path)
     assert not (folder / "base").exists()
+    assert "no `decide`, because its run has no cut-offs" in (folder / "README.md").read_text()
     assert files_with(folder, tmp_path) == []
     assert_same(model, follow_the_card(folder)["probabilities"](TEXTS))
 
@@ -172,9 +187,11 @@ def test_the_card_answers_the_other_tasks(build, tmp_path, family, task, example
 
 def test_the_onnx_graph_holds_any_tuning_and_leaves_the_run_as_it_was(tiny_model, tmp_path):
     pytest.importorskip("onnxruntime")
-    model = train(tiny_model, tuning="dept", closed_form_head=False)
+    model = train(tiny_model, stages=[Trust()], tuning="dept", closed_form_head=False)
     before = model.predict_proba(TEXTS)
-    card = follow_the_card(moved_export(model, tmp_path, format="onnx"))
+    folder = moved_export(with_cut_offs(model), tmp_path, format="onnx")
+    card = follow_the_card(folder)
+    assert_decides_alike(model, card, folder)
     assert_same(model, card["probabilities"](TEXTS), 1e-3)
     assert torch.equal(model.predict_proba(TEXTS), before)
 
@@ -185,14 +202,17 @@ def test_the_card_gives_several_labels_for_a_pair_at_their_thresholds(tiny_model
         {"premise": text, "hypothesis": "it was", "labels": [word, text.split()[1]]}
         for text, word in THREE
     ]
-    model = train(tiny_model, source)
+    model = train(tiny_model, source, stages=[Trust()])
     pairs = [(text, "it was dull") for text in TEXTS]
     thresholds = model.predict_proba(pairs).quantile(0.5, 0).tolist()
     model.model.tasks["main"].thresholds = thresholds
     model.model.specs["main"].facts["thresholds"] = thresholds
-    folder = moved_export(model, tmp_path, format=format)
+    to_decide = [(text, "it was") for text in TO_DECIDE]
+    folder = moved_export(with_cut_offs(model, to_decide), tmp_path, format=format)
     assert json.loads((folder / "usage.json").read_text())["thresholds"] == thresholds
-    assert follow_the_card(folder)["predict"](pairs) == model.predict(pairs)
+    card = follow_the_card(folder)
+    assert card["predict"](pairs) == model.predict(pairs)
+    assert_decides_alike(model, card, folder, to_decide)
 
 
 def test_a_template_that_the_tokenizer_cannot_add_is_added_by_the_card(tiny_model, tmp_path):

@@ -2,5 +2,5 @@
 
 `folder.write_export` is the entry point. It calls the writer of one format: `peft`, `merged` (for
 transformers) or `onnx`. Each writer takes a `subject.Subject`, and returns its part of usage.json,
-from which `card` and `recipe` write the README.md.
+to which `limits` adds the cut-offs. From that file, `card` and the two recipes write the README.md.
 """

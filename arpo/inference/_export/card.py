@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from arpo import spelling
+from arpo.inference._export.agreement import MAX_NOVELTY_GAP
+from arpo.inference._export.decide_recipe import decide_recipe
 from arpo.inference._export.recipe import recipe
 
 
@@ -27,6 +29,7 @@ def model_card(usage: Mapping[str, Any]) -> str:
         "This gives the run's answers, with no `arpo`. Set `folder` to this folder's place.",
         f"```python\n{recipe(usage)}\n```",
         *_notes(usage),
+        *_deciding(usage),
         "## Checks",
         *_checks(usage),
         "## What it holds of the training data",
@@ -86,6 +89,32 @@ def _notes(usage: Mapping[str, Any]) -> list[str]:
     return notes
 
 
+def _deciding(usage: Mapping[str, Any]) -> list[str]:
+    """Returns the section on passing rows to a person. A task with no labels has none."""
+    if "novelty_file" not in usage:
+        return []
+    if usage["novelty_file"] is None:
+        return ["## Deciding", f"This export has no `decide`, because {usage['why_no_decide']}."]
+    cut_offs = usage["least_confidence"]
+    held = [accuracy for accuracy, confidence in cut_offs.items() if confidence is not None]
+    reach = "The run's rows support no cut-off, so `decide` passes on every row."
+    if held:
+        reach = (
+            f"The highest accuracy that has a cut-off is {held[-1]}. At one that has none, "
+            "`decide` passes on every row."
+        )
+    return [
+        "## Deciding",
+        "This continues the code above, and needs safetensors. `decide` gives None where a person "
+        "should look: for the rows that the model is unsure of, and those unlike the training "
+        "rows. `accuracy` is the share of its answers that is to be right, on rows like the "
+        f"training rows. {reach}",
+        "`novelty` is the share of the training rows that are more ordinary than a row. Above "
+        f"{usage['most_novelty']}, the row is new in kind.",
+        f"```python\n{decide_recipe(usage)}\n```",
+    ]
+
+
 def _checks(usage: Mapping[str, Any]) -> list[str]:
     rows = "rows that its maker gave"
     if usage["checked_on"] == "demo":
@@ -95,10 +124,13 @@ def _checks(usage: Mapping[str, Any]) -> list[str]:
         if result is None:
             lines.append(f"- {precision}: it gives no finite logits. Do not use this precision.")
         elif "changed_labels" in result:
-            lines.append(
+            line = (
                 f"- {precision}: {result['changed_labels']} of {result['rows']} labels change, and "
                 f"no probability by more than {result['probability_gap']:.4f}."
             )
+            if usage["novelty_file"]:
+                line += f" {_novelty_check(result)}"
+            lines.append(line)
         else:
             lines.append(
                 f"- {precision}: the logits of {result['rows']} sequences differ by at most "
@@ -110,6 +142,16 @@ def _checks(usage: Mapping[str, Any]) -> list[str]:
     ]
 
 
+def _novelty_check(result: Mapping[str, Any]) -> str:
+    text = (
+        f"A novelty changes by up to {result['novelty_gap']:.3f}, and {result['changed_novel']} of "
+        "the rows cross its limit."
+    )
+    if result["novelty_gap"] > MAX_NOVELTY_GAP:
+        text += " Do not rely on `novelty` or `decide` in this precision."
+    return text
+
+
 def _holdings(usage: Mapping[str, Any]) -> list[str]:
     """Returns the paragraphs on what the export reveals of the training data."""
     held = ["The trained weights. Like any model's, they can reveal something of the rows."]
@@ -119,6 +161,14 @@ def _holdings(usage: Mapping[str, Any]) -> list[str]:
         held.append("The share of each label.")
     if usage["thresholds"]:
         held.append("The thresholds.")
+    if usage.get("novelty_file"):
+        held += [
+            "For `decide`, the least confidence that is answered at each accuracy.",
+            f"For `novelty`, in `{usage['novelty_file']}`: the mean of the labelled rows' "
+            "embeddings, the mean for each label, the covariance within labels, and quantiles of "
+            "the rows' distances from those means. The mean of a label with one or two rows is "
+            "close to those rows' embeddings, and an embedding can reveal much of its text.",
+        ]
     if usage["layout"] == "regression":
         held.append("The mean and the standard deviation of the targets.")
     held.append("The names of the domains, which come from the files' names or from a column.")

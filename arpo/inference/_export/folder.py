@@ -7,7 +7,9 @@ from typing import Any
 
 from arpo._exporting import new_folder, public_name
 from arpo.errors import ExportError, ReliabilityWarning, notify, unknown
+from arpo.inference._export.agreement import MAX_NOVELTY_GAP
 from arpo.inference._export.card import model_card
+from arpo.inference._export.limits import write_limits
 from arpo.inference._export.merged import write_merged
 from arpo.inference._export.onnx import write_onnx
 from arpo.inference._export.peft import write_adapter
@@ -45,6 +47,8 @@ def write_export(
     with new_folder(out) as folder:
         usage: dict[str, Any] = {"format": format, **_usage(subject)}
         usage.update(_WRITERS[format](subject, folder))
+        if subject.task.labels:
+            usage.update(write_limits(subject, folder, usage))
         usage["respelling"] = _RESPELLING if respeller else None
         (folder / "usage.json").write_text(json.dumps(usage, indent=2) + "\n")
         (folder / "README.md").write_text(model_card(usage), encoding="utf-8")
@@ -107,3 +111,9 @@ def _notify_of_checks(checks: dict[str, Any]) -> None:
                 f"and probabilities by up to {result['probability_gap']:.3f}.",
                 ReliabilityWarning,
             )
+    novelty_gap = checks.get("int8", {}).get("novelty_gap", 0.0)
+    if novelty_gap > MAX_NOVELTY_GAP:
+        notify(
+            f"int8 changes a novelty by up to {novelty_gap:.2f}. For `decide`, export without it.",
+            ReliabilityWarning,
+        )

@@ -42,6 +42,7 @@ def write_merged(subject: Subject, folder: Path) -> dict[str, Any]:
         "label_token_ids": None,
         "mean": None,
         "deviation": None,
+        "features": merged.features,
         "checks": checks,
     }
 

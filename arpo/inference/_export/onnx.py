@@ -1,7 +1,8 @@
-"""Exports a run as one ONNX graph, from tokens to logits."""
+"""Exports a run as one ONNX graph, from tokens to logits, and to features for `decide`."""
 
 import dataclasses
 import json
+from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -10,13 +11,15 @@ import torch
 from torch import Tensor, nn
 
 from arpo._exporting import trace_to_onnx
+from arpo._patching import replaced
 from arpo.errors import ExportError, MissingDependencyError
 from arpo.inference._export.agreement import Agreement, agreement_with_run
 from arpo.inference._export.quantise import add_to_output, quantise
-from arpo.inference._export.samples import Sample, without_padding
+from arpo.inference._export.samples import Outputs, Sample, without_padding
 from arpo.inference._export.subject import Subject
 from arpo.inference._export.tokenizer import plain_tokenizer, templated_tokenizer
 from arpo.models import PromptedModel
+from arpo.types import ModelOutput
 
 _FILE = "model.onnx"
 # How far an int8 graph may be from the run: in probability, or else relative to the logits.
@@ -25,15 +28,26 @@ _OFFSET_STRIDE = 5  # every fifth demo row sets int8's offset, so most are left 
 
 
 class _Graph(nn.Module):
-    def __init__(self, model: PromptedModel, head: int) -> None:
+    def __init__(self, model: PromptedModel, head: int, gives_features: bool) -> None:
         super().__init__()
         self.model = model
         self._head = head
+        self._gives_features = gives_features
 
     def forward(
         self, input_ids: Tensor, attention_mask: Tensor, token_type_ids: Tensor | None = None
-    ) -> Tensor:
-        return self.model.logits_of_tokens(input_ids, attention_mask, token_type_ids, self._head)
+    ) -> tuple[Tensor | None, ...]:
+        features = []
+        read_out = self.model.read_out
+
+        def keep_features(out: ModelOutput, head: int) -> ModelOutput:
+            features.append(out.z_head)
+            return read_out(out, head)
+
+        tokens = (input_ids, attention_mask, token_type_ids)
+        with replaced(self.model, "read_out", keep_features):
+            logits = self.model.logits_of_tokens(*tokens, self._head)
+        return (logits, features[0]) if self._gives_features else (logits,)
 
 
 def write_onnx(subject: Subject, folder: Path) -> dict[str, Any]:
@@ -49,11 +63,12 @@ def write_onnx(subject: Subject, folder: Path) -> dict[str, Any]:
         raise ExportError("Only a run on an encoder exports to ONNX. Try --format transformers.")
     model = _merged_copy(subject.model)
     inputs = subject.probes.inputs()
+    gives_features = subject.limits is not None
     program = trace_to_onnx(
-        _Graph(model, subject.index).eval(),
+        _Graph(model, subject.index, gives_features).eval(),
         "this run",
         kwargs={name: values.clone() for name, values in inputs.items()},
-        output_names=["logits"],
+        output_names=["logits", "features"] if gives_features else ["logits"],
         dynamic_shapes={name: {0: "rows", 1: "tokens"} for name in inputs},
     )
     metadata = {"labels": list(subject.task.labels), "thresholds": subject.thresholds}
@@ -74,6 +89,7 @@ def write_onnx(subject: Subject, folder: Path) -> dict[str, Any]:
         "int8": subject.int8,
         "gap_from_the_run": round(result.logit_gap, 5),
         "has_tokenizer": templated is not None,
+        "features": "output" if gives_features else None,
         "checks": {"int8" if subject.int8 else "float32": result.record()},
     }
 
@@ -87,33 +103,38 @@ def _save_in_int8(subject: Subject, model: PromptedModel, proto: Any, path: Path
     onnx.save(proto, path)
     if subject.task.head.kind == "span":
         return
-    # Rounding moves the logits of all texts in much the same way, and a constant undoes that part.
-    logits_of = _loaded(path)
-    samples = subject.samples_of(subject.demo_rows[::_OFFSET_STRIDE])
-    errors = torch.cat([sample.logits - logits_of(sample) for sample in samples])
-    add_to_output(proto.graph, errors.mean(0).numpy())
+    # Rounding moves the outputs of all texts in much the same way. A constant undoes that part.
+    outputs_of = _loaded(path)
+    errors = defaultdict(list)
+    for sample in subject.samples_of(subject.demo_rows[::_OFFSET_STRIDE]):
+        outputs = outputs_of(sample)
+        errors["logits"].append(sample.logits - outputs.logits)
+        if sample.features is not None and outputs.features is not None:
+            errors["features"].append(sample.features - outputs.features)
+    for name, batches in errors.items():
+        add_to_output(proto.graph, name, torch.cat(batches).mean(0).numpy())
     onnx.save(proto, path)
 
 
-def _loaded(path: Path) -> Callable[[Sample], Tensor]:
+def _loaded(path: Path) -> Callable[[Sample], Outputs]:
     """Returns a function that runs the saved graph on a sample."""
     import onnxruntime
 
     session = onnxruntime.InferenceSession(str(path))
 
-    def logits_of(sample: Sample) -> Tensor:
+    def outputs_of(sample: Sample) -> Outputs:
         inputs = {name: values.numpy() for name, values in sample.inputs().items()}
-        (logits,) = session.run(None, inputs)
-        return without_padding(torch.from_numpy(logits), sample.mask)
+        outputs = Outputs(*map(torch.from_numpy, session.run(None, inputs)))
+        return outputs._replace(logits=without_padding(outputs.logits, sample.mask))
 
-    return logits_of
+    return outputs_of
 
 
 def _checked(subject: Subject, path: Path) -> Agreement:
     """Runs the saved graph on other shapes than it was traced with: alone, and in batches."""
-    logits_of = _loaded(path)
-    alone = agreement_with_run(subject.task, logits_of, subject.probes.one_by_one())
-    batched = agreement_with_run(subject.task, logits_of, subject.samples)
+    outputs_of = _loaded(path)
+    alone = agreement_with_run(subject, outputs_of, subject.probes.one_by_one())
+    batched = agreement_with_run(subject, outputs_of, subject.samples)
     for result in (alone, batched):
         if subject.int8:
             _require_int8_close(result)

@@ -54,6 +54,8 @@ def write_adapter(subject: Subject, folder: Path) -> dict[str, Any]:
         "pooling": backbone.pooling if adapter.separate_head else None,
         "base_folder": _BASE_FOLDER if holds_base else None,
         "has_tokenizer": templated is not None,
+        "features": adapter.features,
+        "feature_scale": adapter.feature_scale if adapter.features == "decoder" else None,
         "checks": checks,
     }
 

@@ -55,14 +55,13 @@ def quantise(graph: Any, kept: Sequence[NDArray[np.float32]]) -> None:
         graph.node.insert(position, node)
 
 
-def add_to_output(graph: Any, offset: NDArray[np.float32]) -> None:
-    """Adds a constant to the one output of a `GraphProto`."""
+def add_to_output(graph: Any, name: str, offset: NDArray[np.float32]) -> None:
+    """Adds a constant to one output of a `GraphProto`. Nodes that read it get it as it was."""
     from onnx import helper, numpy_helper
 
-    name = graph.output[0].name
     for node in graph.node:
-        if name in node.output:
-            node.output[list(node.output).index(name)] = f"{name}.rounded"
+        for names in (node.input, node.output):
+            names[:] = [f"{name}.rounded" if value == name else value for value in names]
     graph.initializer.append(numpy_helper.from_array(offset, f"{name}.offset"))
     graph.node.append(helper.make_node("Add", [f"{name}.rounded", f"{name}.offset"], [name]))
 

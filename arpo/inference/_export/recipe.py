@@ -22,23 +22,30 @@ _EXAMPLES = {
 def recipe(usage: Usage) -> str:
     """Returns the program's source, from the contents of usage.json."""
     loading = {"transformers": _transformers, "peft": _peft, "onnx": _onnx}[usage["format"]]
-    example = _EXAMPLES.get(usage["layout"], _PAIR if usage["pairs"] else _TEXT)
     parts = [
         _opening(usage),
         *loading(usage),
         *_both_ends(usage),
         _prepare(usage),
         *_predict(usage),
-        f"print(predict([{example}])[0])",
+        f"print(predict([{example_row(usage)}])[0])",
     ]
     return "\n\n\n".join(parts)
 
 
-def _code(text: str) -> str:
+def example_row(usage: Usage) -> str:
+    return _EXAMPLES.get(usage["layout"], _PAIR if usage["pairs"] else _TEXT)
+
+
+def prepared_row(usage: Usage) -> str:
+    return "prepare(*row)" if _has_two_texts(usage) else "prepare(row)"
+
+
+def code(text: str) -> str:
     return textwrap.dedent(text).strip()
 
 
-def _function(signature: str, lines: list[str]) -> str:
+def function(signature: str, lines: list[str]) -> str:
     return f"def {signature}:\n" + textwrap.indent("\n".join(lines), "    ")
 
 
@@ -46,7 +53,7 @@ def _writes_text(usage: Usage) -> bool:
     return "max_new_tokens" in usage
 
 
-def _uses_pipeline(usage: Usage) -> bool:
+def uses_pipeline(usage: Usage) -> bool:
     return usage["format"] == "transformers" and "Classification" in usage["auto_class"]
 
 
@@ -64,7 +71,7 @@ def _opening(usage: Usage) -> str:
             packages.append("peft")
         if usage.get("head_file"):
             packages.append("safetensors.torch")
-        if not _uses_pipeline(usage):
+        if not uses_pipeline(usage):
             packages.append("torch")
         if usage.get("text_tokens"):
             packages.append("tokenizers")
@@ -84,12 +91,12 @@ def _opening(usage: Usage) -> str:
 
 
 def _transformers(usage: Usage) -> list[str]:
-    if not _uses_pipeline(usage):
+    if not uses_pipeline(usage):
         loading = f"""
             tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
             model = transformers.{usage["auto_class"]}.from_pretrained(folder)
         """
-        return [_code(loading), *_forward(usage)]
+        return [code(loading), *_forward(usage)]
     lines = []
     if _has_two_texts(usage):
         lines.append('rows = [{"text": first, "text_pair": second} for first, second in rows]')
@@ -101,7 +108,7 @@ def _transformers(usage: Usage) -> list[str]:
     ]
     return [
         'classify = transformers.pipeline("text-classification", model=folder, truncation=True)',
-        _function("logits_of(rows)", lines),
+        function("logits_of(rows)", lines),
     ]
 
 
@@ -130,7 +137,7 @@ def _peft(usage: Usage) -> list[str]:
 
 def _forward(usage: Usage) -> list[str]:
     """Returns the source of `encode` and `logits_of`, for a model in PyTorch."""
-    encode = _function(
+    encode = function(
         "encode(rows)",
         ['return tokenizer(rows, padding=True, truncation=True, return_tensors="pt")'],
     )
@@ -138,7 +145,7 @@ def _forward(usage: Usage) -> list[str]:
         return [encode]
     lines = ["inputs = encode(rows)"]
     if usage.get("head_file"):
-        lines += ["states = model(**inputs).last_hidden_state", *_pooling(usage)]
+        lines += ["states = model(**inputs).last_hidden_state", *pooling_lines(usage)]
         lines.append("logits = torch.nn.functional.linear(pooled, **head)")
     elif "Seq2Seq" in usage["auto_class"]:
         lines += [
@@ -161,10 +168,10 @@ def _forward(usage: Usage) -> list[str]:
     else:
         lines.append("logits = model(**inputs).logits")
     lines.append("return logits.float().numpy()")
-    return [encode, "@torch.no_grad()\n" + _function("logits_of(rows)", lines)]
+    return [encode, "@torch.no_grad()\n" + function("logits_of(rows)", lines)]
 
 
-def _pooling(usage: Usage) -> list[str]:
+def pooling_lines(usage: Usage) -> list[str]:
     if usage["pooling"] != "mean":
         return ["pooled = states[:, 0]"]
     return [
@@ -192,8 +199,8 @@ def _onnx(usage: Usage) -> list[str]:
             }
             return session.run(None, {name: tokens[name] for name in usage["inputs"]})[0]
     """
-    encode = _function("encode(rows)", ["return tokenizer.encode_batch(rows)"])
-    return [_code(loading), encode, _code(forward)]
+    encode = function("encode(rows)", ["return tokenizer.encode_batch(rows)"])
+    return [code(loading), encode, code(forward)]
 
 
 def _both_ends(usage: Usage) -> list[str]:
@@ -203,7 +210,7 @@ def _both_ends(usage: Usage) -> list[str]:
         counter = tokenizers.Tokenizer.from_file(f"{folder}/tokenizer.json")
         counter.no_truncation()
     """
-    return [_code(loading), _code(_BOTH_ENDS)]
+    return [code(loading), code(_BOTH_ENDS)]
 
 
 def _prepare(usage: Usage) -> str:
@@ -220,24 +227,24 @@ def _prepare(usage: Usage) -> str:
         first = f'usage["template"].replace("{{text}}", {first})'
         second = f'usage["before_second_text"] + {second}'
     if _has_two_texts(usage):
-        return _function("prepare(text, second)", [f"return {first}, {second}"])
-    return _function("prepare(text)", [f"return {first}"])
+        return function("prepare(text, second)", [f"return {first}, {second}"])
+    return function("prepare(text)", [f"return {first}"])
 
 
 def _predict(usage: Usage) -> list[str]:
-    prepared = "prepare(*row)" if _has_two_texts(usage) else "prepare(row)"
+    prepared = prepared_row(usage)
     logits = f"logits = logits_of([{prepared} for row in rows])"
     if _writes_text(usage):
-        return [_function("predict(rows)", _generation(usage, prepared))]
+        return [function("predict(rows)", _generation(usage, prepared))]
     if usage["layout"] == "extractive_qa":
-        return [_code(_BEST_SPAN)]
+        return [code(_BEST_SPAN)]
     if usage["layout"] == "multiple_choice":
-        return [_code(_BEST_CHOICE)]
+        return [code(_BEST_CHOICE)]
     if usage["layout"] == "regression":
         number = "logits[:, 0]"
         if usage["deviation"] is not None:
             number = f'(usage["mean"] + usage["deviation"] * {number})'
-        return [_function("predict(rows)", [logits, f"return {number}.tolist()"])]
+        return [function("predict(rows)", [logits, f"return {number}.tolist()"])]
     if usage["layout"] == "multi_label":
         probabilities = [logits, "return 1 / (1 + np.exp(-logits))"]
         decision = [
@@ -257,7 +264,7 @@ def _predict(usage: Usage) -> list[str]:
             f"scores = {scores}",
             'return [usage["labels"][index] for index in scores.argmax(1)]',
         ]
-    return [_function("probabilities(rows)", probabilities), _function("predict(rows)", decision)]
+    return [function("probabilities(rows)", probabilities), function("predict(rows)", decision)]
 
 
 def _generation(usage: Usage, prepared: str) -> list[str]:

@@ -4,6 +4,7 @@ import csv
 import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -21,6 +22,13 @@ def demo_texts() -> tuple[str, ...]:
     return tuple(texts)
 
 
+class Outputs(NamedTuple):
+    """What an export gives for a `Sample`. It has features only where `decide` needs them."""
+
+    logits: Tensor
+    features: Tensor | None = None
+
+
 @dataclass(frozen=True)
 class Sample:
     """A few sequences on the CPU, padded on the right, with the run's logits for them.
@@ -32,6 +40,7 @@ class Sample:
         first_answers: In a task that writes text, the first token of each answer. The logit is then
             that token's log-probability.
         logits: For a span head they are (sequences, tokens, 2), and 0 at padding.
+        features: What the run's head read, if the run has novelty statistics.
     """
 
     ids: Tensor
@@ -39,9 +48,10 @@ class Sample:
     types: Tensor | None
     first_answers: Tensor | None
     logits: Tensor
+    features: Tensor | None
 
     @classmethod
-    def of(cls, batch: Batch, logits: Tensor) -> "Sample":
+    def of(cls, batch: Batch, logits: Tensor, features: Tensor | None) -> "Sample":
         mask = batch.attention_mask.cpu()
         types = None if batch.token_type_ids is None else batch.token_type_ids.cpu()
         logits = logits.float().cpu()
@@ -49,7 +59,9 @@ class Sample:
         if batch.answers is not None:
             first_answers = batch.answers[:, :1].cpu()
             logits = logits[:, :1]
-        return cls(batch.input_ids.cpu(), mask, types, first_answers, without_padding(logits, mask))
+        logits = without_padding(logits, mask)
+        features = None if features is None else features.float().cpu()
+        return cls(batch.input_ids.cpu(), mask, types, first_answers, logits, features)
 
     def one_by_one(self) -> Iterator["Sample"]:
         """Yields each sequence alone, with no padding."""
@@ -61,6 +73,7 @@ class Sample:
                 None if self.types is None else self.types[row, :length],
                 None if self.first_answers is None else self.first_answers[row],
                 self.logits[row, :length] if self.logits.ndim == 3 else self.logits[row],
+                None if self.features is None else self.features[row],
             )
 
     def inputs(

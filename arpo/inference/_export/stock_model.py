@@ -11,7 +11,7 @@ from torch import Tensor
 
 from arpo.errors import ExportError
 from arpo.inference._export.agreement import agreement_with_run, relative_gap
-from arpo.inference._export.samples import Sample, without_padding
+from arpo.inference._export.samples import Outputs, Sample, without_padding
 from arpo.inference._export.subject import Subject
 from arpo.inference._export.tokenizer import padding_token_id
 from arpo.models import REFUSALS
@@ -40,6 +40,9 @@ class StockModel:
         separate_head: Where that class cannot hold the head: the "weight" and "bias" that read the
             pooled state.
         mean: With `deviation`, undoes the scaling of a regression that gives the number itself.
+        features: Which state the run's head reads: "first_token", "last_token", "decoder", or
+            "pooled" before a separate head. None if they are not needed, or none is the run's.
+        feature_scale: What a decoder's state is multiplied by, before its head reads it.
     """
 
     subject: Subject
@@ -50,20 +53,39 @@ class StockModel:
     padding_side: str = "right"
     mean: float = 0.0
     deviation: float = 1.0
+    features: str | None = None
+    feature_scale: float = 1.0
 
     @torch.no_grad()
-    def __call__(self, sample: Sample) -> Tensor:
-        """Returns the network's logits, in the form of `sample.logits`."""
-        head = self.subject.task.head
+    def __call__(self, sample: Sample) -> Outputs:
+        """Returns the network's logits, in the form of `sample.logits`, and any features."""
         config = self.network.config
         inputs = sample.inputs(config.pad_token_id, self.padding_side, self.prompt_ids)
         if config.is_encoder_decoder:
             start = config.decoder_start_token_id
             inputs["decoder_input_ids"] = torch.full((len(sample.ids), 1), start)
-        out = self.network(**inputs)
         if self.separate_head:
-            pooled = self._pooled(out.last_hidden_state.float(), sample.mask)
-            return torch.nn.functional.linear(pooled, **self.separate_head)
+            pooled = self._pooled(self.network(**inputs).last_hidden_state.float(), sample.mask)
+            logits = torch.nn.functional.linear(pooled, **self.separate_head)
+            return Outputs(logits, pooled if self.features else None)
+        if self.features is None:
+            return Outputs(self._logits(self.network(**inputs), sample))
+        out = self.network(**inputs, output_hidden_states=True)
+        features = self._features(out, inputs["attention_mask"])
+        return Outputs(self._logits(out, sample), features.float())
+
+    def _features(self, out: Any, mask: Tensor) -> Tensor:
+        if self.features == "decoder":
+            return out.decoder_hidden_states[-1][:, 0] * self.feature_scale
+        if self.features == "last_token":
+            padding_at_end = mask.flip(1).argmax(1)
+            return out.hidden_states[-1][torch.arange(len(mask)), -1 - padding_at_end]
+        # A pooling layer gives the normalised mean at every position.
+        return out.hidden_states[-1][:, 0]
+
+    def _logits(self, out: Any, sample: Sample) -> Tensor:
+        head = self.subject.task.head
+        config = self.network.config
         if head.kind == "span":
             logits = torch.stack([out.start_logits, out.end_logits], -1).float()
             return without_padding(logits[:, -sample.ids.shape[1] :], sample.mask)
@@ -85,7 +107,7 @@ class StockModel:
         self.network.config.pad_token_id = padding_token_id(self.subject)
         alone = []
         for sample in probes.one_by_one():
-            alone.append(self(sample)[0])
+            alone.append(self(sample).logits[0])
             self._require_close(relative_gap(sample.logits[0], alone[-1]))
 
         sides = ["right"]
@@ -95,15 +117,42 @@ class StockModel:
             padded = replace(self, padding_side=side)
             gaps = (
                 relative_gap(single, batched[: len(single)])
-                for single, batched in zip(alone, padded(probes), strict=True)
+                for single, batched in zip(alone, padded(probes).logits, strict=True)
             )
             if max(gaps) <= _MAX_GAP_FROM_PADDING:
                 return padded
         raise MismatchError("in a padded batch it would give other answers than for one row", 0.0)
 
+    def with_features(self) -> "StockModel":
+        """Returns it set to give the run's features too, if `decide` needs them and it can."""
+        probes = self.subject.probes
+        if probes.features is None:
+            return self
+        for form in self._forms_with_features():
+            try:
+                features = form(probes).features
+            except REFUSALS:  # some models return no hidden states
+                continue
+            if features is None or features.shape != probes.features.shape:
+                continue
+            if max(map(relative_gap, probes.features, features)) <= self.subject.tolerance:
+                return form
+        return self
+
+    def _forms_with_features(self) -> list["StockModel"]:
+        config = self.network.config
+        if self.separate_head:
+            return [replace(self, features="pooled")]
+        if config.is_encoder_decoder:
+            scales = (1.0, config.hidden_size**-0.5)  # the second is T5's, with tied embeddings
+            return [replace(self, features="decoder", feature_scale=scale) for scale in scales]
+        if self.subject.model.backbone.family == "causal":
+            return [replace(self, features="last_token")]
+        return [replace(self, features="first_token")]
+
     def checks(self) -> dict[str, Any]:
         """Returns its agreement with the run in each precision, for usage.json."""
-        exact = agreement_with_run(self.subject.task, self, self.subject.samples)
+        exact = agreement_with_run(self.subject, self, self.subject.samples)
         self._require_close(exact.logit_gap)
         checks = {"float32": exact.record()}
         for dtype in _HALF_PRECISIONS:
@@ -114,9 +163,9 @@ class StockModel:
         """Returns the agreement of a copy in that precision, or None if it gives no numbers."""
         converted = replace(self, network=copy.deepcopy(self.network).to(dtype))
         try:
-            if not converted(self.subject.probes).isfinite().all():
+            if not converted(self.subject.probes).logits.isfinite().all():
                 return None
-            return agreement_with_run(self.subject.task, converted, self.subject.samples).record()
+            return agreement_with_run(self.subject, converted, self.subject.samples).record()
         except REFUSALS:  # some architectures do not run in half precision
             return None
 
@@ -141,7 +190,7 @@ def first_that_agrees(subject: Subject, forms: Iterable[Callable[[], StockModel]
     failures = []
     for build in forms:
         try:
-            return build().checked()
+            return build().checked().with_features()
         except MismatchError as error:
             failures.append(error)
         except REFUSALS as error:

@@ -14,6 +14,7 @@ from arpo.evaluation import Predictor
 from arpo.inference._export.samples import Sample, demo_texts
 from arpo.models import PromptedModel, TaskSpec, head_weights
 from arpo.tasks import Task
+from arpo.trust import Limits
 from arpo.types import Example
 
 _PROBES = (
@@ -87,6 +88,12 @@ class Subject:
     def thresholds(self) -> list[float] | None:
         thresholds = getattr(self.task, "thresholds", None)
         return None if thresholds is None else list(map(float, thresholds))
+
+    @functools.cached_property
+    def limits(self) -> Limits | None:
+        """The run's cut-offs and novelty statistics, if its `Trust` stage has stored any."""
+        tensors = self.model.limits.get(self.name)
+        return None if tensors is None else Limits.from_tensors(tensors)
 
     @property
     def takes_pairs(self) -> bool:
@@ -180,4 +187,5 @@ class Subject:
     @torch.no_grad()
     def _sample(self, rows: Sequence[Example]) -> Sample:
         batch = self.task.encode(rows)
-        return Sample.of(batch, Predictor.of(self.model, self.name)(batch).logits)
+        out = Predictor.of(self.model, self.name)(batch)
+        return Sample.of(batch, out.logits, None if self.limits is None else out.z_head)

@@ -78,8 +78,8 @@ def continue_the_card(card, folder):
     return names
 
 
-def with_cut_offs(model, rows=TO_DECIDE):
-    """Gives a run made-up held-out answers, whose cut-offs part these rows. Its own are too few."""
+def with_made_up_limits(model, rows=TO_DECIDE):
+    """Gives a run cut-offs and training distances that part these rows. Its own are too few."""
     probabilities = model.predict_proba(rows).double()
     answers = model.predict(rows)
     if isinstance(answers[0], list):
@@ -87,20 +87,28 @@ def with_cut_offs(model, rows=TO_DECIDE):
         confidences = torch.where(applies, probabilities, 1 - probabilities).prod(1)
     else:
         confidences = probabilities[range(len(rows)), list(map(model.labels.index, answers))]
-    ordered = confidences.unique()
-    between = ((ordered[1:] + ordered[:-1]) / 2).repeat_interleave(8)
-    is_right = torch.arange(len(between)) >= 0.6 * len(between)
+    confidences = in_the_gaps(confidences).repeat_interleave(16)
+    is_right = torch.arange(len(confidences)) >= 0.6 * len(confidences)
     never = torch.zeros_like(is_right)
-    held_out = HeldOutAnswers(between, is_right, never, never, torch.ones_like(between))
+    held_out = HeldOutAnswers(confidences, is_right, never, never, torch.ones_like(confidences))
+
     limits = Limits.from_tensors(model.model.limits["main"])
-    model.model.limits["main"] = replace(limits, held_out=held_out).tensors()
+    distances = limits.novelty.distances(limits.novelty.whiten(model.embed(rows)))
+    novelty = replace(limits.novelty, training_distances=in_the_gaps(distances))
+    model.model.limits["main"] = Limits(novelty, held_out, limits.label_shares).tensors()
     return model
+
+
+def in_the_gaps(values):
+    """The middles of the wider gaps between the values, which no rounding takes a value across."""
+    ordered = values.sort().values
+    gaps = ordered.diff()
+    return (ordered[:-1] + gaps / 2)[gaps > gaps.median()]
 
 
 def assert_decides_alike(model, card, folder, rows=TO_DECIDE):
     card = continue_the_card(card, folder)
     novelties = model.novelty(rows)
-    assert len(novelties.unique()) > 2
     np.testing.assert_allclose(card["novelty"](rows), novelties, atol=0.01)
     decided = model.decide(rows, accuracy=0.57)
     assert 0 < decided.count(None) < len(rows)

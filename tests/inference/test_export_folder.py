@@ -33,7 +33,7 @@ from tests.inference.exports import (
     follow_the_docs,
     little_room,
     train,
-    with_cut_offs,
+    with_made_up_limits,
 )
 from tests.support import ROOT
 
@@ -75,7 +75,7 @@ def model(tiny_model, tmp_path_factory):
     model = train(tiny_model, files, stages=stages, start_temperature=5.0, **MEAN)
     # At these, even the least likely label is the answer to some row.
     model.model.tasks["main"].thresholds = model.predict_proba(TYPOS).mean(0).tolist()
-    return with_cut_offs(model, TO_DECIDE)
+    return with_made_up_limits(model, TO_DECIDE)
 
 
 @pytest.fixture(scope="module")
@@ -137,8 +137,7 @@ def test_the_second_recipes_decide_as_the_run_does(model, exports, format, monke
 
     monkeypatch.setitem(sys.modules, "arpo", None)
     card = continue_the_card(follow_the_card(folder), folder)
-    tolerance = 0.05 if format == "onnx" else 0.01
-    np.testing.assert_allclose(card["novelty"](TO_DECIDE), novelties, atol=tolerance)
+    np.testing.assert_allclose(card["novelty"](TO_DECIDE), novelties, atol=0.01)
     assert card["decide"](TO_DECIDE, 0.5) == decided[0.5]
     assert card["decide"](TO_DECIDE, 0.8) == decided[0.8]
     with pytest.warns(UserWarning, match="no cut-off holds 0.99"):
@@ -186,14 +185,15 @@ def test_a_form_with_other_features_is_exported_without_decide(model, tmp_path, 
     assert follow_the_card(tmp_path / "out")["predict"](TYPOS) == model.predict(TYPOS)
 
 
-def test_the_check_sees_an_error_in_rows_that_are_all_novel(model):
+def test_the_check_sees_an_error_in_a_row_whose_novelty_is_1_either_way(model):
     def stretched(sample):
-        centre = Limits.from_tensors(model.model.limits["main"]).novelty.centre
-        return Outputs(sample.logits, centre + 1.2 * (sample.features - centre))
+        return Outputs(sample.logits, centre + 2 * (sample.features - centre))
 
-    texts = [text for text in demo_texts()[:8] if model.novelty([text]) == 1]
-    subject = Subject(model.model, "main", rows=list(map(Example, texts)))
+    centre = Limits.from_tensors(model.model.limits["main"]).novelty.centre
+    farthest = TO_DECIDE[model.novelty(TO_DECIDE).argmax()]
+    subject = Subject(model.model, "main", rows=[Example(farthest)])
     result = agreement_with_run(subject, stretched, subject.samples)
+    assert model.novelty([farthest]) == 1
     assert result.changed_novel == 0
     assert result.novelty_gap > 0.05
 

@@ -25,7 +25,7 @@ from tests.inference.exports import (
     files_with,
     follow_the_card,
     train,
-    with_cut_offs,
+    with_made_up_limits,
 )
 from tests.tasks.test_tasks import rows, scored
 
@@ -65,7 +65,7 @@ def pipeline_probabilities(classify, labels):
 def test_a_pipeline_loads_the_merged_model_wherever_it_is_moved_and_in_half_precision(
     make_model, tmp_path, family, options
 ):
-    model = with_cut_offs(train(make_model(family), stages=[Trust()], **options))
+    model = with_made_up_limits(train(make_model(family), stages=[Trust()], **options))
     folder = moved_export(model, tmp_path, format="transformers")
     card = follow_the_card(folder)
     assert_decides_alike(model, card, folder)
@@ -128,7 +128,7 @@ def test_a_moved_adapter_answers_a_padded_batch(
 ):
     import peft
 
-    model = with_cut_offs(train(make_model(family), stages=[Trust()], **options))
+    model = with_made_up_limits(train(make_model(family), stages=[Trust()], **options))
     folder = moved_export(model, tmp_path)
     card = follow_the_card(folder)
     assert_decides_alike(model, card, folder)
@@ -189,7 +189,7 @@ def test_the_onnx_graph_holds_any_tuning_and_leaves_the_run_as_it_was(tiny_model
     pytest.importorskip("onnxruntime")
     model = train(tiny_model, stages=[Trust()], tuning="dept", closed_form_head=False)
     before = model.predict_proba(TEXTS)
-    folder = moved_export(with_cut_offs(model), tmp_path, format="onnx")
+    folder = moved_export(with_made_up_limits(model), tmp_path, format="onnx")
     card = follow_the_card(folder)
     assert_decides_alike(model, card, folder)
     assert_same(model, card["probabilities"](TEXTS), 1e-3)
@@ -208,7 +208,7 @@ def test_the_card_gives_several_labels_for_a_pair_at_their_thresholds(tiny_model
     model.model.tasks["main"].thresholds = thresholds
     model.model.specs["main"].facts["thresholds"] = thresholds
     to_decide = [(text, "it was") for text in TO_DECIDE]
-    folder = moved_export(with_cut_offs(model, to_decide), tmp_path, format=format)
+    folder = moved_export(with_made_up_limits(model, to_decide), tmp_path, format=format)
     assert json.loads((folder / "usage.json").read_text())["thresholds"] == thresholds
     card = follow_the_card(folder)
     assert card["predict"](pairs) == model.predict(pairs)

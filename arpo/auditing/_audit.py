@@ -10,13 +10,18 @@ from typing import Any
 import torch
 
 from arpo.auditing._adapters import as_classifier, whole_model
+from arpo.auditing._advice import advice
 from arpo.auditing._labels import in_order, matched_labels
 from arpo.auditing._queries import Classifier, Queried, task_for
-from arpo.data import ReadOptions, RowReader, as_sources, read_file
+from arpo.auditing._turned import check_labels, write_turned
+from arpo.data import ReadOptions, RowReader, as_sources, check_table_format, read_file
 from arpo.errors import require
 from arpo.evaluation import (
+    Flip,
+    OnFlips,
     Scorable,
     Scoring,
+    check_scores,
     cross_fitted_calibration,
     fixed_sample,
     probe_model,
@@ -24,7 +29,7 @@ from arpo.evaluation import (
 )
 from arpo.inference import TrainedModel, load
 from arpo.report import check_audit_page, write_audit
-from arpo.runs import MANIFEST, RunFolder
+from arpo.runs import MANIFEST, RunFolder, check_table_output
 from arpo.tasks import Tokeniser
 from arpo.types import Example, Progress, no_progress
 
@@ -41,6 +46,7 @@ def audit(
     rows: int = 0,
     suite: str = Scoring.suite,
     report: str | os.PathLike[str] | None = None,
+    turned: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
     device: str | torch.device | None = None,
     progress: Progress = no_progress,
@@ -48,7 +54,8 @@ def audit(
     """Scores a text classifier for each domain and label, clean and under attack.
 
     It returns the keys of `arpo evaluate --json`. Where the model's embeddings can be reached, they
-    include embedding PGD and domain probes.
+    include embedding PGD and domain probes. It adds "checks", of swapped names and of negation, and
+    "advice" on what would help.
 
     Args:
         model: A scikit-learn pipeline on texts. Or a Hugging Face classifier, pipeline or PEFT
@@ -65,7 +72,9 @@ def audit(
         suite: "text-v2" or "text-v1".
         report: Where to write the HTML report. It may replace an earlier audit's page, but never
             the data or a file of the model.
-        overwrite: Lets the report replace any other file.
+        turned: Where to write each attacked text that turned a right answer into a wrong one, with
+            its true label, as a table to train on. The scores then count them as "turned_rows".
+        overwrite: Lets the report and that table replace a file that arpo did not write.
         device: For a model that is given by its name or folder.
         progress: Called with the name of a stage, how much of it is done, and its total.
 
@@ -82,13 +91,13 @@ def audit(
     is_path = isinstance(model, str | os.PathLike)
     name = os.fspath(model) if is_path else getattr(model, "__name__", type(model).__name__)
     page = Path(report).expanduser() if report else None
+    table = Path(turned).expanduser() if turned else None
     inputs = [
         source for source in as_sources(data, "rows") if isinstance(source, str | os.PathLike)
     ]
     if is_path:
         inputs.append(name)
-    if page:
-        check_audit_page(page, inputs, overwrite=overwrite)
+    _check_outputs(page, table, inputs, overwrite)
 
     if is_path and RunFolder(model).has(MANIFEST):
         model = load(model, device=device)
@@ -101,12 +110,32 @@ def audit(
         else:
             classifier = as_classifier(model, tokenizer, device, cleanup)
             subject = _open_classifier(classifier, data, list(overrides), labels)
-        if page:  # only now is it known what else the model reads, such as a run's backbone
-            check_audit_page(page, _model_folders(subject), overwrite=overwrite)
-        scores = _score(subject, scoring, progress)
+        # Only now is it known what else the model reads, such as a run's backbone.
+        _check_outputs(page, table, _model_folders(subject), overwrite)
+        task = subject.predictor.task
+        if table:
+            check_labels(table, task.labels)
+        flips: list[Flip] = []
+        scores = _score(subject, scoring, progress, flips.extend if table else None)
+    if table:
+        scores["turned_rows"] = write_turned(table, task, flips)
     if page:
         write_audit(page, name, scores)
     return scores
+
+
+def _check_outputs(
+    page: Path | None, table: Path | None, inputs: Sequence[str | os.PathLike[str]], overwrite: bool
+) -> None:
+    if page and table:
+        require(page.resolve() != table.resolve(), f"{page} cannot be both a report and a table.")
+    if page:
+        check_audit_page(page, inputs, overwrite=overwrite)
+    if table:
+        check_table_format(table)
+        # A run that was loaded earlier is not among the inputs.
+        runs = [folder for folder in table.resolve().parents[:2] if RunFolder(folder).has(MANIFEST)]
+        check_table_output(table, [*inputs, *runs], overwrite=overwrite)
 
 
 @dataclass(frozen=True)
@@ -156,7 +185,7 @@ def _open_classifier(
 
 
 def _model_folders(subject: _Subject) -> list[str]:
-    """Returns the places that the model is read from, where no report may be written."""
+    """Returns the places that the model is read from, where no output may be written."""
     from huggingface_hub.constants import HF_HUB_CACHE
 
     names = [HF_HUB_CACHE, *subject.sources]
@@ -165,7 +194,9 @@ def _model_folders(subject: _Subject) -> list[str]:
     return [name for name in names if name]
 
 
-def _score(subject: _Subject, scoring: Scoring, progress: Progress) -> dict[str, Any]:
+def _score(
+    subject: _Subject, scoring: Scoring, progress: Progress, on_flips: OnFlips | None
+) -> dict[str, Any]:
     predictor = subject.predictor
     examples = subject.examples
     scored_rows = fixed_sample(examples, scoring.rows) if scoring.rows else examples
@@ -176,10 +207,12 @@ def _score(subject: _Subject, scoring: Scoring, progress: Progress) -> dict[str,
     else:
         reading_task = predictor.task
         rows_as_read = scored_rows
-    if isinstance(reading_task.tokeniser, Tokeniser):
+    is_transformer = isinstance(reading_task.tokeniser, Tokeniser)
+    if is_transformer:
         reading_task.notify_of_cuts(rows_as_read)
 
-    scores = scoring(predictor, examples, progress, "Text attacks")
+    scores = scoring(predictor, examples, progress, "Text attacks", on_flips)
+    scores["checks"] = check_scores(predictor, scored_rows, on_flips)
     scores |= reading_scores(reading_task, rows_as_read)
     white_box = predictor.white_box
     scores["probes"] = None
@@ -189,6 +222,8 @@ def _score(subject: _Subject, scoring: Scoring, progress: Progress) -> dict[str,
         scores["calibration"] = None
     elif len(scored_rows) > 1:
         scores["calibration"] |= _with_temperature(predictor, scored_rows)
+    respells = subject.run is not None and subject.run.predictor.respeller is not None
+    scores["advice"] = advice(scores, respells=respells, is_transformer=is_transformer)
     return scores
 
 

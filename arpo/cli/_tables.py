@@ -197,12 +197,20 @@ def print_evaluation(scores: Mapping[str, Any]) -> None:
         print_line(line)
 
 
-def print_audit(scores: Mapping[str, Any], report: Path | None) -> None:
+def print_audit(scores: Mapping[str, Any], report: Path | None, turned: Path | None) -> None:
     from arpo.report import audit_verdict
 
     print_scores(scores)
     for line in audit_verdict(scores):
         print_line(line)
+    if scores["advice"]:
+        print_line("")
+        print_line("What would help:")
+        for advice in scores["advice"].values():
+            print_line(f"- {advice}")
+        print_line("")
+    if scores.get("turned_rows"):
+        print_line(f"Wrote {scores['turned_rows']:,} turned rows to {turned}")
     if report:
         print_line(f"Report: {report}")
     else:

@@ -111,6 +111,14 @@ def audit(
     report: Annotated[
         Path | None, Option(metavar="FILE", help="Also write an HTML report.")
     ] = None,
+    turned: Annotated[
+        Path | None,
+        Option(
+            metavar="FILE",
+            help="Write each attacked text that turned a right answer, with its true label, to "
+            "train on: jsonl, csv, tsv, xlsx or parquet.",
+        ),
+    ] = None,
     overwrite: Overwrite = False,
     fail_under: Annotated[
         list[str] | None,
@@ -137,6 +145,7 @@ def audit(
             rows=rows,
             suite=suite,
             report=report,
+            turned=turned,
             overwrite=overwrite,
             device=device,
             progress=progress,
@@ -145,7 +154,7 @@ def audit(
         if as_json:
             _print_json([scores])
         else:
-            _tables.print_audit(scores, report)
+            _tables.print_audit(scores, report, turned)
         failures = shortfalls(scores, floors)
     if failures:
         print(f"failed: {'; '.join(failures)}", file=sys.stderr)

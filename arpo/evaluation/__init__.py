@@ -1,7 +1,10 @@
 """Scores for a trained model: clean, under attack, and by probes."""
 
+from arpo.evaluation._answers import is_right as is_right
+from arpo.evaluation._answers import true_label as true_label
 from arpo.evaluation._calibration import cross_fitted_calibration as cross_fitted_calibration
 from arpo.evaluation._calibration import fit_temperature as fit_temperature
+from arpo.evaluation._checks import check_scores as check_scores
 from arpo.evaluation._comparison import BEFORE_SAMPLE as BEFORE_SAMPLE
 from arpo.evaluation._comparison import BEFORE_SUITE as BEFORE_SUITE
 from arpo.evaluation._comparison import before_suite as before_suite
@@ -11,6 +14,8 @@ from arpo.evaluation._diagnostics import reading_scores as reading_scores
 from arpo.evaluation._domains import notify_of_sampling as notify_of_sampling
 from arpo.evaluation._domains import scored_domains as scored_domains
 from arpo.evaluation._domains import wholly_repeated as wholly_repeated
+from arpo.evaluation._flips import Flip as Flip
+from arpo.evaluation._flips import OnFlips as OnFlips
 from arpo.evaluation._predictor import Predictor as Predictor
 from arpo.evaluation._predictor import Scorable as Scorable
 from arpo.evaluation._probes import probe

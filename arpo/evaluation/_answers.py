@@ -42,6 +42,11 @@ def true_label_set(task: Task, row: Example) -> set[str]:
     return label_set(true_label(task, row))
 
 
+def is_right(task: Task, row: Example, prediction: Any) -> bool:
+    """Returns whether the prediction is the row's label, or all of its labels and no other."""
+    return label_set(prediction) == true_label_set(task, row)
+
+
 def prediction_mask(task: Task, predictions: Sequence[Any]) -> Tensor:
     """Returns a (rows, labels) mask of the labels that each row was given."""
     label_sets = map(label_set, predictions)

@@ -10,6 +10,7 @@ from torch import Tensor
 from arpo.evaluation._answers import (
     Answers,
     display_text,
+    is_right,
     label_set,
     prediction_mask,
     target_mask,
@@ -128,7 +129,7 @@ def _confident_mistakes(
     wrong = [
         index
         for index, (row, prediction) in enumerate(answers)
-        if label_set(prediction) != true_label_set(task, row)
+        if not is_right(task, row, prediction)
     ]
     wrong.sort(key=lambda index: (-round(confidence[index], 4), answers[index].row.text))
     return [

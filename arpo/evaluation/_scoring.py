@@ -8,18 +8,18 @@ from arpo.errors import require, unknown
 from arpo.evaluation._answers import Answer, Answers, as_answers
 from arpo.evaluation._diagnostics import class_scores, diagnostics, ranking_scores, reading_scores
 from arpo.evaluation._embedding_attack import embedding_scores
+from arpo.evaluation._flips import ExamplePicker, OnFlips
 from arpo.evaluation._intervals import share
 from arpo.evaluation._predictor import Scorable
 from arpo.evaluation._sampling import fixed_sample, stratified_sample
 from arpo.evaluation._scores import answer_scores, robust_scores
 from arpo.evaluation._suite_scores import run_suite
 from arpo.evaluation._suites import LATEST, SUITES
-from arpo.evaluation._textattack import RECIPES, recipe_scores
-from arpo.evaluation._typo_search import typo_scores
+from arpo.evaluation._textattack import RECIPES, recipe_examples, run_recipe
+from arpo.evaluation._typo_search import TYPO_SEARCH, typo_scores
 from arpo.tasks import Task
 from arpo.types import Example, Progress
 
-_TYPO_SEARCH = "typo_search"
 _CHUNK_ROWS = 1024
 
 
@@ -61,14 +61,14 @@ class Scoring:
             f"Each radius of embedding PGD must be above 0, got {list(self.radii)}.",
         )
         require(self.suite in SUITES, unknown("suite", self.suite, SUITES))
-        known = [_TYPO_SEARCH, *RECIPES]
+        known = [TYPO_SEARCH, *RECIPES]
         for name in self.attacks:
             require(name in known, unknown("attack", name, known))
 
     def check(self, task: Task) -> None:
         """Raises if the task cannot face these attacks."""
         for name in self.attacks:
-            fits = task.has_margins if name == _TYPO_SEARCH else task.layout == "classification"
+            fits = task.has_margins if name == TYPO_SEARCH else task.layout == "classification"
             require(fits, f"{name} attacks classifiers only, and cannot take {task.layout}.")
 
     def of_sources(self, *, attacked: bool) -> "Scoring":
@@ -76,26 +76,41 @@ class Scoring:
         return replace(self, sample=0, attacks=(), suite_rows=self.suite_rows if attacked else 0)
 
     def __call__(
-        self, predictor: Scorable, examples: Sequence[Example], progress: Progress, stage: str
+        self,
+        predictor: Scorable,
+        examples: Sequence[Example],
+        progress: Progress,
+        stage: str,
+        on_flips: OnFlips | None = None,
     ) -> dict[str, Any]:
-        """Returns the model's scores on the rows. `stage` names the text suite to `progress`."""
+        """Returns the model's scores on the rows.
+
+        `stage` names the text suite to `progress`. The scores hold a few examples of each attack on
+        the text, and `on_flips` is called with all the rows whose answers they made worse.
+        """
         task = predictor.task
         self.check(task)
         predictor = predictor.remembering()
         rows = fixed_sample(examples, self.rows, self.seed) if self.rows else examples
         sample = stratified_sample(task, rows, self.sample, self.seed)
         # The recipes come first, so that a missing extra is reported at once.
-        recipes = {
-            name: recipe_scores(predictor, sample, name, progress)
+        recipe_results = {
+            name: run_recipe(predictor, sample, name, progress)
             for name in self.attacks
             if name in RECIPES
         }
-        scores = self._text_scores(predictor, rows, progress, stage)
+        picker = ExamplePicker()
+        scores = self._text_scores(predictor, rows, picker, progress, stage, on_flips)
+        recipes = {}
+        for name, (recipe_scores, flips) in recipe_results.items():
+            recipes[name] = recipe_scores | {"flipped": recipe_examples(flips, picker)}
+            if on_flips:
+                on_flips(flips)
         scores |= {"textattack": recipes, "embedding_pgd": None}
         sample_results = list(recipes.values())
-        if _TYPO_SEARCH in self.attacks:
-            scores[_TYPO_SEARCH] = typo_scores(predictor, sample, progress)
-            sample_results.append(scores[_TYPO_SEARCH])
+        if TYPO_SEARCH in self.attacks:
+            scores[TYPO_SEARCH] = typo_scores(predictor, sample, picker, progress, on_flips)
+            sample_results.append(scores[TYPO_SEARCH])
         white_box = predictor.white_box
         if sample and self.radii and task.has_margins and white_box:
             scores["embedding_pgd"] = embedding_scores(white_box, sample, self.radii, progress)
@@ -107,7 +122,13 @@ class Scoring:
         return scores
 
     def _text_scores(
-        self, predictor: Scorable, rows: Sequence[Example], progress: Progress, stage: str
+        self,
+        predictor: Scorable,
+        rows: Sequence[Example],
+        picker: ExamplePicker,
+        progress: Progress,
+        stage: str,
+        on_flips: OnFlips | None,
     ) -> dict[str, Any]:
         """Scores the rows clean and under the text suite: in all, by label and by domain."""
         task = predictor.task
@@ -130,9 +151,11 @@ class Scoring:
         before_attack = [Answer(row, prediction_of[row]) for row in suite_rows]
         attacked: Answers = []
         if suite_rows:
-            result = run_suite(predictor, before_attack, self.suite, on_suite_rows)
+            result = run_suite(predictor, before_attack, self.suite, picker, on_suite_rows)
             scores |= result.scores
             attacked = result.worst
+            if on_flips:
+                on_flips(result.flips)
         if len(suite_rows) < len(rows):
             scores["suite_rows"] = len(suite_rows)
         if task.labels:

@@ -1,11 +1,13 @@
 """Runs a text suite against a model."""
 
+import itertools
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from arpo.evaluation._answers import Answer, Answers, display_rank, display_text
+from arpo.evaluation._answers import Answer, Answers, display_text
 from arpo.evaluation._edits import Attack
+from arpo.evaluation._flips import ExamplePicker, Flip
 from arpo.evaluation._predictor import Scorable
 from arpo.evaluation._scores import robust_scores, task_metrics
 from arpo.evaluation._suites import SUITES
@@ -19,6 +21,7 @@ _FLIPS_SHOWN_BY_ATTACK = 2
 class SuiteResult(NamedTuple):
     scores: dict[str, Any]
     worst: list[Answer]  # each row with its worst prediction under any attack
+    flips: list[Flip]
 
 
 @dataclass
@@ -26,11 +29,15 @@ class _Outcome:
     """What one attack did. A row that it did not make worse keeps its clean answer."""
 
     answers: list[Answer]
-    flips: list[dict[str, Any]] = field(default_factory=list)
+    flips: list[Flip] = field(default_factory=list)
 
 
 def run_suite(
-    predictor: Scorable, clean: Answers, suite: str, on_rows: Callable[[int], None]
+    predictor: Scorable,
+    clean: Answers,
+    suite: str,
+    picker: ExamplePicker,
+    on_rows: Callable[[int], None],
 ) -> SuiteResult:
     """Scores the rows under each attack of the suite, under each level, and under all together.
 
@@ -38,6 +45,7 @@ def run_suite(
         predictor: The model.
         clean: Its answers to the rows as they are.
         suite: The name of the suite.
+        picker: Chooses the examples of each attack.
         on_rows: Called with the number of rows that are done.
     """
     task = predictor.task
@@ -52,20 +60,20 @@ def run_suite(
     for level, names in levels.items():
         level_worst = _worst_answers(task, [outcomes[name] for name in names])
         by_level[level] = task_metrics(task, level_worst)
+    flips = {name: outcome.flips for name, outcome in outcomes.items()}
+    examples = picker.pick_in_turns(flips, _FLIPS_SHOWN_BY_ATTACK)
     by_attack = {}
-    all_flips = []
     for name, outcome in outcomes.items():
-        flipped = _flips_to_show(outcome.flips, _FLIPS_SHOWN_BY_ATTACK)
+        flipped = [_record(flip) for flip in examples if flip.attack == name]
         by_attack[name] = task_metrics(task, outcome.answers) | {"flipped": flipped}
-        all_flips += outcome.flips
     scores = {
         **robust_scores(task, clean, worst),
         "suite": suite,
         "levels": by_level,
         "attacks": by_attack,
-        "flipped": _flips_to_show(all_flips, _FLIPS_SHOWN),
+        "flipped": [_record(flip) for flip in _of_distinct_rows(examples)[:_FLIPS_SHOWN]],
     }
-    return SuiteResult(scores, worst)
+    return SuiteResult(scores, worst, list(itertools.chain.from_iterable(flips.values())))
 
 
 def _attack(
@@ -88,13 +96,7 @@ def _attack(
                 row = clean[index].row
                 if task.score(prediction, row) < clean_scores[index]:
                     outcomes[name].answers[index] = Answer(row, prediction)
-                    flip = {
-                        "attack": name,
-                        "text": display_text(row),
-                        "attacked": display_text(edited_row),
-                        "was": clean[index].prediction,
-                        "predicted": prediction,
-                    }
+                    flip = Flip(name, row, edited_row, clean[index].prediction, prediction)
                     outcomes[name].flips.append(flip)
     on_rows(len(clean))
     return outcomes
@@ -110,8 +112,12 @@ def _worst_answers(task: Task, outcomes: Iterable[_Outcome]) -> list[Answer]:
     return [min(answers, key=score) for answers in answers_by_row]
 
 
-def _flips_to_show(flips: Iterable[dict[str, Any]], count: int) -> list[dict[str, Any]]:
-    """Returns the flips whose texts are nearest to a line in length, with no text twice."""
-    ranked = sorted(flips, key=lambda flip: (display_rank(flip["text"]), flip["attack"]))
-    by_text = {flip["text"]: flip for flip in ranked}
-    return list(by_text.values())[:count]
+def _of_distinct_rows(flips: Iterable[Flip]) -> list[Flip]:
+    by_text: dict[str, Flip] = {}
+    for flip in flips:
+        by_text.setdefault(display_text(flip.row), flip)
+    return list(by_text.values())
+
+
+def _record(flip: Flip) -> dict[str, Any]:
+    return {"attack": flip.attack, **flip.as_record()}

@@ -3,12 +3,13 @@
 import zlib
 from collections import OrderedDict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
+from arpo.evaluation._flips import ExamplePicker, Flip
 from arpo.evaluation._intervals import share
 from arpo.evaluation._predictor import Scorable
 from arpo.perturb import build_recipe, corpora, harmless, load_textattack, seeded_globally
@@ -101,17 +102,22 @@ class _CachedVictim:
         return [sequences[0]["id"].tobytes() for sequences in sequences_by_row]
 
 
-def recipe_scores(
+class RecipeResult(NamedTuple):
+    scores: dict[str, Any]
+    flips: list[Flip]
+
+
+def run_recipe(
     predictor: Scorable, examples: Sequence[Example], name: str, progress: Progress
-) -> dict[str, Any]:
-    """Returns the accuracy under one of `RECIPES`, its number of queries and a few flipped rows."""
+) -> RecipeResult:
+    """Returns the accuracy under one of `RECIPES`, its number of queries and the flipped rows."""
     victim = _CachedVictim(predictor, list(predictor.task.labels), examples[0].template)
     recipe = RECIPES[name]
     result_types = load_textattack().attack_results
     with corpora(*recipe.corpora):
         attack = build_recipe(recipe.class_name, _wrapped(victim, predictor.task))
     survived = []
-    flipped: list[dict[str, Any]] = []
+    flips = []
     queries = 0
     for done, row in enumerate(examples):
         progress(f"TextAttack {name}", done, len(examples))
@@ -120,18 +126,36 @@ def recipe_scores(
             result = attack.attack(_as_fields(row), victim.labels.index(row.label or ""))
         survived.append(isinstance(result, result_types.FailedAttackResult))
         queries += result.num_queries
-        is_flipped = isinstance(result, result_types.SuccessfulAttackResult)
-        if is_flipped and len(flipped) < _EXAMPLES_SHOWN:
-            flipped.append(
-                {
-                    "text": result.original_result.attacked_text.text,
-                    "attacked": result.perturbed_result.attacked_text.text,
-                    "label": row.label,
-                    "predicted": victim.labels[int(result.perturbed_result.output)],
-                }
-            )
+        if isinstance(result, result_types.SuccessfulAttackResult):
+            attacked = _with_fields(row, result.perturbed_result.attacked_text.tokenizer_input)
+            predicted = victim.labels[int(result.perturbed_result.output)]
+            flips.append(Flip(name, row, attacked, row.label, predicted))
     progress(f"TextAttack {name}", len(examples), len(examples))
-    return {"rows": len(examples), **share(survived), "queries": queries, "flipped": flipped}
+    return RecipeResult({"rows": len(examples), **share(survived), "queries": queries}, flips)
+
+
+def recipe_examples(flips: Sequence[Flip], picker: ExamplePicker) -> list[dict[str, Any]]:
+    """Returns a few of a recipe's flips, with their whole texts."""
+    return [
+        {
+            "text": _joined(flip.row),
+            "attacked": _joined(flip.attacked),
+            "label": flip.was,
+            "predicted": flip.predicted,
+        }
+        for flip in picker.pick(flips, _EXAMPLES_SHOWN)
+    ]
+
+
+def _joined(row: Example) -> str:
+    return row.text if row.pair is None else f"{row.text}\n{row.pair}"
+
+
+def _with_fields(row: Example, fields: str | tuple[str, ...]) -> Example:
+    """Returns the row with the text, or the two texts, that TextAttack gave."""
+    if isinstance(fields, str):
+        return replace(row, text=fields)
+    return replace(row, text=fields[0], pair=fields[1])
 
 
 def _as_fields(row: Example) -> OrderedDict[str, str]:

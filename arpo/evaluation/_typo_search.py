@@ -13,7 +13,6 @@ import string
 from collections.abc import Generator, Sequence
 from typing import Any, NamedTuple
 
-from arpo.evaluation._answers import display_rank, display_text
 from arpo.evaluation._edits import (
     Edits,
     apply_edits,
@@ -22,6 +21,7 @@ from arpo.evaluation._edits import (
     shuffled_places,
     word_at,
 )
+from arpo.evaluation._flips import ExamplePicker, Flip, OnFlips
 from arpo.evaluation._intervals import share_of_count
 from arpo.evaluation._predictor import Scorable
 from arpo.types import Example, Progress, no_progress
@@ -30,6 +30,7 @@ from arpo.types import Example, Progress, no_progress
 # or None.
 Search = Generator[list[Edits], list[float], Edits | None]
 
+TYPO_SEARCH = "typo_search"
 _MAX_EDITS = 30  # the most characters that are inserted, deleted or replaced in a row
 _STARTS = 3
 _ROUNDS = 3
@@ -41,49 +42,49 @@ class _Trial(NamedTuple):
     typos: Edits
 
 
-class _Flip(NamedTuple):
+class _Found(NamedTuple):
+    """A row, and typos that flip it."""
+
     row: Example
     typos: Edits
 
 
-def typo_scores(predictor: Scorable, rows: Sequence[Example], progress: Progress) -> dict[str, Any]:
+def typo_scores(
+    predictor: Scorable,
+    rows: Sequence[Example],
+    picker: ExamplePicker,
+    progress: Progress,
+    on_flips: OnFlips | None,
+) -> dict[str, Any]:
     """Returns the accuracy under the search, the number of queries, and a few flipped rows."""
     right = [row for row, margin in zip(rows, predictor.margins(rows), strict=True) if margin > 0]
-    flips, queries = _run(predictor, right, [_search(row) for row in right], progress)
+    found, queries = _run(predictor, right, [_search(row) for row in right], progress)
+    examples = _pruned(predictor, picker.pick(found, _EXAMPLES_SHOWN))
+    if on_flips:  # pruning costs a query for each typo, so the rest are pruned only on demand
+        on_flips(_pruned(predictor, found))
     return {
         "rows": len(rows),
-        **share_of_count(len(right) - len(flips), len(rows)),
+        **share_of_count(len(right) - len(found), len(rows)),
         "edits": _MAX_EDITS,
         "queries": len(rows) + queries,
-        "flipped": _examples(predictor, flips),
+        "flipped": [flip.as_record() for flip in examples],
     }
 
 
-def _examples(predictor: Scorable, flips: Sequence[_Flip]) -> list[dict[str, Any]]:
-    """Returns a few flips for the report, each with only the typos that it needs."""
-    chosen = sorted(flips, key=lambda flip: display_rank(flip.row.text))[:_EXAMPLES_SHOWN]
-    rows = [flip.row for flip in chosen]
-    pruned, _ = _run(predictor, rows, [_prune(flip.typos) for flip in chosen], no_progress)
-    examples = []
-    for row, typos in pruned:
-        attacked = apply_edits(row, typos)
-        before, after = predictor.predict([row, attacked])
-        examples.append(
-            {
-                "text": display_text(row),
-                "attacked": display_text(attacked),
-                "was": before,
-                "predicted": after,
-            }
-        )
-    return examples
+def _pruned(predictor: Scorable, found: Sequence[_Found]) -> list[Flip]:
+    """Returns the flips, each with only the typos that it needs."""
+    rows = [row for row, _ in found]
+    pruned, _ = _run(predictor, rows, [_prune(typos) for _, typos in found], no_progress)
+    attacked = [apply_edits(row, typos) for row, typos in pruned]
+    results = zip(rows, attacked, predictor.predict(rows), predictor.predict(attacked), strict=True)
+    return [Flip(TYPO_SEARCH, *result) for result in results]
 
 
 def _run(
     predictor: Scorable, rows: Sequence[Example], searches: Sequence[Search], progress: Progress
-) -> tuple[list[_Flip], int]:
+) -> tuple[list[_Found], int]:
     """Runs each row's search to its end, and returns the flips and the number of queries."""
-    flips: dict[int, _Flip] = {}
+    flips: dict[int, _Found] = {}
     queries = 0
     # What each unfinished search is sent next. A generator must first be sent None.
     replies: dict[int, Any] = dict.fromkeys(range(len(searches)))
@@ -96,7 +97,7 @@ def _run(
                 asked[index] = [apply_edits(row, typos) for typos in searches[index].send(reply)]
             except StopIteration as end:
                 if end.value is not None:
-                    flips[index] = _Flip(row, end.value)
+                    flips[index] = _Found(row, end.value)
         batch = list(itertools.chain.from_iterable(asked.values()))
         queries += len(batch)
         margins = iter(predictor.margins(batch).tolist())

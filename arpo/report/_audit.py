@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from markupsafe import Markup
 
+from arpo.report._checks import check_sections
 from arpo.report._estimates import attacked_estimate, clean_estimate
 from arpo.report._features import probe_section
 from arpo.report._labels import Scores
@@ -14,8 +15,11 @@ from arpo.report._verdict import audit_verdict, metric_name
 
 def sections(scores: Scores) -> Iterator[Markup]:
     yield render("shared/verdict.html", lines=audit_verdict(scores))
+    if scores["advice"]:
+        yield render("audit/advice.html", advice=scores["advice"].values())
     yield _score_section(scores)
     yield from detail_sections(scores)
+    yield from check_sections(scores["checks"])
     if scores["probes"]:
         yield probe_section(scores["probes"])
 

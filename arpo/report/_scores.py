@@ -6,8 +6,9 @@ from typing import Any
 
 from markupsafe import Markup
 
-from arpo.report._attacks import attack_sections, described_answer
+from arpo.report._attacks import attack_sections
 from arpo.report._charts import heat_map
+from arpo.report._edited_rows import described_answer
 from arpo.report._estimates import Estimate, is_sampled
 from arpo.report._labels import Scores, rare_labels, weakest_first
 from arpo.report._probabilities import calibration_section, rare_label_section

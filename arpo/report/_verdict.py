@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
 
 from arpo.evaluation import before_suite, guessing_warning, is_worse_than_guessing
+from arpo.report._checks import check_lines
 from arpo.report._estimates import attacked_rows
 from arpo.report._labels import Scores, calibration_lines, rare_label_lines, weakest_label_lines
 
@@ -65,6 +66,8 @@ def audit_verdict(scores: Scores, where: str = "the audited data") -> list[str]:
             f"Of {search['rows']:,} rows, {search['before_attack']['accuracy']:.1%} are right when "
             f"clean, and {search['accuracy']:.1%} after a search for up to {search['edits']} typos."
         )
+    if "checks" in scores:
+        lines += check_lines(scores["checks"])
     return [*lines, *row_lines([scores])]
 
 

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from arpo._component import Component
+from arpo.errors import require
 from arpo.registry import Registry
 from arpo.search._observations import Observations
 
@@ -35,6 +36,22 @@ class Acquisition(Component):
 
 
 acquisitions: Registry[Acquisition] = Registry("acquisition", "arpo.acquisitions")
+
+
+def read_acquisition(acquisition: str | Acquisition) -> Acquisition:
+    """Builds a named acquisition, and refuses a bad one before any trial is spent."""
+    if isinstance(acquisition, str):
+        acquisition = acquisitions.create(acquisition)
+    require(
+        isinstance(acquisition, Acquisition),
+        f"acquisition must be a name or an Acquisition object, got {acquisition!r}. "
+        "To set options, pass acquisitions.create(name, **options).",
+    )
+    require(
+        type(acquisition).scorer is not Acquisition.scorer,
+        f"{type(acquisition).__name__} must define scorer().",
+    )
+    return acquisition
 
 
 @acquisitions.register("sobol")

@@ -15,8 +15,7 @@ def first_points(space: Space, *, count: int, seed: int) -> list[Point]:
     """
     cubes = torch.stack([space.sobol(count, seed * _DESIGNS + index) for index in range(_DESIGNS)])
     # A trial or two must show what a switch does, so the numbers that it brings avoid the extremes.
-    conditional = [not axis.is_choice and bool(axis.when) for axis in space.axes.values()]
-    cubes[..., conditional] = 0.25 + cubes[..., conditional] / 2
+    cubes[..., space.conditional] = 0.25 + cubes[..., space.conditional] / 2
     # Some columns of a Sobol sequence start alike under any scrambling, so choices are dealt anew.
     generator = torch.Generator().manual_seed(seed)
     choices = cubes[..., space.categorical]

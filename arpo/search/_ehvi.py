@@ -28,9 +28,10 @@ class EHVI(Acquisition):
         low, high = boxes_above(gains, observations.reference)
 
         def score(candidates: Tensor) -> Tensor:
-            posteriors = [process.posterior(candidates) for process in belief.model.models]
-            mean = torch.cat([posterior.mean for posterior in posteriors], -1)
-            variance = torch.cat([posterior.variance for posterior in posteriors], -1)
+            # As a batch of single points, which spares the covariances between candidates.
+            posteriors = [process.posterior(candidates[:, None]) for process in belief.model.models]
+            mean = torch.cat([posterior.mean[:, 0] for posterior in posteriors], -1)
+            variance = torch.cat([posterior.variance[:, 0] for posterior in posteriors], -1)
             deviation = variance.clamp_min(1e-12).sqrt()
             log_score = expected_volume(mean[:, :count], deviation[:, :count], low, high).log()
             for excess in observations.constraints:  # each is linear in one outcome

@@ -1,3 +1,5 @@
+from numbers import Integral
+
 import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
@@ -21,7 +23,10 @@ class HypervolumeKnowledgeGradient(MonteCarlo):
 
     def __init__(self, *, samples: int = 8, front: int = 6) -> None:
         super().__init__(samples=samples)
-        require(front >= 2, f"front must be at least 2, got {front}.")
+        require(
+            isinstance(front, Integral) and front >= 2,
+            f"front must be a whole number of at least 2, got {front!r}.",
+        )
         self.front = front
 
     def function(self, observations: Observations) -> BoTorchFunction:

@@ -9,6 +9,7 @@ from torch import Tensor
 from arpo.search._space import Point, Space
 
 _NEIGHBOURS = 64
+_CHANGES_PER_PARAMETER = 8
 _LEADERS = 4
 _SPREADS = (0.3, 0.2, 0.1, 0.03)
 
@@ -38,7 +39,15 @@ def maximise(
             scores.update(zip(new, values.tolist(), strict=True))
         return sorted(scores, key=scores.__getitem__, reverse=True)[:_LEADERS]
 
-    leaders = score_and_rank(fresh + space.neighbours(front, 2 * _NEIGHBOURS, _SPREADS[0]))
+    def moves(points: Tensor, spread: float, multiple: int = 1) -> list[Point]:
+        nearby = space.neighbours(points, multiple * _NEIGHBOURS, spread)
+        if not space.conditional:
+            return nearby
+        # Where each strength has a narrow best range, a move of several at once spoils some.
+        count = multiple * _CHANGES_PER_PARAMETER * len(space.categorical + space.conditional)
+        return nearby + space.single_changes(points, count, donors=front)
+
+    leaders = score_and_rank(fresh + moves(front, _SPREADS[0], multiple=2))
     for spread in _SPREADS:
-        leaders = score_and_rank(space.neighbours(space.stack(leaders), _NEIGHBOURS, spread))
+        leaders = score_and_rank(moves(space.stack(leaders), spread))
     return leaders[0]

@@ -8,11 +8,16 @@ import torch
 from torch import Tensor
 
 from arpo.search._isolation import isolated
+from arpo.search._space import Space
 
 if TYPE_CHECKING:
     from botorch.models import ModelListGP
 
 KERNELS = ("additive", "matern-hamming", "matern-delta", "rbf-hamming", "rbf-delta")
+
+
+class FitError(RuntimeError):
+    """The Gaussian processes could not be fitted to the trials."""
 
 
 class Model:
@@ -22,7 +27,7 @@ class Model:
         points: (trials, parameters), in the unit cube.
         rows: (trials, outcomes), signed so that more is better.
         noise: (outcomes,) standard deviations, with NaN for one that is to be inferred.
-        categorical: The columns of `points` that are choices.
+        space: What the columns of `points` are.
         kernel: One of `KERNELS`.
         pessimistic: How many outcomes, from the first, are expected to be bad far from any trial.
     """
@@ -33,7 +38,7 @@ class Model:
         rows: Tensor,
         *,
         noise: Tensor,
-        categorical: list[int],
+        space: Space,
         kernel: str,
         pessimistic: int,
     ) -> None:
@@ -41,7 +46,7 @@ class Model:
         self.rows = rows
         self.pessimistic = pessimistic
         self._noise = noise
-        self._categorical = categorical
+        self._space = space
         self._kernel = kernel
         self._varies = rows.amax(0) > rows.amin(0)
         self._centre = torch.where(self._varies, rows.mean(0), rows[0])
@@ -67,15 +72,18 @@ class Model:
         # BoTorch takes seconds to import, and a study of Sobol points never needs it.
         from arpo.search._surrogate import fit_surrogate
 
-        with isolated(seed=0):
-            return fit_surrogate(
-                self.points.clone(),
-                self.standardise(self.rows),
-                noise=self._noise / self._scale,
-                categorical=self._categorical,
-                kernel=self._kernel,
-                pessimistic=self.pessimistic,
-            )
+        try:
+            with isolated(seed=0):
+                return fit_surrogate(
+                    self.points.clone(),
+                    self.standardise(self.rows),
+                    noise=self._noise / self._scale,
+                    space=self._space,
+                    kernel=self._kernel,
+                    pessimistic=self.pessimistic,
+                )
+        except Exception as error:  # BoTorch's and GPyTorch's failures share no base class
+            raise FitError(repr(error)) from error
 
     def mean(self, points: Tensor) -> Tensor:
         """Returns the posterior mean at the points, in the units of `rows`."""
@@ -87,9 +95,9 @@ class Model:
 class ModelCache:
     """Builds a study's models, and keeps the last, so that a batch or a report costs one fit."""
 
-    def __init__(self, *, noise: Tensor, categorical: list[int], kernel: str) -> None:
+    def __init__(self, *, noise: Tensor, space: Space, kernel: str) -> None:
         self._noise = noise
-        self._categorical = categorical
+        self._space = space
         self._kernel = kernel
         self._last: Model | None = None
 
@@ -106,7 +114,7 @@ class ModelCache:
             points,
             rows,
             noise=self._noise,
-            categorical=self._categorical,
+            space=self._space,
             kernel=self._kernel,
             pessimistic=pessimistic,
         )

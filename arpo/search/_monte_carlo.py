@@ -1,6 +1,7 @@
 """What BoTorch's Monte Carlo acquisitions have in common."""
 
 from collections.abc import Callable
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import torch
@@ -24,7 +25,10 @@ class MonteCarlo(Acquisition):
     """
 
     def __init__(self, *, samples: int = 16) -> None:
-        require(samples >= 1, f"samples must be at least 1, got {samples}.")
+        require(
+            isinstance(samples, Integral) and samples >= 1,
+            f"samples must be a whole number of at least 1, got {samples!r}.",
+        )
         self.samples = samples
 
     def function(self, observations: Observations) -> BoTorchFunction:

@@ -9,14 +9,13 @@ from torch import Tensor
 
 from arpo.errors import InputError, require, unknown
 from arpo.search._axes import Axis, make_axis
+from arpo.search._conditions import Conditions
 from arpo.search._parameters import Parameter
 
 # A value for each active parameter, by name.
 Params = dict[str, Any]
 # A coordinate from 0 to 1 for every parameter, active or not.
 Point = tuple[float, ...]
-# Coordinates are rounded, so that a point equals itself after a trip through `decode`.
-_DIGITS = 9
 _POINTS_TO_AVERAGE = 256
 
 
@@ -38,6 +37,13 @@ class Space:
         self.categorical = [
             column for column, axis in enumerate(self.axes.values()) if axis.is_choice
         ]
+        # The numbers that exist only for some values of other parameters.
+        self.conditional = [
+            column
+            for column, axis in enumerate(self.axes.values())
+            if axis.when and not axis.is_choice
+        ]
+        self.conditions = Conditions(self.axes)
 
     def __len__(self) -> int:
         return len(self.axes)
@@ -66,7 +72,7 @@ class Space:
 
     def encode(self, params: Mapping[str, Any]) -> Point:
         return tuple(
-            round(axis.to_unit(params[name]), _DIGITS) if name in params else axis.inactive
+            axis.coordinate(params[name]) if name in params else axis.inactive
             for name, axis in self.axes.items()
         )
 
@@ -76,7 +82,13 @@ class Space:
 
     def snap(self, coordinates: Tensor) -> list[Point]:
         """Returns the point of the space that is nearest to each row of coordinates."""
-        return [self.encode(self.decode(row)) for row in coordinates.clamp(0, 1).tolist()]
+        axes = self.axes.values()
+        columns = coordinates.clamp(0, 1).T.tolist()
+        snapped = [axis.snap(column) for axis, column in zip(axes, columns, strict=True)]
+        points = torch.tensor(snapped, dtype=torch.float64).T
+        inactive = points.new_tensor([axis.inactive for axis in axes])
+        points = torch.where(self.conditions.active(points), points, inactive)
+        return [tuple(point) for point in points.tolist()]
 
     def sobol(self, count: int, seed: int) -> Tensor:
         """Returns the first coordinates of a scrambled Sobol sequence, not yet snapped."""
@@ -102,10 +114,28 @@ class Space:
         moved[:, self.categorical] = start[:, self.categorical]
         redraw = draws > 1 - 1 / max(len(self), 4)
         # A parameter that a redrawn choice activates has no earlier value to stay near.
-        for row, point in enumerate(start.tolist()):
-            params = self.decode(point)
-            redraw[row, [name not in params for name in self.axes]] = True
+        redraw |= ~self.conditions.active(start)
         return self.snap(torch.where(redraw, redrawn, moved))
+
+    def single_changes(self, points: Tensor, count: int, donors: Tensor) -> list[Point]:
+        """Returns moves from `points` that redraw one choice or conditional number, and no more.
+
+        Half of the numbers that a move activates take the value that one of the `donors` has.
+        """
+        start = points[torch.randint(len(points), (count,))]
+        redrawn = torch.rand_like(start)
+        # For each parameter, a random one of the donors in which it exists, if there is any.
+        exists = self.conditions.active(donors)
+        draws = torch.rand(count, *donors.shape) * exists
+        donated = donors.gather(0, draws.argmax(1))
+        takes_donated = exists.any(0) & (torch.rand_like(start) < 0.5)
+        active = self.conditions.active(start)
+        start = torch.where(active, start, torch.where(takes_donated, donated, redrawn))
+
+        changeable = torch.zeros_like(active)
+        changeable[:, self.categorical + self.conditional] = True
+        column = (torch.rand_like(start) * (changeable & active)).argmax(1, keepdim=True)
+        return self.snap(start.scatter(1, column, redrawn.gather(1, column)))
 
     def switches(self) -> list[str]:
         """Returns the names of the choices between False and True."""
@@ -128,7 +158,7 @@ class Space:
             self._fix(cube, parent, needed)
 
     def _every_point(self, prefix: Point = ()) -> Iterator[Point]:
-        """Yields the points that begin with `prefix`, except those with an active `Float`."""
+        """Yields the points that begin with `prefix`, unless a continuous number is active."""
         if len(prefix) == len(self):
             yield prefix
             return
@@ -138,7 +168,7 @@ class Space:
             yield from self._every_point((*prefix, axis.inactive))
             return
         for value in axis.values():
-            yield from self._every_point((*prefix, round(axis.to_unit(value), _DIGITS)))
+            yield from self._every_point((*prefix, axis.coordinate(value)))
 
     def _is_active(self, axis: Axis, params: Mapping[str, Any]) -> bool:
         return all(

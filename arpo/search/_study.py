@@ -11,7 +11,7 @@ from torch import Tensor
 
 from arpo.errors import require, unknown
 from arpo.search import _results
-from arpo.search._acquisition import Acquisition, acquisitions
+from arpo.search._acquisition import Acquisition, read_acquisition
 from arpo.search._history import History
 from arpo.search._model import KERNELS, ModelCache
 from arpo.search._outcomes import Bounds, Outcomes
@@ -79,13 +79,11 @@ class Study:
         require(kernel in KERNELS, unknown("kernel", kernel, KERNELS))
         self._models = ModelCache(
             noise=self._outcomes.noise(noise),
-            categorical=self._space.categorical,
+            space=self._space,
             kernel=kernel,
         )
         require(initial >= 0, f"initial must be at least 0, got {initial}.")
-        if isinstance(acquisition, str):
-            acquisition = acquisitions.create(acquisition)
-        self._acquisition = acquisition
+        self._acquisition = read_acquisition(acquisition)
         self._reference = self._read_reference(reference)
         self.objectives = dict(objectives)
         self.seed = seed

@@ -5,13 +5,14 @@ import math
 import torch
 from torch import Tensor
 
-from arpo.errors import FallbackWarning, SearchExhaustedError, notify
+from arpo.errors import FallbackWarning, SearchExhaustedError, notify, require
 from arpo.search import _pareto
 from arpo.search._acquisition import Acquisition, Scorer
 from arpo.search._design import first_points
 from arpo.search._history import History
 from arpo.search._isolation import isolated
 from arpo.search._maximise import maximise
+from arpo.search._model import FitError
 from arpo.search._observations import Observations
 from arpo.search._results import pareto_front
 from arpo.search._space import Point
@@ -51,16 +52,37 @@ def suggest(
             scorer = acquisition.scorer(observations)
             if scorer is None:
                 return sobol_point
-            scorer = _away_from_failures(history, scorer)
+            scorer = _away_from_failures(history, _checked(scorer))
             return maximise(scorer, space, fresh=fresh, front=_front_points(history), tried=tried)
-    except (ImportError, NotImplementedError):
-        raise
-    except Exception as error:  # BoTorch's and GPyTorch's failures share no base class
+    except _numerical_errors() as error:
         notify(
             f"The model failed on trial {number}, so it takes a Sobol point: {error!r}",
             FallbackWarning,
         )
         return sobol_point
+
+
+def _numerical_errors() -> tuple[type[Exception], ...]:
+    """Returns the errors that unlucky scores can cause. Any other is a fault in the acquisition."""
+    from linear_operator.utils.errors import NanError, NotPSDError
+
+    return FitError, NanError, NotPSDError, torch.linalg.LinAlgError
+
+
+def _checked(scorer: Scorer) -> Scorer:
+    """Returns a scorer that refuses anything but one score for each candidate."""
+
+    def score(candidates: Tensor) -> Tensor:
+        scores = scorer(candidates)
+        got = tuple(scores.shape) if isinstance(scores, Tensor) else type(scores).__name__
+        require(
+            got == (len(candidates),),
+            f"An acquisition's scorer must return a tensor of shape ({len(candidates)},) "
+            f"for {len(candidates)} candidates, got {got}.",
+        )
+        return scores
+
+    return score
 
 
 def _reference_point(history: History, reference: str | Tensor, initial: int) -> Tensor:

@@ -18,6 +18,8 @@ from gpytorch.priors import NormalPrior
 from torch import Tensor
 
 from arpo.search._additive import MainEffects
+from arpo.search._conditional_kernel import ConditionalKernel
+from arpo.search._space import Space
 
 _LEAST_VARIANCE = 1e-4
 _LEAST_LENGTHSCALE = 0.02
@@ -30,7 +32,7 @@ def fit_surrogate(
     outcomes: Tensor,
     *,
     noise: Tensor,
-    categorical: list[int],
+    space: Space,
     kernel: str,
     pessimistic: int = 0,
 ) -> ModelListGP:
@@ -40,7 +42,7 @@ def fit_surrogate(
         points: (trials, parameters), in the unit cube.
         outcomes: (trials, outcomes), standardised.
         noise: (outcomes,) standard deviations, with NaN for one that is to be inferred.
-        categorical: The columns of `points` that are choices.
+        space: What the columns of `points` are.
         kernel: The kernel's name, as `Study` takes it.
         pessimistic: How many outcomes, from the first, take their worst value as the prior mean.
             With a fitted mean the corners of the space, which are furthest from all trials, always
@@ -52,7 +54,7 @@ def fit_surrogate(
             points,
             column[:, None],
             likelihood=_likelihood(deviation),
-            covar_module=_kernel(kernel, points.shape[1], categorical, outcomes.shape[1]),
+            covar_module=_kernel(kernel, space, outcomes.shape[1]),
             outcome_transform=None,
         )
         if index < pessimistic:
@@ -73,7 +75,11 @@ def _likelihood(deviation: float) -> GaussianLikelihood:
     return likelihood.requires_grad_(False)
 
 
-def _kernel(name: str, columns: int, choices: list[int], outcomes: int) -> Kernel:
+def _kernel(name: str, space: Space, outcomes: int) -> Kernel:
+    if name == "additive" and space.conditional:
+        return ConditionalKernel(space)
+    columns = len(space)
+    choices = space.categorical
     if name == "additive":
         effects = MainEffects(
             columns, choices, lengthscale_constraint=_log_scale(_LEAST_LENGTHSCALE)

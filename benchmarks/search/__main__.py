@@ -11,7 +11,6 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from arpo.search._pareto import hypervolume
 from benchmarks.search.methods import METHODS
 from benchmarks.search.problems import PROBLEMS
 
@@ -20,13 +19,8 @@ SEEDS = range(10)
 
 
 def hypervolumes(problem, points):
-    """After each trial, of the noiseless values, so that luck with the noise earns nothing."""
-    gains = -torch.tensor([problem.truth(params) for params in points], dtype=torch.float64)
-    reference = -torch.tensor(problem.reference, dtype=torch.float64)
-    gains[list(problem.failures)] = reference
-    return [
-        float(f"{hypervolume(gains[:count], reference):.5g}") for count in range(1, len(gains) + 1)
-    ]
+    volumes = problem.hypervolumes(points, counts=range(1, len(points) + 1))
+    return [float(f"{volume:.5g}") for volume in volumes]
 
 
 def measure(results, problems, methods):

@@ -2,8 +2,10 @@
 
 import itertools
 import math
+import random
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from botorch.test_functions import Hartmann, StyblinskiTang
@@ -12,6 +14,7 @@ from sklearn.datasets import load_digits
 from sklearn.svm import SVC
 
 from arpo.search import Choice, Float
+from arpo.search._pareto import hypervolume
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,13 @@ class Problem:
             return [a + b for a, b in zip(self.truth(params), errors.tolist(), strict=True)]
 
         return score
+
+    def hypervolumes(self, points, counts):
+        """After each count of trials. It is of the noiseless values, so luck earns nothing."""
+        gains = -torch.tensor([self.truth(params) for params in points], dtype=torch.float64)
+        reference = -torch.tensor(self.reference, dtype=torch.float64)
+        gains[list(self.failures)] = reference
+        return [hypervolume(gains[:count], reference) for count in counts]
 
 
 def _from_botorch(function, noise, reference, warp=1.0):
@@ -61,10 +71,10 @@ OPERATORS = {
 }
 
 
-def _switched(params):
+def _switched(operators, params):
     """Error, error under attack, and cost. Guards of one threat overlap, and harms compound."""
     guard, harm, cost = {"text": 0.0, "embedding": 0.0}, 0.0, 1.0
-    for name, (threat, worth, ideal, damage, passes) in OPERATORS.items():
+    for name, (threat, worth, ideal, damage, passes) in operators.items():
         if params[name]:
             strength = params[f"{name}.strength"]
             guard[threat] += worth * strength / ideal * math.exp(1 - strength / ideal)
@@ -85,12 +95,12 @@ PEAKS = {
 }
 
 
-def _narrow(params):
-    """Error and cost. A switch helps only within about 0.15 of its best strength."""
+def _narrow(peaks, width, params):
+    """Error and cost. A switch helps only within about `width` of its best strength."""
     error, cost = 3.0, 0.0
-    for name, (ideal, worth, price) in PEAKS.items():
+    for name, (ideal, worth, price) in peaks.items():
         if params[name]:
-            error -= worth * math.exp(-(((params[f"{name}.strength"] - ideal) / 0.15) ** 2))
+            error -= worth * math.exp(-(((params[f"{name}.strength"] - ideal) / width) ** 2))
             cost += price
     return [error, cost]
 
@@ -101,6 +111,45 @@ def _switches(names):
         space[name] = Choice([False, True])
         space[f"{name}.strength"] = Float(0, 1, when={name: True})
     return space
+
+
+def switched(draw=None):
+    """Returns the problem with the constants above, or with others drawn from the seed `draw`."""
+    operators = OPERATORS
+    if draw is not None:
+        uniform = random.Random(f"switched {draw}").uniform
+        operators = {}
+        for name, (threat, *_) in OPERATORS.items():
+            worth = uniform(0.1, 1.5)
+            ideal = uniform(0.2, 0.9)
+            damage = uniform(0.01, 0.05)
+            passes = 0.3 * 10 ** uniform(0, 1)
+            operators[name] = (threat, worth, ideal, damage, passes)
+    highest_cost = 1 + math.fsum(passes for *_, passes in operators.values())
+    return Problem(
+        _switches(operators),
+        partial(_switched, operators),
+        noise=[0.005, 0.01, 0.02],
+        reference=[0.2, 0.55, highest_cost + 0.5],
+    )
+
+
+def narrow(draw=None):
+    """Returns the problem with the constants above, or with others drawn from the seed `draw`."""
+    peaks = PEAKS
+    width = 0.15
+    if draw is not None:
+        uniform = random.Random(f"narrow {draw}").uniform
+        peaks = {name: (uniform(0.1, 0.9), uniform(0.2, 1), uniform(0.2, 0.8)) for name in PEAKS}
+        width = uniform(0.08, 0.18)
+    highest_cost = math.fsum(price for *_, price in peaks.values())
+    return Problem(
+        _switches(peaks),
+        partial(_narrow, peaks, width),
+        noise=[0.03, 0.01],
+        reference=[3.1, highest_cost + 0.2],
+        failures=(7, 16),
+    )
 
 
 _SVM = {
@@ -123,8 +172,8 @@ _DTLZ2 = standard.DTLZ2(dim=6, num_objectives=3)
 
 # On the standard problems, noise is about 2% of each objective's range.
 TUNED_ON = {
-    "switched": Problem(_switches(OPERATORS), _switched, [0.005, 0.01, 0.02], [0.2, 0.55, 7.5]),
-    "narrow": Problem(_switches(PEAKS), _narrow, [0.03, 0.01], [3.1, 2.6], failures=(7, 16)),
+    "switched": switched(),
+    "narrow": narrow(),
     "zdt1": _from_botorch(standard.ZDT1(dim=5), [0.02, 0.2], [1.1, 5.0]),
     "dtlz2": _from_botorch(_DTLZ2, [0.04] * 3, [1.1] * 3),
     "dtlz2_off_centre": _from_botorch(_DTLZ2, [0.04] * 3, [1.1] * 3, warp=2.0),

@@ -8,7 +8,7 @@ import torch.utils.cpp_extension
 from botorch.acquisition.multi_objective import logei
 from botorch.exceptions import ModelFittingError
 
-from arpo.errors import FallbackWarning, SearchExhaustedError
+from arpo.errors import FallbackWarning, InputError, SearchExhaustedError
 from arpo.search import Acquisition, Choice, Float, Int, Study, _surrogate
 from tests.search.support import GOALS, SPACE, along_a_line, numbers, run
 
@@ -116,6 +116,37 @@ def test_a_fit_that_fails_gives_way_to_sobol_and_to_the_scores(monkeypatch):
         assert study.posterior() == {trial.number: trial.values for trial in study.trials}
     with pytest.warns(FallbackWarning, match="not positive definite"):
         assert study.ask() == sobol.ask()
+
+
+class Scoring(Acquisition):
+    def __init__(self, score):
+        self.score = score
+
+    def scorer(self, observations):
+        return self.score
+
+
+@pytest.mark.parametrize(
+    ("score", "error", "message"),
+    [
+        (lambda candidates: candidates.no_such_method(), AttributeError, "no_such_method"),
+        (lambda candidates: candidates @ torch.ones(7), RuntimeError, "size mismatch|dtype"),
+        (lambda candidates: candidates, InputError, r"tensor of shape \(\d+,\)"),
+        (lambda candidates: [0.0] * len(candidates), InputError, "got list"),
+    ],
+)
+def test_a_fault_in_an_acquisition_is_raised(score, error, message):
+    study = run(Study(SPACE, GOALS, acquisition=Scoring(score), initial=2), 2)
+    with pytest.raises(error, match=message):
+        study.ask()
+    assert len(study.trials) == 2
+
+
+def test_a_matrix_that_cannot_be_factored_gives_way_to_sobol():
+    singular = Scoring(lambda candidates: torch.linalg.cholesky(torch.zeros(2, 2)))
+    study = run(Study(SPACE, GOALS, acquisition=singular, initial=2), 2)
+    with pytest.warns(FallbackWarning, match="Sobol"):
+        study.ask()
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import math
 import pytest
 
 from arpo.errors import InputError
-from arpo.search import Choice, Float, Int, Study, Trial
+from arpo.search import Acquisition, Choice, Float, Int, Study, Trial, acquisitions
 from tests.search.support import GOALS, LINE, SPACE, black_box, run
 
 
@@ -14,6 +14,23 @@ def test_the_model_finds_more_hypervolume_in_16_trials_than_sobol_in_32():
         return study.hypervolumes({"gain": 0, "cost": 1.1})[-1]
 
     assert volume("qlognehvi", 16) > volume("sobol", 32)
+
+
+def test_narrow_peaks_that_were_found_apart_are_tried_together():
+    peaks = {"a": 0.2, "b": 0.8, "c": 0.5, "d": 0.35}
+    space = {}
+    for name in peaks:
+        space[name] = Choice([False, True])
+        space[f"{name}.strength"] = Float(0, 1, when={name: True})
+    study = Study(space, {"gain": "max"})
+    off = dict.fromkeys(peaks, False)
+    study.add(off, {"gain": 0})
+    for (name, peak), index in itertools.product(peaks.items(), range(7)):
+        gain = math.exp(-(((index / 6 - peak) / 0.15) ** 2))
+        study.add(off | {name: True, f"{name}.strength": index / 6}, {"gain": gain})
+    params = study.ask().params
+    strengths = {name: params.get(f"{name}.strength") for name in peaks}
+    assert strengths == pytest.approx(peaks, abs=0.08)
 
 
 def test_one_objective_on_a_log_scale():
@@ -56,6 +73,15 @@ def test_a_batch_may_be_told_in_any_order_but_only_once():
     ("call", "message"),
     [
         (lambda: Float(0, 1, log=True), "low > 0"),
+        (lambda: Float(0, 1, step=0), "step must be above 0"),
+        (lambda: Float(0, 1, step=1.5), "at most high - low"),
+        (lambda: Float(0, 1, step="0.1"), "got '0.1'"),
+        (lambda: Int(0, 9, step=1.5), "whole step"),
+        (lambda: Study(SPACE, GOALS, acquisition={"name": "hvkg"}), "acquisitions.create"),
+        (lambda: Study(SPACE, GOALS, acquisition=acquisitions.get("ehvi")), "Acquisition object"),
+        (lambda: Study(SPACE, GOALS, acquisition=Acquisition()), "must define scorer"),
+        (lambda: acquisitions.create("qlognehvi", samples=2.5), "samples must be a whole"),
+        (lambda: acquisitions.create("hvkg", front="4"), "front must be a whole"),
         (lambda: Study(SPACE, {"gain": "maximise"}), "Did you mean 'max'"),
         (lambda: Study(SPACE, dict.fromkeys("abcde", "max")), "1 to 4 objectives"),
         (lambda: Study({"a": Float(0, 1, when={"b": 1})}, GOALS), "earlier parameter 'b'"),

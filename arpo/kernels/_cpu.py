@@ -12,8 +12,7 @@ import torch
 from torch import Tensor
 
 from arpo.errors import ConfigError, unknown
-from arpo.kernels import _formulas
-from arpo.kernels._spec import KERNELS, HsicOptions, Median
+from arpo.kernels._spec import KERNELS, HsicOptions, Median, Neighbours
 
 try:
     import arpo.kernels._native as _native
@@ -64,11 +63,11 @@ def hsic(
         mask = mask.contiguous()
     # C++ takes each bandwidth as an array, and as a number that counts where the array is null.
     sigma_x_array = None
-    if isinstance(sigma_x, Tensor):
+    if not isinstance(sigma_x, float):
         sigma_x_array = _dense(sigma_x)
         sigma_x = 0.0
     sigma_y_array = None
-    if isinstance(sigma_y, Tensor):
+    if not isinstance(sigma_y, float):
         sigma_y_array = _dense(sigma_y)
         sigma_y = 0.0
 
@@ -106,6 +105,44 @@ def distances(x: Tensor, y: Tensor | None, squared: bool) -> Tensor:
     return out
 
 
+def _is_ready(x: Tensor) -> bool:
+    """Returns whether C++ can read x as it is, and no gradient is asked of it."""
+    return (
+        type(x) is Tensor
+        and not x.requires_grad
+        and x.dtype is torch.float32
+        and x.is_cpu
+        and x.layout is torch.strided
+        and x.is_contiguous()
+        and not x.is_neg()
+    )
+
+
+def distances_if_ready(x: Tensor, y: Tensor | None, squared: bool) -> Tensor | None:
+    """Returns `distances` of unchecked input, or None if that needs any conversion or a gradient.
+
+    Between a few points, a call is all overhead. This way reads each attribute only once.
+    """
+    if not _is_ready(x) or not (y is None or _is_ready(y)):
+        return None
+    x_shape = list(x.shape)
+    y_shape = x_shape if y is None else list(y.shape)
+    if len(x_shape) < 2 or len(y_shape) < 2 or 0 in x_shape or 0 in y_shape:
+        return None
+    *leading, n, width = x_shape
+    m = y_shape[-2]
+    if y_shape != [*leading, m, width]:
+        return None
+    out = x.new_empty(*leading, n, m)
+    _native.distances(
+        math.prod(leading), n, m, width,
+        x.data_ptr(), _address(y), squared, out.data_ptr(),
+        _NULL, False, _NULL, _NULL,
+        torch.get_num_threads(), instruction_set, False,
+    )  # fmt: skip
+    return out
+
+
 def distances_backward(
     grad: Tensor,
     distances: Tensor,
@@ -134,4 +171,82 @@ def distances_backward(
 
 
 def median(x: Tensor, mask: Tensor | None) -> Median:
-    return _formulas.median_of(distances(x, None, squared=False), mask)
+    x = _dense(x)
+    if mask is not None:
+        mask = mask.contiguous()
+    *leading, n, width = x.shape
+    sigma = x.new_empty(leading)
+    pairs = x.new_empty((*leading, 2, 2), dtype=torch.long)
+    _native.median(
+        sigma.numel(), n, width,
+        x.data_ptr(), _address(mask), sigma.data_ptr(), pairs.data_ptr(),
+        torch.get_num_threads(), instruction_set, x.dtype == torch.float64,
+    )  # fmt: skip
+    return Median(sigma, pairs)
+
+
+def nearest(x: Tensor, y: Tensor | None, k: int, max_norm: bool) -> Neighbours:
+    x = _dense(x)
+    if y is not None:
+        y = _dense(y)
+    *leading, n, width = x.shape
+    distances = x.new_empty((*leading, n, k))
+    indices = torch.empty_like(distances, dtype=torch.long)
+    _native.neighbours(
+        math.prod(leading), n, n if y is None else y.shape[-2], width,
+        x.data_ptr(), _address(y), max_norm,
+        k, distances.data_ptr(), indices.data_ptr(),
+        _NULL, _NULL,  # with no radii, it finds the nearest
+        torch.get_num_threads(), instruction_set, x.dtype == torch.float64,
+    )  # fmt: skip
+    return Neighbours(distances, indices)
+
+
+def count_within(x: Tensor, y: Tensor | None, radii: Tensor, max_norm: bool) -> Tensor:
+    x = _dense(x)
+    if y is not None:
+        y = _dense(y)
+    radii = _dense(radii)
+    *leading, n, width = x.shape
+    counts = x.new_empty((*leading, n), dtype=torch.long)
+    _native.neighbours(
+        math.prod(leading), n, n if y is None else y.shape[-2], width,
+        x.data_ptr(), _address(y), max_norm,
+        0, _NULL, _NULL,
+        radii.data_ptr(), counts.data_ptr(),
+        torch.get_num_threads(), instruction_set, x.dtype == torch.float64,
+    )  # fmt: skip
+    return counts
+
+
+def negatives(x: Tensor, y: Tensor) -> Tensor:
+    x = _dense(x)
+    y = _dense(y)
+    *leading, n, width = x.shape
+    log_sums = x.new_empty((*leading, n))
+    _native.negatives(
+        math.prod(leading), n, y.shape[-2], width,
+        x.data_ptr(), y.data_ptr(), log_sums.data_ptr(),
+        _NULL, _NULL, _NULL,  # with no gradients, it is the forward pass
+        torch.get_num_threads(), instruction_set, x.dtype == torch.float64,
+    )  # fmt: skip
+    return log_sums
+
+
+def negatives_backward(
+    grad: Tensor, log_sums: Tensor, x: Tensor, y: Tensor
+) -> tuple[Tensor, Tensor]:
+    x = _dense(x)
+    y = _dense(y)
+    grad = _dense(grad)
+    log_sums = _dense(log_sums)
+    *leading, n, width = x.shape
+    grad_x = torch.empty_like(x)
+    grad_y = torch.empty_like(y)
+    _native.negatives(
+        math.prod(leading), n, y.shape[-2], width,
+        x.data_ptr(), y.data_ptr(), log_sums.data_ptr(),
+        grad.data_ptr(), grad_x.data_ptr(), grad_y.data_ptr(),
+        torch.get_num_threads(), instruction_set, x.dtype == torch.float64,
+    )  # fmt: skip
+    return grad_x, grad_y

@@ -9,13 +9,13 @@ from functools import cache
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
+from torch.nn import Parameter
 
 from arpo.errors import ConfigError, unknown
 from arpo.kernels import _cpu, _gpu, _tiled
 from arpo.kernels._spec import Backend
 
 _BACKENDS: dict[str, Backend] = {"cpu": _cpu, "triton": _gpu, "torch": _tiled}
-_ORDINARY = (Tensor, torch.nn.Parameter)  # the types that may skip the dispatcher
 
 forced = os.environ.get("ARPO_BACKEND") or None
 if forced is not None and forced not in _BACKENDS:
@@ -61,9 +61,18 @@ def route(*tensors: object) -> Route:
     if required is not None:
         return required
     for tensor in tensors:
-        if isinstance(tensor, Tensor) and (type(tensor) not in _ORDINARY or tensor.is_meta):
+        kind = type(tensor)  # `isinstance` is slow on Tensor, so the usual types are told by `is`
+        if kind is Tensor or kind is Parameter:
+            if tensor.is_meta:  # type: ignore[attr-defined]
+                return Route.OPERATOR
+        elif tensor is not None and kind is not float and isinstance(tensor, Tensor):
             return Route.OPERATOR
     return Route.DIRECT
+
+
+def goes_straight_to_cpp() -> bool:
+    """Returns whether ordinary CPU tensors take the direct route to the compiled back end."""
+    return _cpu.available and forced in (None, "cpu") and _required_route() is None
 
 
 def _required_route() -> Route | None:

@@ -1,6 +1,5 @@
 """Distances between every row of one set and every row of another."""
 
-from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -8,8 +7,15 @@ import torch
 from torch import Tensor
 
 from arpo.errors import InputError, unknown
-from arpo.kernels import _inputs, _plain
-from arpo.kernels._dispatch import Route, bare_apply, implementation, may_be_batched, route
+from arpo.kernels import _cpu, _inputs, _plain
+from arpo.kernels._dispatch import (
+    Route,
+    bare_apply,
+    goes_straight_to_cpp,
+    implementation,
+    may_be_batched,
+    route,
+)
 
 _METRICS = ("euclidean", "cosine")
 
@@ -36,9 +42,13 @@ def pairwise_distances(
     """
     if y is x:
         y = None
+    if metric == "euclidean" and goes_straight_to_cpp():
+        out = _cpu.distances_if_ready(x, y, bool(squared))
+        if out is not None:
+            return out
     other = x if y is None else y
     if not (_inputs.are_plain(x, other) and x.shape[-1] == other.shape[-1]):
-        x, y = _converted(x, y)
+        x, y = _inputs.as_point_sets(x, y)
     if metric == "euclidean":
         return _euclidean(x, y, bool(squared))
     if metric not in _METRICS:
@@ -48,22 +58,6 @@ def pairwise_distances(
         y = _on_sphere(y)
     cosine = _euclidean(x, y, squared=True)
     return cosine.square() if squared else cosine
-
-
-def _converted(x: Tensor, y: Tensor | None) -> tuple[Tensor, Tensor | None]:
-    """Checks x and y, and returns them as rows of one dtype with equal leading dimensions."""
-    _inputs.check_tensor("x", x)
-    if y is None:
-        return _inputs.cast(_inputs.with_features(x), _inputs.compute_dtype(x, x)), None
-    _inputs.check_tensor("y", y)
-    x = _inputs.with_features(x)
-    y = _inputs.with_features(y)
-    if x.shape[-1] != y.shape[-1]:
-        raise InputError(
-            f"x and y need equally many features, got shapes {tuple(x.shape)} and {tuple(y.shape)}."
-        )
-    dtype = _inputs.compute_dtype(x, y)
-    return _inputs.align(_inputs.cast(x, dtype), _inputs.cast(y, dtype))
 
 
 def _on_sphere(x: Tensor) -> Tensor:
@@ -138,18 +132,9 @@ def _result_shape(x: Tensor, y: Tensor | None) -> tuple[int, ...]:
     return *x.shape[:-1], other.shape[-2]
 
 
-def _check_operands(x: Tensor, y: Tensor | None, matrices: Sequence[Tensor] = ()) -> None:
-    """Checks that y fits x, and that each of `matrices` has the shape of their distances."""
-    *leading, n, m = _result_shape(x, y)
-    expected = [(matrix, (*leading, n, m)) for matrix in matrices]
-    if y is not None:
-        expected.append((y, (*leading, m, x.shape[-1])))
-    _inputs.check_operands(x, expected)
-
-
 @torch.library.custom_op("arpo::distances", mutates_args=())
 def _operator(x: Tensor, y: Tensor | None, squared: bool) -> Tensor:
-    _check_operands(x, y)
+    _inputs.check_point_sets(x, y)
     return implementation(x).distances(x, y, squared)
 
 
@@ -166,7 +151,8 @@ def _backward_operator(
     grad: Tensor, distances: Tensor, x: Tensor, y: Tensor | None, squared: bool, wanted: list[bool]
 ) -> tuple[Tensor, Tensor]:
     """Returns the gradients in x and y. One that is not `wanted` is empty."""
-    _check_operands(x, y, [grad, distances])
+    shape = _result_shape(x, y)
+    _inputs.check_point_sets(x, y, [(grad, shape), (distances, shape)])
     grads = implementation(x).distances_backward(grad, distances, x, y, squared, wanted)
     grad_x, grad_y = (x.new_empty(0) if part is None else part for part in grads)
     return grad_x, grad_y

@@ -1,5 +1,6 @@
 """The maths that the tiled and the plain PyTorch paths share. docs/kernels.md derives it."""
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
 import torch
@@ -27,6 +28,13 @@ def cast_like(x: Tensor, other: Tensor) -> Tensor:
     It takes two steps, so that the gradient is not widened on a device that lacks float64.
     """
     return x.to(other.dtype).to(other.device)
+
+
+def without_autocast(x: Tensor) -> AbstractContextManager[object]:
+    """Returns a context in which float32 products on x's device stay in float32."""
+    if not torch.amp.is_autocast_available(x.device.type):
+        return nullcontext()
+    return torch.autocast(x.device.type, enabled=False)
 
 
 def safe_sqrt(squared: Tensor) -> Tensor:

@@ -46,6 +46,13 @@ def _or_tiled(function: Callable[P, R]) -> Callable[P, R]:
     return guarded
 
 
+# These have no Triton kernels.
+nearest = _tiled.nearest
+count_within = _tiled.count_within
+negatives = _tiled.negatives
+negatives_backward = _tiled.negatives_backward
+
+
 def _blocks(n: int, size: int) -> int:
     """Returns how many blocks of `size` cover n items."""
     return (n + size - 1) // size

@@ -127,11 +127,11 @@ def _as_bandwidth(
 
     With `fuse_median`, the median rule is left to the back end, which has the distances anyway.
     """
+    if type(sigma) is float and 0 < sigma < math.inf:
+        return sigma
     if not isinstance(sigma, Tensor):
         if isinstance(sigma, str) and sigma in RULES:
-            # The C++ does not carry a gradient through the rule.
-            needs_pairs = x.requires_grad and backend(x) == "cpu"
-            if fuse_median and sigma == "median" and not needs_pairs:
+            if fuse_median and sigma == "median":
                 return BY_MEDIAN
             return bandwidth(x, sigma, mask=mask)
         if isinstance(sigma, str) or not 0 < sigma < math.inf:
@@ -168,15 +168,15 @@ def _save_for_backward(
     ctx.options = options
     # `ctx.save_for_backward` takes only tensors, so a bandwidth that is a number is an attribute.
     sigma_x_tensor = None
-    if isinstance(sigma_x, Tensor):
-        sigma_x_tensor = sigma_x
-    else:
+    if isinstance(sigma_x, float):
         ctx.sigma_x = sigma_x
-    sigma_y_tensor = None
-    if isinstance(sigma_y, Tensor):
-        sigma_y_tensor = sigma_y
     else:
+        sigma_x_tensor = sigma_x
+    sigma_y_tensor = None
+    if isinstance(sigma_y, float):
         ctx.sigma_y = sigma_y
+    else:
+        sigma_y_tensor = sigma_y
     ctx.save_for_backward(x, y, sigma_x_tensor, sigma_y_tensor, mask, *grads)
 
 
@@ -208,10 +208,10 @@ def _gradients(ctx: Any, upstream: Tensor) -> list[Tensor | None]:
             sigma_y = ctx.sigma_y
         forward = partial(_plain_hsic, mask=mask, options=ctx.options)
         return _plain.differentiable_backward(forward, (x, y, sigma_x, sigma_y), wanted, upstream)
-    if upstream.ndim == 0 and backend(x) == "triton":  # one launch scales them all
+    if backend(x) == "triton" and upstream.ndim == 0:  # one launch scales them all
         scaled = iter(torch._foreach_mul(list(itertools.compress(grads, wanted)), upstream))
         return [next(scaled) if is_wanted else None for is_wanted in wanted]
-    per_row = upstream if upstream.ndim == 0 else upstream[..., None, None]
+    per_row = upstream if upstream.numel() == 1 else upstream[..., None, None]
     grad_x, grad_y, grad_sigma_x, grad_sigma_y = grads
     return [
         grad_x * per_row if wanted[0] else None,

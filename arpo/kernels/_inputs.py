@@ -72,6 +72,22 @@ def align(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
     return x.expand(*leading, -1, -1), y.expand(*leading, -1, -1)
 
 
+def as_point_sets(x: Tensor, y: Tensor | None) -> tuple[Tensor, Tensor | None]:
+    """Checks x and y, and returns them as rows of one dtype with equal leading dimensions."""
+    check_tensor("x", x)
+    if y is None:
+        return cast(with_features(x), compute_dtype(x, x)), None
+    check_tensor("y", y)
+    x = with_features(x)
+    y = with_features(y)
+    if x.shape[-1] != y.shape[-1]:
+        raise InputError(
+            f"x and y need equally many features, got shapes {tuple(x.shape)} and {tuple(y.shape)}."
+        )
+    dtype = compute_dtype(x, y)
+    return align(cast(x, dtype), cast(y, dtype))
+
+
 def with_mask(x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
     """Broadcasts rows and their mask against each other."""
     if not isinstance(mask, Tensor) or mask.dtype != torch.bool or mask.device != x.device:
@@ -102,3 +118,12 @@ def check_operands(
             "torch.ops.arpo takes float32 or float64 tensors that match in dtype, device and "
             "shape. The functions of arpo.kernels convert and broadcast for you."
         )
+
+
+def check_point_sets(
+    x: Tensor, y: Tensor | None, expected: Iterable[tuple[Tensor, Sequence[int]]] = ()
+) -> None:
+    """Does as `check_operands`, and checks that y has x's features, in any number of rows."""
+    if y is not None:
+        expected = [*expected, (y, (*x.shape[:-2], y.shape[-2], x.shape[-1]))]
+    check_operands(x, expected)

@@ -56,6 +56,12 @@ def hsic(
     return value.reshape(x.shape[:-2]) + _formulas.faults(x, y, mask)
 
 
+def negatives(x: Tensor, y: Tensor) -> Tensor:
+    positives = torch.eye(x.shape[-2], y.shape[-2], dtype=torch.bool, device=x.device)
+    with _formulas.without_autocast(x):
+        return (x @ y.mT).masked_fill(positives, -torch.inf).logsumexp(-1)
+
+
 def differentiable_backward(
     function: Callable[..., Tensor], inputs: Sequence[object], wanted: Sequence[bool], grad: Tensor
 ) -> list[Tensor | None]:

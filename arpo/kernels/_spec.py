@@ -46,6 +46,17 @@ class Median(NamedTuple):
     pairs: Tensor
 
 
+class Neighbours(NamedTuple):
+    """The `distances` to each row's nearest neighbours in rising order, and their `indices`.
+
+    Example:
+        >>> distances, indices = nearest_neighbours(torch.randn(100, 3), k=5)
+    """
+
+    distances: Tensor
+    indices: Tensor
+
+
 class Backend(Protocol):
     """The functions of a back end's module. A `y` of None sets x against itself."""
 
@@ -85,3 +96,20 @@ class Backend(Protocol):
         Where half of the distances or more are 0, the median is of the others. If all are 0, the
         result is 1.
         """
+
+    def nearest(self, x: Tensor, y: Tensor | None, k: int, max_norm: bool) -> Neighbours:
+        """Returns the k nearest rows of y, in the Euclidean or the maximum norm.
+
+        A distance that is not finite never counts. A place left empty holds inf and -1.
+        """
+
+    def count_within(self, x: Tensor, y: Tensor | None, radii: Tensor, max_norm: bool) -> Tensor:
+        """Returns how many rows of y lie strictly within each of the (..., n) radii."""
+
+    def negatives(self, x: Tensor, y: Tensor) -> Tensor:
+        """Returns the (..., n) logsumexp over j != i of x_i . y_j."""
+
+    def negatives_backward(
+        self, grad: Tensor, log_sums: Tensor, x: Tensor, y: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Returns the gradients in x and y. `log_sums` is what `negatives` returned."""

@@ -7,9 +7,11 @@ from torch import Tensor
 
 from arpo.kernels import _formulas
 from arpo.kernels._formulas import Side, Statistic
-from arpo.kernels._spec import BY_MEDIAN, SIGMA_PER_DISTANCE, HsicOptions, Median
+from arpo.kernels._spec import BY_MEDIAN, SIGMA_PER_DISTANCE, HsicOptions, Median, Neighbours
 
 TILE = 512
+# A stripe is some rows of x against all rows of y. It holds about this many pairs.
+STRIPE_PAIRS = 2**21
 
 
 def _tiles(n: int, m: int | None = None) -> Iterator[tuple[slice, slice]]:
@@ -18,6 +20,13 @@ def _tiles(n: int, m: int | None = None) -> Iterator[tuple[slice, slice]]:
         end = top + 1 if m is None else m
         for left in range(0, end, TILE):
             yield slice(top, top + TILE), slice(left, left + TILE)
+
+
+def _stripes(x: Tensor, y: Tensor) -> Iterator[slice]:
+    """Yields slices that cover the rows of x."""
+    rows = max(1, STRIPE_PAIRS // y.shape[:-1].numel())
+    for top in range(0, x.shape[-2], rows):
+        yield slice(top, top + rows)
 
 
 def _centred(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
@@ -215,3 +224,62 @@ def distances_backward(
 
 def median(x: Tensor, mask: Tensor | None) -> Median:
     return _formulas.median_of(distances(x, None, squared=False), mask)
+
+
+def _stripe_distances(
+    x: Tensor, y: Tensor | None, max_norm: bool
+) -> Iterator[tuple[slice, Tensor]]:
+    """Yields each stripe's rows and their distances, with inf for a row that is not finite.
+
+    It reads no value and writes to no tensor, so that it also runs under `vmap`.
+    """
+    if y is None:
+        y = x
+    x_is_finite = x.isfinite().all(-1)
+    y_is_finite = y.isfinite().all(-1)
+    power = torch.inf if max_norm else 2.0
+    for rows in _stripes(x, y):
+        stripe = torch.cdist(x[..., rows, :], y, power, "donot_use_mm_for_euclid_dist")
+        is_finite = x_is_finite[..., rows, None] & y_is_finite[..., None, :]
+        yield rows, stripe.where(is_finite, torch.inf)
+
+
+def nearest(x: Tensor, y: Tensor | None, k: int, max_norm: bool) -> Neighbours:
+    found = [stripe.topk(k, largest=False) for _, stripe in _stripe_distances(x, y, max_norm)]
+    lengths = torch.cat([part.values for part in found], -2)
+    indices = torch.cat([part.indices for part in found], -2)
+    return Neighbours(lengths, indices.masked_fill(lengths.isinf(), -1))
+
+
+def count_within(x: Tensor, y: Tensor | None, radii: Tensor, max_norm: bool) -> Tensor:
+    stripes = _stripe_distances(x, y, max_norm)
+    return torch.cat([(stripe < radii[..., rows, None]).sum(-1) for rows, stripe in stripes], -1)
+
+
+def _negative_scores(x: Tensor, y: Tensor, rows: slice) -> Tensor:
+    """Returns a stripe of x_i . y_j, with -inf where j = i."""
+    scores = x[..., rows, :] @ y.mT
+    scores.diagonal(rows.start, -2, -1).fill_(-torch.inf)
+    return scores
+
+
+def negatives(x: Tensor, y: Tensor) -> Tensor:
+    log_sums = x.new_empty(x.shape[:-1])
+    with _formulas.without_autocast(x):
+        for rows in _stripes(x, y):
+            log_sums[..., rows] = _negative_scores(x, y, rows).logsumexp(-1)
+    return log_sums
+
+
+def negatives_backward(
+    grad: Tensor, log_sums: Tensor, x: Tensor, y: Tensor
+) -> tuple[Tensor, Tensor]:
+    grad_x = x.new_empty(x.shape)
+    grad_y = y.new_zeros(y.shape)
+    with _formulas.without_autocast(x):
+        for rows in _stripes(x, y):
+            shares = _negative_scores(x, y, rows).sub_(log_sums[..., rows, None]).exp_()
+            upstream = grad[..., rows, None]
+            grad_x[..., rows, :] = upstream * (shares @ y)
+            grad_y += shares.mT @ (upstream * x[..., rows, :])
+    return grad_x, grad_y

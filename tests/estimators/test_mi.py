@@ -174,6 +174,19 @@ def test_infonce_tops_out_at_the_log_of_the_batch():
     assert estimator(labels, labels).estimate == pytest.approx(math.log(8))
 
 
+@pytest.mark.parametrize("critic", ["separable", "bilinear"])
+def test_infonce_without_a_matrix_is_the_cross_entropy_of_the_scores(critic):
+    x, noise = torch.randn(2, 150, 3, generator=torch.Generator().manual_seed(0))
+    estimator = InfoNCE(3, 3, critic=critic)
+    exact = copy.deepcopy(estimator).double()
+    loss = estimator(x, x + noise).loss
+    scores = exact.critic(x.double(), (x + noise).double())
+    expected = nn.functional.cross_entropy(scores, torch.arange(150)) - math.log(150)
+    results = [loss, *torch.autograd.grad(loss, list(estimator.parameters()))]
+    wanted = [expected, *torch.autograd.grad(expected, list(exact.parameters()))]
+    torch.testing.assert_close(results, wanted, check_dtype=False, rtol=1e-4, atol=2e-6)
+
+
 def test_ksg_matches_scikit_learn():
     x, y = ((t / t.std(correction=0)).double() for t in correlated(400))
     labels = (y[:, 0] > 0.3).long()

@@ -20,6 +20,7 @@ def device(request, monkeypatch):
     if name.startswith("torch"):
         monkeypatch.setattr(_dispatch, "forced", "torch")
         monkeypatch.setattr(_tiled, "TILE", 96)
+        monkeypatch.setattr(_tiled, "STRIPE_PAIRS", 96 * 96)
     elif name == "triton":
         if not importlib.util.find_spec("triton"):
             pytest.skip("Triton is not installed")

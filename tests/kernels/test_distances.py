@@ -20,6 +20,9 @@ from tests.kernels.reference import assert_matches
         [(70, 130)],
         [(2, 333, 16)],
         [(9, 2)],
+        [(2, 3, 37), (2, 101, 37)],
+        [(101, 32), (1, 32)],
+        [(7, 45)],
     ],
     ids=str,
 )
@@ -29,6 +32,13 @@ def test_values_and_gradients_match_differences(device, shapes, squared):
     theirs = partial(reference.distances, squared=squared)
     assert_matches(ours, theirs, inputs, 1e-5)
     assert_matches(lambda *a: ours(*a).sum(), lambda *a: theirs(*a).sum(), inputs, 1e-5)
+
+
+def test_input_with_no_gradient_gives_the_same_distances(device):
+    x, y = torch.randn(2, 2, 6, 20, device=device)
+    for sets in ([x], [x, y], [x[0], y], [x[0, :, 0]], [x[:, ::2], y], [x, y[:, :0]]):
+        with_gradient = pairwise_distances(*(rows.clone().requires_grad_() for rows in sets))
+        assert torch.equal(pairwise_distances(*sets), with_gradient)
 
 
 def test_float64_is_exact_to_rounding(device):

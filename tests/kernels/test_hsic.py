@@ -87,8 +87,12 @@ def test_masks_broadcast_over_one_set_and_small_groups_give_zero(device):
 @pytest.mark.parametrize("kernel", ["rbf", "laplace"])
 @pytest.mark.parametrize(
     ("make", "sigma"),
-    [(lambda: torch.randn(100, 24) + 1000, 5.0), (lambda: reference.far_clusters(100, 24), 0.05)],
-    ids=["far from the origin", "tight clusters"],
+    [
+        (lambda: torch.randn(100, 24) + 1000, 5.0),
+        (lambda: reference.far_clusters(100, 24), 0.05),
+        (lambda: reference.far_clusters(100, 24, gap=1.0), 2.0),
+    ],
+    ids=["far from the origin", "tight clusters", "clusters within a bandwidth"],
 )
 def test_cancellation_reaches_neither_value_nor_gradient(device, kernel, make, sigma):
     inputs = [

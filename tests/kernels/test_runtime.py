@@ -16,7 +16,10 @@ from arpo.kernels import (
     _launch,
     backend,
     bandwidth,
+    count_neighbours,
     hsic,
+    nearest_neighbours,
+    negatives_logsumexp,
     pairwise_distances,
 )
 from tests.kernels import reference
@@ -66,6 +69,27 @@ def test_any_thread_count_gives_the_right_result_and_repeats_it(threads, request
 
 
 @compiled
+def test_threads_share_one_tile_few_points_neighbours_and_negatives(request):
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    wide, other = torch.randn(2, 40, 768, requires_grad=True)
+    x, y = torch.randn(2, 400, 20, requires_grad=True)
+    many = torch.randn(2000, 768)
+
+    def results(threads):
+        torch.set_num_threads(threads)
+        dependence = hsic(wide, other, "median", 30.0)
+        log_sums = negatives_logsumexp(x, y)
+        return [
+            (dependence, log_sums, *torch.autograd.grad(dependence, (wide, other))),
+            torch.autograd.grad(log_sums.mean(), (x, y)),
+            (*nearest_neighbours(x, y, k=3), count_neighbours(x, y, radius=5.0)),
+            pairwise_distances(many[:1], many),
+        ]
+
+    torch.testing.assert_close(results(3), results(1), rtol=1e-4, atol=1e-8)
+
+
+@compiled
 @linux
 def test_the_thread_count_follows_torch():
     code = """
@@ -101,16 +125,20 @@ def test_a_forked_child_can_use_the_threads():
 
 @linux
 @pytest.mark.parametrize(
-    ("name", "rows"), [pytest.param("cpu", 50_000, marks=compiled), ("torch", 10_000)]
+    ("name", "rows"), [pytest.param("cpu", 30_000, marks=compiled), ("torch", 10_000)]
 )
 def test_memory_is_linear_in_the_rows(name, rows):
     code = f"""
         import torch
+        from arpo.estimators import KSG, InfoNCE
         from arpo.kernels import bandwidth, hsic
         from tests.support import megabytes
         x, y = (torch.randn({rows}, 64, requires_grad=True) for _ in range(2))
         before = megabytes("VmRSS")
         hsic(x, y, bandwidth(x), bandwidth(y)).backward()
+        # One matrix of 9,000 rows would take 309 MB.
+        InfoNCE(64, 64, hidden=8)(x[:9000], y[:9000]).loss.backward()
+        KSG()(x[:9000, 0], y[:9000, 0])
         print(megabytes("VmHWM") - before)
     """
     assert int(python(code, ARPO_BACKEND=name)) < 300

@@ -5,7 +5,7 @@ import torch
 from torch._subclasses import FakeTensorMode
 
 from arpo.errors import InputError
-from arpo.kernels import _gpu, _tiled, bandwidth, hsic, pairwise_distances
+from arpo.kernels import _gpu, _tiled, bandwidth, hsic, negatives_logsumexp, pairwise_distances
 from arpo.kernels._spec import HsicOptions
 from tests.kernels import reference
 
@@ -16,9 +16,8 @@ def leaves(*shapes, device="cpu", dtype=torch.float32):
 
 def loss(x, y):
     dependence = hsic(x, y, bandwidth(x), bandwidth(y), unbiased=True, normalize=True)
-    return (
-        dependence + pairwise_distances(x).mean() + pairwise_distances(x, y, metric="cosine").mean()
-    )
+    distances = pairwise_distances(x).mean() + pairwise_distances(x, y, metric="cosine").mean()
+    return dependence + distances + negatives_logsumexp(x, y).mean()
 
 
 def test_opcheck(device):
@@ -52,6 +51,7 @@ def test_gradients_of_gradients():
         (lambda a, b: hsic(a, b, "median", "scott"), (x, y)),
         (pairwise_distances, (x, y)),
         (pairwise_distances, (x,)),
+        (negatives_logsumexp, (x, y)),
     ]:
         assert torch.autograd.gradcheck(
             function, inputs, check_forward_ad=True, check_batched_grad=True

@@ -18,8 +18,20 @@ def network(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
     )
 
 
+class DotProductCritic(nn.Module):
+    """A critic whose scores are dot products. InfoNCE then needs no matrix of them."""
+
+    def embed(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns the (..., n, d) and (..., m, d) rows whose products are the scores."""
+        raise NotImplementedError
+
+    def forward(self, x: Tensor, y: Tensor) -> Tensor:
+        from_x, from_y = self.embed(x, y)
+        return from_x @ from_y.mT
+
+
 @critics.register("separable")
-class Separable(nn.Module):
+class Separable(DotProductCritic):
     """Scores f(x) . g(y). Each row passes through a network once, so large batches are cheap."""
 
     def __init__(self, dim_x: int, dim_y: int, hidden: int) -> None:
@@ -27,8 +39,8 @@ class Separable(nn.Module):
         self.embed_x = network(dim_x, hidden, 32)
         self.embed_y = network(dim_y, hidden, 32)
 
-    def forward(self, x: Tensor, y: Tensor) -> Tensor:
-        return self.embed_x(x) @ self.embed_y(y).mT
+    def embed(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        return self.embed_x(x), self.embed_y(y)
 
 
 @critics.register("joint")
@@ -49,12 +61,12 @@ class Joint(nn.Module):
 
 
 @critics.register("bilinear")
-class Bilinear(nn.Module):
+class Bilinear(DotProductCritic):
     """Scores (W x + b) . y. It sees only linear dependence, and cannot overfit much."""
 
     def __init__(self, dim_x: int, dim_y: int, hidden: int) -> None:
         super().__init__()
         self.project = nn.Linear(dim_x, dim_y)
 
-    def forward(self, x: Tensor, y: Tensor) -> Tensor:
-        return self.project(x) @ y.mT
+    def embed(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        return self.project(x), y

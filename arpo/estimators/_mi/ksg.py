@@ -5,9 +5,8 @@ from arpo.errors import require
 from arpo.estimators import _inputs
 from arpo.estimators._mi.base import MIEstimator, MIOutput, mi_estimators
 from arpo.estimators._mi.counts import adjusted_mi
-from arpo.kernels import cast_like, in_float64
-
-_PAIRS_AT_ONCE = 2**21
+from arpo.estimators._mi.neighbourhoods import Neighbourhoods
+from arpo.kernels import cast_like
 
 
 @mi_estimators.register("ksg")
@@ -46,35 +45,17 @@ class KSG(MIEstimator):
             values = list(map(adjusted_mi, x.reshape(-1, n).cpu(), y.reshape(-1, n).cpu()))
             estimate = torch.tensor(values).view(x.shape[:-2])
         else:
-            step = max(1, _PAIRS_AT_ONCE // x[..., 0].numel())
-            terms = [self._terms(x, y, slice(start, start + step)) for start in range(0, n, step)]
-            estimate = torch.cat(terms, -1).mean(-1)
+            estimate = self._terms(x, y).mean(-1)
         zero_or_nan = _inputs.zero_like(x * 0, y * 0)  # NaN where a row is not finite
         estimate = cast_like(estimate, zero_or_nan) + zero_or_nan
         return MIOutput(estimate, torch.zeros_like(estimate))
 
-    def _terms(self, x: Tensor, y: Tensor, rows: slice) -> Tensor:
-        """Returns the term of each of these rows. The estimate is the mean over all rows."""
-        in_x = _distances(x, rows)
-        in_y = _distances(y, rows)
-        in_both = torch.maximum(in_x, in_y)
-        n = in_both.shape[-1]
-        # Each row is its own nearest neighbour. A rare label may offer fewer than were asked for.
-        nearest = in_both.topk(min(self.neighbours + 1, n), largest=False).values
-        radius = nearest.nan_to_num(posinf=0).amax(-1, keepdim=True)
-        radius = radius.clamp_min(torch.finfo(radius.dtype).tiny)
-
-        def digamma_of_count(distances: Tensor) -> Tensor:
-            return in_float64((distances < radius).sum(-1)).digamma()
-
-        terms = digamma_of_count(in_both) - digamma_of_count(in_x) - digamma_of_count(in_y)
-        terms = terms + terms.new_tensor(n).digamma()
+    def _terms(self, x: Tensor, y: Tensor) -> Tensor:
+        """Returns the term of each row. The estimate is their mean."""
+        balls = Neighbourhoods(x, y, neighbours=self.neighbours)
+        terms = (
+            balls.digamma_of_joint_count() - balls.digamma_of_count(x) - balls.digamma_of_count(y)
+        )
+        terms = terms + terms.new_tensor(x.shape[-2]).digamma()
         # A row that is alone with its label says nothing either way.
-        return terms.masked_fill(nearest[..., 1].isinf().to(terms.device), 0)
-
-
-def _distances(x: Tensor, rows: slice) -> Tensor:
-    """Returns the distances from these rows to all rows. Unequal labels are infinitely far."""
-    if _inputs.is_labels(x):
-        return torch.where(x[..., rows, :] == x.mT, 0.0, torch.inf)
-    return torch.cdist(x[..., rows, :], x, p=torch.inf)
+        return terms.masked_fill(balls.is_alone.to(terms.device), 0)

@@ -42,7 +42,31 @@ struct MedianCall {
   int64_t batch, n, width;
   const void* rows;
   const bool* mask;
-  void* sigma;  // (batch)
+  void* sigma;     // (batch)
+  int64_t* pairs;  // (batch, 2, 2), as in Median of _spec.py
+  int threads;
+};
+
+// Finds the k nearest where `radii` is null, and otherwise counts the points within them.
+struct NeighbourCall {
+  int64_t batch, n, m, width;
+  const void *x, *y;  // y is null for a set against itself
+  bool max_norm;
+  int64_t k;
+  void* distances;    // (batch, n, k)
+  int64_t* indices;   // (batch, n, k)
+  const void* radii;  // (batch, n)
+  int64_t* counts;    // (batch, n)
+  int threads;
+};
+
+// A forward call where `grad` is null, and otherwise a backward call that reads `log_sums`.
+struct NegativesCall {
+  int64_t batch, n, m, width;
+  const void *x, *y;
+  void* log_sums;    // (batch, n)
+  const void* grad;  // (batch, n)
+  void *grad_x, *grad_y;
   int threads;
 };
 
@@ -50,6 +74,8 @@ struct Routines {
   void (*hsic)(const HsicCall&);
   void (*distances)(const DistanceCall&);
   void (*median)(const MedianCall&);
+  void (*neighbours)(const NeighbourCall&);
+  void (*negatives)(const NegativesCall&);
 };
 
 // Each holds the float32 routines, then the float64 ones.

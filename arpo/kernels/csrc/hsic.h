@@ -22,7 +22,6 @@ class Hsic {
     n = call.mask ? kept_rows(call.mask + item * call.n, call.n, kept) : call.n;
     T& value = static_cast<T*>(call.value)[item];
     value = 0;
-    for (Side& side : sides) side.clear_outputs(item, call.n, n < call.n);
     for (Side& side : sides) side.select(item, call.n, n, call.mask ? kept : nullptr);
     if (n < (call.unbiased ? 4 : 1)) {
       value = fault(false);
@@ -31,10 +30,7 @@ class Hsic {
 
     const int64_t tiles = ceil_div(n, kTile);
     std::memset(traces, 0, tiles * sizeof(Traces));
-    for (Side& side : sides) side.points.centre_on(side.points);
-    for_each_side_and_tile([&](Side& side, int64_t tile) { side.points.prepare(tile); });
-    if (sides[0].by_median || sides[1].by_median) find_medians();
-    for (Side& side : sides) side.start_sums();
+    call.n <= kTile ? prepare_one_tile() : prepare_tiles();
 
     const bool rbf = sides[0].profile.kernel == Kernel::rbf && sides[1].profile.kernel == Kernel::rbf;
     for_lower_tiles(tiles, threads, [&](int64_t a, int64_t b, int worker) {
@@ -46,20 +42,27 @@ class Hsic {
     for_lower_tiles(tiles, threads, [&](int64_t a, int64_t b, int worker) {
       rbf ? differentiate<true>(a, b, scratch[worker]) : differentiate<false>(a, b, scratch[worker]);
     });
-    for_each_side_and_tile([&](Side& side, int64_t tile) {
-      if (side.in.grad) side.points.write_grad(tile, static_cast<T*>(side.in.grad) + item * call.n * side.in.width);
-    });
     for (int s = 0; s < 2; ++s) {
-      if (!sides[s].in.sigma_grad) continue;
+      const Side& side = sides[s];
       double stretch = 0;
-      for (int64_t tile = 0; tile < tiles; ++tile) stretch += traces[tile].stretch[s];
-      static_cast<T*>(sides[s].in.sigma_grad)[item] = T(-stretch / (2 * sides[s].sigma));
+      for (int64_t tile = 0; tile < tiles; ++tile) {
+        side.points.write_grad(tile);
+        stretch += traces[tile].stretch[s];
+      }
+      const double sigma_grad = -stretch / (2 * side.sigma);
+      if (side.in.sigma_grad) static_cast<T*>(side.in.sigma_grad)[item] = T(sigma_grad);
+      if (side.by_median && side.in.grad) side.median.add_gradient(side.points, sigma_grad);
     }
   }
 
  private:
   // Distance tiles are kept between the sweeps up to this size, which bounds the memory.
   static constexpr int64_t kKeptBytes = 9 << 20;
+
+  // Vectors whose kernel values are computed together. Other kernels than the RBF gain nothing.
+  template <bool kRbf>
+  static constexpr int kTogether = kRbf ? 2 : 1;
+  using Point = typename Profile<T>::Point;
 
   struct Traces {
     double cross, own[2];  // sums of K * L, K * K and L * L
@@ -70,6 +73,8 @@ class Hsic {
     const Variable& in;
     bool wants_gradient = in.grad || in.sigma_grad;
     bool by_median = !in.sigmas && in.sigma == 0;
+    bool wants_stretch = in.sigma_grad || (by_median && in.grad);
+    bool measured_first;  // whether all distances are kept before the first sweep
     Points<T> points;
     PairMedian<T> median;
     Profile<T> profile;
@@ -82,28 +87,34 @@ class Hsic {
     bool* kept_near;
 
     Side(const Call& call, int index, Arena& arena)
-        : in(call.side[index]), points(call.n, in.width, in.grad, arena), median(by_median ? call.n : 0, arena) {
+        : in(call.side[index]),
+          measured_first(by_median || call.n <= kTile),
+          points(call.n, in.width, euclidean_method(in.width), uses(call, in), arena),
+          median(by_median ? call.n : 0, arena) {
       const int64_t tiles = ceil_div(call.n, kTile), pairs = tiles * (tiles + 1) / 2;
       row_sums = arena.take<double>(tiles * kTile);
       offsets = arena.take<T>(tiles * kTile);
-      const bool keep = by_median || ((call.side[0].grad || call.side[1].grad) && !points.narrow &&
-                                      pairs * kTileArea * int64_t(sizeof(T)) <= kKeptBytes);
+      const bool keep = measured_first || ((call.side[0].grad || call.side[1].grad) && !points.by_differences &&
+                                           pairs * kTileArea * int64_t(sizeof(T)) <= kKeptBytes);
       kept_tiles = keep ? arena.take<T>(pairs * kTileArea) : nullptr;
       kept_near = keep ? arena.take<bool>(pairs) : nullptr;
     }
 
-    void clear_outputs(int64_t item, int64_t stride, bool masked) {
-      if (in.sigma_grad) static_cast<T*>(in.sigma_grad)[item] = 0;
-      if (in.grad && masked)
-        std::memset(static_cast<T*>(in.grad) + item * stride * in.width, 0, stride * in.width * sizeof(T));
+    static Uses uses(const Call& call, const Variable& in) {
+      return {true, in.grad != nullptr, in.grad != nullptr, call.mask != nullptr};
     }
 
-    void select(int64_t item, int64_t stride, int64_t n, const int64_t* kept) {
-      points.select(static_cast<const T*>(in.rows) + item * stride * in.width, n, kept);
+    // Takes a batch item, and clears the outputs that may be left unwritten.
+    void select(int64_t item, int64_t capacity, int64_t n, const int64_t* kept) {
+      points.select(in.rows, in.grad, item, capacity);
+      if (kept) points.keep_only(kept, n);
       sigma = in.sigmas ? static_cast<const T*>(in.sigmas)[item] : in.sigma;
+      if (in.sigma_grad) static_cast<T*>(in.sigma_grad)[item] = 0;
+      if (in.grad && n < capacity) std::memset(points.grad, 0, capacity * in.width * sizeof(T));
     }
 
     void start_sums() {
+      if (by_median) sigma = median.sigma(points.n);
       profile = Profile<T>(in.kernel, sigma);
       const int64_t n = points.n, samples = least<int64_t>(n, 8);
       double sum = 0;
@@ -116,11 +127,20 @@ class Hsic {
 
     // Returns the tile of squared distances, and says whether it holds a near pair.
     T* distances(const TilePair<T>& pair, bool first_sweep, T* spare, bool& near) const {
-      if (!kept_tiles) return near = pair.squared_distances(spare), spare;
+      const T resolution = by_median ? 0 : Profile<T>::resolution(in.kernel, sigma);
+      if (!kept_tiles) return near = pair.squared_distances(spare, resolution), spare;
       const int64_t slot = pair.a * (pair.a + 1) / 2 + pair.b;
       T* tile = kept_tiles + slot * kTileArea;
-      if (first_sweep) kept_near[slot] = pair.squared_distances(tile);
+      if (first_sweep) kept_near[slot] = pair.squared_distances(tile, resolution);
       return near = kept_near[slot], tile;
+    }
+
+    // Keeps a tile's distances, so that the two sweeps need not compute them.
+    void measure(int64_t a, int64_t b, const Scratch<T>& memory) const {
+      const TilePair<T> pair{points, points, a, b, memory};
+      bool near;
+      const T* tile = distances(pair, true, nullptr, near);
+      if (by_median) median.collect(pair, tile);
     }
   };
 
@@ -130,24 +150,27 @@ class Hsic {
     return found ? std::numeric_limits<T>::quiet_NaN() : 0;
   }
 
-  // Keeps the distances, so that the two sweeps need not compute them.
-  void find_medians() {
-    for_lower_tiles(ceil_div(n, kTile), threads, [&](int64_t a, int64_t b, int worker) {
-      for (const Side& side : sides) {
-        if (!side.by_median) continue;
-        const TilePair<T> pair{side.points, side.points, a, b, scratch[worker]};
-        bool near;
-        side.median.collect(pair, side.distances(pair, true, nullptr, near));
-      }
-    });
-    parallel_for(2, threads, [&](int64_t s, int) {
-      if (sides[s].by_median) sides[s].sigma = sides[s].median.sigma(n);
+  void prepare_one_tile() {
+    parallel_for(2, threads, [&](int64_t s, int worker) {
+      Side& side = sides[s];
+      side.points.centre_on(side.points);
+      side.points.prepare(0);
+      side.measure(0, 0, scratch[worker]);
+      side.start_sums();
     });
   }
 
-  template <class F>
-  void for_each_side_and_tile(F body) {
-    parallel_for(2 * ceil_div(n, kTile), threads, [&](int64_t task, int) { body(sides[task % 2], task / 2); });
+  void prepare_tiles() {
+    const int64_t tiles = ceil_div(n, kTile);
+    for (Side& side : sides) side.points.centre_on(side.points);
+    parallel_for(2 * tiles, threads, [&](int64_t task, int) { sides[task % 2].points.prepare(task / 2); });
+    const bool any_median = sides[0].by_median || sides[1].by_median;
+    if (any_median)
+      for_lower_tiles(tiles, threads, [&](int64_t a, int64_t b, int worker) {
+        for (const Side& side : sides)
+          if (side.by_median) side.measure(a, b, scratch[worker]);
+      });
+    parallel_for(2, any_median ? threads : 1, [&](int64_t s, int) { sides[s].start_sums(); });
   }
 
   // Only the last tile can be short, and b <= a, so off the diagonal every column is real.
@@ -156,45 +179,51 @@ class Hsic {
     Side &x = sides[0], &y = sides[1];
     const TilePair<T> x_pair{x.points, x.points, a, b, memory}, y_pair{y.points, y.points, a, b, memory};
     bool near;
-    const T* x_tile = x.distances(x_pair, !x.by_median, memory.tiles[0], near);
-    const T* y_tile = y.distances(y_pair, !y.by_median, memory.tiles[1], near);
+    const T* x_tile = x.distances(x_pair, !x.measured_first, memory.tiles[0], near);
+    const T* y_tile = y.distances(y_pair, !y.measured_first, memory.tiles[1], near);
     const Profile<T> x_profile = x.profile, y_profile = y.profile;
     const T x_typical = x.typical, y_typical = y.typical;
     const int rows = x_pair.rows, columns = x_pair.columns;
     const bool diagonal = a == b;
 
-    Vec<T> k_rows[kTile] = {}, l_rows[kTile] = {};
-    double cross = 0, k_own = 0, l_own = 0;
-    for (int j = 0; j < columns; j += kLanes<T>) {
-      const Vec<T> column = lane_numbers<T>() + T(j);
-      Vec<T> k_sum{}, l_sum{}, kl{}, kk{}, ll{};
+    Vec<T> k_rows[kTile], l_rows[kTile], kl{}, kk{}, ll{};
+    alignas(64) T k_columns[kTile] = {}, l_columns[kTile] = {};
+    for (int i = 0; i < round_up(rows, kLanes<T>); ++i) {
+      Vec<T> k_row{}, l_row{}, kl_row{}, kk_row{}, ll_row{};
       // On the diagonal, only pairs with column < row count.
-      for (int i = diagonal ? j : 0; i < rows; ++i) {
-        Vec<T> k = x_profile.template at<kRbf>(load(x_tile + i * kTile + j)).value - x_typical;
-        Vec<T> l = y_profile.template at<kRbf>(load(y_tile + i * kTile + j)).value - y_typical;
-        if (diagonal) k = column < T(i) ? k : 0, l = column < T(i) ? l : 0;
-        k_sum += k, l_sum += l, k_rows[i] += k, l_rows[i] += l;
-        kl += k * l, kk += k * k, ll += l * l;
+      const int end = i >= rows ? 0 : diagonal ? i : kTile;
+      for (int first = 0; first < end; first += kTogether<kRbf> * kLanes<T>) {
+        Point ks[kTogether<kRbf>], ls[kTogether<kRbf>];
+        x_profile.template at<kRbf>(x_tile + i * kTile + first, ks);
+        y_profile.template at<kRbf>(y_tile + i * kTile + first, ls);
+        ARPO_UNROLL for (int c = 0; c < kTogether<kRbf>; ++c) {
+          const int j = first + c * kLanes<T>;
+          Vec<T> k = ks[c].value - x_typical, l = ls[c].value - y_typical;
+          if (diagonal) {
+            const auto counts = lane_numbers<T>() < T(i - j);
+            k = counts ? k : 0, l = counts ? l : 0;
+          }
+          store(k_columns + j, load(k_columns + j) + k), store(l_columns + j, load(l_columns + j) + l);
+          k_row += k, l_row += l;
+          kl_row += k * l, kk_row += k * k, ll_row += l * l;
+        }
       }
-      for (int lane = 0; lane < kLanes<T>; ++lane) {
-        x.row_sums[b * kTile + j + lane] += k_sum[lane];
-        y.row_sums[b * kTile + j + lane] += l_sum[lane];
-      }
-      cross += sum_lanes<T>(kl), k_own += sum_lanes<T>(kk), l_own += sum_lanes<T>(ll);
+      k_rows[i] = k_row, l_rows[i] = l_row;
+      kl += kl_row, kk += kk_row, ll += ll_row;
     }
+    for (int j = 0; j < columns; ++j) x.row_sums[b * kTile + j] += k_columns[j];
+    for (int j = 0; j < columns; ++j) y.row_sums[b * kTile + j] += l_columns[j];
     add_row_sums(k_rows, rows, x.row_sums + a * kTile);
     add_row_sums(l_rows, rows, y.row_sums + a * kTile);
-    traces[a].cross += 2 * cross, traces[a].own[0] += 2 * k_own, traces[a].own[1] += 2 * l_own;
+    traces[a].cross += 2 * sum_lanes<T>(kl);
+    traces[a].own[0] += 2 * sum_lanes<T>(kk);
+    traces[a].own[1] += 2 * sum_lanes<T>(ll);
   }
 
-  // Sums the lanes of many vectors at once, by halving their number while keeping them full.
   static void add_row_sums(Vec<T>* partial, int rows, double* sums) {
     for (int i = 0; i < rows; i += kLanes<T>) {
-      Vec<T>* v = partial + i;
-      ARPO_UNROLL for (int half = kLanes<T> / 2; half >= 1; half /= 2)
-        ARPO_UNROLL for (int r = 0; r < half; ++r)
-          v[r] = zip<T, 0>(v[r], v[r + half]) + zip<T, 1>(v[r], v[r + half]);
-      for (int lane = 0; lane < kLanes<T>; ++lane) sums[i + lane] += v[0][lane];
+      const Vec<T> totals = sum_each<T>(partial + i);
+      for (int lane = 0; lane < kLanes<T>; ++lane) sums[i + lane] += totals[lane];
     }
   }
 
@@ -255,27 +284,41 @@ class Hsic {
     const T *x_offsets = x.offsets + a * kTile, *y_offsets = y.offsets + a * kTile;
     const int rows = x_pair.rows, columns = x_pair.columns;
 
-    for (int j = 0; j < columns; j += kLanes<T>) {
-      const Vec<T> x_column = load(x.offsets + b * kTile + j), y_column = load(y.offsets + b * kTile + j);
-      Vec<T> x_stretch{}, y_stretch{};
-      for (int i = 0; i < rows; ++i) {
-        const Vec<T> x_squared = load(x_tile + i * kTile + j), y_squared = load(y_tile + i * kTile + j);
-        const auto k = x_profile.template at<kRbf>(x_squared);
-        const auto l = y_profile.template at<kRbf>(y_squared);
-        const Vec<T> k_centred = k.value - (x_column + x_offsets[i]);
-        const Vec<T> l_centred = l.value - (y_column + y_offsets[i]);
-        const Vec<T> x_weight = k.slope * (cross * l_centred + x_own * k_centred);
-        const Vec<T> y_weight = l.slope * (cross * k_centred + y_own * l_centred);
-        store(x_weights + i * kTile + j, x_weight), store(y_weights + i * kTile + j, y_weight);
-        x_stretch += x_weight * x_squared, y_stretch += y_weight * y_squared;
+    const T *x_columns = x.offsets + b * kTile, *y_columns = y.offsets + b * kTile;
+    const bool stretches = x.wants_stretch || y.wants_stretch;
+    Vec<T> x_stretch{}, y_stretch{};
+    for (int i = 0; i < rows; ++i) {
+      const T x_offset = x_offsets[i], y_offset = y_offsets[i];
+      for (int first = 0; first < columns; first += kTogether<kRbf> * kLanes<T>) {
+        Point ks[kTogether<kRbf>], ls[kTogether<kRbf>];
+        x_profile.template at<kRbf>(x_tile + i * kTile + first, ks);
+        y_profile.template at<kRbf>(y_tile + i * kTile + first, ls);
+        ARPO_UNROLL for (int c = 0; c < kTogether<kRbf>; ++c) {
+          const int j = first + c * kLanes<T>, at = i * kTile + j;
+          const Vec<T> k_centred = ks[c].value - (load(x_columns + j) + x_offset);
+          const Vec<T> l_centred = ls[c].value - (load(y_columns + j) + y_offset);
+          const Vec<T> x_weight = ks[c].slope * (cross * l_centred + x_own * k_centred);
+          const Vec<T> y_weight = ls[c].slope * (cross * k_centred + y_own * l_centred);
+          if (stretches) {
+            const auto real = lane_numbers<T>() < T(columns - j);
+            x_stretch += real ? x_weight * load(x_tile + at) : 0;
+            y_stretch += real ? y_weight * load(y_tile + at) : 0;
+          }
+          store(x_weights + at, x_weight), store(y_weights + at, y_weight);
+        }
       }
-      const auto real = lane_numbers<T>() < T(columns - j);
-      const int copies = a == b ? 1 : 2;
-      traces[a].stretch[0] += copies * sum_lanes<T>(real ? x_stretch : 0);
-      traces[a].stretch[1] += copies * sum_lanes<T>(real ? y_stretch : 0);
     }
-    if (x.in.grad) x_pair.add_gradients(x_weights, x_near);
-    if (y.in.grad) y_pair.add_gradients(y_weights, y_near);
+    const int copies = a == b ? 1 : 2;
+    traces[a].stretch[0] += copies * sum_lanes<T>(x_stretch);
+    traces[a].stretch[1] += copies * sum_lanes<T>(y_stretch);
+
+    // A single tile leaves the other threads idle, so there each side takes one.
+    const bool by_side = call.n <= kTile;
+    parallel_for(2, by_side ? threads : 1, [&](int64_t s, int worker) {
+      const Points<T>& points = sides[s].points;
+      const TilePair<T> pair{points, points, a, b, by_side ? scratch[worker] : memory};
+      if (points.grad) pair.add_gradients(s == 0 ? x_weights : y_weights, s == 0 ? x_near : y_near);
+    });
   }
 
   const Call& call;

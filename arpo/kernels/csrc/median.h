@@ -16,7 +16,9 @@ class PairMedian {
     }
   }
 
+  // Also finds the two middle pairs.
   T sigma(int64_t rows) {
+    middle[0] = middle[1] = {0, 0};
     count = rows * (rows - 1) / 2;
     store(squared + count, splat(kInfinity));
 
@@ -26,9 +28,33 @@ class PairMedian {
     const int64_t lower = skipped + (count - skipped - 1) / 2, upper = skipped + (count - skipped) / 2;
     const T pivot = split_after(lower);
     const auto [below, above] = neighbours(pivot);
-    const T median = (std::sqrt(below) + std::sqrt(count_up_to(pivot) > upper ? below : above)) / 2;
-    return median > 0 ? most(median / T(std::sqrt(kLn2)), T(kSmallestSigma)) : 1;
+    const Place second = count_up_to(pivot) > upper ? below : above;
+    const T sigma = (std::sqrt(below.squared) + std::sqrt(second.squared)) / 2 / T(std::sqrt(kLn2));
+    if (!(sigma > kSmallestSigma)) return sigma > 0 ? T(kSmallestSigma) : 1;
+    // An infinite median may lie in the padding, and has no gradient anyway.
+    if (sigma < kInfinity) middle[0] = pair_at(below.index), middle[1] = pair_at(second.index);
+    return sigma;
   }
+
+  // Hands the bandwidth's gradient on to the rows of the two middle pairs.
+  void add_gradient(const Points<T>& points, double sigma_grad) const {
+    for (const auto [i, j] : middle) {
+      const T length = std::sqrt(points.squared_distance(i, j));
+      if (!(length > 0)) continue;
+      const T weight = T(sigma_grad / (2 * std::sqrt(kLn2) * length));
+      const int64_t first = points.offset(i), second = points.offset(j);
+      for (int64_t k = 0; k < points.width; ++k) {
+        const T pull = weight * (points.data[first + k] - points.data[second + k]);
+        points.grad[first + k] += pull;
+        points.grad[second + k] -= pull;
+      }
+    }
+  }
+
+  struct Pair {
+    int64_t i, j;
+  };
+  Pair middle[2] = {};  // both (0, 0) where the bandwidth is a constant
 
  private:
   static constexpr double kSmallestSigma = 1e-15;  // SMALLEST_SIGMA in _spec.py
@@ -63,21 +89,37 @@ class PairMedian {
     return value(low);
   }
 
+  struct Place {
+    T squared;
+    int64_t index;
+  };
   struct Neighbours {
-    T below, above;
+    Place below, above;
   };
 
+  // The largest value up to the pivot, and the least one beyond it.
   Neighbours neighbours(T pivot) const {
     Vec<T> below{}, above = splat(kInfinity);
-    for (int64_t at = 0; at < count; at += kLanes<T>) {
+    Vec<Bits<T>> below_at{}, above_at{}, index = lane_numbers<Bits<T>>();
+    for (int64_t at = 0; at < count; at += kLanes<T>, index += kLanes<T>) {
       const Vec<T> v = load(squared + at);
-      below = most(below, v <= pivot ? v : 0);
-      above = least(above, v > pivot ? v : kInfinity);
+      const Vec<T> low = v <= pivot ? v : 0, high = v > pivot ? v : kInfinity;
+      below_at = below < low ? index : below_at;
+      above_at = high < above ? index : above_at;
+      below = most(below, low), above = least(above, high);
     }
-    Neighbours found{0, kInfinity};
-    for (int lane = 0; lane < kLanes<T>; ++lane)
-      found = {most<T>(found.below, below[lane]), least<T>(found.above, above[lane])};
+    Neighbours found{{0, 0}, {kInfinity, 0}};
+    for (int lane = 0; lane < kLanes<T>; ++lane) {
+      if (below[lane] > found.below.squared) found.below = {below[lane], below_at[lane]};
+      if (above[lane] < found.above.squared) found.above = {above[lane], above_at[lane]};
+    }
     return found;
+  }
+
+  // Undoes the numbering of `collect`.
+  static Pair pair_at(int64_t index) {
+    const int64_t row = int64_t((1 + std::sqrt(1 + 8.0 * index)) / 2);
+    return {row, index - row * (row - 1) / 2};
   }
 
   T* squared;
@@ -94,7 +136,7 @@ class Median {
   Median(const Call& call, int threads, Arena& arena)
       : call(call),
         threads(threads),
-        points(call.n, call.width, false, arena),
+        points(call.n, call.width, euclidean_method(call.width), {true}, arena),
         kept(arena.take<int64_t>(call.mask ? call.n : 0)),
         pairs(call.n, arena),
         scratch(Scratch<T>::for_each_thread(threads, call.width, arena)) {}
@@ -102,9 +144,12 @@ class Median {
   void run(int64_t item) {
     const int64_t n = call.mask ? kept_rows(call.mask + item * call.n, call.n, kept) : call.n;
     T& sigma = static_cast<T*>(call.sigma)[item];
+    int64_t* ends = call.pairs + 4 * item;
     sigma = 1;
+    std::memset(ends, 0, 4 * sizeof(int64_t));
     if (n < 2) return;
-    points.select(static_cast<const T*>(call.rows) + item * call.n * call.width, n, call.mask ? kept : nullptr);
+    points.select(call.rows, nullptr, item, call.n);
+    if (call.mask) points.keep_only(kept, n);
     points.centre_on(points);
     parallel_for(points.tiles(), threads, [&](int64_t tile, int) { points.prepare(tile); });
     for_lower_tiles(points.tiles(), threads, [&](int64_t a, int64_t b, int worker) {
@@ -113,6 +158,11 @@ class Median {
       pairs.collect(pair, pair.scratch.tiles[0]);
     });
     sigma = pairs.sigma(n);
+    for (const auto [i, j] : pairs.middle) {
+      if (i == j) continue;
+      *ends++ = call.mask ? kept[i] : i;
+      *ends++ = call.mask ? kept[j] : j;
+    }
   }
 
  private:

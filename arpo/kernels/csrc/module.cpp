@@ -40,6 +40,7 @@ struct Arguments {
   bool flag() { return integer() != 0; }
   void* address() { return reinterpret_cast<void*>(integer()); }
   const bool* mask() { return static_cast<const bool*>(address()); }
+  int64_t* integers() { return static_cast<int64_t*>(address()); }
   Variable variable() {
     return {address(), integer(), Kernel(integer()), address(), real(), address(), address()};
   }
@@ -85,9 +86,24 @@ PyObject* distances(PyObject*, PyObject* const* items, Py_ssize_t count) {
 
 PyObject* median(PyObject*, PyObject* const* items, Py_ssize_t count) {
   Arguments in{items, count};
-  const MedianCall call{in.integer(), in.integer(), in.integer(),     in.address(),
-                        in.mask(),    in.address(), int(in.integer())};
+  const MedianCall call{in.integer(), in.integer(), in.integer(),  in.address(),
+                        in.mask(),    in.address(), in.integers(), int(in.integer())};
   return dispatch(in, call, &Routines::median);
+}
+
+PyObject* neighbours(PyObject*, PyObject* const* items, Py_ssize_t count) {
+  Arguments in{items, count};
+  const NeighbourCall call{in.integer(), in.integer(),  in.integer(),     in.integer(), in.address(),
+                           in.address(), in.flag(),     in.integer(),     in.address(), in.integers(),
+                           in.address(), in.integers(), int(in.integer())};
+  return dispatch(in, call, &Routines::neighbours);
+}
+
+PyObject* negatives(PyObject*, PyObject* const* items, Py_ssize_t count) {
+  Arguments in{items, count};
+  const NegativesCall call{in.integer(), in.integer(), in.integer(), in.integer(), in.address(),     in.address(),
+                           in.address(), in.address(), in.address(), in.address(), int(in.integer())};
+  return dispatch(in, call, &Routines::negatives);
 }
 
 PyObject* instruction_sets(PyObject*, PyObject*) {
@@ -106,6 +122,8 @@ PyMethodDef methods[] = {
     {"hsic", as_method(hsic), METH_FASTCALL, nullptr},
     {"distances", as_method(distances), METH_FASTCALL, nullptr},
     {"median", as_method(median), METH_FASTCALL, nullptr},
+    {"neighbours", as_method(neighbours), METH_FASTCALL, nullptr},
+    {"negatives", as_method(negatives), METH_FASTCALL, nullptr},
     {"instruction_sets", instruction_sets, METH_NOARGS, nullptr},
     {nullptr, nullptr, 0, nullptr},
 };

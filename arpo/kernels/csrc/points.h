@@ -1,4 +1,4 @@
-// A set of points in panels, and the two things done to a pair of its tiles: squared distances,
+// A set of points in tiles, and the two things done to a pair of its tiles: squared distances,
 // and their gradient.
 //
 // |a|^2 + |b|^2 - 2 a.b is the fast way to a squared distance, but it cancels where a and b are
@@ -18,37 +18,80 @@ inline int64_t kept_rows(const bool* mask, int64_t n, int64_t* kept) {
   return count;
 }
 
+// How the points of a set are compared.
+enum class Method { differences, centred_products, products };
+
+inline Method euclidean_method(int64_t width) {
+  return width <= kNarrow ? Method::differences : Method::centred_products;
+}
+
+// What a routine does with a set, which decides the copies that are made of it.
+struct Uses {
+  bool pairs;           // it measures pairs
+  bool pulls = false;   // it takes gradients, of this set or another
+  bool grad = false;    // it takes this set's gradient
+  bool masked = false;  // it may leave rows out
+};
+
+// Pairs are measured on panels. Gradients are summed in panels for the method of differences, and
+// otherwise in rows.
 template <class T>
 struct Points {
   int64_t width;
-  bool narrow;
-  T *centre, *panels, *norms, *grad_panels;
+  int64_t stride;  // of a copy in rows
+  bool by_differences, centred;
+  T *centre, *norms, *largest_norms;
+  T *panels = nullptr, *rows = nullptr;
+  T* grad_sums = nullptr;  // null where the gradient is summed in place
   const T* data = nullptr;
+  T* grad = nullptr;
   const int64_t* kept = nullptr;
   int64_t n = 0;
+  bool sums_in_place;
 
-  Points(int64_t capacity, int64_t width, bool with_grad, Arena& arena)
-      : width(width), narrow(width <= kNarrow) {
-    const int64_t padded = ceil_div(capacity, kTile) * kTile;
+  // An odd number of cache lines, so that the rows of a tile spread over the whole cache.
+  static int64_t stride_of(int64_t width) {
+    constexpr int64_t kLine = 64 / sizeof(T);
+    return (ceil_div(width, kLine) | 1) * kLine;
+  }
+
+  Points(int64_t capacity, int64_t width, Method method, Uses uses, Arena& arena)
+      : width(width),
+        stride(stride_of(width)),
+        by_differences(method == Method::differences),
+        centred(method == Method::centred_products),
+        sums_in_place(!by_differences && !uses.masked && width % kLanes<T> == 0) {
+    const int64_t padded = round_up(capacity, kTile);
     centre = arena.take<T>(width + kLanes<T>);
-    panels = arena.take<T>(padded * width);
     norms = arena.take<T>(padded);
-    grad_panels = with_grad ? arena.take<T>(padded * width) : nullptr;
+    largest_norms = arena.take<T>(padded / kTile);
+    if (uses.pairs || by_differences) panels = arena.take<T>(padded * width);
+    if (uses.pulls && !by_differences) rows = arena.take<T>(padded * stride);
+    if (uses.grad && !sums_in_place) grad_sums = arena.take<T>(padded * grad_stride());
   }
 
   int64_t tiles() const { return ceil_div(n, kTile); }
   int size(int64_t tile) const { return int(least<int64_t>(kTile, n - tile * kTile)); }
   int64_t offset(int64_t i) const { return (kept ? kept[i] : i) * width; }
-  T* panel(int64_t tile) const { return panels + tile * kTile * width; }
-  T* grad_panel(int64_t tile) const { return grad_panels + tile * kTile * width; }
+  Panel<T> panel(int64_t tile) const { return {panels + tile * kTile * width, size(tile)}; }
+  Panel<T> panel_with_norms(int64_t tile) const { return {panel(tile).features, size(tile), norms + tile * kTile}; }
+  const T* tile_rows(int64_t tile) const { return rows + tile * kTile * stride; }
+  int64_t grad_stride() const { return by_differences || sums_in_place ? width : stride; }
+  T* tile_grad(int64_t tile) const { return (sums_in_place ? grad : grad_sums) + tile * kTile * grad_stride(); }
 
-  void select(const T* rows, int64_t count, const int64_t* kept_or_null = nullptr) {
-    data = rows, n = count, kept = kept_or_null;
+  // Takes one item of a batch of sets of `capacity` rows, and of their gradient unless that is null.
+  void select(const void* batch, void* batch_grad, int64_t item, int64_t capacity) {
+    data = static_cast<const T*>(batch) + item * capacity * width;
+    grad = batch_grad ? static_cast<T*>(batch_grad) + item * capacity * width : nullptr;
+    n = capacity;
+    kept = nullptr;
   }
+
+  void keep_only(const int64_t* listed, int64_t count) { kept = listed, n = count; }
 
   // Any point amid the data will do, so a few rows are averaged.
   void centre_on(const Points& other) {
-    if (narrow) return;
+    if (!centred) return;
     const int count = int(least<int64_t>(other.n, 16));
     const T* sample[16];
     for (int s = 0; s < count; ++s) sample[s] = other.data + other.offset(s * other.n / count);
@@ -79,73 +122,86 @@ struct Points {
     return sum_lanes<T>(sum);
   }
 
+  // Where `pack` writes a tile. Any of them may be null.
+  struct Copies {
+    T *panel, *rows, *norms;
+  };
+
   // The last point is repeated up to a whole vector, so padding holds ordinary values.
-  void pack(int64_t tile, bool centred, T* to, T* norms_or_null) const {
+  void pack(int64_t tile, bool less_centre, const Copies& copies) const {
+    const Copies to = copies;  // a local, which no store below can change
     const int count = size(tile);
+    const int64_t features = width, step = stride;
+    const T* const origins = less_centre ? centre : nullptr;
     for (int i = 0; i < count; i += kLanes<T>) {
-      const T* rows[kLanes<T>];
-      for (int r = 0; r < kLanes<T>; ++r) rows[r] = data + offset(tile * kTile + least(i + r, count - 1));
+      const T* from[kLanes<T>];
+      for (int r = 0; r < kLanes<T>; ++r) from[r] = data + offset(tile * kTile + least(i + r, count - 1));
       Vec<T> squares{};
       int64_t k = 0;
-      for (; k + kLanes<T> <= width; k += kLanes<T>) {
-        const Vec<T> origin = centred ? load(centre + k) : Vec<T>{};
+      for (; k + kLanes<T> <= features; k += kLanes<T>) {
+        const Vec<T> origin = origins ? load(origins + k) : Vec<T>{};
         Vec<T> block[kLanes<T>], block_squares{};
-        ARPO_UNROLL for (int r = 0; r < kLanes<T>; ++r) block[r] = load(rows[r] + k) - origin;
+        ARPO_UNROLL for (int r = 0; r < kLanes<T>; ++r) block[r] = load(from[r] + k) - origin;
+        if (to.rows) ARPO_UNROLL for (int r = 0; r < kLanes<T>; ++r) store(to.rows + (i + r) * step + k, block[r]);
         transpose<T>(block);
-        ARPO_UNROLL for (int r = 0; r < kLanes<T>; ++r) {
-          store(to + (k + r) * kTile + i, block[r]);
-          block_squares += block[r] * block[r];
-        }
+        if (to.panel) ARPO_UNROLL for (int r = 0; r < kLanes<T>; ++r) store(to.panel + (k + r) * kTile + i, block[r]);
+        ARPO_UNROLL for (int r = 0; r < kLanes<T>; ++r) block_squares += block[r] * block[r];
         squares += block_squares;
       }
-      for (; k < width; ++k) {
+      for (int r = 0; to.rows && k < features && r < kLanes<T>; ++r)
+        store(to.rows + (i + r) * step + k, load(from[r] + k, features - k) - (origins ? load(origins + k) : Vec<T>{}));
+      for (; k < features; ++k) {
         Vec<T> feature{};
-        ARPO_UNROLL for (int r = 0; r < kLanes<T>; ++r) feature[r] = rows[r][k];
-        if (centred) feature -= centre[k];
-        store(to + k * kTile + i, feature);
+        ARPO_UNROLL for (int r = 0; r < kLanes<T>; ++r) feature[r] = from[r][k];
+        if (origins) feature -= origins[k];
+        if (to.panel) store(to.panel + k * kTile + i, feature);
         squares += feature * feature;
       }
-      if (norms_or_null) store(norms_or_null + i, squares);
+      if (to.norms) store(to.norms + i, squares);
     }
   }
 
   void prepare(int64_t tile) const {
-    pack(tile, !narrow, panel(tile), norms + tile * kTile);
-    if (grad_panels) std::memset(grad_panel(tile), 0, kTile * width * sizeof(T));
+    const int64_t first = tile * kTile;
+    pack(tile, centred, {panels ? panels + first * width : nullptr, rows ? rows + first * stride : nullptr, norms + first});
+    T largest = 0;
+    for (int i = 0; centred && i < size(tile); ++i) largest = most(largest, norms[first + i]);
+    largest_norms[tile] = largest;
+    if (grad) std::memset(tile_grad(tile), 0, (by_differences ? kTile : size(tile)) * grad_stride() * sizeof(T));
   }
 
-  void write_grad(int64_t tile, T* grad) const {
-    const int count = size(tile);
-    const T* from = grad_panel(tile);
-    for (int i = 0; i < count; i += kLanes<T>) {
-      const int filled = least(kLanes<T>, count - i);
-      T* rows[kLanes<T>];
-      for (int r = 0; r < kLanes<T>; ++r) rows[r] = grad + offset(tile * kTile + i + least(r, filled - 1));
-      int64_t k = 0;
-      for (; k + kLanes<T> <= width; k += kLanes<T>) {
-        Vec<T> block[kLanes<T>];
-        ARPO_UNROLL for (int r = 0; r < kLanes<T>; ++r) block[r] = load(from + (k + r) * kTile + i);
-        transpose<T>(block);
-        ARPO_UNROLL for (int r = 0; r < kLanes<T>; ++r)
-          if (r < filled) store(rows[r] + k, block[r]);
-      }
-      for (; k < width; ++k)
-        for (int r = 0; r < filled; ++r) rows[r][k] = from[k * kTile + i + r];
+  // Copies a tile's finished gradient to the caller's array.
+  void write_grad(int64_t tile) const {
+    if (!grad || sums_in_place) return;
+    const T* sums = tile_grad(tile);
+    for (int i = 0; i < size(tile); ++i) {
+      T* row = grad + offset(tile * kTile + i);
+      if (by_differences)
+        for (int64_t k = 0; k < width; ++k) row[k] = sums[k * kTile + i];
+      else
+        std::memcpy(row, sums + i * stride, width * sizeof(T));
     }
   }
 };
 
+template <class T>
+void prepare_both(const Points<T>& x, const Points<T>& y, int threads) {
+  parallel_for(x.tiles() + y.tiles(), threads, [&](int64_t tile, int) {
+    tile < x.tiles() ? x.prepare(tile) : y.prepare(tile - x.tiles());
+  });
+}
+
 // One thread's working memory.
 template <class T>
 struct Scratch {
-  T *tiles[3], *raw_panels[2];
+  T *tiles[3], *raw_points[2];
 
   static Scratch* for_each_thread(int threads, int64_t width, Arena& arena) {
     Scratch* all = arena.take<Scratch>(threads);
     for (int worker = 0; worker < threads; ++worker) {
       Scratch scratch;
       for (T*& tile : scratch.tiles) tile = arena.take<T>(kTileArea);
-      for (T*& panel : scratch.raw_panels) panel = arena.take<T>(kTile * width);
+      for (T*& points : scratch.raw_points) points = arena.take<T>(kTile * Points<T>::stride_of(width));
       if (all) all[worker] = scratch;
     }
     return all;
@@ -162,67 +218,78 @@ struct TilePair {
   bool diagonal = &x == &y && a == b;
 
   // Writes the squared distances, and returns whether they had to come from differences.
-  bool squared_distances(T* out) const {
-    if (!x.narrow) {
-      pair_sums<T, false>(x.panel(a), rows, y.panel(b), columns, x.width, out);
-      if (!scan<true>(out)) return false;
+  // A caller that only resolves squared distances as large as `resolution` is not harmed by near
+  // pairs among points whose norms are of that size.
+  bool squared_distances(T* out, T resolution = 0) const {
+    if (x.by_differences) {
+      measure_pairs<T, Measure::squared_distance>(x.panel(a), y.panel(b), x.width, out);
+      return true;
     }
-    const auto [left, right] = raw_panels();
-    pair_sums<T, true>(left, rows, right, columns, x.width, out);
+    measure_pairs<T, Measure::dot>(x.panel_with_norms(a), y.panel_with_norms(b), x.width, out);
+    if (diagonal) set_diagonal(out, 0);
+    const bool harmless = T(kNear) * (x.largest_norms[a] + y.largest_norms[b]) < resolution;
+    if (harmless || !holds_near_pair(out)) return false;
+    T *left = scratch.raw_points[0], *right = diagonal ? left : scratch.raw_points[1];
+    x.pack(a, false, {left, nullptr, nullptr});
+    if (!diagonal) y.pack(b, false, {right, nullptr, nullptr});
+    measure_pairs<T, Measure::squared_distance>({left, rows}, {right, columns}, x.width, out);
     return true;
   }
 
-  // What squared_distances() would have returned, from its results.
-  bool holds_near_pair(T* squared) const { return x.narrow || scan<false>(squared); }
-
-  // Adds the sum over j of w[i][j] * (x_i - y_j) to x_i's gradient, and its mirror to y_j's.
-  // On the diagonal the weights must be symmetric. Uses the last scratch tile.
-  void add_gradients(T* weights, bool near) const {
-    if (diagonal) set_diagonal(weights, 0);
-    const auto [left, right] = near ? raw_panels() : Panels{x.panel(a), y.panel(b)};
-    const auto pull_towards = near ? pull<T, true> : pull<T, false>;
-    if (y.grad_panels) pull_towards(left, rows, right, columns, x.width, weights, y.grad_panel(b));
-    if (diagonal || !x.grad_panels) return;
-    transpose_tile(weights, rows, columns, scratch.tiles[2]);
-    pull_towards(right, columns, left, rows, x.width, scratch.tiles[2], x.grad_panel(a));
-  }
-
- private:
-  struct Panels {
-    const T *left, *right;
-  };
-
-  Panels raw_panels() const {
-    if (x.narrow) return {x.panel(a), y.panel(b)};
-    x.pack(a, false, scratch.raw_panels[0], nullptr);
-    y.pack(b, false, scratch.raw_panels[1], nullptr);
-    return {scratch.raw_panels[0], scratch.raw_panels[1]};
-  }
-
-  void set_diagonal(T* tile, T value) const {
-    for (int i = 0; i < rows; ++i) tile[i * kTile + i] = value;
-  }
-
-  // Looks for a near pair, first turning dot products into squared distances if kFromDots.
   // NaN and overflow count as near, which keeps them to the rows that caused them.
-  template <bool kFromDots>
-  bool scan(T* tile) const {
-    if (diagonal) set_diagonal(tile, kFromDots ? 0 : std::numeric_limits<T>::max());
+  bool holds_near_pair(T* squared) const {
+    if (x.by_differences) return true;
+    if (diagonal) set_diagonal(squared, std::numeric_limits<T>::max());
     const T* row_norms = x.norms + a * kTile;
     const int count = rows;
     Vec<Bits<T>> near{};
     for (int j = 0; j < columns; j += kLanes<T>) {
       const Vec<T> column_norms = load(y.norms + b * kTile + j);
-      Vec<Bits<T>> flags{};
-      for (int i = 0; i < count; ++i) {
-        const Vec<T> scale = column_norms + row_norms[i];
-        Vec<T> squared = load(tile + i * kTile + j);
-        if constexpr (kFromDots) store(tile + i * kTile + j, squared = scale - 2 * squared);
-        flags = squared - T(kNear) * scale >= 0 ? flags : splat(Bits<T>(1));
-      }
-      near |= lane_numbers<T>() < T(columns - j) ? flags : 0;
+      Vec<Bits<T>> far = splat(Bits<T>(-1));
+      for (int i = 0; i < count; ++i) far &= load(squared + i * kTile + j) - T(kNear) * (column_norms + row_norms[i]) >= 0;
+      near |= lane_numbers<T>() < T(columns - j) ? ~far : 0;
     }
-    if (diagonal) set_diagonal(tile, 0);
+    if (diagonal) set_diagonal(squared, 0);
     return sum_lanes<Bits<T>>(near) != 0;
+  }
+
+  // Adds the sum over j of w[i][j] * (x_i - y_j) to x_i's gradient, and its mirror to y_j's.
+  // On the diagonal the weights must be symmetric. Uses the last scratch tile.
+  void add_gradients(T* weights, bool near) const {
+    if (diagonal) set_diagonal(weights, 0);
+    if (x.by_differences) {
+      if (y.grad) pull_panel(x.panel(a), y.panel(b), x.width, weights, y.tile_grad(b));
+      if (diagonal || !x.grad) return;
+      transpose_tile(weights, rows, columns, scratch.tiles[2]);
+      pull_panel(y.panel(b), x.panel(a), x.width, scratch.tiles[2], x.tile_grad(a));
+    } else if (near) {
+      x.pack(a, false, {nullptr, scratch.raw_points[0], nullptr});
+      y.pack(b, false, {nullptr, scratch.raw_points[1], nullptr});
+      pull_both<true>(scratch.raw_points[0], scratch.raw_points[1], weights, nullptr, nullptr);
+    } else {
+      alignas(64) T row_sums[kTile], column_sums[kTile];
+      sum_tile(weights, rows, columns, row_sums, column_sums);
+      pull_both<false>(x.tile_rows(a), y.tile_rows(b), weights, row_sums, column_sums);
+    }
+  }
+
+  // Takes the sum over j of w[i][j] * y_j from x_i's gradient, and its mirror from y_j's.
+  void subtract_products(const T* weights) const {
+    pull_both<false>(x.tile_rows(a), y.tile_rows(b), weights, nullptr, nullptr);
+  }
+
+ private:
+  template <bool kDifferences>
+  void pull_both(const T* left, const T* right, const T* tile, const T* row_sums, const T* column_sums) const {
+    using Pull = RowPull<T, kDifferences>;
+    const auto weights = Weights<T>::of(tile);
+    if (y.grad)
+      pull_rows(Pull{right, left, x.stride, weights.transposed(), column_sums, rows, y.tile_grad(b), y.grad_stride()}, columns, x.width);
+    if (x.grad && !diagonal)
+      pull_rows(Pull{left, right, x.stride, weights, row_sums, columns, x.tile_grad(a), x.grad_stride()}, rows, x.width);
+  }
+
+  void set_diagonal(T* tile, T value) const {
+    for (int i = 0; i < rows; ++i) tile[i * kTile + i] = value;
   }
 };

@@ -17,11 +17,15 @@ struct Profile {
     if (!(sigma > 0)) rate = std::numeric_limits<T>::quiet_NaN();
   }
 
-  // kRbf spares the usual case the choice of kernel inside its loops.
-  template <bool kRbf = false>
+  // The squared distance below which the kernel is smooth and nearly flat. Others have a cusp at 0,
+  // or no scale.
+  static T resolution(Kernel kernel, double sigma) {
+    return kernel == Kernel::rbf || kernel == Kernel::imq ? T(sigma * sigma) : 0;
+  }
+
   ARPO_INLINE Point at(Vec<T> squared) const {
     const Vec<T> zero{};
-    switch (kRbf ? Kernel::rbf : kernel) {
+    switch (kernel) {
       case Kernel::rbf: {
         const Vec<T> value = exp2_negative<T>(squared * rate);
         return {value, value * (rate * T(kLn2))};
@@ -42,6 +46,19 @@ struct Profile {
       }
       default:
         return {squared == 0 ? splat(T(1)) : zero, zero};
+    }
+  }
+
+  // At several consecutive vectors. kRbf spares the usual case the choice of kernel.
+  template <bool kRbf, int kCount>
+  ARPO_INLINE void at(const T* squared, Point (&points)[kCount]) const {
+    if constexpr (kRbf) {
+      Vec<T> values[kCount];
+      ARPO_UNROLL for (int c = 0; c < kCount; ++c) values[c] = load(squared + c * kLanes<T>) * rate;
+      exp2_negative<T>(values);
+      ARPO_UNROLL for (int c = 0; c < kCount; ++c) points[c] = {values[c], values[c] * (rate * T(kLn2))};
+    } else {
+      ARPO_UNROLL for (int c = 0; c < kCount; ++c) points[c] = at(load(squared + c * kLanes<T>));
     }
   }
 

@@ -9,9 +9,13 @@
 #include "median.h"
 #include "hsic.h"
 #include "distances.h"
+#include "neighbours.h"
+#include "negatives.h"
 // clang-format on
 
-const Routines routines[2] = {
-    {run_batch<Hsic<float>>, run_batch<Distances<float>>, run_batch<Median<float>>},
-    {run_batch<Hsic<double>>, run_batch<Distances<double>>, run_batch<Median<double>>},
+template <class T>
+constexpr Routines kRoutinesOf = {
+    run_batch<Hsic<T>>, run_distances<T>, run_batch<Median<T>>, run_batch<Neighbours<T>>, run_batch<Negatives<T>>,
 };
+
+const Routines routines[2] = {kRoutinesOf<float>, kRoutinesOf<double>};

@@ -20,7 +20,7 @@ void parallel_for(int64_t count, int threads, F body) {
 // a round-robin tournament, so each is in one task a round.
 template <class F>
 void for_lower_tiles(int64_t tiles, int threads, F body) {
-  const int64_t groups = threads == 1 ? 1 : least<int64_t>(2 * threads, tiles + tiles % 2);
+  const int64_t groups = threads == 1 || tiles == 1 ? 1 : least<int64_t>(2 * threads, tiles + tiles % 2);
   auto meet = [&](int64_t g, int64_t h, int worker) {
     for (int64_t a = g * tiles / groups; a < (g + 1) * tiles / groups; ++a)
       for (int64_t b = h * tiles / groups; b < least(a + 1, (h + 1) * tiles / groups); ++b)

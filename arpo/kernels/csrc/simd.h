@@ -17,6 +17,7 @@ ARPO_INLINE T least(T a, T b) { return b < a ? b : a; }
 template <class T>
 ARPO_INLINE T most(T a, T b) { return a < b ? b : a; }
 ARPO_INLINE int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+ARPO_INLINE int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
 
 template <class T>
 ARPO_INLINE Vec<T> splat(T value) { return value - Vec<T>{}; }
@@ -50,59 +51,131 @@ ARPO_INLINE Vec<T> lane_numbers() {
   return numbers;
 }
 
-// Interleaves the first (kHalf = 0) or second halves of a and b.
-template <class T, int kHalf, int... kLane>
-ARPO_INLINE Vec<T> zip(Vec<T> a, Vec<T> b, std::integer_sequence<int, kLane...>) {
+// Lane l of the result is lane Pick::from(l) of a and b set end to end.
+template <class T, class Pick, int... kLane>
+ARPO_INLINE Vec<T> shuffle(Vec<T> a, Vec<T> b, std::integer_sequence<int, kLane...>) {
 #if defined(__clang__)
-  return __builtin_shufflevector(a, b, (kHalf * kLanes<T> / 2 + kLane / 2 + kLane % 2 * kLanes<T>)...);
+  return __builtin_shufflevector(a, b, Pick::from(kLane)...);
 #else
-  return __builtin_shuffle(a, b, Vec<Bits<T>>{(kHalf * kLanes<T> / 2 + kLane / 2 + kLane % 2 * kLanes<T>)...});
+  return __builtin_shuffle(a, b, Vec<Bits<T>>{Pick::from(kLane)...});
 #endif
 }
-template <class T, int kHalf>
-ARPO_INLINE Vec<T> zip(Vec<T> a, Vec<T> b) {
-  return zip<T, kHalf>(a, b, std::make_integer_sequence<int, kLanes<T>>{});
+template <class T, class Pick>
+ARPO_INLINE Vec<T> shuffle(Vec<T> a, Vec<T> b) {
+  return shuffle<T, Pick>(a, b, std::make_integer_sequence<int, kLanes<T>>{});
 }
 
+// Shuffles are cheapest within a group of 16 bytes, or where they move whole groups.
 template <class T>
+constexpr int kGroup = 16 / sizeof(T);
+
+// Within each group, interleaves the first (kHalf = 0) or the second halves of a and b.
+template <class T, int kHalf>
+struct Zip {
+  static constexpr int from(int lane) {
+    const int place = lane % kGroup<T>;
+    return lane - place + kHalf * kGroup<T> / 2 + place / 2 + place % 2 * kLanes<T>;
+  }
+};
+
+// Interleaves the even (kOdd = 0) or the odd runs of kRun lanes of a and b.
+template <class T, int kRun, int kOdd>
+struct Runs {
+  static constexpr int from(int lane) { return lane + kOdd * kRun + (lane & kRun ? kLanes<T> - kRun : 0); }
+};
+
+template <class T, int kRun = kLanes<T> / 2>
 ARPO_INLINE T sum_lanes(Vec<T> v) {
-  ARPO_UNROLL for (int step = 1; step < kLanes<T>; step *= 2) v = zip<T, 0>(v, v) + zip<T, 1>(v, v);
-  return v[0];
+  if constexpr (kRun == 0)
+    return v[0];
+  else
+    return sum_lanes<T, kRun / 2>(v + shuffle<T, Runs<T, kRun, 1>>(v, v));
+}
+
+// Lane r of the result is the sum of the lanes of v[r], for kLanes vectors. It overwrites them.
+template <class T, int kRun = kLanes<T> / 2>
+ARPO_INLINE Vec<T> sum_each(Vec<T>* v) {
+  if constexpr (kRun == 0) {
+    return v[0];
+  } else {
+    ARPO_UNROLL for (int r = 0; r < kRun; ++r)
+      v[r] = shuffle<T, Runs<T, kRun, 0>>(v[r], v[r + kRun]) + shuffle<T, Runs<T, kRun, 1>>(v[r], v[r + kRun]);
+    return sum_each<T, kRun / 2>(v);
+  }
+}
+
+// Transposes a block as a matrix of squares of kRun x kRun, and then of larger ones.
+template <class T, int kRun>
+ARPO_INLINE void transpose_squares(Vec<T> (&block)[kLanes<T>]) {
+  if constexpr (kRun < kLanes<T>) {
+    ARPO_UNROLL for (int r = 0; r < kLanes<T>; ++r) {
+      if (r & kRun) continue;
+      const Vec<T> upper = block[r], lower = block[r + kRun];
+      block[r] = shuffle<T, Runs<T, kRun, 0>>(upper, lower);
+      block[r + kRun] = shuffle<T, Runs<T, kRun, 1>>(upper, lower);
+    }
+    transpose_squares<T, 2 * kRun>(block);
+  }
 }
 
 template <class T>
 ARPO_INLINE void transpose(Vec<T> (&block)[kLanes<T>]) {
-  constexpr int kHalf = kLanes<T> / 2;
-  ARPO_UNROLL for (int step = 1; step < kLanes<T>; step *= 2) {
+  // Zips transpose the inside of each square of kGroup x kGroup.
+  ARPO_UNROLL for (int step = 1; step < kGroup<T>; step *= 2) {
     Vec<T> next[kLanes<T>];
-    ARPO_UNROLL for (int i = 0; i < kHalf; ++i) {
-      next[2 * i] = zip<T, 0>(block[i], block[i + kHalf]);
-      next[2 * i + 1] = zip<T, 1>(block[i], block[i + kHalf]);
+    ARPO_UNROLL for (int r = 0; r < kLanes<T>; r += 2) {
+      const int source = r - r % kGroup<T> / 2;
+      next[r] = shuffle<T, Zip<T, 0>>(block[source], block[source + kGroup<T> / 2]);
+      next[r + 1] = shuffle<T, Zip<T, 1>>(block[source], block[source + kGroup<T> / 2]);
     }
-    ARPO_UNROLL for (int i = 0; i < kLanes<T>; ++i) block[i] = next[i];
+    ARPO_UNROLL for (int r = 0; r < kLanes<T>; ++r) block[r] = next[r];
   }
+  transpose_squares<T, kGroup<T>>(block);
+}
+
+// The larger of |a| and `largest`, or NaN if either is. Such floats sort as their bits do.
+template <class T>
+ARPO_INLINE Vec<T> larger_magnitude(Vec<T> largest, Vec<T> a) {
+  return (Vec<T>)most((Vec<Bits<T>>)largest, (Vec<Bits<T>>)a & std::numeric_limits<Bits<T>>::max());
 }
 
 constexpr double kLn2 = 0.693147180559945309417;
 
-// 2^t for t <= 0, to rounding error. It underflows to exactly 0, and NaN stays NaN.
+// The coefficient of t^k in a polynomial for 2^t, from -1/2 to 1/2. For float64 that is Taylor's
+// series. For float32 it is a minimax fit, with a relative error below 1e-7.
 template <class T>
-ARPO_INLINE Vec<T> exp2_negative(Vec<T> t) {
+constexpr T exp2_coefficient(int k) {
+  constexpr double kFitted[] = {1, 0.693146978, 0.240222421, 0.0555073375, 0.00967151358, 0.00132647285};
+  if (sizeof(T) == 4) return T(kFitted[k]);
+  double coefficient = 1;
+  for (int factor = 1; factor <= k; ++factor) coefficient *= kLn2 / factor;
+  return T(coefficient);
+}
+
+// Replaces each t <= 0 with 2^t, to rounding error. It underflows to exactly 0, and NaN stays NaN.
+// Each step waits for the one before, so several vectors take their steps together.
+template <class T, int kCount>
+ARPO_INLINE void exp2_negative(Vec<T> (&t)[kCount]) {
+  typedef std::make_unsigned_t<Bits<T>> Unsigned;
   constexpr int kMantissa = std::numeric_limits<T>::digits - 1;
   constexpr int kBias = std::numeric_limits<T>::max_exponent - 1;
-  constexpr int kDegree = sizeof(T) == 4 ? 7 : 13;
+  constexpr int kDegree = sizeof(T) == 4 ? 5 : 13;
   // Adding this rounds t to a whole number, and leaves its biased exponent in the low bits.
   constexpr T kRounder = T(3 * (int64_t(1) << (kMantissa - 1)) + kBias);
-  t = t < T(-kBias) ? splat(T(-kBias)) : t;
-  const Vec<T> rounded = t + kRounder;
-  const Vec<T> rest = t - (rounded - kRounder);
-  double coefficient = 1;
-  ARPO_UNROLL for (int k = 1; k <= kDegree; ++k) coefficient *= kLn2 / k;
-  Vec<T> series = splat(T(coefficient));
-  ARPO_UNROLL for (int k = kDegree; k >= 1; --k) {
-    coefficient *= k / kLn2;
-    series = series * rest + (k == 1 ? T(1) : T(coefficient));
+  Vec<T> rounded[kCount], series[kCount];
+  ARPO_UNROLL for (int c = 0; c < kCount; ++c) {
+    t[c] = t[c] < T(-kBias) ? splat(T(-kBias)) : t[c];
+    rounded[c] = t[c] + kRounder;
+    t[c] -= rounded[c] - kRounder;
+    series[c] = splat(exp2_coefficient<T>(kDegree));
   }
-  typedef std::make_unsigned_t<Bits<T>> Unsigned;
-  return series * (Vec<T>)((Vec<Unsigned>)rounded << kMantissa);
+  ARPO_UNROLL for (int k = kDegree - 1; k >= 0; --k)
+    ARPO_UNROLL for (int c = 0; c < kCount; ++c) series[c] = series[c] * t[c] + exp2_coefficient<T>(k);
+  ARPO_UNROLL for (int c = 0; c < kCount; ++c) t[c] = series[c] * (Vec<T>)((Vec<Unsigned>)rounded[c] << kMantissa);
+}
+template <class T>
+ARPO_INLINE Vec<T> exp2_negative(Vec<T> t) {
+  Vec<T> one[] = {t};
+  exp2_negative<T>(one);
+  return one[0];
 }

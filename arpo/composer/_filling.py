@@ -7,7 +7,7 @@ from typing import Any
 from arpo.composer._schema import Config
 from arpo.data import Corpus
 from arpo.errors import ConfigError
-from arpo.models import TaskSpec, Tuning, tunings
+from arpo.models import TaskSpec, Tuning, is_encoder_decoder, tunings
 from arpo.training import default_steps, suited_backbone
 
 
@@ -35,21 +35,34 @@ def fill_from_data(
     specs: Mapping[str, TaskSpec],
 ) -> None:
     """Fills the backbone and the number of steps."""
-    if config.model.name is None:
+    named_model = config.model.name
+    if named_model is None:
         choice = suited_backbone(corpora.values())
         config.model.name = choice.name
         logging.getLogger("arpo").info(f"The model is {choice.name}, {choice.reason}.")
-    if config.train.steps is None:
-        has_words = [bool(spec.options.get("label_words")) for spec in specs.values()]
-        are_read_whole = all(corpus.is_read_whole for corpus in corpora.values())
-        config.train.steps = default_steps(
-            corpora.values(),
-            config.train.batch_size * config.train.accumulate,
-            has_fitted_head=config.head.closed_form and are_read_whole and not any(has_words),
-            has_label_words=all(has_words),
-            fewest_rows=_tuning_default(config, objects, "fewest_rows"),
-            backbone=config.model.name,
-        )
+    if config.train.steps is not None:
+        return
+    has_words = [bool(spec.options.get("label_words")) for spec in specs.values()]
+    config.train.steps = _steps(config, objects, corpora, has_words)
+    # An encoder-decoder gets no fitted head, so with no steps it would learn nothing.
+    is_untuned = config.train.steps == 0
+    if is_untuned and named_model and is_encoder_decoder(named_model, config.model.revision):
+        config.train.steps = _steps(config, objects, corpora, has_words=[True])
+
+
+def _steps(
+    config: Config, objects: Mapping[str, Any], corpora: Mapping[str, Corpus], has_words: list[bool]
+) -> int:
+    """`has_words` says for each task whether it answers in label words."""
+    are_read_whole = all(corpus.is_read_whole for corpus in corpora.values())
+    return default_steps(
+        corpora.values(),
+        config.train.batch_size * config.train.accumulate,
+        has_fitted_head=config.head.closed_form and are_read_whole and not any(has_words),
+        has_label_words=all(has_words),
+        fewest_rows=_tuning_default(config, objects, "fewest_rows"),
+        backbone=config.model.name,
+    )
 
 
 def _tuning_default(config: Config, objects: Mapping[str, Any], name: str) -> Any:

@@ -72,7 +72,13 @@ def _build_rivals(config: Config) -> list[Rival]:
                 )
     stages = []
     for name in names:
-        options = {key: values[key] for key in _rival_class(name).options}
+        keys = _rival_class(name).options
+        if not values.keys() >= set(keys):
+            raise ConfigError(
+                f"The options of the rival {name!r} must be among the `rival` keys: "
+                f"{', '.join(values)}. Got {', '.join(keys)}."
+            )
+        options = {key: values[key] for key in keys}
         stages.append(rivals.create(name, **options))
     return stages
 

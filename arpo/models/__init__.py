@@ -6,6 +6,7 @@ from arpo.models._adapters import add_bottleneck as add_bottleneck
 from arpo.models._adapters import unfreeze as unfreeze
 from arpo.models._backbone import Backbone as Backbone
 from arpo.models._backbone import States as States
+from arpo.models._backbone import is_encoder_decoder as is_encoder_decoder
 from arpo.models._backbone import open_backbone as open_backbone
 from arpo.models._backbone import positions_of as positions_of
 from arpo.models._backbone import reopen_backbone as reopen_backbone

@@ -72,6 +72,17 @@ class Backbone:
         self.untuned_states.clear()
         self.lower_states.clear()
 
+    def in_float32_on_the_cpu(self) -> "Backbone":
+        """Returns a copy that shares no weights and no cached states with this one."""
+        return dataclasses.replace(
+            self,
+            dtype="float32",
+            device=torch.device("cpu"),
+            untuned_states={},
+            lower_states={},
+            _loaded={},
+        )
+
     def __deepcopy__(self, _: object) -> "Backbone":
         return self
 
@@ -199,6 +210,20 @@ def reopen_backbone(
     return dataclasses.replace(backbone, pooling=pooling, input_prefix=record["input_prefix"])
 
 
+def is_encoder_decoder(name: str, revision: str | None) -> bool:
+    """Reads only the model's config."""
+    return _family(_config_of(name, revision), name) == "encoder_decoder"
+
+
+def _config_of(name: str, revision: str | None) -> Any:
+    import transformers
+
+    with loading(name):
+        return transformers.AutoConfig.from_pretrained(
+            name, revision=revision, trust_remote_code=False
+        )
+
+
 def _opened(
     name: str,
     revision: str | None,
@@ -207,12 +232,8 @@ def _opened(
     device: str | torch.device | None,
 ) -> Backbone:
     """Reads the config and the tokenizer. The pooling and input prefix are yet to be set."""
-    import transformers
-
+    config = _config_of(name, revision)
     with loading(name):
-        config = transformers.AutoConfig.from_pretrained(
-            name, revision=revision, trust_remote_code=False
-        )
         family = _family(config, name)
         tokenizer = load_tokenizer(name, revision)
     if not tokenizer.is_fast:

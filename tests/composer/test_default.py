@@ -259,6 +259,8 @@ def test_label_words_are_tuned_on_few_rows_as_they_have_no_fitted_head(make_mode
     model = PromptedModel.from_pretrained(make_model("gpt2"), spec)
     assert Trainer(model, job.corpus).context.steps == 50
 
+    assert arpo.compose(config | {"model.name": make_model("t5")}).config.train.steps == 50
+
 
 @pytest.mark.parametrize("method", ["arpo", "spot"])
 def test_a_transfer_takes_the_backbone_and_the_tuning_of_its_run(

@@ -1,6 +1,5 @@
 """Exports a run as one ONNX graph, from tokens to logits, and to features for `decide`."""
 
-import dataclasses
 import json
 from collections import defaultdict
 from collections.abc import Callable
@@ -162,10 +161,7 @@ def _require_int8_close(result: Agreement) -> None:
 @torch.no_grad()
 def _merged_copy(model: PromptedModel) -> PromptedModel:
     """Returns a float32 copy on the CPU, with any LoRA merged. It shares no weight with `model`."""
-    backbone = dataclasses.replace(
-        model.backbone, dtype="float32", device=torch.device("cpu"), untuned_states={}, _loaded={}
-    )
-    merged = model.untrained(backbone=backbone)
+    merged = model.untrained(backbone=model.backbone.in_float32_on_the_cpu())
     merged.load_trained_weights(model.trained_weights())
     for module in list(merged.body.modules()):
         if hasattr(module, "get_delta_weight"):  # a layer of PEFT's

@@ -245,15 +245,21 @@ def _stripe_distances(
 
 
 def nearest(x: Tensor, y: Tensor | None, k: int, max_norm: bool) -> Neighbours:
-    found = [stripe.topk(k, largest=False) for _, stripe in _stripe_distances(x, y, max_norm)]
-    lengths = torch.cat([part.values for part in found], -2)
-    indices = torch.cat([part.indices for part in found], -2)
+    lengths = x.new_empty((*x.shape[:-2], 0, k))
+    indices = lengths.long()
+    # Joined at once. A list of small results would pin each stripe's memory in the C heap.
+    for _, stripe in _stripe_distances(x, y, max_norm):
+        found = stripe.topk(k, largest=False)
+        lengths = torch.cat([lengths, found.values], -2)
+        indices = torch.cat([indices, found.indices], -2)
     return Neighbours(lengths, indices.masked_fill(lengths.isinf(), -1))
 
 
 def count_within(x: Tensor, y: Tensor | None, radii: Tensor, max_norm: bool) -> Tensor:
-    stripes = _stripe_distances(x, y, max_norm)
-    return torch.cat([(stripe < radii[..., rows, None]).sum(-1) for rows, stripe in stripes], -1)
+    counts = radii[..., :0].long()
+    for rows, stripe in _stripe_distances(x, y, max_norm):
+        counts = torch.cat([counts, (stripe < radii[..., rows, None]).sum(-1)], -1)
+    return counts
 
 
 def _negative_scores(x: Tensor, y: Tensor, rows: slice) -> Tensor:

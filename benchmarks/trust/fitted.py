@@ -23,8 +23,9 @@ _FOREIGN_ROWS = 80  # of each
 class Fitted:
     """A run, and tensors under names such as "test/features".
 
-    The sets are "source", "test", "foreign" (other settings' texts) and "out_of_scope". Each has the
-    model's "features" and "logits". The first two have "labels" as masks, and "frozen" features.
+    The sets are "source", "test", "foreign" (other settings' texts) and "out_of_scope". Each has
+    the model's "features" and "logits". The first two have "labels" as masks, and "frozen"
+    features.
     """
 
     name: str

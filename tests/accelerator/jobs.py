@@ -148,7 +148,7 @@ def _estimates(device):
 def estimators():
     """The largest difference from the CPU's result, for each."""
     # Or the kernels would reach the device as whole operators, which it hands to the CPU's code.
-    with mock.patch.object(_dispatch, "_ORDINARY", (*_dispatch._ORDINARY, simulated.Simulated)):
+    with mock.patch.object(_dispatch, "Parameter", simulated.Simulated):
         ours = _estimates("sim")
     theirs = _estimates("cpu")
     return {name: float((ours[name] - theirs[name]).abs().max()) for name in theirs}

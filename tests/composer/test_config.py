@@ -58,7 +58,7 @@ def test_text_stays_text_through_saving(text, tmp_path):
         ("search.prefer.acuracy=1", "Did you mean 'accuracy'"),
         ("loss.minimize_with=clbu", "Did you mean 'club'"),
         ("search.acquisition={name: qlognehvi, beta: 2}", "Unknown option 'beta'"),
-        ("search.acquisition={name: qlognehvi, samples: 0}", "samples must be at least 1"),
+        ("search.acquisition={name: qlognehvi, samples: 0}", "samples must be a whole number"),
         ("search.acquisition={nme: qlognehvi}", "Unknown option 'nme'"),
         (
             "loss.minimize_with={name: hsic, kernel: laplce}",

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 
@@ -27,7 +28,9 @@ def test_the_json_holds_the_bias_and_variance_of_imported_components(tmp_path):
     (tmp_path / "components.py").write_text(COMPONENTS)
     command = [sys.executable, "-m", "arpo.benchmarks", "--import", "components.py"]
     command += ["-k", "test_tables and mine_ and not speed", "--benchmark-json", "run.json"]
-    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    # pytest-benchmark turns itself off if it sees that xdist is running.
+    environment = {name: value for name, value in os.environ.items() if "XDIST" not in name}
+    result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
     benchmarks = json.loads((tmp_path / "run.json").read_text())["benchmarks"]
     info = {benchmark["name"]: benchmark["extra_info"] for benchmark in benchmarks}

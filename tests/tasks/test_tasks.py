@@ -107,8 +107,8 @@ def test_extractive_qa_finds_an_answer_in_any_window(learn, family):
 
 @pytest.mark.parametrize("family", ["llama", "t5"])
 def test_generation(learn, family):
-    settings = {"model.tuning": "full", "train.steps": 90, "task.options.max_new_tokens": 14}
-    scores, model = learn(family, written, settings | {"gate.options.warmup": 85})
+    settings = {"model.tuning": "full", "train.steps": 110, "task.options.max_new_tokens": 14}
+    scores, model = learn(family, written, settings | {"gate.options.warmup": 105})
     assert scores["accuracy"] > 0.85
     assert model.predict(["cast plot room great"])[0].endswith("7")
 

@@ -11,6 +11,7 @@ from arpo.errors import require
 
 ACCURACIES = (0.7, 0.8, 0.85, 0.9, 0.95, 0.98, 0.99)  # those that a report shows
 _CONFIDENCE = 0.9  # of the lower bound
+_SECOND_CONFIDENCE = 0.95  # of that from a tuned model's validation rows alone
 # How far that bound may lie under the accuracy: in points, and as a share of the allowed errors.
 _MOST_SHORTFALL = 0.02
 _MOST_EXTRA_ERRORS = 0.4
@@ -56,6 +57,10 @@ class HeldOutAnswers:
         return float(self.weights @ self.is_right.double() / self.weights.sum())
 
     @property
+    def mean_confidence(self) -> float:
+        return float(self.weights @ self.confidences.double() / self.weights.sum())
+
+    @property
     def effective_rows(self) -> float:
         return float(self.weights.sum().square() / self.weights.square().sum())
 
@@ -63,9 +68,12 @@ class HeldOutAnswers:
         """Returns the lowest cut-off that holds the accuracy, or None if none does.
 
         A tuned model's own rows are few, but they alone can show that it is better than its start.
+        Their bound is stricter, as it is a second look, at rows that also chose the step to keep.
         """
-        found = [rows._least_confidence(accuracy) for rows in (self, self.of_this_model)]
-        confidence = min(found)
+        confidence = min(
+            self._least_confidence(accuracy, _CONFIDENCE),
+            self.of_this_model._least_confidence(accuracy, _SECOND_CONFIDENCE),
+        )
         if confidence == math.inf:
             return None
         is_answered = (self.confidences >= confidence) & ~self.is_novel
@@ -87,7 +95,7 @@ class HeldOutAnswers:
         ordinary = self[~self.is_novel]
         return ordinary[ordinary.confidences.argsort(descending=True, stable=True)]
 
-    def _least_confidence(self, accuracy: float) -> float:
+    def _least_confidence(self, accuracy: float, certainty: float) -> float:
         """Returns infinity if no confidence is enough.
 
         The rows above it must reach the accuracy. They must also be so many that the
@@ -101,7 +109,7 @@ class HeldOutAnswers:
         reached = (rows.weights * rows.is_right).cumsum(0) / answered
         sizes = answered.square() / rows.weights.square().cumsum(0)  # effective, under the weights
         right = reached * sizes
-        bounds = beta.ppf(1 - _CONFIDENCE, right.numpy(), (sizes - right + 1).numpy())
+        bounds = beta.ppf(1 - certainty, right.numpy(), (sizes - right + 1).numpy())
         holds = (reached >= accuracy) & (torch.from_numpy(bounds) >= least_bound)
         holds[:-1] &= rows.confidences[:-1] > rows.confidences[1:]  # no cut-off parts equals
         if not holds.any():

@@ -67,7 +67,9 @@ class Traffic:
         limits = self._limits
         labels = self._task.labels
         drift = drift_test(limits.novelty, self._sample)
-        expected = self._confidence_sum / self.rows
+        held_out = limits.held_out.of_this_model
+        change = self._confidence_sum / self.rows - held_out.mean_confidence
+        expected = min(1.0, max(0.0, held_out.accuracy + change))
         shares = self._probability_sums / self.rows
         return {
             "rows": self.rows,
@@ -82,7 +84,7 @@ class Traffic:
             "training_shares": dict(zip(labels, limits.label_shares.tolist(), strict=True)),
             "expected_accuracy": expected,
             "interval": self._interval(expected, drift.effect_size),
-            "held_out_accuracy": limits.held_out.of_this_model.accuracy,
+            "held_out_accuracy": held_out.accuracy,
             "novel_rows": [record for _, record in self._farthest],
         }
 

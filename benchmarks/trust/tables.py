@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from sklearn.cluster import KMeans
 from sklearn.linear_model import LogisticRegression, LogisticRegressionCV
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 from sklearn.model_selection import cross_val_predict
 from sklearn.preprocessing import StandardScaler
 
@@ -111,7 +111,7 @@ def expected_accuracy(fitted):
 
 
 def label_next(fitted, draws=10):
-    """The accuracy of a head that is fitted again with rows of the new domain as a second domain.
+    """The balanced accuracy of a head that is fitted again, with the rows as a second domain.
 
     The rows are chosen from one half of the test rows, and the other half is scored.
     """
@@ -130,7 +130,7 @@ def label_next(fitted, draws=10):
             torch.cat([source, new[chosen]]), targets, targets, domains, len(targets.unique())
         )
         head = HeadRecipe(penalty=3.0).fit(rows, targets.bincount().double() / len(targets))
-        return float((head.maps(new[scored]).argmax(1) == labels[scored]).double().mean())
+        return balanced_accuracy_score(labels[scored], head.maps(new[scored]).argmax(1))
 
     def varied(candidates, seed):
         clusters = KMeans(50, n_init=1, random_state=seed).fit(new[candidates])

@@ -82,7 +82,7 @@ def fit(folder):
 
     fitted("arpo", {name: rows[:100] for name, rows in SOURCE.items()})  # pays for the imports
     lines = []
-    for count in (1000, 20_000):
+    for count in (1000, 5000):
         rows = _sentences(count)
         embedding = _seconds(_embed, [row["text"] for row in rows])
         fitting = _seconds(fitted, "sentences", rows)
@@ -99,14 +99,14 @@ def predict(folder):
     peer = SentenceTransformer(BACKBONE)
     run = arpo.load(folder / "arpo")
     methods = (lambda texts: peer.encode(texts, prompt="query: "), run.predict)
-    texts = [row["text"] for row in _sentences(10_200)]
+    texts = [row["text"] for row in _sentences(2200)]
     # In turns, as the machine's speed drifts.
     one = np.median([[_seconds(method, [text]) for method in methods] for text in texts[:200]], 0)
     many = [_seconds(method, texts[200:]) for method in methods]
     _table(
         ["Sentences", "sentence-transformers", "`predict`", "Faster by"],
         ["One", *(f"{1000 * seconds:.1f} ms" for seconds in one), f"{one[0] / one[1]:.2f}x"],
-        ["10,000", *(f"{seconds:.0f} s" for seconds in many), f"{many[0] / many[1]:.2f}x"],
+        ["2,000", *(f"{seconds:.0f} s" for seconds in many), f"{many[0] / many[1]:.2f}x"],
     )
 
 

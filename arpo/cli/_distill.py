@@ -36,7 +36,7 @@ def distill(
     method: Annotated[
         str | None,
         Option(
-            metavar="NAME", help="moo_ad, moo_set, pgd_distillation, distillation, tecoa, fare."
+            metavar="NAME", help="tecoa, moo_ad, moo_set, pgd_distillation, distillation, fare."
         ),
     ] = None,
     config: ConfigFile = None,
@@ -84,12 +84,12 @@ def _print_keys() -> None:
 
 
 def _print_run(metrics: Mapping[str, Any], path: Path) -> None:
-    from arpo.report import described_attack, score_rows
+    from arpo.report import described_attack, distill_verdict, score_rows
     from arpo.runs import REPORT
 
     rows = [
         (images, count, metric, f"{clean:.3f}", f"{attacked:.3f}")
-        for images, count, metric, clean, attacked in score_rows(metrics)
+        for images, count, metric, clean, attacked in score_rows(metrics["scores"])
     ]
     if rows:
         print_table(
@@ -97,4 +97,6 @@ def _print_run(metrics: Mapping[str, Any], path: Path) -> None:
             ("Images", "Rows", "Metric", "Clean", "Attacked"),
             rows,
         )
+    for line in distill_verdict(metrics):
+        print_line(line)
     print_line(f"Report: {path / REPORT}")

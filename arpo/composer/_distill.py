@@ -89,6 +89,7 @@ def _build_run(config: DistillConfig, objects: Objects) -> DistillRun:
         name=config.teacher.name,
         revision=config.teacher.revision,
         tower=objects.get("teacher.tower"),
+        tecoa_steps=config.train.steps if config.teacher.steps is None else config.teacher.steps,
     )
     return DistillRun(
         method=config.method,
@@ -100,6 +101,7 @@ def _build_run(config: DistillConfig, objects: Objects) -> DistillRun:
         schedule=schedule,
         rates=rates,
         align_steps=config.train.align_steps,
+        keep_best=config.train.keep_best,
         save_every=config.train.save_every,
         scoring_attack=scoring_attack,
         survey_budget=AttackBudget(radius=config.adversary.radius, steps=config.adversary.steps),

@@ -6,12 +6,15 @@ Where a key is passed to an argument, its default is that argument's.
 # ruff: noqa: RUF009 (key() returns a dataclasses.field)
 
 import contextlib
+import dataclasses
+import os
 from dataclasses import dataclass, field
 from typing import Any
 
-from arpo.composer._config import Schema, Settings
+from arpo.composer._config import FREE_KEYS, Schema, Settings
 from arpo.composer._defaults import DefaultsOf
 from arpo.composer._schema import key
+from arpo.runs import CONFIG, DISTILL_VALUES_BEFORE, MANIFEST, RunFolder, earlier_distill_defaults
 
 _ANY = float("inf")
 _ADVERSARY = DefaultsOf("arpo.distill:Adversary")
@@ -47,7 +50,12 @@ class StudentConfig:
 
 @dataclass
 class TeacherConfig:
-    name: str | None = key(None, "A model or a finished run. By default `model.name`, untuned")
+    name: str | None = key(None, "A model or a finished run. By default `model.name`")
+    steps: int | None = key(
+        None,
+        "The steps of TeCoA that first make the default teacher robust. By default `train.steps`",
+        (0, _ANY),
+    )
     revision: str | None = key(None, "The teacher's branch, tag or commit")
     tower: str | None = key(
         None, "A module that replaces the teacher's image tower. Only from Python", built=True
@@ -95,6 +103,7 @@ class StepsConfig:
         "The autocast type of the training: `none`, `bfloat16` or `float16`",
         ("none", "bfloat16", "float16"),
     )
+    keep_best: bool = key(True, "Whether validation images choose the step that is kept")
     save_every: float = key(_CHECKPOINT.seconds, "The seconds between checkpoints", (0, _ANY))
 
 
@@ -147,7 +156,9 @@ class ScoringConfig:
 class DistillConfig:
     seed: int = key(_SCHEDULE.seed, "The seed of every random choice", (0, 2**31 - 1))
     out: str | None = key(None, "The run folder")
-    method: str = key("moo_ad", "A preset, which any other key overrides")
+    method: str = key(
+        "moo_ad", "A preset, which any other key overrides. With no teacher, the default is `tecoa`"
+    )
     model: StudentConfig = field(default_factory=StudentConfig)
     teacher: TeacherConfig = field(default_factory=TeacherConfig)
     data: ImagesConfig = field(default_factory=ImagesConfig)
@@ -182,4 +193,32 @@ _METHODS: dict[str, Settings] = {
     "fare": {"objective.name": "fare", "adversary.name": "pgd"},
 }
 
-DISTILL = _DistillSchema(DistillConfig, _METHODS)
+DISTILL = _DistillSchema(DistillConfig, _METHODS, DISTILL_VALUES_BEFORE)
+# A config with one of these keys asks for distillation, even if it names no method.
+_DISTILLATION_KEYS = ("teacher.", "objective.", "adversary.name", "adversary.options")
+
+
+def resolve_distillation(*layers: Settings) -> tuple[DistillConfig, dict[str, Any]]:
+    """As `DISTILL.resolve`. In a folder that holds a run, a key not given keeps its value."""
+    given = {name: value for layer in layers for name, value in DISTILL.flatten(layer).items()}
+    is_distillation = any(
+        name.startswith(_DISTILLATION_KEYS) and value is not None for name, value in given.items()
+    )
+    defaults = {} if is_distillation else {"method": "tecoa"}
+    folder = _begun_folder(given.get("out"))
+    if folder is None:
+        return DISTILL.resolve(defaults, given)
+    if not folder.has(CONFIG):
+        return DISTILL.resolve(defaults, earlier_distill_defaults(folder), given)
+    stored = DISTILL.flatten(dataclasses.asdict(DISTILL.stored(folder)))
+    kept = {name: value for name, value in stored.items() if name not in FREE_KEYS}
+    return DISTILL.resolve(kept, given, preset=False)
+
+
+def _begun_folder(path: object) -> RunFolder | None:
+    if not (path and isinstance(path, str | os.PathLike)):
+        return None
+    folder = RunFolder(path)
+    if folder.has(MANIFEST) and folder.manifest().get("kind") == "distill":
+        return folder
+    return None

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING
 
 from arpo.composer._config import Settings, as_settings
-from arpo.composer._distill_schema import DISTILL
+from arpo.composer._distill_schema import DISTILL, resolve_distillation
 from arpo.composer._fit_schema import FIT, resolve_run
 from arpo.errors import RunError
 from arpo.runs import METRICS, Run, RunFolder
@@ -53,7 +53,7 @@ def compose_distillation(config: ConfigSource, overrides: Iterable[str] = ()) ->
         >>> list(run.metrics["scores"])
         ['validation']
     """
-    resolved = DISTILL.resolve(as_settings(config), DISTILL.parse_overrides(overrides))
+    resolved = resolve_distillation(as_settings(config), DISTILL.parse_overrides(overrides))
     from arpo.composer._distill import DistillJob
 
     return DistillJob(*resolved)

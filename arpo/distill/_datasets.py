@@ -13,6 +13,7 @@ from arpo.errors import ConfigError, DataError
 from arpo.types import Progress
 
 _HELD_OUT = "held-out classes alone"
+_MOST_CHECKED_ROWS = 500
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,19 +22,22 @@ class ImageTasks:
 
     Attributes:
         train: The task to train on.
+        validation: Held-out images of the classes that are trained on, to choose a step by.
         scored: The tasks to score, by the names under which they are reported.
         held_out: The classes of the source that are never trained on.
         fingerprints: A hash of the source and of each target, by which a resumed run knows them.
     """
 
     train: ImageTask
+    validation: ImageTask | None
     scored: dict[str, ImageTask]
     held_out: Sequence[str]
     fingerprints: list[str]
 
     def check_files(self, progress: Progress) -> None:
         """Decodes each image once, so that a corrupt one is named before the training starts."""
-        image_sets = [task.images for task in (self.train, *self.scored.values())]
+        tasks = (self.train, self.validation, *self.scored.values())
+        image_sets = [task.images for task in tasks if task is not None]
         total = sum(len(images) for images in image_sets)
         done = 0
         for images in image_sets:
@@ -93,6 +97,17 @@ def read_image_tasks(
             raise DataError(f"{name}: {error}") from None
 
     train = make_task(source, train_images.without(hold_out), choices=[])
+    validation_task = None
+    if validation:
+        rows = [
+            row
+            for row, texts in enumerate(validation_images.texts)
+            if set(hold_out).isdisjoint(texts)
+        ]
+        if rows:
+            most_rows = min(max_scored_rows or _MOST_CHECKED_ROWS, _MOST_CHECKED_ROWS)
+            images = _sample(validation_images.subset(rows), most_rows)
+            validation_task = make_task("validation", images, train.names)
     scored = {}
     for name, images in scored_images.items():
         choices = _choices(images, source_images)
@@ -102,7 +117,13 @@ def read_image_tasks(
         scored[_HELD_OUT] = make_task(_HELD_OUT, _sample(unseen, max_scored_rows), unseen.names)
 
     fingerprints = [images.fingerprint() for images in (source_images, *target_images)]
-    return ImageTasks(train=train, scored=scored, held_out=hold_out, fingerprints=fingerprints)
+    return ImageTasks(
+        train=train,
+        validation=validation_task,
+        scored=scored,
+        held_out=hold_out,
+        fingerprints=fingerprints,
+    )
 
 
 def _sample(images: ImageSet, max_rows: int) -> ImageSet:

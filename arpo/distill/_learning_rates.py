@@ -34,6 +34,12 @@ class LearningRates:
             return _BATCH_NORM_BACKBONE_LR
         return Schedule.lr
 
+    def for_teacher(self, student: Student) -> float:
+        """Returns the rate of the published tower. `lr` is for it only if it is the student too."""
+        if self.lr is not None and student.spec.tunes_published_tower:
+            return self.lr
+        return Schedule.lr
+
     def for_prompts(self, student: Student) -> float | None:
         """Returns the rate of visual prompts, or None if they need no separate rate."""
         if self.prompt_lr is not None:

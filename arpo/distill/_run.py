@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from torch import Tensor
+
 from arpo._exporting import require_unused
 from arpo.distill._adversaries import PGD
 from arpo.distill._alignment import align
@@ -16,7 +18,9 @@ from arpo.distill._datasets import ImageTasks
 from arpo.distill._evaluation import evaluate
 from arpo.distill._export import require_onnx
 from arpo.distill._learning_rates import LearningRates
-from arpo.distill._objectives import Objective
+from arpo.distill._model import TunedModel
+from arpo.distill._objectives import Objective, TeCoA
+from arpo.distill._phases import STUDENT, TEACHER, PhaseRunner
 from arpo.distill._schedule import Schedule
 from arpo.distill._student import PRETRAINED, Student, load_student, recorded_student
 from arpo.distill._survey import AttackBudget, survey
@@ -26,20 +30,11 @@ from arpo.errors import ConfigError, ExportError, RunWarning, notify
 from arpo.gate import Gate
 from arpo.optim import ProcessGroup
 from arpo.report import write_report
-from arpo.runs import (
-    HISTORY,
-    MANIFEST,
-    METRICS,
-    REPORT,
-    WEIGHTS,
-    Checkpoint,
-    Run,
-    RunFolder,
-    current_distill_manifest,
-)
+from arpo.runs import MANIFEST, METRICS, REPORT, WEIGHTS, Run, RunFolder, current_distill_manifest
 from arpo.types import Progress
 
 Manifest = Mapping[str, Any]
+_CHECK_STEPS = 5  # of PGD. The checks only rank states, so a short attack serves.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,6 +51,7 @@ class DistillRun:
         schedule: The settings of the training, except for its learning rates.
         rates: The learning rates, which may be left to the kind of student.
         align_steps: The steps of `align`, for a tower that is a named image model.
+        keep_best: Whether validation images choose the step whose weights are kept.
         save_every: The seconds between checkpoints.
         scoring_attack: The attack behind the robust scores.
         survey_budget: The budget of the report's survey, if the objective has no adversary.
@@ -70,6 +66,7 @@ class DistillRun:
     schedule: Schedule
     rates: LearningRates
     align_steps: int
+    keep_best: bool
     save_every: float
     scoring_attack: PGD | AutoAttack
     survey_budget: AttackBudget
@@ -99,9 +96,10 @@ class DistillRun:
             notify(f"{folder.path} holds this run, finished. Nothing was trained.", RunWarning)
         else:
             trainer = self._start(folder, begin, progress)
+            start_weights = trainer.student.tuned_state()
             self._train(trainer, folder, progress)
             if folder.is_claimed:
-                metrics = self._score(trainer, progress)
+                metrics = self._metrics(trainer, start_weights, folder.manifest(), progress)
                 folder.remove(REPORT)
                 folder.write_json(METRICS, metrics)
 
@@ -161,6 +159,7 @@ class DistillRun:
     def _manifest_entries(self) -> dict[str, Any]:
         return self.student.manifest_entries() | {
             "teacher": self.teacher.identity if self.teacher else None,
+            "teacher_steps": self.teacher.tecoa_steps if self.teacher else 0,
             "prompt_lr": self.rates.for_prompts(self.student),
         }
 
@@ -189,25 +188,60 @@ class DistillRun:
         return trainer
 
     def _train(self, trainer: Distiller, folder: RunFolder, progress: Progress) -> None:
-        """Trains the student and saves its weights, or loads them if they are already saved."""
-        checkpoint = Checkpoint(folder if folder.is_claimed else None, "distill", self.save_every)
-        if ProcessGroup().broadcast(folder.is_claimed and folder.reads(WEIGHTS)):
-            trainer.student.load_tuned_state(folder.read_weights(WEIGHTS))
-        else:
-            _train_with_checkpoints(trainer, checkpoint, progress)
-            if folder.is_claimed:
-                folder.write_json(HISTORY, trainer.history)
-                folder.write_weights(WEIGHTS, trainer.student.tuned_state())
-        checkpoint.clear()
+        """Trains the teacher if it needs that, and then the student. Saved weights are reused."""
+        attack = self.scoring_attack
+        phases = PhaseRunner(
+            folder=folder,
+            validation=self.tasks.validation if self.keep_best else None,
+            attack=PGD(radius=attack.radius, steps=min(attack.steps, _CHECK_STEPS)),
+            save_every=self.save_every,
+            progress=progress,
+        )
+        if self.teacher and trainer.teacher is not None:
+            if self.teacher.tecoa_steps:
+                phases.run(
+                    TEACHER, self._teachers_trainer(trainer.teacher, self.teacher.tecoa_steps)
+                )
+            trainer.teacher.zero_grad()
+            trainer.teacher.requires_grad_(False)
+        phases.run(STUDENT, trainer)
 
-    def _score(self, trainer: Distiller, progress: Progress) -> dict[str, Any]:
-        """Returns the contents of metrics.json."""
+    def _teachers_trainer(self, teacher: TunedModel, steps: int) -> Distiller:
+        """Returns a trainer of TeCoA, with the budget of the student's attack."""
+        adversary = self.objective.adversary
+        assert adversary is not None
+        objective = TeCoA(adversary=PGD(radius=adversary.radius, steps=adversary.steps))
+        lr = self.rates.for_teacher(self.student)
+        schedule = dataclasses.replace(self.schedule, steps=steps, lr=lr)
+        return Distiller(teacher, self.tasks.train, objective, schedule)
+
+    def _metrics(
+        self,
+        trainer: Distiller,
+        start_weights: Mapping[str, Tensor],
+        manifest: Manifest,
+        progress: Progress,
+    ) -> dict[str, Any]:
+        """Returns the contents of metrics.json. It leaves the student at its start."""
+        is_captioning = isinstance(self.tasks.train, Captioning)
+        metrics = {
+            "method": self.method,
+            "attack": _attack_settings(self.scoring_attack),
+            "scores": self._scores(trainer.student, "Scoring", progress),
+            "survey": None if is_captioning else survey(trainer, self.survey_budget),
+            "kept": manifest.get(STUDENT.kept_key),
+            "teacher_kept": manifest.get(TEACHER.kept_key),
+        }
+        trainer.student.load_tuned_state(start_weights)
+        return metrics | {"start": self._scores(trainer.student, "Scoring the start", progress)}
+
+    def _scores(self, model: TunedModel, title: str, progress: Progress) -> dict[str, Any]:
         scores = {}
         total = len(self.tasks.scored)
         for done, (name, task) in enumerate(self.tasks.scored.items()):
-            progress("Scoring", done, total)
+            progress(title, done, total)
             task_scores = evaluate(
-                trainer.student,
+                model,
                 task,
                 self.scoring_attack,
                 seen=self.tasks.train.names,
@@ -215,37 +249,13 @@ class DistillRun:
                 seed=self.schedule.seed,
             )
             scores[name] = {"rows": len(task.images), **task_scores}
-            progress("Scoring", done + 1, total)
-
-        is_captioning = isinstance(self.tasks.train, Captioning)
-        return {
-            "method": self.method,
-            "attack": _attack_settings(self.scoring_attack),
-            "scores": scores,
-            "survey": None if is_captioning else survey(trainer, self.survey_budget),
-        }
+            progress(title, done + 1, total)
+        return scores
 
 
 def _was_begun(folder: RunFolder) -> bool:
     """Returns whether this process has claimed the folder, and finds an earlier start in it."""
     return folder.is_claimed and folder.has(MANIFEST)
-
-
-def _train_with_checkpoints(trainer: Distiller, checkpoint: Checkpoint, progress: Progress) -> None:
-    """Resumes every process from the checkpoint, if there is one, and trains to the end."""
-    state = ProcessGroup().broadcast(checkpoint.restore())
-    if state:
-        trainer.load_state_dict(state)
-    steps = trainer.schedule.steps
-    progress("Training", trainer.step, steps)
-
-    with checkpoint.keeping(trainer.state_dict) as save_if_due:
-
-        def on_step(done: int) -> None:
-            save_if_due()
-            progress("Training", done, steps)
-
-        trainer.train(on_step)
 
 
 def _attack_settings(attack: PGD | AutoAttack) -> dict[str, float]:

@@ -26,6 +26,7 @@ class Teacher:
         tower: A module that takes the place of the teacher's image tower. It is copied.
         prompt: What an image-to-text model is asked. A run keeps the prompt that it stored.
         image_size: The side in pixels that a model's tower runs at. 0 is the published size.
+        tecoa_steps: The steps of TeCoA that are to make it robust, before it teaches.
 
     Attributes:
         identity: What a manifest records of the teacher, to notice if its weights change.
@@ -39,9 +40,11 @@ class Teacher:
         tower: nn.Module | None,
         prompt: str | None,
         image_size: int = 0,
+        tecoa_steps: int = 0,
     ) -> None:
         if tower is not None and not isinstance(tower, nn.Module):
             raise ConfigError(f"teacher.tower must be an nn.Module, got {tower!r}.")
+        self.tecoa_steps = tecoa_steps
         self._tower = copy.deepcopy(tower)
         self._source: Source | RunFolder
 
@@ -64,14 +67,12 @@ class Teacher:
         return all(self.identity.get(key) == value for key, value in recorded.items())
 
     def load(self) -> Any:
-        """Reads the weights, and returns the model frozen."""
+        """Reads the weights, and returns the model."""
         if isinstance(self._source, RunFolder):
-            model = load_student(self._source.path, tower=self._tower)
-        elif isinstance(self._source, CaptionerSource):
-            model = self._source.load()
-        else:
-            model = self._source.load(tower=self._tower)
-        return model.requires_grad_(False)
+            return load_student(self._source.path, tower=self._tower)
+        if isinstance(self._source, CaptionerSource):
+            return self._source.load()
+        return self._source.load(tower=self._tower)
 
 
 def find_teacher(
@@ -81,10 +82,12 @@ def find_teacher(
     name: str | None,
     revision: str | None,
     tower: nn.Module | None,
+    tecoa_steps: int,
 ) -> Teacher | None:
     """Returns the teacher of a run, or None if its objective needs none.
 
     Without a `name`, the teacher is the student's model as published, at the student's image size.
+    That model is not robust, so if it is to teach on attacked images, it first takes `tecoa_steps`.
     """
     is_given = bool(name) or tower is not None
     if not objective.needs_teacher:
@@ -94,18 +97,14 @@ def find_teacher(
     if name:
         return Teacher(name, revision, tower=tower, prompt=student.spec.prompt)
 
-    if not is_given and isinstance(objective, Distillation):
-        notify(
-            f"The teacher is {student.name} as published. For a robust one, train it with "
-            "--method tecoa, and pass that run as --teacher.",
-            ConfigWarning,
-        )
+    teaches_under_attack = isinstance(objective, Distillation) and objective.adversary is not None
     return Teacher(
         student.source.name,
         revision or student.source.revision,
         tower=tower,
         prompt=student.spec.prompt,
         image_size=student.spec.image_size,
+        tecoa_steps=tecoa_steps if teaches_under_attack and not is_given else 0,
     )
 
 

@@ -17,7 +17,8 @@ from arpo.report._check import check_verdict as check_verdict
 from arpo.report._differences import figure_names as figure_names
 from arpo.report._differences import sample_notes as sample_notes
 from arpo.report._distill import described_attack as described_attack
-from arpo.report._distill import score_rows as score_rows
+from arpo.report._distill_verdict import distill_verdict as distill_verdict
+from arpo.report._distill_verdict import score_rows as score_rows
 from arpo.report._features import probe_table as probe_table
 from arpo.report._labels import calibration_by_label as calibration_by_label
 from arpo.report._labels import rare_labels as rare_labels

@@ -2,37 +2,24 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from markupsafe import Markup
 
 from arpo.report._charts import Point, scatter
+from arpo.report._distill_verdict import distill_verdict, score_rows
 from arpo.report._stored import StoredRun
 from arpo.report._templates import render
 from arpo.report._training import training_section
 
 _MOST_CLASSES = 20
-# By the key of the clean score: its title, and the key of the attacked score.
-_METRICS = {
-    "accuracy": ("Accuracy", "robust_accuracy"),
-    "unseen_accuracy": ("Accuracy on classes never trained on", "unseen_robust_accuracy"),
-    "auc": ("AUC", "robust_auc"),
-    "text_recall_at_1": ("Text recall at 1", "robust_text_recall_at_1"),
-    "image_recall_at_1": ("Image recall at 1", "robust_image_recall_at_1"),
-    "cider": ("CIDEr", "robust_cider"),
-}
-
-
-class ScoreRow(NamedTuple):
-    images: str  # the name of the set
-    rows: int
-    metric: str
-    clean: float
-    attacked: float
 
 
 def sections(run: StoredRun) -> Iterator[Markup]:
     metrics = run.metrics
+    verdict = distill_verdict(metrics)
+    if verdict:
+        yield render("shared/verdict.html", lines=verdict)
     yield _student_section(metrics, run.manifest)
     risks = {name: scores for name, scores in metrics["scores"].items() if "natural_risk" in scores}
     if risks:
@@ -41,15 +28,6 @@ def sections(run: StoredRun) -> Iterator[Markup]:
         yield _objective_section(metrics["survey"])
         yield _coverage_section(metrics["survey"])
     yield training_section(run.steps)
-
-
-def score_rows(metrics: Mapping[str, Any]) -> list[ScoreRow]:
-    return [
-        ScoreRow(name, scores["rows"], title, scores[clean], scores[attacked])
-        for name, scores in metrics["scores"].items()
-        for clean, (title, attacked) in _METRICS.items()
-        if clean in scores
-    ]
 
 
 def described_attack(attack: Mapping[str, Any]) -> str:
@@ -68,8 +46,9 @@ def _student_section(metrics: Mapping[str, Any], manifest: Mapping[str, Any]) ->
         method=metrics["method"],
         student=manifest["student"]["name"],
         teacher=manifest["teacher"]["name"] if manifest["teacher"] else None,
+        teacher_steps=manifest.get("teacher_steps"),
         attack=described_attack(metrics["attack"]),
-        rows=score_rows(metrics),
+        rows=score_rows(metrics["scores"]),
     )
 
 

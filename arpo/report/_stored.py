@@ -113,7 +113,11 @@ _RUN_METRICS = _BY_ROLE | {
 
 # The metrics.json of `arpo distill`.
 _ATTACKED_IMAGE = {"f1": float, "f2": float, "mistake": OrNone(int)}
+_KEPT_STATE = OrNone({"step": int, "rows": int, "checks": [{"step": int}]})
 _DISTILL_METRICS = {
+    "start?": {str: {"rows": int}},
+    "kept?": _KEPT_STATE,
+    "teacher_kept?": _KEPT_STATE,
     "method": str,
     "attack": {"radius": float, "steps": int},
     "scores": {str: {"rows": int}},

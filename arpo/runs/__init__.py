@@ -20,6 +20,7 @@ from arpo.runs._folder import Run as Run
 from arpo.runs._folder import RunFolder as RunFolder
 from arpo.runs._folder import trial_file as trial_file
 from arpo.runs._migrations import CONFIG_VALUES_BEFORE as CONFIG_VALUES_BEFORE
+from arpo.runs._migrations import DISTILL_VALUES_BEFORE as DISTILL_VALUES_BEFORE
 from arpo.runs._migrations import EarlierDefaults as EarlierDefaults
 from arpo.runs._migrations import comparable_with_earlier as comparable_with_earlier
 from arpo.runs._migrations import current_checkpoint as current_checkpoint
@@ -27,6 +28,7 @@ from arpo.runs._migrations import current_distill_manifest as current_distill_ma
 from arpo.runs._migrations import current_manifest as current_manifest
 from arpo.runs._migrations import current_start as current_start
 from arpo.runs._migrations import earlier_defaults as earlier_defaults
+from arpo.runs._migrations import earlier_distill_defaults as earlier_distill_defaults
 from arpo.runs._migrations import earlier_guesses as earlier_guesses
 from arpo.runs._migrations import earlier_term_options as earlier_term_options
 from arpo.runs._migrations import keys_once_guessed as keys_once_guessed

@@ -30,7 +30,15 @@ CONFIG_VALUES_BEFORE: dict[str, Any] = {
     "train.even_labels": True,
     "train.start_temperature": 1.0,
     "loss.small_labels": False,
+    "rival.temperature": 1.0,
+    "rival.adaptation_rate": 1.0,
+    "rival.clip": 0.0,
 }
+# For each tuning, the options that a stored manifest may lack.
+_TUNING_OPTIONS_BEFORE: dict[str, dict[str, Any]] = {"attempt": {"affine": False}}
+
+# The same for `arpo distill`. Both were added in format 3.
+DISTILL_VALUES_BEFORE: dict[str, Any] = {"teacher.steps": 0, "train.keep_best": False}
 
 _UNRECORDED_PROMPT_LR = 1e-2  # the default of the releases that did not record this rate
 
@@ -40,18 +48,22 @@ class EarlierDefaults(NamedTuple):
 
     Attributes:
         tuning: The model's default tuning.
+        tuning_options: Those that the stored tuning has gained since.
         tasks: Each task's stored `TaskSpec`, which has the `max_length` and `both_ends`.
         arguments: Values for the `TrainingArguments` that are None.
         step_options: For `default_steps`.
         head_options: For `ClosedFormHead`.
+        rival_options: For the stage of each rival, by its name.
         later_stages: The names of today's default stages that did not exist.
     """
 
     tuning: str
+    tuning_options: dict[str, Any]
     tasks: dict[str, dict[str, Any]]
     arguments: dict[str, Any]
     step_options: dict[str, Any]
     head_options: dict[str, Any]
+    rival_options: dict[str, dict[str, Any]]
     later_stages: list[str]
 
 
@@ -61,8 +73,13 @@ def current_manifest(folder: RunFolder) -> dict[str, Any]:
     In format 1, only the config described the model.
     """
     manifest = folder.manifest()
-    if manifest["format_version"] > 1 or manifest.get("kind") != "fit":
+    if manifest.get("kind") != "fit":
         return manifest
+    if manifest["format_version"] > 1:
+        options = _TUNING_OPTIONS_BEFORE.get(manifest.get("tuning", ""))
+        if options is None:
+            return manifest
+        return manifest | {"tuning_options": options | manifest["tuning_options"]}
     config = folder.stored_config()
     model = config["model"]
     searched = folder.read_json(METRICS)["strategy"]["settings"] if folder.has(METRICS) else {}
@@ -112,6 +129,13 @@ def current_distill_manifest(folder: RunFolder) -> dict[str, Any]:
     }
 
 
+def earlier_distill_defaults(folder: RunFolder) -> dict[str, Any]:
+    """Returns the defaults of a distillation that was killed before it wrote its config."""
+    if "teacher_steps" in folder.manifest():
+        return {}
+    return {"method": "moo_ad"} | DISTILL_VALUES_BEFORE
+
+
 def stored_suite(folder: RunFolder) -> str | None:
     """Returns the text suite that a run's config chose. Earlier manifests did not record it."""
     suite = folder.manifest().get("suite")
@@ -159,12 +183,18 @@ def earlier_defaults(path: str | os.PathLike[str]) -> EarlierDefaults | None:
     # Resuming writes the settings again, with today's keys and this mark.
     if "prior" in settings["training_options"] and not settings.get("began_in_format_2"):
         return None
+    stages = {stage["class"]: stage["options"] for stage in settings["stages"]}
     return EarlierDefaults(
         tuning="lora",
+        tuning_options=_TUNING_OPTIONS_BEFORE.get(manifest["tuning"], {}),
         tasks=manifest["tasks"],
         arguments={"prior": False, "even_labels": True, "start_temperature": 1.0},
         step_options={"passes": 1, "backbone": None, "has_label_words": False},
         head_options={"names": False},
+        rival_options={
+            "dadee": {"temperature": 1.0, "adaptation_rate": 1.0, "clip": 0.0},
+            "infoprompt": stages.get("InfoPrompt", {}),
+        },
         later_stages=["trust", "refit"],
     )
 

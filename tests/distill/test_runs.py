@@ -110,7 +110,7 @@ def test_towers_of_one_s_own_train_on_tables(config, pictures, table, metric):
     tower = linear()
     start = tower[1].weight.detach().clone()
     config |= {"model.tower": tower, "teacher.tower": linear(), "data.source": pictures / table}
-    run = compose_distillation(config, ["adversary.name=mixture"]).fit()
+    run = compose_distillation(config, ["adversary.name=mixture", "train.keep_best=false"]).fit()
     assert metric in (run.path / "report.html").read_text()
     assert list(run.metrics["survey"]["adversaries"]) == ["MultiObjective", "PGD", "Mixture"]
     assert torch.equal(tower[1].weight, start)
@@ -130,7 +130,7 @@ def test_the_command_trains_exports_and_keeps_names_as_text(tiny, pictures, tmp_
     )
     assert result.exit_code == 0, result.output
     assert "radius 8/255" in result.stdout
-    assert "as published" in result.stderr
+    assert "under attack, and from" in result.stdout
     report = (tmp_path / "run" / "report.html").read_text()
     assert "&lt;img src=x&gt;" in report
     assert "<img" not in report

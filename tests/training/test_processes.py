@@ -14,6 +14,8 @@ import yaml
 from arpo._serialise import loads
 from arpo.training._embedding import embed_shared
 from arpo.types import no_progress
+from tests.distill.files import save_pictures, save_tiny_models
+from tests.distill.two_processes import distilled
 from tests.support import CLEAN_SCORES, EVERY_TERM, ROOT
 from tests.training.two_processes import mixin_penalty, predictor_and_rows
 
@@ -28,7 +30,10 @@ def test_processes_share_penalties_and_the_embedding_and_outwait_the_timeout(tin
     """One launch serves all of these, as its imports take far longer than the checks."""
     meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "WORLD_SIZE": "2"}
     environment = os.environ | meeting | {"GLOO_SOCKET_IFNAME": "lo", "ACCELERATE_USE_CPU": "true"}
-    command = [sys.executable, "-m", "tests.training.two_processes", tiny_model, tmp_path]
+    clip = save_tiny_models(tmp_path / "models")["clip"]
+    pictures = save_pictures(tmp_path / "pictures") / "classes"
+    command = [sys.executable, "-m", "tests.training.two_processes"]
+    command += [tiny_model, tmp_path, clip, pictures]
     processes = [
         subprocess.Popen(command, env=environment | {"RANK": rank, "LOCAL_RANK": rank}, cwd=ROOT)
         for rank in "01"
@@ -52,6 +57,17 @@ def test_processes_share_penalties_and_the_embedding_and_outwait_the_timeout(tin
         torch.testing.assert_close(seen["recalled"], expected)
         assert seen["work"] == seen["work_after_recalling"] < 0.6 * predictor.model.tokens_seen
         assert seen["message"] == "from 0"
+
+    alone = distilled(clip, pictures, tmp_path / "alone")
+    assert alone.metrics["kept"]["step"] > 0
+    assert first["distilled"]["kept"] == alone.metrics["kept"]
+    weights = [
+        safetensors.torch.load_file(tmp_path / run / "model.safetensors")
+        for run in ("student", "alone")
+    ]
+    torch.testing.assert_close(*weights, atol=1e-4, rtol=0)
+    assert first["taught"]["teacher_kept"]["checks"][-1]["step"] == 2
+    assert second["distilled"] == second["taught"] == {}
 
 
 def test_two_processes_equal_one_on_the_same_global_batch(fit, toy_config, toy_files, tmp_path):

@@ -1,4 +1,4 @@
-"""`python -m tests.training.two_processes MODEL FOLDER`, as each of two processes.
+"""`python -m tests.training.two_processes MODEL FOLDER CLIP PICTURES`, as each of two processes.
 
 Each saves what it saw to FOLDER/RANK.safetensors.
 """
@@ -19,6 +19,7 @@ from arpo.models import PromptedModel
 from arpo.optim import ProcessGroup
 from arpo.training import RobustTrainerMixin, _embedding
 from arpo.types import no_progress
+from tests.distill.two_processes import distilled, distilled_from_a_new_teacher
 from tests.estimators.two_processes import check_across_processes
 from tests.support import DEMO
 
@@ -52,7 +53,7 @@ def mixin_penalty(name, folder, rows):
     return mixin_loss(name, folder, rows, HSIC()) - mixin_loss(name, folder, rows, None)
 
 
-def main(name, folder):
+def main(name, folder, clip, pictures):
     predictor, rows = predictor_and_rows(name)
     processes = ProcessGroup()
     check_across_processes()
@@ -62,6 +63,8 @@ def main(name, folder):
     seen["recalled"] = predictor.features(rows)["head"]
     seen["work_after_recalling"] = predictor.model.tokens_seen
     seen["penalty"] = mixin_penalty(name, folder, slice(8 * processes.rank, 8 * processes.rank + 8))
+    seen["distilled"] = distilled(clip, pictures, Path(folder, "student")).metrics
+    seen["taught"] = distilled_from_a_new_teacher(clip, pictures, Path(folder, "taught")).metrics
 
     torch.distributed.distributed_c10d._set_pg_timeout(timedelta(seconds=0.2))
     if processes.rank == 0:

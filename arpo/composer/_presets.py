@@ -74,7 +74,7 @@ METHODS: dict[str, dict[str, Any]] = {
     "attempt": _plain("attempt"),
     "xprompt": _plain("xprompt"),
     "udapter": _plain("udapter"),
-    "infoprompt": _plain("prompt"),
+    "infoprompt": _plain("infoprompt"),
     # The source's rows would always keep the start, as adapting can only cost accuracy there.
     "dadee": _plain("dadee") | {"train.keep_best": False, "head.calibrate": False},
     "spot": _plain("prompt") | {"transfer.keep": "all"},

@@ -173,6 +173,13 @@ class RivalConfig:
         "DAdEE: how sure an exit must be. null is chosen on the validation rows",
         (0, 1),
     )
+    temperature: float = key(_DADEE.temperature, "DAdEE: that of its distillation", (0, _ANY))
+    adaptation_rate: float = key(
+        _DADEE.adaptation_rate, "DAdEE: the share of `train.lr` at which it adapts", (0, _ANY)
+    )
+    clip: float = key(
+        _DADEE.clip, "DAdEE: the largest weight of a discriminator. 0 is no limit", (0, _ANY)
+    )
 
 
 @dataclass

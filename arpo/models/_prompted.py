@@ -233,13 +233,16 @@ class PromptedModel(TunedNetwork):
         """Takes over all the parts of another model, so that whoever holds this one gets them."""
         vars(self).update(vars(other))
 
-    def take_defaults(self, tuning: str, tasks: Mapping[str, Mapping[str, Any]]) -> None:
+    def take_defaults(
+        self, tuning: str, tuning_options: Mapping[str, Any], tasks: Mapping[str, Mapping[str, Any]]
+    ) -> None:
         """Takes other defaults for what `from_pretrained` was not given, as to resume an older run.
 
         If that changes anything, the model is built again in place, untrained.
 
         Args:
             tuning: The default tuning.
+            tuning_options: Defaults for a named tuning's options.
             tasks: The fields of each task's `TaskSpec`, for its `max_length` and `both_ends`.
         """
         specs = dict(self.specs)
@@ -251,6 +254,8 @@ class PromptedModel(TunedNetwork):
         arguments = dict(self._arguments)
         if "tuning" in self._defaults:
             arguments["tuning"] = tuning
+        if tuning_options and isinstance(arguments["tuning"], str):
+            arguments["tuning_options"] = {**tuning_options, **(arguments["tuning_options"] or {})}
         if specs != self.specs or arguments != self._arguments:
             self.become(type(self)(self.backbone, specs, **arguments))
 

@@ -11,6 +11,7 @@ from arpo.rivals._base import first_phase_tokens as first_phase_tokens
 from arpo.rivals._dadee import DAdEE as DAdEE
 from arpo.rivals._dadee import EarlyExits as EarlyExits
 from arpo.rivals._infoprompt import InfoPrompt as InfoPrompt
+from arpo.rivals._infoprompt import InstancePrompt as InstancePrompt
 from arpo.rivals._udapter import StackedAdapters as StackedAdapters
 from arpo.rivals._udapter import UDApter as UDApter
 from arpo.rivals._xprompt import PrunedPrompt as PrunedPrompt

@@ -23,6 +23,7 @@ class PromptMixture(Prompt):
 
     Args:
         width: That of the bottleneck that turns a text into a query.
+        affine: Whether the query's normalisation has a trained scale and shift.
 
     Attributes:
         sources: (sources, length, embedding width). The `Attempt` stage fills it.
@@ -31,19 +32,28 @@ class PromptMixture(Prompt):
     saves_buffers = True
     sources: Tensor
 
-    def __init__(self, backbone: Any, *, length: int = 20, seed: int = 0, width: int = 100) -> None:
+    def __init__(
+        self,
+        backbone: Any,
+        *,
+        length: int = 20,
+        seed: int = 0,
+        width: int = 100,
+        affine: bool = True,
+    ) -> None:
         super().__init__(backbone, length=length, seed=seed)
         require(width >= 1, f"width must be at least 1, got {width}.")
         size = self.prompt_embeddings.shape[1]
         down, up = torch.randn(2, size, width, generator=self._generator())
         self.down = nn.Parameter(down / size**0.5)
         self.up = nn.Parameter(up.T.contiguous() / width**0.5)
+        self.query_norm = nn.LayerNorm(size, elementwise_affine=affine)
         self.register_buffer("sources", torch.zeros(0, length, size))
 
     def attention(self, embeddings: Tensor, mask: Tensor) -> Tensor:
         """Returns (sequences, sources + 1). The trained prompt is the last."""
         text = embeddings.masked_fill(mask[..., None] == 0, -torch.inf).amax(1)
-        query = _normalised(nn.functional.silu(_normalised(text) @ self.down) @ self.up)
+        query = self.query_norm(nn.functional.silu(_normalised(text) @ self.down) @ self.up)
         keys = _normalised(self._prompts().amax(1))
         return (query @ keys.T / keys.shape[1] ** 0.5).softmax(-1)
 
@@ -52,7 +62,8 @@ class PromptMixture(Prompt):
         return self.prompt_embeddings + mixed
 
     def rates(self) -> dict[nn.Parameter, float]:
-        return super().rates() | dict.fromkeys((self.down, self.up), _ATTENTION_RATE)
+        attention = (self.down, self.up, *self.query_norm.parameters())
+        return super().rates() | dict.fromkeys(attention, _ATTENTION_RATE)
 
     def peft_adapter(self, model: Any, base: Any, **options: Any) -> Any:
         raise ExportError("PEFT has no ATTEMPT: its prompts cannot depend on the text")

@@ -73,6 +73,10 @@ class EarlyExits(Tuning):
         width = backbone.config.hidden_size
         self.exits: Any = nn.ModuleList(Readout(width, exit_outputs) for _ in layers)
         self.register_buffer("threshold", torch.ones(1))  # no row leaves early
+        self.layer_rate = (
+            1.0  # as a multiple of `train.lr`. The stage lowers it for the adaptation.
+        )
+        self._layer_weights: list[nn.Parameter] = []
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"exit_outputs": self.exit_outputs}
@@ -80,9 +84,13 @@ class EarlyExits(Tuning):
     def adapt(self, body: nn.Module) -> None:
         for layer in layers_of(input_stack(body)):
             unfreeze(layer.parameters())
+            self._layer_weights += layer.parameters()
 
     def rates(self) -> dict[nn.Parameter, float]:
-        return dict.fromkeys(self.exits.parameters(), _EXIT_RATE)
+        rates = dict.fromkeys(self.exits.parameters(), _EXIT_RATE)
+        if self.layer_rate != 1:
+            rates |= dict.fromkeys(self._layer_weights, self.layer_rate)
+        return rates
 
     def answer(self, read_layers: LayerReader, head: Head) -> tuple[Tensor, Tensor]:
         """Rows that run together stop at the layer where the last of them has left."""
@@ -131,6 +139,9 @@ class DAdEE(TwoPhaseRival):
         distillation: Its weight, beside 1 for the adversarial term.
         threshold: An exit's largest probability must pass it. None is chosen from 0.8 to 1.
         steps: On the source. None is as many as the trainer's.
+        temperature: Of the distillation, whose loss is multiplied by its square.
+        adaptation_rate: The layers' learning rate as they adapt, as a share of that on the source.
+        clip: The largest size of a discriminator's weight. 0 is no limit.
 
     Example:
         >>> corpus = read_corpus("books.tsv", unlabelled="kitchen.tsv")
@@ -143,18 +154,34 @@ class DAdEE(TwoPhaseRival):
     """
 
     name = "dadee"
-    options = ("distillation", "threshold", "steps")
+    options = ("distillation", "threshold", "steps", "temperature", "adaptation_rate", "clip")
     reads_unlabelled = True
     replaces_task_loss = True
 
     def __init__(
-        self, distillation: float = 1.0, threshold: float | None = None, *, steps: int | None = None
+        self,
+        distillation: float = 1.0,
+        threshold: float | None = None,
+        *,
+        steps: int | None = None,
+        temperature: float = 20.0,
+        adaptation_rate: float = 0.2,
+        clip: float = 0.01,
     ) -> None:
         super().__init__(steps)
         require(0 <= distillation < math.inf, f"Need distillation >= 0, got {distillation}.")
         require(0 <= (threshold or 0) <= 1, f"threshold must be from 0 to 1, got {threshold}.")
+        require(
+            temperature > 0 and adaptation_rate > 0,
+            f"temperature and adaptation_rate must be above 0, got {temperature} and "
+            f"{adaptation_rate}.",
+        )
+        require(clip >= 0, f"Need clip >= 0, got {clip}.")
         self.distillation = distillation
         self.threshold = threshold
+        self.temperature = temperature
+        self.adaptation_rate = adaptation_rate
+        self.clip = clip
 
     def setup(self, context: StageContext) -> None:
         self._tuning(context, EarlyExits)
@@ -164,6 +191,7 @@ class DAdEE(TwoPhaseRival):
 
     def before_tuning(self, context: StageContext) -> Records:
         source = copy.deepcopy(context.model)
+        source.tuning.layer_rate = 1.0
         (task,) = context.corpora
         self._fit_exits(context, Predictor.of(source, task))
         record = self._train(context, "source_model", source, [_EveryExit()], keep_best=True)
@@ -171,7 +199,8 @@ class DAdEE(TwoPhaseRival):
         return {task: record}
 
     def loss(self, context: StageContext, task: str) -> nn.Module:
-        return _Adaptation(Predictor.of(context.model, task), self.distillation, context.args.seed)
+        self._tuning(context, EarlyExits).layer_rate = self.adaptation_rate
+        return _Adaptation(Predictor.of(context.model, task), self, context.args.seed)
 
     @torch.no_grad()
     def after_tuning(self, context: StageContext) -> Records:
@@ -229,10 +258,10 @@ class _EveryExit(Stage):
 class _Adaptation(nn.Module):
     """Its parameters are the discriminators, one to a layer. Its "task" term is distillation."""
 
-    def __init__(self, predictor: Predictor, distillation: float, seed: int) -> None:
+    def __init__(self, predictor: Predictor, stage: DAdEE, seed: int) -> None:
         super().__init__()
         self._adapted = predictor
-        self._distillation = distillation
+        self._stage = stage
         source = copy.deepcopy(predictor.model).requires_grad_(False)
         self._source = replace(predictor, model=source)
         layers = len(_exits(predictor).exits)
@@ -245,18 +274,22 @@ class _Adaptation(nn.Module):
     def forward(self, step: StepBatch) -> Terms:
         model = self._adapted.model
         exits = _exits(self._source)
+        stage = self._stage
         with torch.no_grad():
+            if stage.clip:
+                self.hidden.data.clamp_(-stage.clip, stage.clip)
+                self.last.data.clamp_(-stage.clip, stage.clip)
             source = self._source.model.layer_states(step.batch)
         new = model.layer_states(self._adapted.task.encode(step.unlabelled))
-        taught = exits.logits(source).log_softmax(-1)
-        learnt = exits.logits(model.layer_states(step.batch)).log_softmax(-1)
+        taught = (exits.logits(source) / stage.temperature).log_softmax(-1)
+        learnt = (exits.logits(model.layer_states(step.batch)) / stage.temperature).log_softmax(-1)
         drift = kl_div(learnt, taught, reduction="none", log_target=True).sum(-1)
         # One backward pass serves both players, as each term is cut off from the other's weights.
         real = self._is_source(source, self.hidden, self.last)
         fake = self._is_source(new.detach(), self.hidden, self.last)
         fooled = self._is_source(new, self.hidden.detach(), self.last.detach())
         return {
-            "task": self._distillation * _by_depth(drift),
+            "task": stage.distillation * stage.temperature**2 * _by_depth(drift),
             "adversarial": _by_depth(softplus(-fooled)),
             "discriminator": _by_depth(softplus(-real)) + _by_depth(softplus(fake)),
         }

@@ -411,7 +411,7 @@ class Trainer:
     def _take_defaults(self, earlier: EarlierDefaults) -> None:
         """Fills what the caller left unset as the release that began the folder did."""
         self._earlier = earlier
-        self.model.take_defaults(earlier.tuning, earlier.tasks)
+        self.model.take_defaults(earlier.tuning, earlier.tuning_options, earlier.tasks)
         unset = {
             name: value
             for name, value in earlier.arguments.items()
@@ -424,6 +424,8 @@ class Trainer:
                 continue
             if type(stage) is ClosedFormHead:
                 stage = rebuilt(stage, **earlier.head_options)
+            elif stage.name in earlier.rival_options:
+                stage = rebuilt(stage, **earlier.rival_options[stage.name])
             stages.append(stage)
         self.stages = stages
         self._set_up()

@@ -64,7 +64,7 @@ def test_every_method_uses_the_same_trainer(fit_default, toy_files, method):
         short["data.unlabelled"] = toy_files[-1]
     run = fit_default({"method": method} | short)
     terms = set(json.loads((run.path / "trials/000.json").read_text())["steps"][0])
-    assert len(terms) == {"paper": 8, "infoprompt": 4, "pgd": 3, "dadee": 4}.get(method, 2), terms
+    assert len(terms) == {"paper": 8, "infoprompt": 5, "pgd": 3, "dadee": 4}.get(method, 2), terms
     assert arpo.load(run).labels == ["Bad", "Good"]
 
 

@@ -52,6 +52,14 @@ def test_the_suite_states_its_values_rightly():
     torch.testing.assert_close(spiral.norm(dim=1), gaussian.norm(dim=1))
 
 
+def test_the_bmi_tasks_are_its_forty_and_turn_the_uniform_cube():
+    assert sum(name.startswith("bmi_") for name in SUITE) == 40
+    cube, _ = SUITE["bmi_uniform_3"].sample(500)
+    turned, _ = SUITE["bmi_uniform_spiral_3"].sample(500)
+    torch.testing.assert_close(turned.norm(dim=1), cube.norm(dim=1))
+    assert turned.min() < 0
+
+
 def test_the_standard_error_matches_the_spread_over_samples():
     results = [
         estimate_mi(*SUITE["gaussian_2"].sample(2000, seed), "gaussian") for seed in range(40)

@@ -1,18 +1,21 @@
 """The mechanism that defines each rival, against a reference that is written out here."""
 
 import copy
+import dataclasses
 import itertools
 import math
 
 import pytest
 import torch
-from torch.nn.functional import cross_entropy, layer_norm, silu
+from torch.distributions import Categorical
+from torch.nn.functional import cross_entropy, gelu, layer_norm, silu
 
 import arpo
 from arpo.data import read_corpus
 from arpo.errors import ConfigError, ExportError
 from arpo.evaluation import Predictor
 from arpo.models import PromptedModel, TaskSpec
+from arpo.rivals._infoprompt import _capped_info_nce, _from_standard
 from arpo.rivals._udapter import multi_kernel_mmd
 from arpo.training import (
     Attempt,
@@ -45,8 +48,7 @@ def corpus(toy_files):
 @pytest.fixture
 def rival(tiny_model, corpus):
     def build(name, steps, lr=None, callbacks=(), rows=corpus, options=None, **shape):
-        tuning = "prompt" if name == "infoprompt" else name
-        shape = {"tuning": tuning, "prefix_length": 6, "pooling": "mean"} | shape
+        shape = {"tuning": name, "prefix_length": 6, "pooling": "mean"} | shape
         model = PromptedModel.from_pretrained(tiny_model, rows, **shape)
         args = TrainingArguments(steps=steps, lr=lr, keep_best=False, save_every=0)
         stages = [STAGES[name](**options or {}), ClosedFormHead(1.0, split=False)]
@@ -111,7 +113,7 @@ def test_it_resumes_in_either_phase_and_loads_and_exports_or_says_why_not(rival,
     expected = Predictor.of(whole.model, "main").logits(rows).softmax(-1)
     chances = loaded.predict_proba([row.text for row in rows])
     torch.testing.assert_close(chances.float(), expected)
-    if name in ("xprompt", "infoprompt"):
+    if name == "xprompt":
         loaded.export(tmp_path / "adapter", format="peft")  # which checks its own logits
     else:
         with pytest.raises(ExportError, match="PEFT has no"):
@@ -130,6 +132,7 @@ def test_attempt_mixes_frozen_source_prompts_by_the_text(rival, corpus):
     assert not torch.allclose(*tuning.sources)
     assert held_out_loss(model, corpus) < 0.8 * held_out_loss(start.model, corpus)
     assert not torch.equal(tuning.down, start.model.tuning.down)
+    assert tuning.query_norm.bias.any()
 
     rows = [Example("plot was dull"), corpus.train[0], corpus.train[-1]]
     attentions = []
@@ -138,6 +141,7 @@ def test_attempt_mixes_frozen_source_prompts_by_the_text(rival, corpus):
     for row, ours in zip(rows, logits, strict=True):
         text = model.embed(model.tasks["main"].encode([row]))[0]
         query = normalised(silu(normalised(text.amax(0)) @ tuning.down) @ tuning.up)
+        query = query * tuning.query_norm.weight + tuning.query_norm.bias
         scores = torch.stack([normalised(prompt.amax(0)) @ query for prompt in prompts])
         attention = (scores / math.sqrt(len(query))).softmax(0)
         attentions.append(attention)
@@ -170,7 +174,7 @@ def test_attempt_with_no_source_is_a_prompt_twice_as_large(make_model, family, t
 
 
 def test_attempt_takes_the_prompts_of_earlier_runs(rival, tmp_path):
-    source = rival("infoprompt", 2)
+    source = rival("infoprompt", 2, tuning="prompt")
     source.train()
     source.save(tmp_path)
     trainer = rival("attempt", 1, options={"runs": [tmp_path]})
@@ -212,7 +216,7 @@ def test_xprompt_prunes_what_the_loss_is_least_sensitive_to(rival, corpus):
     assert accuracy(retrained, corpus.validation) > max(0.8, accuracy(pruned, corpus.validation))
 
 
-def test_infoprompt_lowers_its_two_infonce_losses_through_the_prompt(rival, corpus):
+def test_a_shared_infoprompt_lowers_its_two_infonce_losses_through_the_prompt(rival, corpus):
     def losses(model):
         """With the critics at their start, which are cosines."""
         bare = copy.deepcopy(model)
@@ -238,7 +242,7 @@ def test_infoprompt_lowers_its_two_infonce_losses_through_the_prompt(rival, corp
 
     def trained(steps, head, representation):
         options = {"head_weight": head, "representation_weight": representation}
-        trainer = rival("infoprompt", steps, options=options)
+        trainer = rival("infoprompt", steps, options=options, tuning="prompt")
         trainer.train()
         return trainer
 
@@ -258,6 +262,82 @@ def test_infoprompt_lowers_its_two_infonce_losses_through_the_prompt(rival, corp
     assert (torch.tensor(losses(usual.model)) < torch.tensor(plain)).all()
     assert held_out_loss(usual.model, corpus) < 0.8 * held_out_loss(model, corpus)
     assert set(usual.model.trained_weights()) == set(model.trained_weights())
+
+
+def test_infoprompt_makes_each_prompt_from_the_unprompted_text(rival, corpus):
+    start = rival("infoprompt", 0)
+    start.train()
+    trainer = rival("infoprompt", 30)
+    trainer.train()
+    model = trainer.model
+    tuning = model.tuning
+    assert held_out_loss(model, corpus) < held_out_loss(start.model, corpus)
+
+    rows = [Example("plot was dull"), corpus.train[0], corpus.train[-1]]
+    prompts = []
+    for row, ours in zip(rows, Predictor.of(model, "main").logits(rows), strict=True):
+        text = model.embed(model.tasks["main"].encode([row]))
+        state = model.body(inputs_embeds=text)[0][0].mean(0)
+        hidden = gelu(normalised(state) @ tuning.down)
+        prompts.append(tuning.prefix() + (hidden[:, None, None] * tuning.up).sum(0))
+        states = model.body(inputs_embeds=torch.cat([prompts[-1][None], text], 1))[0]
+        expected = model.readout(0)(normalised(states.mean(1)))[0][0]
+        torch.testing.assert_close(ours, expected, atol=2e-3, rtol=1e-3)
+    assert not torch.allclose(prompts[0], prompts[1], atol=1e-4)
+
+    weak = rival("infoprompt", 30, options={"head_weight": 0.001})
+    weak.train()
+    usual_losses = [step["head_information"] / 0.1 for step in trainer.history[10:]]
+    weak_losses = [step["head_information"] / 0.001 for step in weak.history[10:]]
+    assert sum(usual_losses) < sum(weak_losses)
+    assert 0 < trainer.history[0]["representation_information"] < 0.2 * 2
+
+
+def test_a_row_above_infoprompts_cap_gives_no_gradient():
+    scores = torch.tensor([[1.0, 0.0, 0.0], [-3.0, 0.0, 0.0]], requires_grad=True)
+    loss = _capped_info_nce(scores)
+    assert loss.item() == pytest.approx((math.log(1 + 2 / math.e) + 2) / 2)
+    loss.backward()
+    assert scores.grad[0].all()
+    assert not scores.grad[1].any()
+
+
+def test_infoprompts_bottleneck_is_the_divergence_from_a_standard_normal():
+    normal = torch.distributions.Normal(torch.randn(5, 3), torch.rand(5, 3) + 0.1)
+    expected = torch.distributions.kl_divergence(normal, torch.distributions.Normal(0, 1))
+    torch.testing.assert_close(_from_standard(normal), expected.mean())
+
+
+def test_dadee_distils_at_its_temperature_clips_and_adapts_slowly(rival, corpus):
+    def adapted(steps, **options):
+        trainer = rival("dadee", steps, 1e-3, options={"steps": 0} | options)
+        trainer.args = dataclasses.replace(trainer.args, warmup=0, weight_decay=0)
+        trainer.train()
+        return trainer
+
+    source = adapted(0)
+    start = source.model.trained_weights()
+
+    def largest_move(trainer):
+        weights = trainer.model.trained_weights()
+        moves = [(weights[name] - start[name]).abs().max() for name in start if "layer" in name]
+        return max(moves).item()
+
+    slow = largest_move(adapted(3))
+    assert slow == pytest.approx(0.2 * largest_move(adapted(3, adaptation_rate=1)), rel=0.1)
+
+    model = source.model
+    loss = source.stages[0].loss(source.context, "main")
+    rows = corpus.train[:8]
+    taught = model.tuning.logits(states_of(model, rows))
+    model.load_trained_weights(adapted(5, adaptation_rate=5).model.trained_weights())
+    learnt = model.tuning.logits(states_of(model, rows))
+    batch = model.tasks["main"].encode(rows)
+    terms = loss(StepBatch(rows, corpus.target[:8], batch, model.embed(batch), model))
+    teacher, student = (Categorical(logits=logits.double() / 20) for logits in (taught, learnt))
+    first, second = 400 * torch.distributions.kl_divergence(teacher, student).mean(1)
+    assert terms["task"].item() == pytest.approx((first + 2 * second).item() / 3, rel=0.05)
+    assert loss.hidden.abs().max().item() == pytest.approx(0.01)
 
 
 def test_the_multi_kernel_mmd_is_the_u_statistic():

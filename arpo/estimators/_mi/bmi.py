@@ -44,12 +44,12 @@ def bmi_tasks() -> dict[str, Task]:
         sparse = _normal(width, partial(_two_pairs, width))
         tasks[f"sparse_{width}"] = sparse
         if width > 2:
-            spiral = _mapped(sparse, partial(_spiral, column=0), partial(_spiral, column=1))
+            spirals = (partial(_spiral, column=0), partial(_spiral, column=1))
             tasks[f"uniform_{width}"] = _mapped(sparse, ndtr)
-            tasks[f"spiral_{width}"] = spiral
+            tasks[f"spiral_{width}"] = _mapped(sparse, *spirals)
             tasks[f"half_cube_{width}"] = _mapped(sparse, _half_cube)
-            tasks[f"uniform_spiral_{width}"] = _mapped(spiral, ndtr)
-    for width, freedom in ((2, 1), (2, 2), (3, 2), (3, 3), (5, 2), (5, 3)):
+            tasks[f"uniform_spiral_{width}"] = _mapped(_mapped(sparse, ndtr), *spirals)
+    for width, freedom in ((1, 1), (2, 1), (2, 2), (3, 2), (3, 3), (5, 2), (5, 3)):
         tasks[f"student_{freedom}_{width}"] = _student(width, freedom)
     for width, freedom in ((1, 1), (2, 1), (3, 2), (5, 2)):
         tasks[f"asinh_student_{freedom}_{width}"] = _mapped(_student(width, freedom), torch.asinh)

@@ -83,7 +83,7 @@ class StepsConfig:
     steps: int = key(300, "The number of optimiser steps", (1, _ANY))
     batch_size: int = key(32, "The number of images in each step", (1, _ANY))
     lr: float | None = key(
-        None, "The peak learning rate. By default 0.01 for `conv`, 1e-4 for a ResNet, or else 1e-5"
+        None, "The peak learning rate. By default 0.01 for `conv`, 1e-3 for a ResNet, or else 1e-5"
     )
     prompt_lr: float | None = key(
         None, "The peak rate of visual prompts. By default `train.lr` if it is set, or else 0.003"

@@ -8,7 +8,6 @@ from arpo.distill._schedule import Schedule, check_rate
 from arpo.distill._student import CONV, Student
 
 _CONV_LR = 1e-2
-_BATCH_NORM_BACKBONE_LR = 1e-4  # a ResNet needs this rate, and DINOv2 falls to chance under it
 _VISUAL_PROMPT_LR = 3e-3
 
 
@@ -18,6 +17,9 @@ class LearningRates:
 
     lr: float | None
     prompt_lr: float | None
+    batch_norm_lr: float = (
+        1e-3  # a ResNet needs this rate, and a transformer falls to chance under it
+    )
 
     def __post_init__(self) -> None:
         check_rate("lr", self.lr)
@@ -31,7 +33,7 @@ class LearningRates:
             return _CONV_LR
         has_batch_norm = any(isinstance(module, nn.BatchNorm2d) for module in tower.modules())
         if student.backbone and has_batch_norm:
-            return _BATCH_NORM_BACKBONE_LR
+            return self.batch_norm_lr
         return Schedule.lr
 
     def for_teacher(self, student: Student) -> float:

@@ -147,10 +147,13 @@ class DistillRun:
         manifest = ProcessGroup().broadcast(manifest)
         if manifest:
             student = recorded_student(manifest, self.student.tower)
-            return self._build_trainer(student, manifest["prompt_lr"], progress)
+            recorded = {name: manifest[name] for name in ("prompt_lr", "batch_norm_lr")}
+            return self._build_trainer(
+                student, dataclasses.replace(self.rates, **recorded), progress
+            )
 
         self.tasks.check_files(progress)
-        trainer = self._build_trainer(self.student, self.rates.for_prompts(self.student), progress)
+        trainer = self._build_trainer(self.student, self.rates, progress)
         # This comes last, so that a tower that does not fit leaves the folder unused.
         if folder.is_claimed:
             begin(self._manifest_entries())
@@ -161,10 +164,11 @@ class DistillRun:
             "teacher": self.teacher.identity if self.teacher else None,
             "teacher_steps": self.teacher.tecoa_steps if self.teacher else 0,
             "prompt_lr": self.rates.for_prompts(self.student),
+            "batch_norm_lr": self.rates.batch_norm_lr,
         }
 
     def _build_trainer(
-        self, student: Student, prompt_lr: float | None, progress: Progress
+        self, student: Student, rates: LearningRates, progress: Progress
     ) -> Distiller:
         progress("Loading", 0, 1)
         # A tower that the user passed in must not be trained in place.
@@ -178,8 +182,8 @@ class DistillRun:
             align(model, self.tasks.train, steps=self.align_steps, seed=self.schedule.seed)
             progress("Aligning", 1, 1)
 
-        lr = self.rates.for_tower(student, model.tower)
-        schedule = dataclasses.replace(self.schedule, lr=lr, prompt_lr=prompt_lr)
+        lr = rates.for_tower(student, model.tower)
+        schedule = dataclasses.replace(self.schedule, lr=lr, prompt_lr=rates.for_prompts(student))
         gate = copy.deepcopy(self.gate)
         trainer = Distiller(
             model, self.tasks.train, self.objective, schedule, teacher=teacher, gate=gate

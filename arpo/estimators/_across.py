@@ -68,7 +68,8 @@ class AcrossProcesses(Component, nn.Module):
         """Takes the component's own arguments, with this process's rows in each tensor."""
         if _size(self.group) == 1:
             return self.component(*args, **kwargs)
-        arguments: dict[int | str, Any] = {**dict(enumerate(args)), **kwargs}
+        arguments: dict[int | str, Any] = dict(enumerate(args))
+        arguments.update(kwargs.items())
         names = [name for name, value in arguments.items() if isinstance(value, Tensor)]
         require(bool(names), "AcrossProcesses needs tensors to gather, and was given none.")
         tensors = [arguments[name] for name in names]

@@ -53,7 +53,7 @@ def with_swapped_names(row: Example) -> list[Example]:
 @functools.cache
 def _groups() -> dict[str, _Group]:
     """Returns each name's group, by the name in lower case."""
-    groups = {}
+    groups: dict[str, _Group] = {}
     for line in Path(__file__).with_name("names.txt").read_text("utf-8").splitlines():
         if not line.startswith("#"):
             kind, names = line.split(": ")

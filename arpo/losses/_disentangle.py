@@ -221,7 +221,7 @@ class Disentanglement(Component):
         return self._parts[part](x[kept], y[kept], labels[kept])
 
     def _invariant_term(self, batch: _Batch) -> Tensor:
-        with_domain = 0.0
+        with_domain: Tensor | float = 0.0
         if batch.domains is not None:
             with_domain = self._within_labels("di_domain", batch.di, batch.domains, batch.labels)
         with_label = self._parts["di_label"](batch.di, batch.labels)

@@ -191,8 +191,8 @@ class DAdEE(TwoPhaseRival):
 
     def before_tuning(self, context: StageContext) -> Records:
         source = copy.deepcopy(context.model)
-        source.tuning.layer_rate = 1.0
         (task,) = context.corpora
+        _exits(Predictor.of(source, task)).layer_rate = 1.0
         self._fit_exits(context, Predictor.of(source, task))
         record = self._train(context, "source_model", source, [_EveryExit()], keep_best=True)
         context.model.load_trained_weights(source.trained_weights())

@@ -41,7 +41,8 @@ class InstancePrompt(Prompt):
         self.up = nn.Parameter(torch.zeros(width, *self.prompt_embeddings.shape))
 
     def adapt(self, body: nn.Module) -> None:
-        self._reader = (input_stack(body),)  # in a tuple, or it would count as part of the tuning
+        # In a tuple, or it would count as part of the tuning.
+        self._reader: tuple[Any] = (input_stack(body),)
 
     @torch.no_grad()
     def unprompted(self, embeddings: Tensor, mask: Tensor) -> Tensor:

@@ -41,6 +41,7 @@ _TUNING_OPTIONS_BEFORE: dict[str, dict[str, Any]] = {"attempt": {"affine": False
 DISTILL_VALUES_BEFORE: dict[str, Any] = {"teacher.steps": 0, "train.keep_best": False}
 
 _UNRECORDED_PROMPT_LR = 1e-2  # the default of the releases that did not record this rate
+_UNRECORDED_BATCH_NORM_LR = 1e-4
 
 
 class EarlierDefaults(NamedTuple):
@@ -126,6 +127,7 @@ def current_distill_manifest(folder: RunFolder) -> dict[str, Any]:
         "student_spec": student_spec,
         "tower": manifest.get("tower"),
         "prompt_lr": manifest.get("prompt_lr", _UNRECORDED_PROMPT_LR if lr is None else lr),
+        "batch_norm_lr": manifest.get("batch_norm_lr", _UNRECORDED_BATCH_NORM_LR),
     }
 
 

@@ -66,7 +66,7 @@ def _numerical_errors() -> tuple[type[Exception], ...]:
     """Returns the errors that unlucky scores can cause. Any other is a fault in the acquisition."""
     from linear_operator.utils.errors import NanError, NotPSDError
 
-    return FitError, NanError, NotPSDError, torch.linalg.LinAlgError
+    return FitError, NanError, NotPSDError, torch.linalg.LinAlgError  # type: ignore[attr-defined]
 
 
 def _checked(scorer: Scorer) -> Scorer:

@@ -49,7 +49,7 @@ def test_a_run_aligns_a_named_tower_and_opens_again(config, backbones):
     torch.testing.assert_close(projection.state_dict(), expected.tower.projection.state_dict())
 
 
-@pytest.mark.parametrize(("name", "rate"), [("resnet", 1e-4), ("dinov2", 1e-5)])
+@pytest.mark.parametrize(("name", "rate"), [("resnet", 1e-3), ("dinov2", 1e-5)])
 def test_a_tower_takes_the_rate_of_its_kind(config, backbones, name, rate):
     """Adam's first step moves a weight by the rate."""
     config |= {"model.tower": backbones[name], "train.lr": None, "train.steps": 1}

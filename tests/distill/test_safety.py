@@ -139,3 +139,20 @@ def test_the_verdict_warns_of_a_target_that_lost():
     (line,) = distill_verdict(metrics | {"scores": scores(0.55, 0.3)})
     assert line.startswith("Accuracy on photos")
     assert distill_verdict({"scores": scores(0.5, 0.1)}) == []
+
+
+def test_a_resnet_of_an_earlier_release_resumes_at_its_lower_rate(config, backbones, tmp_path):
+    del config["train.lr"]
+    config |= {"model.tower": backbones["resnet"], "train.align_steps": 2, "train.keep_best": False}
+
+    def weights(name, *overrides):
+        run = compose_distillation(config | {"out": tmp_path / name}, overrides).fit()
+        return load_student(run).tuned_state()
+
+    assert_same(weights("run"), weights("fast", "train.lr=1e-3"))
+    folder = RunFolder(tmp_path / "run")
+    later_keys = ("student_spec", "batch_norm_lr", "teacher_steps")
+    manifest = {key: value for key, value in folder.manifest().items() if key not in later_keys}
+    folder.write_json("manifest.json", manifest)
+    folder.remove("model.safetensors")
+    assert_same(weights("run"), weights("slow", "train.lr=1e-4"))

@@ -4,9 +4,11 @@ import json
 
 import pytest
 import torch
+import yaml
 
 import arpo
 from arpo.errors import ArpoWarning, ConfigError, RunError
+from arpo.runs import RunFolder
 
 RIVALS = ["attempt", "xprompt", "infoprompt", "udapter", "dadee"]
 
@@ -90,3 +92,34 @@ def test_a_projected_prefix_moves_within_its_subspace_and_transfers_across_seeds
     later = {"transfer.run": config["out"], "out": tmp_path / "later", "seed": 1, "train.steps": 0}
     tuning = arpo.load(arpo.compose(config | later).fit()).model.tuning
     assert torch.equal(tuning.prefix(), model.tuning.prefix())
+
+
+@pytest.mark.parametrize(
+    ("method", "earlier"),
+    [
+        ("dadee", {"rival.temperature": 1, "rival.adaptation_rate": 1, "rival.clip": 0}),
+        ("attempt", {"model.options.affine": False}),
+    ],
+)
+def test_a_run_that_lacks_the_later_options_resumes_without_them(config, tmp_path, method, earlier):
+    def stop(stage, done, total):
+        if (stage, done) == ("Training", 1):
+            raise KeyboardInterrupt
+
+    config |= {"method": method, "train.keep_best": False}
+    whole = arpo.compose(config | earlier | {"out": tmp_path / "whole"}).fit()
+    with pytest.raises(KeyboardInterrupt):
+        arpo.compose(config | earlier).fit(stop)
+    folder = RunFolder(config["out"])
+    stored = folder.stored_config()
+    stored["model"]["options"] = {}
+    for option in ("temperature", "adaptation_rate", "clip"):
+        del stored["rival"][option]
+    folder.write("config.yaml", yaml.safe_dump(stored).encode())
+    manifest = folder.manifest()
+    manifest["tuning_options"].pop("affine", None)
+    folder.write_json("manifest.json", manifest)
+
+    resumed = arpo.compose(config).fit()
+    expected = arpo.load(whole).model.trained_weights()
+    torch.testing.assert_close(arpo.load(resumed).model.trained_weights(), expected, atol=0, rtol=0)

@@ -1,6 +1,7 @@
 """Shared fixtures. Other imports stay inside them, so the kernel tests run with torch alone."""
 
 import functools
+import gc
 import importlib.util
 import os
 import random
@@ -14,6 +15,9 @@ from tests.support import CLEAN_SCORES, FROM_SCRATCH, SHARED, TOY_SEARCH
 # Triton reads this when it is first imported, which transformers may do.
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
+
+# torch and transformers hold millions of objects, and frequent collections cost 7% of the tests.
+gc.set_threshold(100_000, 10, 100)
 
 
 @pytest.fixture

@@ -55,5 +55,11 @@ def test_stopped_visual_prompts_resume_to_where_their_release_ended(stored):
 def test_a_run_that_was_killed_before_it_wrote_its_config_starts_again(stored):
     Path("halfway/config.yaml").unlink()
     Path("halfway/checkpoint.safetensors").unlink()
-    arpo.compose_distillation(stored["halfway"]["command"] | {"out": "halfway"}).fit()
-    assert_predicts("halfway", stored["halfway"]["logits"])
+    command = stored["halfway"]["command"]
+    arpo.compose_distillation(command | {"out": "halfway"}).fit()
+
+    # The prompts' random start depends on the version of transformers, so no logits are stored.
+    as_then = {"method": "moo_ad", "teacher.steps": 0, "train.keep_best": False}
+    fresh = arpo.compose_distillation(command | as_then | {"train.prompt_lr": 0.01, "out": "fresh"})
+    expected = arpo.load_student(fresh.fit()).tuned_state()
+    torch.testing.assert_close(arpo.load_student("halfway").tuned_state(), expected)

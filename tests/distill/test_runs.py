@@ -228,6 +228,7 @@ def test_visual_prompts_have_a_rate_of_their_own(config, tmp_path):
     del config["train.lr"]
     config |= {"model.tuning": "prompt", "model.prefix_length": 2, "method": "tecoa"}
     config |= {"train.steps": 1, "train.warmup": 0, "train.weight_decay": 0}
+    config["train.keep_best"] = False
 
     def prompts(name, *overrides):
         run = compose_distillation(config | {"out": tmp_path / name}, overrides).fit()

@@ -13,6 +13,28 @@ if HAS_GPU:
     BACK_ENDS.append("torch-cuda")
 
 
+def speed_up_the_interpreter(monkeypatch):
+    """Triton patches its language again at each call within a kernel, for 40% of its time."""
+    from triton.runtime import interpreter
+
+    patch_language = interpreter._patch_lang
+    launch = interpreter.GridExecutor.__call__
+    patched_modules = set()
+
+    def patch_once(function):
+        if function.__module__ in patched_modules:
+            return None
+        patched_modules.add(function.__module__)
+        return patch_language(function)
+
+    def launch_afresh(*args, **kwargs):
+        patched_modules.clear()
+        return launch(*args, **kwargs)
+
+    monkeypatch.setattr(interpreter, "_patch_lang", patch_once)
+    monkeypatch.setattr(interpreter.GridExecutor, "__call__", launch_afresh)
+
+
 @pytest.fixture(params=BACK_ENDS)
 def device(request, monkeypatch):
     """Forces one back end, and gives the device that its tensors belong on."""
@@ -26,6 +48,8 @@ def device(request, monkeypatch):
             pytest.skip("Triton is not installed")
         monkeypatch.setattr(_dispatch, "forced", "triton")
         monkeypatch.setattr(_gpu, "failed", False)
+        if not HAS_GPU:
+            speed_up_the_interpreter(monkeypatch)
     else:
         if name not in _cpu.INSTRUCTION_SETS:
             pytest.skip(f"{name} is not built, or this processor lacks it")

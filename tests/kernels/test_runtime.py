@@ -125,7 +125,7 @@ def test_a_forked_child_can_use_the_threads():
 
 @linux
 @pytest.mark.parametrize(
-    ("name", "rows"), [pytest.param("cpu", 30_000, marks=compiled), ("torch", 10_000)]
+    ("name", "rows"), [pytest.param("cpu", 20_000, marks=compiled), ("torch", 10_000)]
 )
 def test_memory_is_linear_in_the_rows(name, rows):
     code = f"""

@@ -1,14 +1,11 @@
 """How long a suggestion takes at 35 trials: `pytest benchmarks/test_search.py`."""
 
-from functools import partial
-
 import pytest
 
 from arpo.benchmarks._timing import duration
-from arpo.search import acquisitions
+from arpo.search import Study, acquisitions
 from benchmarks.search.methods import TRIALS, run_arpo
 from benchmarks.search.problems import PROBLEMS
-from benchmarks.search.timing import suggest_after
 
 PROBLEM = PROBLEMS["switched"]
 
@@ -22,7 +19,12 @@ def finished():
     "name", [name for name in acquisitions.names() if acquisitions.create(name).learns]
 )
 def test_a_suggestion(name, finished, race, record):
-    suggest = partial(suggest_after, finished, PROBLEM, name)
+    def suggest():
+        # A new study, so that the time includes fitting the model.
+        study = Study(PROBLEM.space, finished.objectives, acquisition=name)
+        study.load_state_dict(finished.state_dict())
+        study.ask()
+
     seconds = race({name: suggest})[name]
     record(
         f"A suggestion after {TRIALS} trials: 12 parameters, 3 objectives",

@@ -108,14 +108,16 @@ class Schema(Generic[C]):
                 raise ConfigError(self._unknown_key(name))
         return flat
 
+    def flatten_layers(self, layers: Iterable[Settings]) -> dict[str, Any]:
+        """Returns the dotted keys of all the layers. A later layer overrides an earlier one."""
+        return {name: value for layer in layers for name, value in self.flatten(layer).items()}
+
     def resolve(self, *layers: Settings, preset: bool = True) -> tuple[C, dict[str, Any]]:
         """Merges the defaults, the method's preset and the layers, in that order.
 
         Returns the config, and any built objects by their keys. The config holds a name for each.
         """
-        given: dict[str, Any] = {}
-        for layer in layers:
-            given |= self.flatten(layer)
+        given = self.flatten_layers(layers)
         preset_values = self._preset(given)  # which also checks the method's name
         if preset:
             given = preset_values | given
@@ -152,6 +154,11 @@ class Schema(Generic[C]):
             return self.resolve(self.values_before, folder.stored_config(), preset=False)[0]
         except ConfigError as error:
             raise RunError(f"{folder.path / CONFIG} is damaged: {error}") from None
+
+    def kept_on_resuming(self, stored: Any) -> dict[str, Any]:
+        """Returns the keys of a stored config that hold unless they are given again."""
+        flat = self.flatten(dataclasses.asdict(stored))
+        return {key: value for key, value in flat.items() if key not in FREE_KEYS}
 
     @contextlib.contextmanager
     def claim(

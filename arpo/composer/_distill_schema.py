@@ -6,12 +6,11 @@ Where a key is passed to an argument, its default is that argument's.
 # ruff: noqa: RUF009 (key() returns a dataclasses.field)
 
 import contextlib
-import dataclasses
 import os
 from dataclasses import dataclass, field
 from typing import Any
 
-from arpo.composer._config import FREE_KEYS, Schema, Settings
+from arpo.composer._config import Schema, Settings
 from arpo.composer._defaults import DefaultsOf
 from arpo.composer._schema import key
 from arpo.runs import CONFIG, DISTILL_VALUES_BEFORE, MANIFEST, RunFolder, earlier_distill_defaults
@@ -200,7 +199,7 @@ _DISTILLATION_KEYS = ("teacher.", "objective.", "adversary.name", "adversary.opt
 
 def resolve_distillation(*layers: Settings) -> tuple[DistillConfig, dict[str, Any]]:
     """As `DISTILL.resolve`. In a folder that holds a run, a key not given keeps its value."""
-    given = {name: value for layer in layers for name, value in DISTILL.flatten(layer).items()}
+    given = DISTILL.flatten_layers(layers)
     is_distillation = any(
         name.startswith(_DISTILLATION_KEYS) and value is not None for name, value in given.items()
     )
@@ -210,8 +209,7 @@ def resolve_distillation(*layers: Settings) -> tuple[DistillConfig, dict[str, An
         return DISTILL.resolve(defaults, given)
     if not folder.has(CONFIG):
         return DISTILL.resolve(defaults, earlier_distill_defaults(folder), given)
-    stored = DISTILL.flatten(dataclasses.asdict(DISTILL.stored(folder)))
-    kept = {name: value for name, value in stored.items() if name not in FREE_KEYS}
+    kept = DISTILL.kept_on_resuming(DISTILL.stored(folder))
     return DISTILL.resolve(kept, given, preset=False)
 
 

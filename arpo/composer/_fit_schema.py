@@ -5,7 +5,7 @@ import os
 import re
 from typing import Any
 
-from arpo.composer._config import FILE_KEYS, FREE_KEYS, Schema, Settings, is_plain, placeholder
+from arpo.composer._config import FILE_KEYS, Schema, Settings, is_plain, placeholder
 from arpo.composer._presets import METHODS
 from arpo.composer._schema import Config
 from arpo.data import InMemory, as_names, as_sources
@@ -106,12 +106,11 @@ def resolve_run(
 
     `fallback` is for keys that neither the layers nor such a folder settle.
     """
-    given = {name: value for layer in layers for name, value in FIT.flatten(layer).items()}
+    given = FIT.flatten_layers(layers)
     stored = _config_in(given.get("out"))
     if stored is None:
         return FIT.resolve(_from_transfer(given), fallback or {}, given)
-    flat = FIT.flatten(dataclasses.asdict(stored))
-    kept = {key: value for key, value in flat.items() if key not in FREE_KEYS}
+    kept = FIT.kept_on_resuming(stored)
     for name, options in FIT.options_of.items():
         if isinstance(given.get(name), str) and given[name] != kept[name]:
             kept = {key: value for key, value in kept.items() if not key.startswith(f"{options}.")}

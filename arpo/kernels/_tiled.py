@@ -247,7 +247,7 @@ def _stripe_distances(
 def nearest(x: Tensor, y: Tensor | None, k: int, max_norm: bool) -> Neighbours:
     lengths = x.new_empty((*x.shape[:-2], 0, k))
     indices = lengths.long()
-    # Joined at once. A list of small results would pin each stripe's memory in the C heap.
+    # Joined as they come. A list of small results would pin each stripe's memory in the C heap.
     for _, stripe in _stripe_distances(x, y, max_norm):
         found = stripe.topk(k, largest=False)
         lengths = torch.cat([lengths, found.values], -2)

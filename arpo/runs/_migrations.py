@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from arpo.errors import RunError
 from arpo.runs._folder import CONFIG, MANIFEST, METRICS, RunFolder
 
+_DADEE_OPTIONS_BEFORE = {"temperature": 1.0, "adaptation_rate": 1.0, "clip": 0.0}
 # For each config key that a stored config may lack, the value under which that run was made.
 CONFIG_VALUES_BEFORE: dict[str, Any] = {
     # Added in format 2.
@@ -30,9 +31,7 @@ CONFIG_VALUES_BEFORE: dict[str, Any] = {
     "train.even_labels": True,
     "train.start_temperature": 1.0,
     "loss.small_labels": False,
-    "rival.temperature": 1.0,
-    "rival.adaptation_rate": 1.0,
-    "rival.clip": 0.0,
+    **{f"rival.{name}": value for name, value in _DADEE_OPTIONS_BEFORE.items()},
 }
 # For each tuning, the options that a stored manifest may lack.
 _TUNING_OPTIONS_BEFORE: dict[str, dict[str, Any]] = {"attempt": {"affine": False}}
@@ -194,7 +193,7 @@ def earlier_defaults(path: str | os.PathLike[str]) -> EarlierDefaults | None:
         step_options={"passes": 1, "backbone": None, "has_label_words": False},
         head_options={"names": False},
         rival_options={
-            "dadee": {"temperature": 1.0, "adaptation_rate": 1.0, "clip": 0.0},
+            "dadee": _DADEE_OPTIONS_BEFORE,
             "infoprompt": stages.get("InfoPrompt", {}),
         },
         later_stages=["trust", "refit"],

@@ -43,7 +43,7 @@ def measure(method, name, seed, backbones, *, attacked=False):
         kept = trainer.record["kept"] or {"step": 0, "averaged": False}
         figures["kept"] = kept["step"] / max(1, trainer.step) / (1 + kept["averaged"])
         if attacked:
-            figures["words"] = _under_word_attacks(predictor, rows, seed)
+            figures["words"] = under_word_attacks(predictor, rows, seed)
     figures["score"] = rivals.score(truth, said)
     if name in SHORTCUTS:
         groups = np.array([f"{row['domain']} {row['label']}" for row in data.test])
@@ -59,7 +59,7 @@ def _warm_up():
     Job({"data.source": rows}).train()
 
 
-def _under_word_attacks(predictor, rows, seed):
+def under_word_attacks(predictor, rows, seed):
     """The share of rows that stay right under every word attack of the text suite."""
     rows = random.Random(seed).sample(rows, _ATTACKED_ROWS)
     for attack in (lambda rows, _: rows, *SUITES["text-v2"]["word"].values()):

@@ -1,10 +1,10 @@
 """Writes the tables of docs/results.md from the stored figures. A missing figure is an error."""
 
 import json
-import re
 from pathlib import Path
 from statistics import fmean
 
+from benchmarks._tables import with_tables
 from benchmarks.suite.rows import ATTACKED, BUDGETED, FEW_SHOT, ROWS, TUNED, WITH_DOMAINS
 from benchmarks.suite.settings import SUITE
 from tests.support import ROOT
@@ -89,11 +89,4 @@ TABLES = (against_logistic_regression, against_tuned_rivals, ablations, attack, 
 
 
 def page(figures):
-    """The page, with the table after each <!-- name --> rewritten."""
-    text = PAGE.read_text()
-    for table in TABLES:
-        header, *rows = table(figures)
-        lines = [f"| {' | '.join(cells)} |\n" for cells in (header, ["---"] * len(header), *rows)]
-        mark = f"<!-- {table.__name__} -->\n"
-        text = re.sub(re.escape(mark) + r"(\|.*\n)*", mark + "".join(lines), text)
-    return text
+    return with_tables(PAGE.read_text(), TABLES, figures)

@@ -28,7 +28,8 @@ from arpo.distill import (
     open_pretrained,
     read_images,
 )
-from benchmarks.distill import TEXT_MODEL, Results, parse_arguments
+from benchmarks._results import Results, parse_arguments
+from benchmarks.distill.recipes import TEXT_MODEL
 
 CAPTIONER = "HuggingFaceTB/SmolVLM-256M-Instruct"
 CAPTIONER_SIZE = 384  # at 256 pixels, SmolVLM gives every image the same caption
@@ -143,7 +144,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--tasks", nargs="+", choices=list(TASKS), default=list(TASKS))
-    args = parse_arguments(parser, __file__)
+    args = parse_arguments(parser, Path(__file__).with_suffix(".json"))
     torch.set_num_threads(1)
     results = Results(args.results)
     for name in args.tasks:

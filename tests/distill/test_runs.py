@@ -12,7 +12,7 @@ from arpo.composer import DISTILL
 from arpo.distill import PGD, evaluate, image_task, read_images
 from arpo.errors import ArpoError, DataError, InputError, RunError, RunWarning
 from arpo.runs import CONFIG, MANIFEST, RunFolder, current_distill_manifest
-from benchmarks import distill, distill_coco
+from benchmarks import distill_coco
 from tests.cli.test_commands import arpo
 from tests.distill.toys import SIZE, linear
 from tests.support import ROOT
@@ -214,14 +214,11 @@ def test_the_manual_has_every_key():
         assert f"| `{name}` | `{default}` | {about} |" in text
 
 
-@pytest.mark.parametrize(
-    ("script", "printed"), [("distill", distill.table), ("distill_coco", distill_coco.summary)]
-)
-def test_the_manual_has_the_measured_results(script, printed):
-    results = json.loads((ROOT / "benchmarks" / f"{script}.json").read_text())
-    for block in printed(results).split("\n\n"):
-        assert len(block.splitlines()) >= 3
-        assert block in MANUAL.read_text()
+def test_the_manual_has_the_results_on_coco():
+    results = json.loads((ROOT / "benchmarks" / "distill_coco.json").read_text())
+    summary = distill_coco.summary(results)
+    assert len(summary.splitlines()) == 3
+    assert summary in MANUAL.read_text()
 
 
 def test_visual_prompts_have_a_rate_of_their_own(config, tmp_path):

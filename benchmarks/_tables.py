@@ -19,4 +19,4 @@ def difference_cell(shares, other_shares):
     """The mean of the paired differences in points, with its 95% interval."""
     paired = paired_difference(shares, other_shares)
     low, high = paired["interval"]
-    return f"{100 * paired['difference']:+.1f} ({100 * low:+.1f} to {100 * high:+.1f})"
+    return f"{100 * paired['difference']:+z.1f} ({100 * low:+z.1f} to {100 * high:+z.1f})"

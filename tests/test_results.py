@@ -1,14 +1,23 @@
-"""The results page says what was measured."""
+"""The manual says what was measured."""
 
 import pytest
 
+from benchmarks._tables import difference_cell
+from benchmarks.distill import tables as distill_tables
+from benchmarks.methods import tables as methods_tables
 from benchmarks.suite import rivals, settings, tables
 
 
-def test_the_tables_are_those_of_the_stored_figures():
-    page = tables.page(tables.stored())
-    assert page == tables.PAGE.read_text()
-    assert all(f"<!-- {table.__name__} -->\n| " in page for table in tables.TABLES)
+@pytest.mark.parametrize("module", [tables, methods_tables, distill_tables])
+def test_the_tables_are_those_of_the_stored_figures(module):
+    page = module.page(tables.stored(module.FIGURES))
+    assert page == module.PAGE.read_text()
+    assert all(f"<!-- {table.__name__} -->\n| " in page for table in module.TABLES)
+
+
+def test_a_lead_is_paired_by_seed():
+    # The gaps are 1, 2 and 3 points, and Student's t for two degrees of freedom is 4.303.
+    assert difference_cell([0.51, 0.72, 0.93], [0.5, 0.7, 0.9]) == "+2.0 (-0.5 to +4.5)"
 
 
 def test_a_missing_seed_is_an_error():

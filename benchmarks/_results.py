@@ -1,4 +1,4 @@
-"""The file of results and the options that the distillation benchmarks share."""
+"""The files of results, and the options that the distillation benchmarks share."""
 
 import json
 import time
@@ -17,7 +17,7 @@ class Results(dict):
         if key not in self:
             start = time.process_time()
             self[key] = compute() | {"seconds": round(time.process_time() - start, 1)}
-            self.save()
+            write_results(self.path, self)
             print(key, self[key], flush=True)
         return self[key]
 
@@ -27,11 +27,13 @@ class Results(dict):
             if key == prefix or key.startswith(f"{prefix}/"):
                 del self[key]
 
-    def save(self):
-        lines = [f"  {json.dumps(key)}: {json.dumps(result)}" for key, result in self.items()]
-        partial = self.path.with_suffix(".partial")
-        partial.write_text("{\n" + ",\n".join(lines) + "\n}\n")
-        partial.replace(self.path)
+
+def write_results(path, results):
+    """Replaces the file in one step, with a line for each result."""
+    lines = [f" {json.dumps(key)}: {json.dumps(result)}" for key, result in results.items()]
+    partial = path.with_suffix(".partial")
+    partial.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    partial.replace(path)
 
 
 def parse_arguments(parser, results):

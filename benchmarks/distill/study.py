@@ -53,21 +53,26 @@ class Study:
         self.score("Teacher", 0)
 
     def run_students(self, seed):
+        if all(self.is_scored(name, seed) for name in STUDENTS):
+            return
         teacher = self.model("Teacher", 0)
         teacher.tower = Remembering(teacher.tower)
         for name in STUDENTS:
             self.score(name, seed, teacher)
 
+    def is_scored(self, name, seed):
+        return all(f"{name}/{seed}/{part}" in self.results for part in self.test_tasks)
+
     def score(self, name, seed, teacher=None):
-        keys = {part: f"{name}/{seed}/{part}" for part in self.test_tasks}
-        if all(key in self.results for key in keys.values()):
+        if self.is_scored(name, seed):
             return
         model = self.model(name, seed, teacher)
         for part, task in self.test_tasks.items():
             attack = PGD(radius=RADIUS, steps=10)
             if part == "seen":
                 attack = AutoAttack(radius=RADIUS, steps=20, targets=2, queries=100)
-            self.results.measure(keys[part], partial(self.accuracies, model, task, attack))
+            accuracies = partial(self.accuracies, model, task, attack)
+            self.results.measure(f"{name}/{seed}/{part}", accuracies)
 
     def accuracies(self, model, task, attack):
         rows = random.Random(0).sample(range(len(task.images)), self.scaled(len(task.images)))

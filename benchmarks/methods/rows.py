@@ -55,11 +55,10 @@ _SHORT_SEARCH = {
     "search.prefer": {"accuracy": 1, "robustness": 1},
 }
 
-BASELINE = "Prompt tuning"
 PAPER = "ARPO, as in the paper"
 METHODS = {
     "Head alone": Method({"method": "head", "train.steps": 0}),
-    BASELINE: Method(_rival("prompt") | _PROMPT, PROMPT_RATES),
+    "Prompt tuning": Method(_rival("prompt") | _PROMPT, PROMPT_RATES),
     "DePT": Method(_rival("dept") | _PROMPT, PROMPT_RATES),
     "ATTEMPT": Method(_rival("attempt", 0.3) | _PROMPT, PROMPT_RATES),
     "XPrompt": Method(_rival("xprompt", 0.5) | _PROMPT, PROMPT_RATES),

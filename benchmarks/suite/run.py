@@ -1,9 +1,8 @@
 """Measures the rows of one setting, and saves each result as it comes."""
 
-import json
-
 from filelock import FileLock
 
+from benchmarks._results import write_results
 from benchmarks.suite import tables
 from benchmarks.suite.measure import measure
 
@@ -11,9 +10,7 @@ from benchmarks.suite.measure import measure
 def store(path, name, figures):
     with FileLock(path.with_suffix(".lock")):
         every = tables.stored(path) | {name: figures}
-        lines = [f" {json.dumps(key)}: {json.dumps(every[key])}" for key in sorted(every)]
-        path.with_suffix(".new").write_text("{\n" + ",\n".join(lines) + "\n}\n")
-        path.with_suffix(".new").replace(path)
+        write_results(path, dict(sorted(every.items())))
 
 
 def run_setting(setting, rows, seeds, path):
